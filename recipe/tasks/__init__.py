@@ -1,0 +1,1 @@
+"""Job classes. Each is thin, and calls plain functions that are tested alone."""
