@@ -1,0 +1,5 @@
+"""Named axes and the arithmetic of their sizes."""
+
+from recipe.returnn.dims.dim import Dim, batch_dim, provably_equal, provably_unequal
+
+__all__ = ["Dim", "batch_dim", "provably_equal", "provably_unequal"]

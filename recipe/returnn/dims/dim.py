@@ -1,0 +1,144 @@
+"""`Dim`: an immutable named axis."""
+
+from __future__ import annotations
+
+from numbers import Integral
+from typing import Any, NoReturn
+from uuid import uuid4
+
+from recipe.returnn.dims.expression import Expression, Symbol
+from recipe.returnn.errors import NetworkError
+
+
+class Dim:
+    """An axis of a tensor, of a fixed size or (`size` None) with a length for each sequence.
+
+    Each call makes a new axis, whatever its size and name; copies and pickles equal their original.
+    Arithmetic gives derived dims, which are equal where the arithmetic is: `2 * time - time == time`.
+    """
+
+    __slots__ = ("_hash", "expression", "size")
+    expression: Expression
+    size: int | None
+    _hash: int
+
+    def __init__(self, size: int | None, name: str = "dim") -> None:
+        if size is not None and (not _is_integer(size) or size < 1):
+            raise NetworkError(f"the size of dim {name!r} must be a positive integer or None, not {size!r}")
+        if not isinstance(name, str):
+            raise NetworkError(f"the name of a dim must be text, not {name!r}")
+        size = None if size is None else int(size)
+        self._initialise(Expression.of(Symbol(uuid4().hex, size, name)), size)
+
+    def _initialise(self, expression: Expression, size: int | None) -> Dim:
+        object.__setattr__(self, "expression", expression)
+        object.__setattr__(self, "size", size)
+        object.__setattr__(self, "_hash", hash(expression))
+        return self
+
+    @staticmethod
+    def from_expression(expression: Expression) -> Dim:
+        resolved = expression.resolved()
+        if resolved.is_constant and resolved.constant < 0:
+            raise NetworkError(f"dim {expression.render()} would have the size {resolved.constant}")
+        return Dim.__new__(Dim)._initialise(expression, resolved.constant if resolved.is_constant else None)
+
+    @staticmethod
+    def automatic(name: str, size: Dim | int | None) -> Dim:
+        """A dim that the engine makes. Its name is its identity. Given a dim, it is a second axis of that size."""
+        definition = size.expression if isinstance(size, Dim) and size.is_dynamic else None
+        size = size.size if isinstance(size, Dim) else size
+        return Dim.__new__(Dim)._initialise(Expression.of(Symbol(name, size, name, True, definition)), size)
+
+    @property
+    def name(self) -> str:
+        return self.expression.render()
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether each sequence has a length of its own. The batch dim has no fixed size, but is not dynamic."""
+        return self.size is None and self._hash != batch_dim._hash
+
+    @property
+    def is_automatic(self) -> bool:
+        """Whether the engine named it, wholly or in part, rather than the user."""
+        return self.expression.is_constant or any(symbol.automatic for symbol in self.expression.symbols())
+
+    def __add__(self, other: Dim | int) -> Dim:
+        return Dim.from_expression(self.expression + _operand(other))
+
+    def __sub__(self, other: Dim | int) -> Dim:
+        return Dim.from_expression(self.expression - _operand(other))
+
+    def __rsub__(self, other: int) -> Dim:
+        return Dim.from_expression(_operand(other) - self.expression)
+
+    def __mul__(self, other: Dim | int) -> Dim:
+        return Dim.from_expression(self.expression * _operand(other))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __floordiv__(self, other: Dim | int) -> Dim:
+        return self._divide(other, round_up=False)
+
+    def ceildiv(self, other: Dim | int) -> Dim:
+        """Division that rounds up."""
+        return self._divide(other, round_up=True)
+
+    def _divide(self, other: Dim | int, round_up: bool) -> Dim:
+        divisor = _operand(other)
+        if divisor.atom is not None and (exact := self.expression.without_factor(divisor.atom)) is not None:
+            return Dim.from_expression(exact)
+        size = divisor.resolved()
+        if not size.is_constant or size.constant < 1:
+            raise NetworkError(f"cannot divide dim {self} by {other}: the divisor must be a fixed, positive size")
+        return Dim.from_expression((self.expression + (size.constant - 1 if round_up else 0)) // size.constant)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Dim) and self._hash == other._hash and self.expression == other.expression
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError("a Dim is immutable")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dim.from_expression, (self.expression,)
+
+    def __deepcopy__(self, memo: object) -> Dim:
+        return self
+
+    def __str__(self) -> str:
+        if self.size is None or self.expression.is_constant:
+            return self.name
+        return f"{self.name}({self.size})" if self.expression.atom else f"({self.name})({self.size})"
+
+    def __repr__(self) -> str:
+        return f"Dim({self.size}, name={self.name!r})"
+
+
+batch_dim = Dim.automatic("batch", None)
+
+
+def provably_equal(a: Dim, b: Dim) -> bool:
+    """Whether two dims have the same size for every sequence."""
+    return a == b or not (a.expression - b.expression).resolved().terms
+
+
+def provably_unequal(a: Dim, b: Dim) -> bool:
+    """Whether two dims differ in size for every sequence that is not empty."""
+    return (a.expression - b.expression).resolved().is_never_zero
+
+
+def _is_integer(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def _operand(value: Dim | int) -> Expression:
+    if isinstance(value, Dim):
+        return value.expression
+    if not _is_integer(value):
+        raise NetworkError(f"dim arithmetic takes dims and integers, not {value!r}")
+    return Expression.of(int(value))
