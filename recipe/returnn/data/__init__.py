@@ -1,0 +1,1 @@
+"""Datasets, their order and batches, and the files they are read from. No TensorFlow."""

@@ -1,0 +1,1 @@
+"""CTC decoding, and the tasks that write what a trained model computes."""

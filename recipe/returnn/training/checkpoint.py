@@ -1,0 +1,127 @@
+"""Checkpoints: single HDF5 files that are whole or absent. docs/training.md describes the format."""
+
+import json
+import os
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+import h5py
+import numpy as np
+
+from recipe.returnn.data.files import DataError, FilePath
+from recipe.returnn.data.hdf import create_hdf, reading_hdf
+from recipe.returnn.errors import BoulderError
+from recipe.returnn.training.history import EpochData, History
+
+FORMAT = "boulder-checkpoint"
+VERSION = 1
+
+
+class NewerFormatError(BoulderError):
+    """The checkpoint is whole, but of a format that a later release introduced."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    """Parameters, and what a training needs to go on.
+
+    `epoch` counts finished epochs and `step` batches. With the seed they fix the position in the data and in the
+    schedule, and every random number still to come.
+    """
+
+    params: dict[str, np.ndarray]
+    optimizer: dict[str, np.ndarray] = field(default_factory=dict)
+    epoch: int = 0
+    step: int = 0
+    history: History = field(default_factory=dict)
+    network_hash: str = ""
+
+
+def checkpoint_path(model: FilePath, epoch: int) -> Path:
+    """The file of an epoch, given the config's `model`."""
+    return Path(f"{os.fspath(model)}.{epoch:03d}.h5")
+
+
+def existing_checkpoints(model: FilePath) -> dict[int, Path]:
+    """The files that exist for the config's `model`, by rising epoch."""
+    folder, prefix = os.path.split(model)
+    pattern = re.compile(re.escape(prefix) + r"\.([0-9]{3}|[1-9][0-9]{3,})\.h5")
+    names = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+    epochs = sorted(int(match[1]) for match in map(pattern.fullmatch, names) if match)
+    return {epoch: checkpoint_path(model, epoch) for epoch in epochs}
+
+
+def write_checkpoint(path: FilePath, checkpoint: Checkpoint) -> None:
+    state = {
+        "epoch": checkpoint.epoch,
+        "step": checkpoint.step,
+        "network_hash": checkpoint.network_hash,
+        "history": {epoch: vars(data) for epoch, data in checkpoint.history.items()},
+    }
+    with create_hdf(path) as file:
+        file.attrs.update(format=FORMAT, version=VERSION)
+        _write_array(file, "state", np.frombuffer(json.dumps(state, sort_keys=True).encode(), np.uint8))
+        for group_name, arrays in (("params", checkpoint.params), ("optimizer", checkpoint.optimizer)):
+            group = file.create_group(group_name)
+            for name, array in sorted(arrays.items()):
+                _write_array(group, quote(name, safe=""), np.asarray(array))
+
+
+def read_checkpoint(path: FilePath, *, optimizer: bool = True) -> Checkpoint:
+    """Reads and verifies a checkpoint. As in RETURNN, `path` may leave out the extension."""
+    if not os.path.exists(path) and os.path.exists(f"{path}.h5"):
+        path = f"{path}.h5"
+    with reading_hdf(path, "a checkpoint"), h5py.File(path, "r", locking=False) as file:
+        if file.attrs.get("format") != FORMAT:
+            raise ValueError("it is some other HDF5 file")
+        if file.attrs["version"] > VERSION:
+            raise NewerFormatError(f"{path}: has format version {file.attrs['version']}. It needs a newer Boulder.")
+        state = json.loads(_read_array(file["state"]).tobytes())
+        return Checkpoint(
+            params=_read_group(file["params"]),
+            optimizer=_read_group(file["optimizer"]) if optimizer else {},
+            epoch=state["epoch"],
+            step=state["step"],
+            history={int(epoch): EpochData(**data) for epoch, data in state["history"].items()},
+            network_hash=state["network_hash"],
+        )
+
+
+def average_checkpoints(paths: Sequence[FilePath]) -> Checkpoint:
+    """The mean of the parameters, with no training state. Those that aren't floats come from the last file."""
+    if not paths:
+        raise BoulderError("there are no checkpoints to average")
+    last = read_checkpoint(paths[-1], optimizer=False)
+    sums = {name: array.astype(np.float64) for name, array in last.params.items() if array.dtype.kind == "f"}
+    for path in paths[:-1]:
+        params = read_checkpoint(path, optimizer=False).params
+        if differing := _shapes(params) ^ _shapes(last.params):
+            raise DataError(f"{path} and {paths[-1]} can't be averaged: they differ in {min(differing)[0]!r}")
+        for name in sums:
+            sums[name] += params[name]
+    means = {name: np.asarray(total / len(paths), last.params[name].dtype) for name, total in sums.items()}
+    return Checkpoint(params=last.params | means, network_hash=last.network_hash)
+
+
+def _shapes(params: Mapping[str, np.ndarray]) -> set[tuple[str, Any]]:
+    return {(name, array.shape) for name, array in params.items()}
+
+
+def _write_array(group: h5py.Group, name: str, array: np.ndarray) -> None:
+    group.create_dataset(name, data=array).attrs["crc32"] = zlib.crc32(array.tobytes())
+
+
+def _read_array(dataset: h5py.Dataset) -> np.ndarray:
+    array = np.asarray(dataset[()])
+    if zlib.crc32(array.tobytes()) != dataset.attrs["crc32"]:
+        raise ValueError(f"the checksum of {unquote(dataset.name)} is wrong")
+    return array
+
+
+def _read_group(group: h5py.Group) -> dict[str, np.ndarray]:
+    return {unquote(name): _read_array(group[name]) for name in group}
