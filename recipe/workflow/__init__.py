@@ -1,0 +1,21 @@
+"""The seam to Sisyphus. Jobs take these names from here, and so run under either manager."""
+
+from typing import TYPE_CHECKING
+
+from recipe.workflow.choice import chosen_manager
+
+if TYPE_CHECKING or chosen_manager() == "embedded":
+    from recipe.workflow.embedded import settings as gs
+    from recipe.workflow.embedded import toolkit as tk
+    from recipe.workflow.embedded.delayed import DelayedBase
+    from recipe.workflow.embedded.hashing import sis_hash_helper
+    from recipe.workflow.embedded.job import Job
+    from recipe.workflow.embedded.task import Task
+else:
+    from sisyphus import Job, Task, gs, tk
+    from sisyphus.delayed_ops import DelayedBase
+    from sisyphus.hash import sis_hash_helper
+
+from recipe.workflow.inputs import input_path
+
+__all__ = ["DelayedBase", "Job", "Task", "gs", "input_path", "sis_hash_helper", "tk"]

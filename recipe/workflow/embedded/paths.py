@@ -1,0 +1,179 @@
+"""Paths and variables: the edges of the job graph."""
+
+from __future__ import annotations
+
+import enum
+import gzip
+import os
+import pickle
+import types
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
+
+from recipe.returnn.errors import BoulderError
+from recipe.workflow.embedded import settings as gs
+from recipe.workflow.embedded.delayed import DelayedBase
+from recipe.workflow.embedded.hashing import COLLECTIONS, SCALARS, object_state, sis_hash_helper
+
+if TYPE_CHECKING:
+    from recipe.workflow.embedded.job import Job
+
+
+class VariableNotSet(BoulderError):
+    """A variable was read before its job wrote it."""
+
+
+class NoBackup:
+    """Stands for a missing `backup`, since None is a possible value."""
+
+
+class AbstractPath(DelayedBase):
+    use_file_caching = False  # switched on in workers
+
+    def __init__(
+        self,
+        path: str,
+        creator: Job | None = None,
+        cached: bool = False,
+        hash_overwrite: str | tuple[Any, str] | None = None,
+        tags: set[str] | None = None,
+        available: Callable[[Any], bool] | None = None,
+    ) -> None:
+        if not isinstance(path, str):
+            raise TypeError(f"a path must be given as a str, not as {type(path).__name__}")
+        self.path = path
+        self.creator = creator
+        self.cached = cached
+        self.hash_overwrite = hash_overwrite
+        self.tags = tags or set()
+        self._available = available
+
+    @property
+    def hash_overwrite(self) -> tuple[Any, str] | None:
+        return self._hash_overwrite
+
+    @hash_overwrite.setter
+    def hash_overwrite(self, value: str | tuple[Any, str] | None) -> None:
+        self._hash_overwrite = (None, value) if isinstance(value, str) else value
+
+    def get_path(self) -> str:
+        folder = gs.BASE_DIR if self.creator is None else self.creator._sis_path(gs.JOB_OUTPUT)
+        return os.path.join(folder, self.path)
+
+    def get_cached_path(self) -> str:
+        return gs.file_caching(self.get_path()) if self.cached and self.use_file_caching else self.get_path()
+
+    def available(self) -> bool:
+        if self._available:
+            return self._available(self)
+        return os.path.exists(self.get_path()) if self.creator is None else self.creator.path_available(self)
+
+    def is_set(self) -> bool:
+        return self.available()
+
+    def _sis_hash(self) -> bytes:
+        origin, path = self.hash_overwrite or (self.creator, self.path)
+        if origin is not None and not isinstance(origin, str):
+            origin = f"{origin.job_id()}/{gs.JOB_OUTPUT}"
+        return b"(Path, %b)" % sis_hash_helper((origin, path))
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and (self.creator, self.path) == (other.creator, other.path)
+
+    def __hash__(self) -> int:
+        return hash((self.creator, self.path))
+
+    def __lt__(self, other: AbstractPath) -> bool:
+        return self.get_path() < other.get_path()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.get_path()}>"
+
+    def copy(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        return self.copy()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the creator, so that a pickled job does not drag the whole graph along."""
+        return {**vars(self), "path": self.get_path(), "creator": None}
+
+
+class Path(AbstractPath):
+    """A file or folder: a job's output, or an input that is absolute or relative to the setup folder."""
+
+    def get(self) -> str:
+        return self.get_path()
+
+    def copy_append(self, suffix: str) -> Self:
+        longer = self.copy()
+        longer.path += suffix
+        if self.hash_overwrite:
+            longer.hash_overwrite = (self.hash_overwrite[0], self.hash_overwrite[1] + suffix)
+        return longer
+
+    def join_right(self, other: str) -> Self:
+        return self.copy_append(f"/{other}")
+
+    def __fspath__(self) -> str:
+        return self.get_cached_path()
+
+    def __str__(self) -> str:
+        return self.get_cached_path()
+
+
+class Variable(AbstractPath):
+    """A value that a job stores in a file, as a Python literal or else as a pickle."""
+
+    def __init__(self, path: str, creator: Job | None = None, pickle: bool = False, backup: Any = NoBackup) -> None:
+        super().__init__(path, creator)
+        self.pickle = pickle
+        self.backup = backup
+
+    def is_set(self) -> bool:
+        return os.path.isfile(self.get_path())
+
+    def get(self) -> Any:
+        if not self.is_set():
+            if self.backup is NoBackup:
+                raise VariableNotSet(f"the variable {self.get_path()} is not set yet")
+            return self.backup
+        if self.pickle:
+            with gzip.open(self.get_path()) as stream:
+                return pickle.load(stream)
+        from recipe.returnn.data.literals import read_literal
+
+        return read_literal(self.get_path())
+
+    def set(self, value: Any) -> None:
+        partial = f"{self.get_path()}.partial"
+        with open(partial, "wb") as stream:
+            stream.write(gzip.compress(pickle.dumps(value)) if self.pickle else f"{value!r}\n".encode())
+        os.replace(partial, self.get_path())
+
+
+_WITHOUT_PATHS = (*SCALARS, bytes, types.NoneType, enum.Enum, type, types.FunctionType)
+
+
+def extract_paths(root: object) -> list[AbstractPath]:
+    """Each path and variable that can be reached from `root`."""
+    paths: dict[AbstractPath, None] = {}
+    seen: dict[int, object] = {}  # holds the objects too, or their ids could be reused
+    todo = [root]
+    while todo:
+        value = todo.pop()
+        if isinstance(value, _WITHOUT_PATHS) or id(value) in seen:
+            continue
+        seen[id(value)] = value
+        if isinstance(value, AbstractPath):
+            paths[value] = None
+        elif isinstance(value, COLLECTIONS):
+            todo.extend(value)
+        elif isinstance(value, dict):
+            todo.extend(item for key, item in value.items() if not (isinstance(key, str) and key.startswith("_sis_")))
+        else:
+            todo.append(object_state(value))
+    return list(reversed(paths))

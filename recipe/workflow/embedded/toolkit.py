@@ -1,0 +1,98 @@
+"""`tk`: what configs use to name their inputs and results."""
+
+import importlib
+import os
+import pprint
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from recipe.returnn.errors import BoulderError
+from recipe.workflow.embedded import settings as gs
+from recipe.workflow.embedded.delayed import Delayed
+from recipe.workflow.embedded.job import name_below
+from recipe.workflow.embedded.paths import AbstractPath, Path, Variable, extract_paths
+
+__all__ = [
+    "AbstractPath",
+    "Delayed",
+    "Path",
+    "Variable",
+    "extract_paths",
+    "gs",
+    "is_path",
+    "register_callback",
+    "register_output",
+    "register_report",
+    "setup_path",
+    "uncached_path",
+]
+
+
+@dataclass
+class Targets:
+    """What the config asks for: paths to link by name, and functions to call once their paths are available."""
+
+    outputs: dict[str, AbstractPath] = field(default_factory=dict)
+    callbacks: list[tuple[list[AbstractPath], Callable[[], object]]] = field(default_factory=list)
+
+
+targets = Targets()
+
+
+def register_output(name: str, value: AbstractPath) -> None:
+    """Has `value` computed, and linked as output/NAME."""
+    if not isinstance(value, AbstractPath):
+        raise BoulderError(f"the output {name!r} must be a tk.Path or a tk.Variable, not {type(value).__name__}")
+    if targets.outputs.setdefault(name_below(gs.OUTPUT_DIR, name), value) != value:
+        raise BoulderError(f"the output {name!r} is registered twice, for different paths")
+
+
+def register_callback(function: Callable[..., object], *args: Any, **kwargs: Any) -> None:
+    """Has the manager call `function` once the paths among the arguments are available."""
+    targets.callbacks.append((extract_paths((args, kwargs)), partial(function, *args, **kwargs)))
+
+
+def register_report(
+    name: str, values: Any, template: str | None = None, required: Iterable[AbstractPath] | None = None
+) -> None:
+    """Writes output/NAME once the paths in `values`, or else the `required` ones, are available."""
+    file = os.path.join(gs.BASE_DIR, gs.OUTPUT_DIR, name_below(gs.OUTPUT_DIR, name))
+
+    def write() -> None:
+        if template:
+            text = template.format(**values)
+        else:
+            text = str(values()) if callable(values) else pprint.pformat(_resolved(values)) + "\n"
+        os.makedirs(os.path.dirname(file), exist_ok=True)
+        with open(f"{file}.partial", "w", encoding="utf-8") as stream:
+            stream.write(text)
+        os.replace(stream.name, file)
+
+    targets.callbacks.append((extract_paths(values if required is None else required), write))
+
+
+def _resolved(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _resolved(item) for key, item in value.items()}
+    return [_resolved(item) for item in value] if isinstance(value, list | tuple) else Delayed(value).get()
+
+
+def is_path(value: object) -> bool:
+    return isinstance(value, AbstractPath)
+
+
+def uncached_path(path: object) -> str:
+    return path.get_path() if isinstance(path, AbstractPath) else str(path)
+
+
+def setup_path(package: str) -> Callable[..., Path]:
+    """Makes paths to files that lie in a package, hashed by the package's name and not by its place."""
+    folder = importlib.import_module(package).__path__[0]
+
+    def in_package(path: str, **options: Any) -> Path:
+        options.setdefault("hash_overwrite", os.path.join(package.replace(".", "/"), path))
+        return Path(os.path.join(folder, path), **options)
+
+    return in_package
