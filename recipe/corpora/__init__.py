@@ -1,0 +1,1 @@
+"""Corpus readers, audio and features. Importing a module here loads no heavy library unless it handles audio."""

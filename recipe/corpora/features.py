@@ -1,0 +1,85 @@
+"""Log-mel features, as Kaldi computes them but without dither."""
+
+import math
+import multiprocessing
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from itertools import islice
+
+import kaldi_native_fbank as knf
+import numpy as np
+
+from recipe.corpora.audio import read_blocks
+from recipe.corpora.errors import CorpusError
+from recipe.corpora.feature_options import LogMelOptions
+from recipe.corpora.manifest import Utterance
+from recipe.returnn.data.files import FilePath
+from recipe.returnn.data.hdf import HDFWriter
+
+FULL_SCALE = 32768  # Kaldi works on the values of 16-bit samples.
+# About the level of 16-bit rounding noise. Without it, digital silence would dominate the variance.
+LOG_ENERGY_FLOOR = 0.0
+MIN_DEVIATION = 1e-2
+UTTERANCES_PER_CHUNK = 16
+
+Tagged = tuple[str, np.ndarray]
+
+
+def log_mel(blocks: Iterable[np.ndarray], options: LogMelOptions) -> np.ndarray:
+    """[frames, bins] from consecutive blocks of samples. Audio shorter than a window gives one frame."""
+    settings = knf.FbankOptions()
+    settings.frame_opts.dither = 0
+    settings.frame_opts.samp_freq = options.sample_rate
+    settings.frame_opts.frame_length_ms = options.window_ms
+    settings.frame_opts.frame_shift_ms = options.step_ms
+    settings.mel_opts.num_bins = options.num_mel_bins
+    fbank = knf.OnlineFbank(settings)
+    for block in blocks:
+        # A memoryview hands over its numbers several times as fast as an array.
+        fbank.accept_waveform(options.sample_rate, (block * FULL_SCALE).data)
+    while not fbank.num_frames_ready:
+        fbank.accept_waveform(options.sample_rate, [0.0] * math.ceil(options.sample_rate / 1000))
+    features = np.array([fbank.get_frame(index) for index in range(fbank.num_frames_ready)], np.float64)
+    features = np.maximum(features, LOG_ENERGY_FLOOR)
+    if options.normalization != "none":
+        features -= features.mean(axis=0)
+    if options.normalization == "utterance":
+        features /= np.maximum(features.std(axis=0), MIN_DEVIATION)
+    return features.astype(np.float32)
+
+
+def write_features(path: FilePath, utterances: Iterable[Utterance], options: LogMelOptions, *, cpus: int = 1) -> None:
+    """One sequence an utterance, in order. Only a few chunks are in memory at a time."""
+    remaining = iter(utterances)
+    chunks = iter(lambda: list(islice(remaining, UTTERANCES_PER_CHUNK)), [])
+    results = _in_parallel(chunks, options, cpus) if cpus > 1 else (_extract(chunk, options) for chunk in chunks)
+    with HDFWriter(path, options.num_mel_bins) as writer:
+        for result in results:
+            for tag, features in result:
+                writer.add(tag, features)
+
+
+def _extract(utterances: list[Utterance], options: LogMelOptions) -> list[Tagged]:
+    result = []
+    for utterance in utterances:
+        try:
+            features = log_mel(read_blocks(utterance.audio, options.sample_rate, speed=utterance.speed), options)
+            if not np.isfinite(features).all():
+                raise CorpusError(f"{utterance.audio} has samples far beyond full scale")
+        except CorpusError as error:
+            raise CorpusError(f"utterance {utterance.id!r}: {error}") from None
+        result.append((utterance.id, features))
+    return result
+
+
+def _in_parallel(chunks: Iterable[list[Utterance]], options: LogMelOptions, cpus: int) -> Iterator[list[Tagged]]:
+    # Forked, because a new interpreter under Sisyphus could not import the setup's recipe folder.
+    with ProcessPoolExecutor(cpus, multiprocessing.get_context("fork")) as pool:
+        pending: deque[Future[list[Tagged]]] = deque()
+        for chunk in chunks:
+            pending.append(pool.submit(_extract, chunk, options))
+            if len(pending) > 2 * cpus:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -1,0 +1,78 @@
+"""The manifest: a header line, then one utterance a line, all JSON."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+
+from recipe.corpora.errors import CorpusError
+from recipe.returnn.data.files import FilePath, atomic_path
+
+FORMAT = "boulder-manifest"
+VERSION = 1
+SPLITS = ("train", "dev", "test")
+
+
+@dataclass(frozen=True)
+class Utterance:
+    """A recording and its transcript. It is played `speed` times as fast, and then lasts `duration` seconds."""
+
+    id: str
+    _: KW_ONLY
+    audio: Path
+    text: str
+    duration: float
+    speaker: str | None = None
+    speed: float = 1.0
+
+
+def write_manifest(path: FilePath, utterances: Iterable[Utterance]) -> None:
+    """Audio is named relative to the manifest, so the two can move together."""
+    folder = Path(path).resolve().parent
+    seen: set[str] = set()
+    with atomic_path(path) as partial, partial.open("w", encoding="utf-8") as file:
+        print(json.dumps({"format": FORMAT, "version": VERSION}), file=file)
+        for utterance in utterances:
+            if utterance.id in seen:
+                raise CorpusError(f"{path}: the id {utterance.id!r} occurs twice")
+            seen.add(utterance.id)
+            fields = {**vars(utterance), "audio": os.path.relpath(utterance.audio.resolve(), folder)}
+            print(json.dumps(fields, ensure_ascii=False), file=file)
+
+
+def read_manifest(path: FilePath) -> Iterator[Utterance]:
+    """The utterances in their stored order, read as they are needed."""
+    folder = Path(path).resolve().parent
+    try:
+        with open(path, "rb") as file:
+            _check_header(path, file.readline(1000))
+            for number, line in enumerate(file, start=2):
+                if line.strip():
+                    yield _parse(line, folder, f"{path}, line {number}")
+    except OSError as error:
+        raise CorpusError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _check_header(path: FilePath, line: bytes) -> None:
+    try:
+        header = json.loads(line)
+    except (ValueError, RecursionError):
+        header = None
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
+        raise CorpusError(f"{path} is not a Boulder manifest. get_corpus() makes manifests from a corpus folder.")
+    if header.get("version") != VERSION:
+        raise CorpusError(f"{path} has manifest version {header.get('version')}; this Boulder reads version {VERSION}")
+
+
+def _parse(line: bytes, folder: Path, place: str) -> Utterance:
+    try:
+        fields = json.loads(line)
+        utterance = Utterance(**{**fields, "audio": Path(os.path.normpath(folder / fields["audio"]))})
+        if not (isinstance(utterance.id, str) and isinstance(utterance.text, str)):
+            raise ValueError("id and text must be strings")
+        if not (utterance.speed > 0 and utterance.duration >= 0):
+            raise ValueError("speed must be positive and duration not negative")
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise CorpusError(f"{place}: not an utterance ({type(error).__name__}: {error})") from None
+    return utterance

@@ -1,0 +1,1 @@
+"""Error rates that equal sclite's, and tables of results."""
