@@ -1,0 +1,1 @@
+"""Config files: loading, checking, hashing and writing them. None of it needs TensorFlow."""

@@ -1,0 +1,117 @@
+"""Numbers the dims of a config by first use, so that neither their names nor their making counts.
+
+A *tree* is JSON data that may also hold `Dim` and `Unordered`.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from recipe.returnn.dims import Dim
+from recipe.returnn.dims.expression import Atom, Expression, Symbol
+
+Label = Callable[[Symbol], str]
+
+
+@dataclass(frozen=True, eq=False)
+class Unordered:
+    """The members of a set, or the items of a dict whose keys are not all text."""
+
+    tag: str
+    items: list[Any]
+
+
+def number_dims(tree: Any) -> dict[Symbol, int]:
+    """Ordered places come first. Then the others, each in an order that follows from how its dims are used."""
+    numbers: dict[Symbol, int] = {}
+    unordered = []
+    for place in _places(tree):
+        symbols = _user_symbols(place)
+        if isinstance(place, Dim) and len(symbols) == 1:
+            numbers.setdefault(symbols.pop(), len(numbers))
+        elif symbols:
+            unordered.append((place, symbols))
+
+    uses: dict[Symbol, list[int]] = defaultdict(list)
+    for index, (_, symbols) in enumerate(unordered):
+        for symbol in symbols:
+            uses[symbol].append(index)
+    outline = {symbol: f"?{symbol.size}{indices}" for symbol, indices in uses.items()}
+
+    def role(symbol: Symbol) -> list[str]:
+        def label(other: Symbol) -> str:
+            return "*" if other == symbol else f"#{numbers[other]}" if other in numbers else outline[other]
+
+        return [outline[symbol], *(as_text(render(unordered[index][0], label)) for index in uses[symbol])]
+
+    for _, symbols in unordered:
+        while waiting := [symbol for symbol in symbols if symbol not in numbers]:
+            first = min(waiting, key=lambda symbol: outline[symbol])
+            alike = [symbol for symbol in waiting if outline[symbol] == outline[first]]
+            if len(alike) > 1:  # where even the roles tie, either choice gives the same form
+                first = min(alike, key=lambda symbol: (role(symbol), symbol.name))
+            numbers[first] = len(numbers)
+    return numbers
+
+
+def render(tree: Any, label: Label) -> Any:
+    """The tree as JSON data, with `label` for each of the user's dims."""
+    if isinstance(tree, dict):
+        return {key: render(value, label) for key, value in tree.items()}
+    if isinstance(tree, list):
+        return [render(item, label) for item in tree]
+    if isinstance(tree, Unordered):
+        return {tree.tag: sorted([render(item, label) for item in tree.items], key=as_text)}
+    if isinstance(tree, Dim):
+        return {"$dim": _polynomial(tree.expression, label)}
+    return tree
+
+
+def as_text(form: Any) -> str:
+    return json.dumps(form, sort_keys=True, separators=(",", ":"))
+
+
+def _polynomial(expression: Expression, label: Label) -> str:
+    """Job ids depend on this text, so it is not the one that messages show."""
+
+    def atom_text(atom: Atom) -> str:
+        if not isinstance(atom, Symbol):
+            return f"floor({_polynomial(atom.numerator, label)},{atom.divisor})"
+        if not atom.automatic:
+            return label(atom)
+        size = atom.size if atom.definition is None else _polynomial(atom.definition, label)
+        return f"{json.dumps(atom.name)}[{size}]"
+
+    terms = []
+    for monomial, factor in expression.terms:
+        atoms = sorted(atom_text(atom) for atom, power in monomial for _ in range(power))
+        terms.append("*".join(atoms if atoms and factor == 1 else [str(factor), *atoms]))
+    return "+".join(sorted(terms)) or "0"
+
+
+def _places(tree: Any) -> Iterator[Dim | Unordered]:
+    pending = [tree]
+    while pending:
+        tree = pending.pop()
+        if isinstance(tree, dict):
+            pending += [tree[key] for key in sorted(tree, reverse=True)]
+        elif isinstance(tree, list):
+            pending += reversed(tree)
+        elif isinstance(tree, Dim | Unordered):
+            yield tree
+
+
+def _user_symbols(place: Dim | Unordered) -> set[Symbol]:
+    if isinstance(place, Dim):
+        return set(user_symbols(place.expression))
+    return set().union(*map(_user_symbols, _places(place.items)))
+
+
+def user_symbols(expression: Expression) -> Iterator[Symbol]:
+    for symbol in expression.symbols():
+        if not symbol.automatic:
+            yield symbol
+        elif symbol.definition is not None:
+            yield from user_symbols(symbol.definition)
