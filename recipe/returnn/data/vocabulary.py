@@ -19,6 +19,9 @@ class Vocabulary(ABC):
     def size(self) -> int:
         return len(self.labels)
 
+    def find(self, label: str) -> int | None:
+        return self.labels.index(label) if label in self.labels else None
+
     @abstractmethod
     def encode(self, text: str) -> list[int]: ...
 
@@ -46,6 +49,9 @@ class LabelTable(Vocabulary):
         # Several labels may share an index, as <s> and </s> often do. RETURNN prints the last in sorted order.
         by_index = {index: label for label, index in sorted(indices.items())}
         self.labels = [by_index[index] for index in range(len(by_index))]
+
+    def find(self, label: str) -> int | None:
+        return self._indices.get(label)
 
     def index(self, label: str) -> int:
         index = self._indices.get(label, self._unknown)

@@ -1,0 +1,124 @@
+"""Datasets of text, one sequence a line. The text is encoded once into a temporary file, and read from there."""
+
+import gzip
+import io
+import os
+import re
+import tempfile
+from array import array
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from recipe.returnn.data.dataset import Dataset, Stream
+from recipe.returnn.data.files import UTF16_MARKS, DataError, FilePath, not_utf8, reading, writing
+from recipe.returnn.data.vocabulary import Vocabulary
+
+MAX_LINE_CHARACTERS = 2**20
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # What surrogateescape makes of bytes that aren't UTF-8.
+_LABEL_BYTES = 4
+
+
+def read_lines(path: FilePath) -> Iterator[tuple[int, str]]:
+    """The numbered and stripped lines of a text file of any size, which may be gzipped."""
+    with reading(path), gzip.open(path) if os.fspath(path).endswith(".gz") else open(path, "rb") as raw:
+        encoding = "utf-16" if raw.peek(2).startswith(UTF16_MARKS) else "utf-8-sig"
+        with io.TextIOWrapper(raw, encoding, "surrogateescape") as file:
+            number = 0
+            try:
+                while line := file.readline(MAX_LINE_CHARACTERS + 1):
+                    number += 1
+                    if len(line) > MAX_LINE_CHARACTERS:
+                        raise DataError(f"{path}, line {number}: is longer than {MAX_LINE_CHARACTERS} characters")
+                    if _NOT_TEXT.search(line):
+                        raise not_utf8(path, number)
+                    yield number, line.strip()
+            except UnicodeError:
+                raise not_utf8(path, number + 1) from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextSource:
+    """The text of one data key, and how a line of it becomes labels."""
+
+    files: Sequence[FilePath]
+    vocabulary: Vocabulary
+    encode: Callable[[str], list[int]]
+    skip_empty_lines: bool = False
+
+
+class _EncodedText:
+    def __init__(self, source: TextSource) -> None:
+        lengths = array("q")
+        with writing(tempfile.gettempdir()), ExitStack() as stack:
+            self._file = stack.enter_context(tempfile.TemporaryFile(prefix="boulder-"))
+            for labels in _encoded_lines(source):
+                self._file.write(array("i", labels))
+                lengths.append(len(labels))
+            self._file.flush()
+            stack.pop_all()
+        self.lengths = np.array(lengths, np.int64)
+        self._starts = np.cumsum(self.lengths) - self.lengths
+
+    def read(self, index: int) -> np.ndarray:
+        size, offset = _LABEL_BYTES * self.lengths[index], _LABEL_BYTES * self._starts[index]
+        return np.frombuffer(os.pread(self._file.fileno(), size, offset), np.int32)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _encoded_lines(source: TextSource) -> Iterator[list[int]]:
+    for path in source.files:
+        for number, line in read_lines(path):
+            if line or not source.skip_empty_lines:
+                try:
+                    yield source.encode(line)
+                except DataError as error:
+                    raise DataError(f"{path}, line {number}: {error}") from None
+
+
+@dataclass(frozen=True)
+class _LineTags(Sequence[str]):
+    """The tags line-0, line-1 and so on, without a string in memory for each."""
+
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, index: Any) -> Any:
+        numbers = range(self.size)[index]
+        return [f"line-{number}" for number in numbers] if isinstance(numbers, range) else f"line-{numbers}"
+
+
+class TextDataset(Dataset):
+    """Parallel texts by data key. With `start_label`, the key "delayed" is "data" shifted one step behind it."""
+
+    def __init__(self, sources: Mapping[str, TextSource], *, start_label: int | None = None) -> None:
+        self._start_label = start_label
+        self._texts: dict[str, _EncodedText] = {}
+        with ExitStack() as stack:
+            stack.callback(self.close)
+            for key, source in sources.items():
+                self._texts[key] = _EncodedText(source)
+            counts = {key: len(text.lengths) for key, text in self._texts.items()}
+            if len(set(counts.values())) > 1:
+                sizes = " and ".join(f"{sources[key].files[0]} has {count}" for key, count in counts.items())
+                raise DataError(f"parallel texts must have the same number of lines, but {sizes}")
+            stack.pop_all()
+        self.tags = _LineTags(max(counts.values()))
+        streams = {key: Stream(text.lengths, sources[key].vocabulary) for key, text in self._texts.items()}
+        self.streams = streams if start_label is None else {**streams, "delayed": streams["data"]}
+
+    def read(self, index: int, key: str) -> np.ndarray:
+        if key == "delayed" and self._start_label is not None:
+            return np.insert(self.read(index, "data"), 0, self._start_label)[:-1]
+        return self._texts[key].read(index)
+
+    def close(self) -> None:
+        for text in self._texts.values():
+            text.close()

@@ -1,0 +1,81 @@
+"""CTC decoding of one sequence of log-probabilities [frames, labels + 1], with the blank last."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Hypothesis(NamedTuple):
+    score: float
+    labels: list[int]
+
+
+def greedy_search(log_probs: np.ndarray) -> Hypothesis:
+    """The labels of the most probable path, with that path's log-probability."""
+    path = log_probs.argmax(axis=1)
+    emits = (path != log_probs.shape[1] - 1) & (np.diff(path, prepend=-1) != 0)
+    return Hypothesis(float(log_probs.max(axis=1).sum(dtype=np.float64)), path[emits].tolist())
+
+
+class _Prefixes:
+    """A tree of label sequences, so that extending and comparing them takes constant time. Node 0 is empty."""
+
+    def __init__(self, blank: int) -> None:
+        self.parents, self.last_labels = [-1], [blank]
+        self._children: dict[tuple[int, int], int] = {}
+
+    def extend(self, node: int, label: int) -> int:
+        child = self._children.setdefault((node, label), len(self.parents))
+        if child == len(self.parents):
+            self.parents.append(node)
+            self.last_labels.append(label)
+        return child
+
+    def labels(self, node: int) -> list[int]:
+        labels = []
+        while node:
+            labels.append(self.last_labels[node])
+            node = self.parents[node]
+        return labels[::-1]
+
+
+def prefix_beam_search(log_probs: np.ndarray, beam_size: int) -> list[Hypothesis]:
+    """Up to `beam_size` label sequences, best first, each scored by the sum over its paths that stayed in the beam."""
+    blank = log_probs.shape[1] - 1
+    # A prefix has at most beam_size successors in the next beam, and only repeating its own last label scores
+    # out of turn. So no label outside a frame's best beam_size + 1 can start a new prefix that survives.
+    width = min(beam_size + 1, blank)
+    best_labels = np.argpartition(-log_probs[:, :blank], width - 1, axis=1)[:, :width]
+    prefixes = _Prefixes(blank)
+    beam = [0]
+    # For each prefix in the beam, the log-probability of its paths that end in a blank, and in its last label.
+    in_blank, in_label = np.zeros(1), np.full(1, -np.inf)
+    for frame, labels in zip(log_probs, best_labels, strict=True):
+        last = np.array([prefixes.last_labels[node] for node in beam])
+        total = np.logaddexp(in_blank, in_label)
+        extended = np.where(labels == last[:, None], in_blank[:, None], total[:, None]) + frame[labels]
+        stay_label = in_label + frame[last]
+
+        # An extension that is in the beam already adds to that entry.
+        rows = {node: row for row, node in enumerate(beam)}
+        parent_rows = np.array([rows.get(prefixes.parents[node], -1) for node in beam])
+        children = np.flatnonzero(parent_rows >= 0)
+        parents, added = parent_rows[children], last[children]
+        reached = np.where(added == last[parents], in_blank[parents], total[parents]) + frame[added]
+        stay_label[children] = np.logaddexp(stay_label[children], reached)
+        merged, columns = np.nonzero(added[:, None] == labels)
+        extended[parents[merged], columns] = -np.inf
+
+        in_blank = np.concatenate([total + frame[blank], np.full(extended.size, -np.inf)])
+        in_label = np.concatenate([stay_label, extended.ravel()])
+        scores = np.concatenate([np.logaddexp(in_blank[: len(beam)], stay_label), extended.ravel()])
+        kept = np.argsort(-scores, kind="stable")[:beam_size]
+        kept = kept[scores[kept] > -np.inf]
+        in_blank, in_label = in_blank[kept], in_label[kept]
+        successors = []
+        for candidate in kept.tolist():
+            row, column = divmod(candidate - len(beam), width)
+            successors.append(beam[candidate] if row < 0 else prefixes.extend(beam[row], int(labels[column])))
+        beam = successors
+    totals = np.logaddexp(in_blank, in_label).tolist()
+    return [Hypothesis(score, prefixes.labels(node)) for score, node in zip(totals, beam, strict=True)]
