@@ -189,3 +189,12 @@ def test_code_reads_the_same_in_every_python(version):
     arguments = ["-c", DESCRIBE, ROOT / "recipe/returnn/config/syntax.py", ROOT / "tests/config/samples.py"]
     ours, theirs = (json.loads(subprocess.check_output([p, *arguments])) for p in (sys.executable, pythons[0]))
     assert theirs == ours and len(ours) > 10
+
+
+def test_a_package_installed_outside_site_packages_counts_by_name(define, tmp_path, monkeypatch):
+    (tmp_path / "some_library.py").write_text("def scale(x): return 2 * x")
+    (tmp_path / "some_library-1.dist-info").mkdir()
+    (tmp_path / "some_library-1.dist-info/RECORD").write_text("some_library.py,,\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    source = source_of(define("from some_library import scale as function"))
+    assert source == "import some_library\n\nfunction = some_library.scale\n"

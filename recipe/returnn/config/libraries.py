@@ -23,7 +23,14 @@ def is_library(module: str) -> bool | None:
         return True
     place = Path(spec.origin or next(iter(spec.submodule_search_locations or ()), ""))
     installed = not {"site-packages", "dist-packages"}.isdisjoint(place.parts)
-    return installed or place.is_relative_to(sysconfig.get_path("stdlib"))
+    return installed or place.is_relative_to(sysconfig.get_path("stdlib")) or _has_install_record(top, place)
+
+
+def _has_install_record(package: str, place: Path) -> bool:
+    """For `pip install --target`, as on clusters that set PYTHONPATH."""
+    folder = place.parent.parent if place.name == "__init__.py" else place.parent
+    lines = (line for record in folder.glob("*.dist-info/RECORD") for line in record.read_bytes().splitlines())
+    return any(line.startswith((f"{package}/".encode(), f"{package}.".encode())) for line in lines)
 
 
 def import_path(value: object) -> tuple[str, str] | None:

@@ -112,6 +112,8 @@ class _SourceFile:
         if len(candidates) > 1:  # lambdas on one line: ours is the innermost that holds most of the instructions
             held = {node: _instructions_within(code, node.body) for node in candidates}
             candidates = [node for node, count in held.items() if count == max(held.values()) > 0]
+            # Python 3.12 keeps no position in a lambda that returns a constant.
+            candidates = candidates or [node for node in held if _compiles_to(node, code)]
         if not candidates:
             raise UnsupportedCode(f"is not found in line {code.co_firstlineno} of {code.co_filename}.")
         return max(candidates, key=lambda node: node.col_offset)
@@ -167,6 +169,12 @@ def _instructions_within(code: CodeType, body: Any) -> int:
         for line, end_line, column, end_column in code.co_positions()
         if column is not None
     )
+
+
+def _compiles_to(node: Any, code: CodeType) -> bool:
+    constants = compile(ast.Expression(node), "<lambda>", "eval").co_consts
+    ours = [constant for constant in constants if isinstance(constant, CodeType)][-1]
+    return len({(each.co_code, repr(each.co_consts), each.co_varnames) for each in (ours, code)}) == 1
 
 
 def _without_header_values(node: Definition) -> ast.FunctionDef:
