@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import enum
 import gzip
 import os
@@ -144,15 +145,22 @@ class Variable(AbstractPath):
         if self.pickle:
             with gzip.open(self.get_path()) as stream:
                 return pickle.load(stream)
-        from recipe.returnn.data.literals import read_literal
-
-        return read_literal(self.get_path())
+        try:
+            with open(self.get_path(), "rb") as file:
+                return ast.literal_eval(_NamedNumbers().visit(ast.parse(file.read().strip(), mode="eval")))
+        except (SyntaxError, ValueError, TypeError, RecursionError):
+            raise BoulderError(f"the variable {self.get_path()} holds no plain Python literal") from None
 
     def set(self, value: Any) -> None:
         partial = f"{self.get_path()}.partial"
         with open(partial, "wb") as stream:
             stream.write(gzip.compress(pickle.dumps(value)) if self.pickle else f"{value!r}\n".encode())
         os.replace(partial, self.get_path())
+
+
+class _NamedNumbers(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(float(node.id)) if node.id in ("nan", "inf") else node
 
 
 _WITHOUT_PATHS = (*SCALARS, bytes, types.NoneType, enum.Enum, type, types.FunctionType)

@@ -28,7 +28,7 @@ class Task:
         self._resume = resume
         self._rqmt = {**(rqmt or {}), **({"engine": "short"} if mini_task else {})}
         self._args = [()] if args is None else list(args)
-        self._count = min(parallel, len(self._args)) if parallel else len(self._args)
+        self._count = parallel or len(self._args)
         self.mini_task = mini_task
         self.tries = tries
 

@@ -1,0 +1,40 @@
+"""The `sis` command: hands over to the real Sisyphus, or runs the embedded manager."""
+
+import io
+import os
+import sys
+
+from recipe.returnn.errors import BoulderError
+from recipe.workflow.choice import chosen_manager
+from recipe.workflow.lock import manager_lock
+
+
+def main() -> int:
+    os.environ["SIS_MANAGER"] = chosen_manager()  # for the workers
+    sys.path.insert(0, os.getcwd())  # the setup's config/ and recipe/ come before installed ones
+    if chosen_manager() == "embedded":
+        from recipe.workflow.embedded.cli import main as embedded
+
+        return embedded()
+    try:
+        _hand_over()
+    except BoulderError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _hand_over() -> None:
+    from sisyphus.__main__ import main as sisyphus
+
+    command = next((word for word in sys.argv[1:] if word in ("manager", "m", "console", "c", "worker")), None)
+    if command not in ("manager", "m"):
+        sisyphus()
+        return
+    if not {"-i", "--interactive", "--ui"} & set(sys.argv):
+        after_command = sys.argv.index(command) + 1
+        sys.argv[after_command:after_command] = ["-r", "-cio"] if "-co" in sys.argv else ["-r", "-cio", "-io"]
+        # No flag settles the question that comes when all is finished; "u" refreshes the links.
+        sys.stdin = io.StringIO("u\n")
+    with manager_lock():
+        sisyphus()

@@ -1,0 +1,5 @@
+import sys
+
+from recipe.workflow.embedded.cli import main
+
+sys.exit(main())

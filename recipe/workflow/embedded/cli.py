@@ -1,0 +1,77 @@
+"""The embedded manager's command line."""
+
+import argparse
+import os
+import shlex
+import signal
+import sys
+
+from recipe.returnn.errors import BoulderError
+from recipe.workflow.embedded.loader import load_configs, prepare_imports
+
+
+def main() -> int:
+    options = _parser().parse_args()
+    prepare_imports()
+    try:
+        return options.action(options)
+    except (BoulderError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="sis",
+        description="Runs the jobs of an experiment. The console and further options need the real Sisyphus.",
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    manager = commands.add_parser("manager", aliases=["m"], help="run all jobs that the configs' outputs need")
+    manager.set_defaults(action=_manage)
+    manager.add_argument("configs", nargs="*", metavar="CONFIG", help="such as config/asr.py, or 'config.asr.main(3)'")
+    manager.add_argument("-r", action="store_true", help="start without asking, as this manager always does")
+    failed = manager.add_mutually_exclusive_group()
+    failed.add_argument("-co", dest="clear_failed", action="store_true", help="start failed jobs in a fresh folder")
+    failed.add_argument("-io", dest="leave_failed", action="store_true", help="do not retry failed jobs")
+    manager.add_argument(
+        "-cio",
+        dest="clear_interrupted",
+        action="store_true",
+        help="start interrupted jobs that cannot resume in a fresh folder, even if earlier tasks have finished",
+    )
+
+    worker = commands.add_parser("worker", help="run one task of a job in this process")
+    worker.set_defaults(action=_work)
+    worker.add_argument("folder", metavar="JOB_FOLDER")
+    worker.add_argument("task", metavar="TASK")
+    worker.add_argument("task_id", metavar="ID", type=int, nargs="?", default=1)
+    return parser
+
+
+# Each command imports its own part, since a worker starts once for every task.
+
+
+def _work(options: argparse.Namespace) -> int:
+    from recipe.workflow.embedded.worker import work
+
+    return work(options.folder, options.task, options.task_id)
+
+
+def _manage(options: argparse.Namespace) -> int:
+    from recipe.workflow.embedded import outcome
+    from recipe.workflow.embedded.display import open_display
+    from recipe.workflow.embedded.engines import chosen_engine
+    from recipe.workflow.embedded.manager import Manager, RetryPolicy
+    from recipe.workflow.lock import manager_lock
+
+    engine = chosen_engine()
+    policy = RetryPolicy(options.clear_failed, options.leave_failed, options.clear_interrupted)
+    with manager_lock():
+        load_configs(options.configs)
+        with open_display() as display:
+            manager = Manager(engine, display, policy)
+            manager.run()
+    return outcome.report(manager, shlex.join([os.environ.get("BOULDER_LAUNCHER", "sis"), "manager", *options.configs]))

@@ -1,0 +1,104 @@
+"""A job's folder, in Sisyphus's layout."""
+
+import gzip
+import itertools
+import os
+import pickle
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from recipe.returnn.errors import BoulderError
+from recipe.workflow.embedded import settings as gs
+from recipe.workflow.embedded.job import Job
+from recipe.workflow.embedded.task import Task
+
+
+@dataclass(eq=False)
+class Run:
+    """One id of one task: what an engine starts a worker for."""
+
+    job: Job
+    task: Task
+    task_id: int
+    rqmt: dict[str, Any] = field(default_factory=dict)
+    errors: int = 0
+    interruptions: int = 0  # since the job last made progress
+    progress: float | None = None  # when it was submitted
+    exit_status: int | None = None  # where the engine knows it
+
+    def file(self, kind: str) -> Path:
+        """`kind` is log, usage, finished or error."""
+        return Path(self.job._sis_path(f"{kind}.{self.task.name()}.{self.task_id}"))
+
+    def has(self, kind: str) -> bool:
+        return self.file(kind).exists()
+
+    def command(self) -> list[str]:
+        sis = gs.SIS_COMMAND.split() if isinstance(gs.SIS_COMMAND, str) else gs.SIS_COMMAND
+        folder = os.path.relpath(self.job._sis_path(), gs.BASE_DIR)
+        return [*sis, "worker", folder, self.task.name(), str(self.task_id)]
+
+    def put_error_aside(self) -> None:
+        if self.has("error"):
+            if self.has("log"):
+                self.file("log").rename(_unused(f"{self.file('log')}.error", digits=2))
+            self.file("error").unlink()
+
+    def record_submission(self, engine: str) -> None:
+        entry = {**self.rqmt, "engine_name": engine, "engine_info": None, "completed_fraction": self.progress}
+        with open(self.job._sis_path(f"submit_log.{self.task.name()}"), "a", encoding="utf-8") as stream:
+            print(([self.task_id], entry), file=stream)
+
+
+def set_up(job: Job) -> None:
+    """Makes the folder, or refreshes it: the job's unhashed arguments may have changed since the last attempt."""
+    folder = Path(job._sis_path())
+    for name in (gs.JOB_WORK_DIR, gs.JOB_OUTPUT, "input", "engine", *(d.get_path() for d in job._sis_output_dirs)):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    for creator in {path.creator for path in job._sis_inputs if path.creator}:
+        # Relative, so that they hold when the setup moves.
+        target = os.path.relpath(os.path.realpath(creator._sis_path()), (folder / "input").resolve())
+        link(folder / "input" / creator.job_id().replace("/", "_")[-255:], target)
+    lines = [
+        *(f"TAG: {tag}" for tag in sorted(job._sis_tags)),
+        *(f"INPUT: {path.get_path()}" for path in sorted(job._sis_inputs)),
+        *(f"PARAMETER: {name}: {value!r}" for name, value in sorted(job._sis_kwargs.items())),
+        *(f"ALIAS: {alias}" for alias in sorted(job._sis_aliases)),
+    ]
+    replace_file(folder / "info", "".join(f"{line}\n" for line in lines).encode(errors="backslashreplace"))
+    try:
+        saved = pickle.dumps(job)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise BoulderError(f"the job's attributes must be picklable to reach the worker: {error}") from None
+    replace_file(folder / "job.save", gzip.compress(saved, compresslevel=1))
+
+
+def move_aside(job: Job) -> str:
+    aside = _unused(f"{job._sis_path()}.cleared", digits=4)
+    os.rename(job._sis_path(), aside)
+    return aside
+
+
+def link(path: Path, target: str) -> bool:
+    """Points `path` at `target`, and says whether that was a change. Only a link is ever replaced."""
+    if path.is_symlink():
+        if os.readlink(path) == target:
+            return False
+        path.unlink()
+    elif path.exists():
+        raise BoulderError(f"{os.path.relpath(path)} is in the way of a link of that name: move it elsewhere")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.symlink_to(target)
+    return True
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_bytes(content)
+    partial.replace(path)
+
+
+def _unused(prefix: str, digits: int) -> str:
+    names = (f"{prefix}.{number:0{digits}}" for number in itertools.count(1))
+    return next(name for name in names if not os.path.lexists(name))

@@ -1,0 +1,104 @@
+"""Importing configs and recipes as Sisyphus does."""
+
+import ast
+import importlib
+import inspect
+import os
+import sys
+import traceback
+import types
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from recipe.returnn.errors import BoulderError, near_match
+from recipe.workflow.embedded import delayed, hashing, job, paths, task
+from recipe.workflow.embedded import settings as gs
+from recipe.workflow.embedded import toolkit as tk
+
+_SISYPHUS_MODULES = {
+    "delayed_ops": delayed,
+    "global_settings": gs,
+    "hash": hashing,
+    "job": job,
+    "job_path": paths,
+    "task": task,
+    "toolkit": tk,
+}
+
+
+def prepare_imports() -> None:
+    """Makes `from sisyphus import ...` work, and the packages of IMPORT_PATHS importable."""
+    names = {"Job": job.Job, "Task": task.Task, "Path": paths.Path, "tk": tk, "gs": gs, "setup_path": tk.setup_path}
+    sisyphus = sys.modules["sisyphus"] = types.ModuleType("sisyphus")
+    vars(sisyphus).update(names, **_SISYPHUS_MODULES, __all__=list(names), __path__=[])
+    sys.modules.update({f"sisyphus.{name}": module for name, module in _SISYPHUS_MODULES.items()})
+    # "recipe" offers that package, and "recipe/" the packages inside it.
+    folders = (os.path.normpath(os.path.join(gs.BASE_DIR, os.path.dirname(entry))) for entry in gs.IMPORT_PATHS)
+    sys.path.extend(folder for folder in folders if folder not in sys.path)
+
+
+def load_configs(configs: Sequence[str]) -> None:
+    for config in configs or [_default_config()]:
+        module, function, arguments = _parse(config)
+        try:
+            _call(importlib.import_module(module), function, arguments)
+        except Exception as error:
+            raise BoulderError(_explain(error, module, config)) from None
+    if not (tk.targets.outputs or tk.targets.callbacks):
+        raise BoulderError("the config asks for nothing: call tk.register_output in it, or in its function py()")
+
+
+def _default_config() -> str:
+    if os.path.isfile("config.py"):
+        return "config.py"
+    if os.path.isfile("config/__init__.py"):
+        return "config.main"
+    raise BoulderError("name a config, as in: sis manager config/asr.py")
+
+
+def _parse(config: str) -> tuple[str, str, tuple[object, ...]]:
+    """The module, the function and its arguments. `config/asr.py` is short for `config.asr.py()`."""
+    if config.endswith(".py") and os.path.isfile(config):
+        file = Path(os.path.abspath(config))
+        for root in map(os.path.abspath, sys.path):
+            if file.is_relative_to(root):
+                return ".".join(file.relative_to(root).with_suffix("").parts), "py", ()
+        raise BoulderError(f"{config} lies outside the setup folder {gs.BASE_DIR}, so workers could not import it")
+    name, bracket, rest = config.partition("(")
+    module, _, function = name.replace("/", ".").rpartition(".")
+    if not all(module.split(".")):
+        raise BoulderError(_not_found(config))
+    try:
+        return module, function, tuple(ast.literal_eval(f"[{rest.removesuffix(')')}]")) if bracket else ()
+    except (SyntaxError, ValueError):
+        raise BoulderError(f"{config}: the arguments must be Python literals, without names") from None
+
+
+def _call(module: types.ModuleType, name: str, arguments: tuple[object, ...]) -> None:
+    function: Callable[..., object] | None = getattr(module, name, None)
+    if inspect.iscoroutinefunction(function):
+        raise BoulderError("an async config needs the real Sisyphus")
+    if function:
+        function(*arguments)
+    elif name != "py":
+        raise BoulderError(f"there is no function {name}.{near_match(name, vars(module))}")
+
+
+def _not_found(config: str) -> str:
+    return f"there is no config {config}.{near_match(config, map(str, Path('config').rglob('*.py')))}"
+
+
+def _explain(error: Exception, module: str, config: str) -> str:
+    """For a user's mistake, the message and the config's line. For a crash, the traceback from the config on."""
+    if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
+        return _not_found(config)
+    report = traceback.TracebackException.from_exception(error)
+    modules = [frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    in_config = [index for index, name in enumerate(modules) if name == module]
+    if not isinstance(error, BoulderError):
+        del report.stack[: in_config[0] if in_config else len(modules)]
+        return f"{config} could not be loaded\n{''.join(report.format()).rstrip()}"
+    if not in_config:
+        return f"{config}: {error}"
+    frame = report.stack[in_config[-1]]
+    return f"{error}\n  {os.path.relpath(frame.filename)}, line {frame.lineno}: {frame.line}"

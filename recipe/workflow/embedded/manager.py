@@ -1,0 +1,242 @@
+"""The manager's loop: starts each job once its inputs are available, and decides what is tried again."""
+
+import os
+import signal
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from recipe.returnn.errors import BoulderError
+from recipe.workflow.embedded import folders, graph
+from recipe.workflow.embedded import settings as gs
+from recipe.workflow.embedded.display import Display, completed_fraction
+from recipe.workflow.embedded.engines import Engine
+from recipe.workflow.embedded.folders import Run
+from recipe.workflow.embedded.job import Job
+from recipe.workflow.embedded.paths import AbstractPath
+from recipe.workflow.embedded.toolkit import targets
+
+_TICK_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class RetryPolicy:
+    """What to do about the attempts of earlier managers."""
+
+    clear_failed: bool
+    leave_failed: bool
+    clear_interrupted: bool
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: str
+    log: Path | None = None
+
+
+@dataclass
+class _Started:
+    steps: list[list[Run]]  # the unfinished runs of each task that is still to come
+    submitted: set[Run] = field(default_factory=set)
+
+
+class Manager:
+    def __init__(self, engine: Engine, display: Display, policy: RetryPolicy) -> None:
+        self._engine = engine
+        self._display = display
+        self._policy = policy
+        self._started: dict[Job, _Started] = {}
+        self._linked: set[str] = set()
+        self.waiting: dict[Job, None] = {}  # an ordered set: each job comes after those it needs
+        self.finished: list[Job] = []
+        self.failures: dict[Job, Failure] = {}
+        self.stopped_by: int | None = None
+
+    def run(self) -> None:
+        with self._stopping_on_signals():
+            self._add_targets()
+            while self.stopped_by is None:
+                if self._advance():
+                    continue
+                if not self._started:
+                    break
+                ended = self._engine.wait(_TICK_SECONDS)
+                total = len(self.waiting) + len(self._started) + len(self.finished) + len(self.failures)
+                self._display.update(self._engine.running(), len(self.finished), total)
+                for run in ended:
+                    with self._blaming(run.job):
+                        self._after(run)
+
+    @contextmanager
+    def _stopping_on_signals(self) -> Iterator[None]:
+        """A signal only sets a flag, so it never lands between two steps that belong together."""
+
+        def stop(number: int, frame: object) -> None:
+            self.stopped_by = number
+
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # else we run under nohup
+            numbers.append(signal.SIGHUP)
+        handlers = {number: signal.signal(number, stop) for number in numbers}
+        try:
+            yield
+        finally:
+            self._engine.stop()
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
+    @contextmanager
+    def _blaming(self, job: Job) -> Iterator[None]:
+        """Some of a job's own code runs in the manager. If that raises, the other jobs go on."""
+        try:
+            yield
+        except Exception as error:
+            self._fail(job, Failure(str(error) if isinstance(error, BoulderError) else traceback.format_exc().rstrip()))
+
+    # The graph
+
+    def _add_targets(self) -> None:
+        paths = [*targets.outputs.values(), *(path for needed, _ in targets.callbacks for path in needed)]
+        graph.unlink_stale_outputs(targets.outputs)
+        self._add_jobs_behind(paths)
+
+    def _add_jobs_behind(self, paths: list[AbstractPath]) -> None:
+        graph.link_aliases(graph.jobs_behind(paths), self._display.warn)
+        for job in graph.jobs_behind(paths, stop_at=Job._sis_finished):
+            if job not in self._started and job not in self.failures:
+                self.waiting[job] = None
+
+    def _available(self, paths: Iterable[AbstractPath]) -> bool:
+        # The first test spares the file system, which matters with thousands of waiting jobs.
+        return all((path._available or path.creator not in self.waiting) and path.available() for path in paths)
+
+    def _advance(self) -> bool:
+        """Starts, links and calls what has become possible. Says whether there was a change that calls for more."""
+        changed = False
+        for job in list(self.waiting):
+            if self.stopped_by is not None:
+                break
+            with self._blaming(job):
+                if self._available(job._sis_inputs) and not _is_held(job):
+                    changed = True
+                    if not self._gains_inputs(job):
+                        self._start(job)
+        for name, path in targets.outputs.items():
+            if name not in self._linked and self._available([path]):
+                graph.link_output(name, path)
+                self._linked.add(name)
+        for index, (needed, callback) in enumerate(targets.callbacks):
+            if self._available(needed):
+                del targets.callbacks[index]
+                callback()
+                self._add_targets()
+                return True
+        return changed
+
+    def _gains_inputs(self, job: Job) -> bool:
+        known = len(job._sis_inputs)
+        job.update()
+        self._add_jobs_behind(job._sis_inputs[known:])
+        return len(job._sis_inputs) > known
+
+    # One job
+
+    def _start(self, job: Job) -> None:
+        steps = [[Run(job, task, task_id) for task_id in task.task_ids()] for task in job._sis_tasks()]
+        runs = [run for step in steps for run in step]
+        for run in runs:
+            run.rqmt = self._engine.fit(gs.check_engine_limits(dict(run.task.rqmt()), run.task))
+        attempted = [run for run in runs if (run.has("log") or run.has("error")) and not run.has("finished")]
+        failed = [run for run in attempted if run.has("error")]
+        if failed and self._policy.leave_failed:
+            self._fail(job, Failure(f"task {failed[0].task.name()} failed earlier", failed[0].file("log")))
+            return
+        adopted = {run for run in attempted if self._engine.adopt(run)}
+        del self.waiting[job]
+        self._started[job] = _Started([], adopted)
+        if attempted and not adopted and self._needs_fresh_folder(runs, attempted[0], bool(failed)):
+            self._display.warn(f"starting afresh; the last attempt is in {os.path.relpath(folders.move_aside(job))}")
+        folders.set_up(job)
+        self._started[job].steps = [[run for run in step if not run.has("finished")] for step in steps]
+        self._submit_next_step(job)
+
+    def _needs_fresh_folder(self, runs: list[Run], attempt: Run, failed: bool) -> bool:
+        """A task without `resume` expects a clean folder, but that is not worth redoing a costly task for."""
+        if failed and self._policy.clear_failed:
+            return True
+        if attempt.task.resumeable():
+            return False
+        if not failed and self._policy.clear_interrupted:
+            return True
+        return not any(run.has("finished") and not run.task.mini_task for run in runs)
+
+    def _submit_next_step(self, job: Job) -> None:
+        state = self._started[job]
+        while state.steps:
+            if step := state.steps.pop(0):
+                for run in step:
+                    if run not in state.submitted:
+                        self._submit(run)
+                return
+        Path(job._sis_path("finished")).touch()
+        gs.on_job_finished(job)
+        del self._started[job]
+        self.finished.append(job)
+        self._display.finished(job)
+
+    def _submit(self, run: Run) -> None:
+        run.put_error_aside()
+        run.progress = completed_fraction(run.job)
+        run.record_submission(self._engine.name)
+        self._engine.submit(run)
+        self._started[run.job].submitted.add(run)
+
+    def _after(self, run: Run) -> None:
+        job = run.job
+        state = self._started[job]
+        state.submitted.remove(run)
+        if not run.has("finished"):
+            cause = f"task {run.task.name()} {_how_it_ended(run)}"
+            if _count_attempt(run):
+                self._display.warn(f"{job.job_id()}: {cause}; trying again")
+                self._submit(run)
+            else:
+                self._fail(job, Failure(cause, run.file("log")))
+        elif not state.submitted and job in self.failures:
+            del self._started[job]
+        elif not state.submitted:
+            self._submit_next_step(job)
+
+    def _fail(self, job: Job, failure: Failure) -> None:
+        self.waiting.pop(job, None)
+        if job in self._started and not self._started[job].submitted:  # else its other task ids go on
+            del self._started[job]
+        if job not in self.failures:
+            self.failures[job] = failure
+            self._display.failed(job, failure.log)
+            gs.on_job_failure(job)
+
+
+def _is_held(job: Job) -> bool:
+    return job._sis_held or os.path.exists(job._sis_path("hold"))
+
+
+def _count_attempt(run: Run) -> bool:
+    """Counts an attempt that did not finish, and says whether another is due."""
+    if run.has("error"):
+        run.errors += 1
+        return run.errors < run.task.tries
+    progressed = (completed_fraction(run.job) or 0) > (run.progress or 0)
+    run.interruptions = 1 if progressed else run.interruptions + 1
+    return run.task.resumeable() and run.interruptions <= gs.MAX_SUBMIT_RETRIES
+
+
+def _how_it_ended(run: Run) -> str:
+    if run.has("error"):
+        return "failed"
+    if run.exit_status is not None and run.exit_status < 0:
+        hint = " (out of memory?)" if run.exit_status == -signal.SIGKILL else ""
+        return f"was killed by signal {-run.exit_status}{hint}"
+    return "ended before it was done"

@@ -1,0 +1,84 @@
+"""What this machine offers to tasks, and the environment that they run in. Both managers use this."""
+
+import glob
+import math
+import os
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from recipe.returnn.errors import BoulderError
+from recipe.workflow import gs
+
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "TF_NUM_INTRAOP_THREADS",
+    "TF_NUM_INTEROP_THREADS",
+)
+_GIGABYTES = {"K": 2**-20, "M": 2**-10, "G": 1, "T": 2**10}
+
+
+@dataclass(frozen=True)
+class Machine:
+    cpus: int
+    mem: float  # GB
+    gpus: tuple[str, ...]  # as named in CUDA_VISIBLE_DEVICES
+
+    @classmethod
+    def detect(cls) -> Self:
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+        return cls(math.ceil(_limit("LOCAL_CPUS", _usable_cpus())), _limit("LOCAL_MEM", memory), _visible_gpus())
+
+    def fit(self, rqmt: dict[str, Any]) -> dict[str, Any]:
+        """Complete requirements, cut down to this machine so that the task does not wait forever."""
+        if rqmt.get("gpu", 0) > len(self.gpus):
+            raise BoulderError(f"the task asks for {rqmt['gpu']} GPU(s), but this machine has {len(self.gpus)}")
+        if rqmt.get("multi_node_slots"):
+            raise BoulderError("multi_node_slots needs a cluster")
+        cpu, mem = min(rqmt.get("cpu", 1), self.cpus), min(_gigabytes(rqmt.get("mem", 1)), self.mem)
+        return {"gpu": 0, "time": 1, **rqmt, "cpu": cpu, "mem": mem}
+
+
+def task_environment(cpu: float) -> dict[str, str]:
+    """Thread counts that follow `cpu`, and search paths with which a child process finds the setup and its tools."""
+    imports = [gs.BASE_DIR, *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    return {
+        **dict.fromkeys(_THREAD_VARIABLES, str(max(1, math.ceil(cpu)))),
+        "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]),
+        "PYTHONPATH": os.pathsep.join(dict.fromkeys(map(os.path.abspath, imports))),
+        "PYTHONUNBUFFERED": "1",
+    }
+
+
+def _limit(setting: str, detected: float) -> float:
+    value = getattr(gs, setting, None)
+    if value is not None and not (isinstance(value, int | float) and value > 0):
+        raise BoulderError(f"the setting {setting} must be a positive number, not {value!r}")
+    return value or detected
+
+
+def _usable_cpus() -> float:
+    cpus: float = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # a container's quota; "max" where it has none
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cpus = min(cpus, int(quota) / int(period))
+    return cpus
+
+
+def _visible_gpus() -> tuple[str, ...]:
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return tuple(name for name in visible.split(",") if name not in ("", "-1"))
+    return tuple(map(str, range(len(glob.glob("/dev/nvidia[0-9]*")))))
+
+
+def _gigabytes(amount: float | str) -> float:
+    try:
+        if isinstance(amount, str) and amount[-1:] in _GIGABYTES:
+            return float(amount[:-1]) * _GIGABYTES[amount[-1]]
+        return float(amount)
+    except ValueError:
+        raise BoulderError(f"mem is {amount!r}, but must be a number of GB, or end in K, M, G or T") from None
