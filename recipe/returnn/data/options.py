@@ -5,7 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from recipe.returnn.data.dataset import Dataset
@@ -13,7 +13,7 @@ from recipe.returnn.data.files import DataError
 from recipe.returnn.data.meta import MetaDataset, Subset, read_tags
 from recipe.returnn.data.ordering import Method, Ordering
 from recipe.returnn.data.orthography import Spelling, read_replacements, read_symbol_map, replace_symbols
-from recipe.returnn.data.schema import ConfigError, Count, Natural, Rule, parse_class
+from recipe.returnn.data.schema import ConfigError, Count, Natural, Rule, option_types, parse_class
 from recipe.returnn.data.text import TextDataset, TextSource
 from recipe.returnn.data.vocabulary import LabelTable, check_vocabulary, load_vocabulary, read_labels
 from recipe.returnn.errors import near_match
@@ -21,10 +21,8 @@ from recipe.returnn.errors import near_match
 Files = Annotated[list[str], Rule("a list of at least one file", bool)]
 KeyOfDataset = Annotated[list[str], Rule("a pair of a dataset and one of its data keys", lambda pair: len(pair) == 2)]
 
-
-def _hint() -> Any:
-    """An option that tells RETURNN how to cache or what to expect. It can't change a result, and the log lists it."""
-    return field(default=None, metadata={"hint": True})
+# For an option that tells RETURNN how to cache or what to expect. It changes no sequence, and the log lists it.
+Hint = Annotated[Any, Rule("a hint", lambda _: True)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,9 +33,9 @@ class DatasetOptions(ABC):
     random_seed_offset: Natural | None = None
     seq_list_filter_file: str | None = None
     unique_seq_tags: bool = False
-    name: Any = _hint()
-    estimated_num_seqs: Any = _hint()
-    use_cache_manager: Any = _hint()
+    name: Hint = None
+    estimated_num_seqs: Hint = None
+    use_cache_manager: Hint = None
 
     def open(self) -> Dataset:
         dataset = self._open()
@@ -64,15 +62,15 @@ class DatasetOptions(ABC):
 
     def hints(self) -> Iterator[str]:
         """The names of the options that were given and have no effect."""
-        for option in dataclasses.fields(self):
-            if option.metadata.get("hint") and getattr(self, option.name) is not None:
-                yield option.name
+        for name, kind in option_types(type(self)).items():
+            if kind == Hint and getattr(self, name) is not None:
+                yield name
 
 
 @dataclass(frozen=True, kw_only=True)
 class HDFOptions(DatasetOptions):
     files: Files
-    cache_byte_size: Any = _hint()
+    cache_byte_size: Hint = None
 
     def _open(self) -> Dataset:
         from recipe.returnn.data.hdf import HDFDataset  # Here, so that checking a config doesn't load h5py.
@@ -86,8 +84,8 @@ class MetaOptions(DatasetOptions):
     data_map: dict[str, KeyOfDataset]
     seq_order_control_dataset: str | None = None
     seq_list_file: str | None = None
-    data_dims: Any = _hint()
-    seq_lens_file: Any = _hint()
+    data_dims: Hint = None
+    seq_lens_file: Hint = None
 
     def __post_init__(self) -> None:
         if self.seq_order_control_dataset is None and "data" not in self.data_map:

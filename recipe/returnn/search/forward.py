@@ -1,0 +1,39 @@
+"""The task "forward": a layer's output for each sequence, written to HDF in corpus order."""
+
+import logging
+import os
+
+import numpy as np
+
+from recipe.returnn.backend import Model
+from recipe.returnn.config.options import Config
+from recipe.returnn.data.hdf import HDFWriter
+from recipe.returnn.errors import BoulderError, NetworkError
+from recipe.returnn.training.loader import Loader
+
+log = logging.getLogger(__name__)
+
+
+def forward(config: Config, model: Model) -> None:
+    options, layer = config.options, config.options.forward_output_layer
+    assert options.output_file is not None
+    if os.path.exists(options.output_file) and not options.forward_override_hdf_output:
+        raise BoulderError(f"{options.output_file}: exists already, and forward_override_hdf_output is False")
+    output = config.network.layer_type(layer)
+    dim = output.sparse_dim or output.feature
+    sparse = output.sparse_dim is not None
+    if len(output.batch_dims) != 1 or len(output.dynamic_dims) > 1 or len(output.static_dims) > (0 if sparse else 1):
+        raise NetworkError(f"an HDF file holds sequences of vectors or labels, not {output}", layer)
+    size = 1 if dim is None or dim.size is None else dim.size
+
+    with (
+        Loader(config, "forward_data", config.network.required_inputs([layer])) as loader,
+        HDFWriter(options.output_file, size, sparse) as writer,
+    ):
+        plan = loader.plan(np.arange(len(loader.dataset)), options.forward_batch_size)
+        for indices, batch in loader.batches(plan, dict):
+            result = model.forward(batch, [layer])[layer]
+            for row, index in enumerate(indices):
+                values = result.values[row] if output.time is None else result.values[row, : result.lengths[row]]
+                writer.add(loader.dataset.tags[index], np.reshape(values, (-1,) if sparse else (-1, size)))
+    log.info("Wrote %s", options.output_file)

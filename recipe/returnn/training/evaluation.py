@@ -1,0 +1,39 @@
+"""Scoring datasets, after an epoch or as the task "eval"."""
+
+import logging
+
+from recipe.returnn.backend import Model
+from recipe.returnn.config.options import Config
+from recipe.returnn.data.files import write_text
+from recipe.returnn.training.loader import Loader
+from recipe.returnn.training.scores import Sums, format_scores
+from recipe.returnn.training.steps import Steps
+
+log = logging.getLogger(__name__)
+
+
+def score_dataset(config: Config, steps: Steps, loader: Loader, epoch: int) -> dict[str, float]:
+    sums = Sums()
+    for _, feed in loader.batches(loader.epoch_plan(epoch), steps.feed):
+        sums += steps.evaluate(feed)
+    warn_of_unaligned(sums, loader.name)
+    return sums.scores(loader.name, exp=config.options.calculate_exp_loss)
+
+
+def warn_of_unaligned(sums: Sums, what: str) -> None:
+    for layer, count in sums.skipped.items():
+        if count:
+            log.warning("%s, layer %r: sequences with no CTC alignment (too few frames): %d", what, layer, count)
+
+
+def evaluate(config: Config, model: Model) -> None:
+    """The task "eval"."""
+    keys = config.network.required_inputs()
+    steps = Steps(model, keys)
+    scores: dict[str, float] = {}
+    for name in config.datasets:
+        with Loader(config, name, keys) as loader:
+            scores |= score_dataset(config, steps, loader, epoch=1)
+    log.info("%s", format_scores(scores))
+    if config.options.eval_output_file is not None:
+        write_text(config.options.eval_output_file, f"{scores!r}\n")
