@@ -1,0 +1,147 @@
+"""Small jobs that the tests copy into a setup as a user's own recipe."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from sisyphus import Job, Task, gs
+
+from recipe.returnn.errors import BoulderError
+
+
+def note(text):
+    with Path(gs.BASE_DIR, "calls").open("a") as calls:
+        calls.write(f"{text}\n")
+
+
+def wait_for(name):
+    deadline = time.monotonic() + 100
+    while not Path(gs.BASE_DIR, name).exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def exists(path):
+    return os.path.exists(path.get_path())
+
+
+class Write(Job):
+    """Writes its text after that of its sources."""
+
+    def __init__(self, text, *sources, mini=False):
+        self.text, self.sources, self.mini = text, sources, mini
+        self.out = self.output_path("text")
+        self.length = self.output_var("length")
+
+    def tasks(self):
+        yield Task("run", mini_task=self.mini)
+
+    def run(self):
+        note(self.text)
+        text = "".join(Path(source).read_text() for source in self.sources) + str(self.text)
+        Path(self.out).write_text(text)
+        self.length.set(len(text))
+
+
+class Train(Job):
+    """Writes a checkpoint, then goes on until the setup has a file named `until`."""
+
+    def __init__(self, name="train", *, until="gate", resume="run", **rqmt):
+        self.name, self.until, self.resume, self.rqmt = name, until, resume, rqmt
+        self.checkpoint = self.output_path("checkpoint")
+        self.out = self.output_path("attempts")
+
+    def tasks(self):
+        yield Task("run", resume=self.resume, rqmt=self.rqmt)
+
+    def path_available(self, path):
+        return exists(path) if path == self.checkpoint else super().path_available(path)
+
+    def info(self):
+        return "epoch [bold]1[/bold] of 2"
+
+    def completed_fraction(self):
+        return 0.5
+
+    def run(self):
+        with open(self.out, "a") as attempts:
+            attempts.write("x")
+        Path(self.checkpoint).touch()
+        Path("pid").write_text(str(os.getpid()))
+        note(self.name)
+        wait_for(self.until)
+        note(f"{self.name} done")
+
+
+class Break(Job):
+    """Goes wrong in the given way until the setup has a file named `mended`."""
+
+    def __init__(self, how, **task_options):
+        self.how, self.task_options = how, task_options
+        self.out = self.output_path("parts", directory=True)
+
+    def tasks(self):
+        yield Task("prepare")
+        yield Task("run", **self.task_options)
+
+    def prepare(self):
+        note("prepare")
+
+    def run(self):
+        note(self.how)
+        if Path(gs.BASE_DIR, "mended").exists():
+            return
+        print("last words")
+        if self.how == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        raise BoulderError("line 3 is bad") if self.how == "user" else ZeroDivisionError("a bug")
+
+
+class Array(Job):
+    def __init__(self):
+        self.out = self.output_path("parts", directory=True)
+
+    def tasks(self):
+        yield Task("run", args=[1, 2, (3, "x"), [4], 5], parallel=2)
+        yield Task("merge", mini_task=True)
+
+    def run(self, *arguments):
+        print("arguments", arguments)
+        Path(self.out, str(arguments[0])).touch()
+
+    def merge(self):
+        note(sorted(os.listdir(self.out)))
+
+
+class Grow(Job):
+    """Asks for one more job, which depends on a value."""
+
+    def __init__(self, count):
+        self.count = count
+        self.out = self.output_path("text")
+
+    def update(self):
+        self.more = self.add_input(Write("y" * self.count.get()).out)
+
+    def run(self):
+        self.sh("cp '{more}' '{out}'")
+
+
+class Environment(Job):
+    """Reports what a child interpreter sees."""
+
+    def __init__(self, **rqmt):
+        self.rqmt = rqmt
+        self.set_env("MINE", "a $b")
+        self.out = self.output_var("seen")
+
+    def tasks(self):
+        yield Task("run", rqmt=self.rqmt)
+
+    def run(self):
+        subprocess.check_call([sys.executable, "-c", "import recipe.mine, recipe.workflow, numpy"])
+        names = ["OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "CUDA_VISIBLE_DEVICES", "MINE", "SIS_MANAGER"]
+        self.out.set([os.environ[name] for name in names])

@@ -1,0 +1,75 @@
+"""Each mistake ends the manager with a short message that says where it is."""
+
+import pytest
+
+OUTPUT = "tk.register_output('x', Write('a').out)"
+
+
+def test_a_users_error_names_the_configs_line(folder):
+    folder.config("""
+        def py():
+            Write("a", input_path("absent.txt"))
+    """)
+    assert folder.run(status=1).splitlines() == [
+        f"error: cannot read the input {folder.path}/absent.txt: No such file or directory",
+        '  config/x.py, line 5: Write("a", input_path("absent.txt"))',
+    ]
+
+
+def test_a_crash_shows_a_traceback_from_the_config_on(folder):
+    folder.config("Write('a', minni=True)")
+    output = folder.run(status=1)
+    assert 'x.py", line 4' in output.splitlines()[2]
+    assert "Did you mean 'mini'?" in output
+
+
+@pytest.mark.parametrize(
+    ("config", "options", "message"),
+    [
+        (OUTPUT, {"config": "config/xx.py"}, "there is no config config/xx.py. Did you mean 'config/x.py'?"),
+        (OUTPUT, {"config": "config.x.main"}, "there is no function main"),
+        (OUTPUT, {"SIS_ENGINE": "slurm"}, "cannot submit to slurm"),
+        (OUTPUT, {"SIS_ENGINE": "sge"}, "cannot submit to sge"),
+        (OUTPUT, {"SIS_ENGINE": "pbs"}, "SIS_ENGINE is 'pbs'"),
+        (OUTPUT, {"SIS_MANAGER": "other"}, "SIS_MANAGER is 'other'"),
+        (OUTPUT, {"SIS_LOCAL_CPUS": "many"}, "LOCAL_CPUS must be a positive number"),
+        ("def main(): pass", {}, "the config asks for nothing"),
+        ("def py(:", {}, "SyntaxError"),
+        ("async def py(): pass", {}, "an async config needs the real Sisyphus"),
+        ("Write(lambda: 1)", {}, "cannot hash <lambda>"),
+        ("tk.register_output('../x', Write('a').out)", {}, "is no name below output/"),
+        (f"{OUTPUT}; tk.register_output('x', Write('b').out)", {}, "registered twice"),
+        (f"{OUTPUT}; tk.register_output('x/y', Write('b').out)", {}, "output/x is a link itself"),
+        (f"{OUTPUT}; Write('a').hold()", {}, "is on hold"),
+        (f"{OUTPUT}; Write('a').set_rqmt('rum', dict(cpu=2))", {}, "Did you mean 'run'?"),
+        ("tk.register_output('x', Train(gpu=1).out)", {}, "asks for 1 GPU(s), but this machine has 0"),
+        ("tk.register_output('x', Break('bug', continuable=True).out)", {}, "continuable needs the real Sisyphus"),
+    ],
+)
+def test_refusals(folder, config, options, message):
+    folder.config(config)
+    output = folder.run(status=1, **options)
+    assert message in output
+    assert "Traceback" not in output
+    assert len(output.splitlines()) <= 6
+    assert not folder.calls()
+
+
+def test_a_users_file_is_never_replaced_by_a_link(folder):
+    folder.config(OUTPUT)
+    (folder / "output").mkdir()
+    (folder / "output/x").write_text("mine")
+    assert "output/x is in the way" in folder.run(status=1)
+    assert (folder / "output/x").read_text() == "mine"
+
+
+def test_an_output_that_its_job_never_wrote_is_an_error(folder):
+    folder.config("tk.register_output('x', Write('a').out.copy_append('.gz'))")
+    assert "text.gz was not made by its job" in folder.run(status=1)
+
+
+@pytest.mark.parametrize("config", ["./config/x.py", "{}/config/x.py", "config.x.py", "config/x.py()"])
+def test_ways_to_name_a_config(folder, config):
+    folder.config(f"def py(): {OUTPUT}")
+    folder.run(config=config.format(folder.path))
+    assert folder.calls() == ["a"]

@@ -1,0 +1,78 @@
+"""The same setup under the real Sisyphus."""
+
+import signal
+
+from tests.workflow.setup_folder import wait_until
+
+VARIED = """
+    def py():
+        first = Write("a", input_path("config/../data.txt")).add_alias("first")
+        n = first.length
+        delayed = [n + 1, 2 - n, n * n, n / 2, n // 2, n % 2, n**2, round(n, 1), n.fallback(0), n.function(str),
+                   first.out[:1], first.out.replace("a", "b"), n.rformat("{}"), first.out.format(1), tk.Delayed(3)]
+        tk.register_output("delayed", Write(delayed[0], mini=True).out)
+        tk.register_output("grown", Grow(n).out)
+        tk.register_output("parts", Array().out)
+        print("ids", [Write(value).job_id() for value in delayed])
+"""
+
+
+def ids(output):
+    return next(line for line in output.splitlines() if line.startswith("ids"))
+
+
+def test_the_real_one_runs_without_asking_and_the_embedded_one_accepts_its_jobs(folder, real):
+    (folder / "data.txt").write_text("data ")
+    folder.config(VARIED + "        tk.register_output('seen', Environment(cpu=8).out)")
+    theirs = folder.run(**real)
+    assert (folder / "output/seen").read_text() == "['2', '2', '', 'a $b', 'sisyphus']\n", theirs
+    assert (folder / "output/grown").read_text() == "yyyyyy"
+    calls, jobs = folder.calls(), folder.job_folders()
+
+    ours = folder.run()
+    assert "All jobs are finished already" in ours
+    assert ids(ours) == ids(theirs)
+    assert (folder.calls(), folder.job_folders()) == (calls, jobs)
+
+
+def test_the_real_one_accepts_finished_jobs_and_goes_on_with_interrupted_ones(folder, real):
+    folder.config("tk.register_output('x', Write('c', Write('a').out, Train().out).out)")
+    manager = folder.start()
+    wait_until(lambda: "train" in folder.calls() and folder.job_folders("Write.*/finished"))
+    manager.send_signal(signal.SIGINT)
+    folder.output_of(manager, status=130)
+    (folder / "gate").touch()
+    folder.run(**real)
+    assert (folder / "output/x").read_text() == "axxc"
+
+    (folder / "output/x").unlink()
+    assert "Traceback" not in folder.run(**real)
+    assert (folder / "output/x").exists()
+    assert sorted(folder.calls()) == ["a", "c", "train", "train", "train done"]
+
+
+def test_jobs_that_the_real_one_packed_count_as_finished(folder, real):
+    folder.config("tk.register_output('x', Write('b', Write('a').out, Train().out).out)")
+    manager = folder.start(**real, SIS_JOB_AUTO_CLEANUP="True", SIS_JOB_CLEANER_INTERVAL="0.2")
+    wait_until(lambda: folder.job_folders("Write.*/finished.tar.gz") and not folder.job_folders("Write.*/finished"))
+    (folder / "gate").touch()
+    folder.output_of(manager)
+    folder.config("tk.register_output('x', Write('changed', Write('a').out).out)")
+    folder.run()
+    assert (folder / "output/x").read_text() == "achanged"
+    assert folder.calls().count("a") == 1
+
+
+def test_a_worker_of_the_real_one_is_taken_over(folder, real):
+    folder.config("tk.register_output('x', Train().out)")
+    with (folder / "manager.log").open("w") as log:
+        theirs = folder.start(stdout=log, **real)
+    wait_until(lambda: folder.calls() and any(usage.read_text() for usage in folder.job_folders("*/usage.run.1")))
+    assert "another manager is already running" in folder.run(status=1)
+    theirs.kill()
+    theirs.wait()
+    ours = folder.start()
+    assert "started" in ours.stdout.readline()
+    (folder / "gate").touch()
+    folder.output_of(ours)
+    assert folder.calls() == ["train", "train done"]
