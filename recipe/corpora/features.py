@@ -12,7 +12,7 @@ import numpy as np
 
 from recipe.corpora.audio import read_blocks
 from recipe.corpora.errors import CorpusError
-from recipe.corpora.feature_options import LogMelOptions
+from recipe.corpora.feature_options import LOWEST_HERTZ, LogMelOptions
 from recipe.corpora.manifest import Utterance
 from recipe.returnn.data.files import FilePath
 from recipe.returnn.data.hdf import HDFWriter
@@ -34,6 +34,7 @@ def log_mel(blocks: Iterable[np.ndarray], options: LogMelOptions) -> np.ndarray:
     settings.frame_opts.frame_length_ms = options.window_ms
     settings.frame_opts.frame_shift_ms = options.step_ms
     settings.mel_opts.num_bins = options.num_mel_bins
+    settings.mel_opts.low_freq = LOWEST_HERTZ
     fbank = knf.OnlineFbank(settings)
     for block in blocks:
         # A memoryview hands over its numbers several times as fast as an array.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from recipe.returnn.data.files import read_text
 
-MAX_TRANSCRIPT_CHARACTERS = 20_000
+MAX_TRANSCRIPT_CHARACTERS = 10_000
 
 
 @dataclass(frozen=True)

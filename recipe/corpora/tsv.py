@@ -3,6 +3,7 @@
 import csv
 import os
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 
 from recipe.corpora.errors import CorpusError
@@ -15,6 +16,7 @@ COLUMNS = (*REQUIRED_COLUMNS, "id", "speaker")
 # Using the whole recording where a part was meant would be silently wrong.
 SEGMENT_COLUMNS = ("start", "end", "offset")
 MAX_TITLE_ROWS = 10
+MAX_LINES_PER_ROW = 20
 
 
 def has_tsv_layout(folder: Path) -> bool:
@@ -36,7 +38,7 @@ def list_tsv_corpus(folder: Path) -> Listing:
 
 
 def _read_table(path: Path, split: str, listing: Listing) -> None:
-    rows = [(place, cells) for place, line in numbered_lines(listing.folder, path.name) if any(cells := _cells(line))]
+    rows = [(place, cells) for place, cells in _rows(numbered_lines(listing.folder, path.name)) if any(cells)]
     header_index = _find_header(path.name, rows)
     header = [cell.lower() for cell in rows[header_index][1]]
     if header_index == len(rows) - 1:
@@ -56,15 +58,26 @@ def _read_table(path: Path, split: str, listing: Listing) -> None:
             listing.add(split, Entry(name, audio, tidy(row.get("text", "")), speaker, place))
 
 
-def _cells(line: str) -> list[str]:
-    """A spreadsheet's quoting is undone. Any other quotation mark is text, so none can swallow the next rows."""
-    cells = line.split("\t")
-    if '"' in line:
-        try:
-            cells = next(csv.reader([line], delimiter="\t", strict=True))
-        except csv.Error:
-            cells = [_unquoted(cell) for cell in cells]
-    return [cell.strip() for cell in cells]
+def _rows(lines: list[tuple[str, str]]) -> Iterator[tuple[str, list[str]]]:
+    """A spreadsheet's quoting is undone. Any other quotation mark is text."""
+    index = 0
+    while index < len(lines):
+        place, line = lines[index]
+        quoted = _quoted_row(lines[index : index + MAX_LINES_PER_ROW]) if '"' in line else None
+        cells, line_count = quoted or ([_unquoted(cell) for cell in line.split("\t")], 1)
+        yield place, [cell.strip() for cell in cells]
+        index += line_count
+
+
+def _quoted_row(lines: list[tuple[str, str]]) -> tuple[list[str], int] | None:
+    """The first row and the number of its lines, if it is quoted properly."""
+    reader = csv.reader((f"{line}\n" for _, line in lines), delimiter="\t", strict=True)
+    try:
+        cells = next(reader)
+    except csv.Error:
+        return None
+    # A cell with both has swallowed the rows between two stray quotation marks.
+    return None if any("\t" in cell and "\n" in cell for cell in cells) else (cells, reader.line_num)
 
 
 def _unquoted(cell: str) -> str:

@@ -41,14 +41,14 @@ def get_corpus(name_or_folder: str | os.PathLike[str]) -> Corpus:
         return Corpus(name=name, synthetic=True, **demo.out_manifests)
     if name_or_folder == "an4":
         folder = DownloadJob(an4.URL, "an4", an4.DIGEST, unpack=an4.CONTENT, advice=AN4_ADVICE).out_file
-        return Corpus(name=name, **ImportCorpusJob(folder).out_manifests)
+        return Corpus(name=name, synthetic=False, **ImportCorpusJob(folder).out_manifests)
     if name_or_folder == "librispeech-100":
         raise CorpusError("The corpus 'librispeech-100' is not supported yet. Use 'demo', 'an4' or a folder.")
     location = os.path.abspath(os.path.expanduser(name))
     if not name or not os.path.isdir(location):
         raise CorpusError(f"The corpus {name!r} is not 'demo', 'an4' or a folder.{near_match(name, ['demo', 'an4'])}")
     folder = input_path(location, files=list_corpus(location).files)
-    return Corpus(name=os.path.basename(location), **ImportCorpusJob(folder).out_manifests)
+    return Corpus(name=os.path.basename(location), synthetic=False, **ImportCorpusJob(folder).out_manifests)
 
 
 class SynthesizeCorpusJob(Job):

@@ -1,0 +1,135 @@
+import hashlib
+import io
+import socket
+import tarfile
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
+
+import pytest
+
+from recipe.corpora import an4, download
+from recipe.corpora.errors import CorpusError
+from recipe.corpora.manifest import read_manifest
+from recipe.tasks.corpus import get_corpus
+from recipe.tasks.download import DownloadJob
+from tests.corpora.jobs import run, write_an4_corpus, write_tone
+
+
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+@pytest.fixture
+def address(tmp_path):
+    """A server on loopback for the files in tmp_path."""
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.fixture
+def small_an4(tmp_path, address, monkeypatch):
+    folder = write_an4_corpus(tmp_path / "source")
+    monkeypatch.setattr(an4, "URL", f"{address}/an4.tar.gz")
+    monkeypatch.setattr(an4, "DIGEST", download.content_digest(folder, an4.CONTENT))
+    return folder
+
+
+def pack(folder):
+    with tarfile.open(folder.parent / "an4.tar.gz", "w:gz") as tar:
+        tar.add(folder, f"an4-{an4.COMMIT}")
+
+
+def an4_download():
+    return get_corpus("an4").train.creator.folder.creator
+
+
+def left_by(job):
+    return list(Path(job.out_file.get_path()).parent.iterdir())
+
+
+def test_an4_from_archive_to_manifests_whatever_else_it_holds(small_an4):
+    (small_an4 / "etc" / "an4_train.cfg").write_text("neither audio nor a transcript")
+    pack(small_an4)
+    assert [path.name for path in left_by(run(run(an4_download())))] == ["an4"]
+    corpus = get_corpus("an4")
+    run(corpus.test.creator)
+    assert [(row.id, row.text) for row in read_manifest(corpus.test.get_path())] == [("c1", "GO 1")]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda folder: write_tone(folder / "wav/test/cy/c1.wav", hertz=5),
+        lambda folder: (folder / "wav/test/cy/c1.wav").unlink(),
+        lambda folder: (folder / "etc/an4_test.transcription").write_text("STOP (c1)\n"),
+    ],
+)
+def test_other_content_is_refused(small_an4, change):
+    change(small_an4)
+    pack(small_an4)
+    with pytest.raises(CorpusError, match=f"checksum is .*, not {an4.DIGEST}"):
+        run(an4_download())
+    assert not left_by(an4_download())
+
+
+def test_the_pinned_digest_is_that_of_an4(shared):
+    assert download.content_digest(shared / "corpora" / "an4", an4.CONTENT) == an4.DIGEST
+
+
+def test_without_a_network_the_error_says_how_to_pass_a_folder(monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setattr(an4, "URL", f"http://127.0.0.1:{closed.getsockname()[1]}/an4.tar.gz")
+        with pytest.raises(CorpusError, match=r"Could not download .* ASR_CORPUS=/path/to/an4"):
+            run(an4_download())
+
+
+def test_a_missing_cut_or_oversized_archive(small_an4, tmp_path, monkeypatch):
+    with pytest.raises(CorpusError, match="answered 404"):
+        run(an4_download())
+    pack(small_an4)
+    with monkeypatch.context() as patch, pytest.raises(CorpusError, match="or 3 files"):
+        patch.setattr(download, "MAX_MEMBERS", 3)
+        run(an4_download())
+    for content in ((tmp_path / "an4.tar.gz").read_bytes()[:400], b"<html>Please log in</html>"):
+        (tmp_path / "an4.tar.gz").write_bytes(content)
+        with pytest.raises(CorpusError, match="cannot be unpacked"):
+            run(an4_download())
+    assert not left_by(an4_download())
+
+
+@pytest.mark.parametrize("name", ["../escaped", "{tmp_path}/escaped"])
+def test_names_outside_the_folder_are_refused(tmp_path, address, name):
+    with tarfile.open(tmp_path / "a.tar", "w") as tar:
+        tar.addfile(tarfile.TarInfo(name.format(tmp_path=tmp_path)), io.BytesIO())
+    with pytest.raises(CorpusError, match="outside its own folder"):
+        run(DownloadJob(f"{address}/a.tar", "a", unpack=["**/*"]))
+    assert not list(tmp_path.rglob("escaped"))
+
+
+def test_links_are_not_unpacked(tmp_path, address):
+    link = tarfile.TarInfo("top/link")
+    link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path)
+    with tarfile.open(tmp_path / "a.tar", "w") as tar:
+        tar.addfile(link)
+        tar.addfile(tarfile.TarInfo("top/link/file"), io.BytesIO())
+    job = run(DownloadJob(f"{address}/a.tar", "a", unpack=["**/*"]))
+    assert Path(job.out_file.get_path(), "link", "file").is_file() and not (tmp_path / "file").exists()
+
+
+def test_a_plain_file_with_a_checksum(tmp_path, address):
+    (tmp_path / "lm.txt").write_bytes(b"words")
+    checksum = hashlib.sha256(b"words").hexdigest()
+    job = run(DownloadJob(f"{address}/lm.txt", checksum=checksum))
+    assert Path(job.out_file.get_path()).read_bytes() == b"words"
+    assert DownloadJob(f"{address}/mirror/lm.txt", checksum=checksum) is job
+    assert DownloadJob(f"{address}/mirror/lm.txt") is not DownloadJob(f"{address}/lm.txt")
+    wrong = DownloadJob(f"{address}/lm.txt", checksum="0" * 64)
+    with pytest.raises(CorpusError, match=f"checksum is {checksum}"):
+        run(wrong)
+    assert not left_by(wrong)

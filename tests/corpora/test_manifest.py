@@ -1,0 +1,53 @@
+import pytest
+
+from recipe.corpora.errors import CorpusError
+from recipe.corpora.manifest import Utterance, read_manifest, write_manifest
+
+HEADER = '{"format": "boulder-manifest", "version": 1}\n'
+LINE = '{"id": "u", "audio": "../a.wav", "text": "hi", "duration": 2.0, "speaker": "s", "speed": 0.9}\n'
+
+
+def test_version_1_is_read_and_written_as_pinned(tmp_path):
+    (tmp_path / "sub").mkdir()
+    path = tmp_path / "sub" / "m.jsonl"
+    utterance = Utterance("u", audio=tmp_path / "a.wav", text="hi", duration=2.0, speaker="s", speed=0.9)
+    write_manifest(path, [utterance])
+    assert path.read_text() == HEADER + LINE
+    assert list(read_manifest(path)) == [utterance]
+
+
+def test_a_link_to_a_manifest_finds_the_audio(tmp_path):
+    (tmp_path / "job" / "output").mkdir(parents=True)
+    (tmp_path / "job" / "output" / "m.jsonl").write_text(HEADER + LINE)
+    (tmp_path / "link").symlink_to(tmp_path / "job" / "output" / "m.jsonl")
+    assert [utterance.audio for utterance in read_manifest(tmp_path / "link")] == [tmp_path / "job" / "a.wav"]
+
+
+def test_any_text_comes_back(tmp_path):
+    utterance = Utterance('"\\', audio=tmp_path / "é.wav", text="a\nb\u2028c\x85 語", duration=1)
+    write_manifest(tmp_path / "m", [utterance])
+    assert list(read_manifest(tmp_path / "m")) == [utterance]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "not a Boulder manifest"),
+        ("audio\ttext\n", "not a Boulder manifest"),
+        (HEADER.replace("1", "2"), "version 2"),
+        (HEADER + LINE + LINE[:20], "line 3"),
+        (HEADER + LINE.replace('"speed"', '"start"'), "line 2.*start"),
+        (HEADER + LINE.replace("0.9", "0"), "line 2.*speed"),
+        (HEADER + LINE.replace('"hi"', "3"), "line 2.*strings"),
+    ],
+)
+def test_damage_is_named(tmp_path, content, message):
+    (tmp_path / "m").write_text(content)
+    with pytest.raises(CorpusError, match=message):
+        list(read_manifest(tmp_path / "m"))
+
+
+def test_a_repeated_id_writes_nothing(tmp_path):
+    with pytest.raises(CorpusError, match="'u' occurs twice"):
+        write_manifest(tmp_path / "m", [Utterance("u", audio=tmp_path, text="a", duration=1)] * 2)
+    assert not list(tmp_path.iterdir())

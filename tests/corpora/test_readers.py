@@ -1,0 +1,174 @@
+import csv
+import random
+import unicodedata
+
+import numpy as np
+import pytest
+import soundfile
+
+from recipe.corpora import audio
+from recipe.corpora.errors import CorpusError
+from recipe.corpora.folder import import_corpus, list_corpus, split_off_dev
+from recipe.corpora.manifest import Utterance
+from recipe.returnn.data.files import MAX_WHOLE_FILE_BYTES
+from tests.corpora.jobs import write_an4_corpus, write_tone, write_tsv_corpus
+
+CLEAN = "audio\ttext\tspeaker\tid\n0.wav\tcafé au lait\tZoë\tone\nsub/é.wav\tNA\t\ttwo\n"
+SAVED_AS = {
+    "clean": CLEAN.encode(),
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.replace("\n", "\r\n").encode("utf-16"),
+    "cr": CLEAN.replace("\n", "\r").encode(),
+    "no last newline": CLEAN.rstrip().encode(),
+    "header case": CLEAN.replace("audio\ttext", "Audio \t TEXT").encode(),
+    "title": ("My recordings\t\t\t\n\n" + CLEAN).encode(),
+    "empty rows": CLEAN.replace("\n", "\n\n\t\t\t\n").encode(),
+    "trailing tabs": CLEAN.replace("\n", "\t\t\n").encode(),
+    "quoted": ('"' + CLEAN.rstrip().replace("\t", '"\t"').replace("\n", '"\n"') + '"').encode(),
+    "decomposed": unicodedata.normalize("NFD", CLEAN).encode(),
+    "spaces": CLEAN.replace(" ", " \u00a0").encode(),
+    "backslash": CLEAN.replace("/", "\\").encode(),
+}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return write_tsv_corpus(tmp_path / "corpus")
+
+
+def training_entries(folder):
+    return list(list_corpus(folder).splits["train"].values())
+
+
+def problems_of(folder, read=list_corpus):
+    with pytest.raises(CorpusError) as error:
+        read(folder)
+    return [line.strip() for line in str(error.value).splitlines()[1:]]
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_table_reads_the_same_however_it_was_saved(folder, form):
+    write_tone(folder / "sub" / "é.wav")
+    (folder / "train.tsv").write_bytes(SAVED_AS[form])
+    assert [(entry.id, entry.audio, entry.text, entry.speaker) for entry in training_entries(folder)] == [
+        ("one", "0.wav", "café au lait", "Zoë"),
+        ("two", "sub/é.wav", "NA", None),
+    ]
+
+
+def test_whatever_a_spreadsheet_writes_comes_back(folder):
+    generator = random.Random(0)
+    alphabets = ["ab\"', \\=é\t", "ab\"', \\=é\n"] * 150  # A cell with both a tab and a line break is taken for rows.
+    texts = ["".join(generator.choices(alphabet, k=generator.randint(0, 8))) + "x" for alphabet in alphabets]
+    with (folder / "train.tsv").open("w", newline="", encoding="utf-8") as file:
+        rows = [(text, index, "0.wav") for index, text in enumerate(texts)]
+        csv.writer(file, dialect="excel-tab").writerows([("text", "id", "audio"), *rows])
+    assert [entry.text for entry in training_entries(folder)] == [" ".join(text.split()) for text in texts]
+
+
+@pytest.mark.parametrize("last", ['the end"', "the end"])
+def test_quotation_marks_in_a_plain_table_are_text(folder, last):
+    texts = ['"stop" she said', 'a 5" disk', '"it begins', last]
+    (folder / "train.tsv").write_text("audio\ttext\n" + "".join(f"{n}.wav\t{text}\n" for n, text in enumerate(texts)))
+    assert [entry.text for entry in training_entries(folder)] == texts
+
+
+def test_all_problems_are_reported_by_line(folder):
+    (folder / "train.tsv").write_text("audio\ttext\n0.wav\ta\n\ngone.wav\tb\n1.wav\n0.wav\tc\n2.wav\td\te\n\tf\n")
+    (folder / "test.tsv").write_text("audio\ttext\n0.wav\ta\n")
+    assert problems_of(folder) == [
+        "train.tsv, line 4: there is no audio file 'gone.wav'",
+        "train.tsv, line 5: the transcript is empty",
+        "train.tsv, line 6: '0.wav' is already listed (train.tsv, line 2)",
+        "train.tsv, line 7: 3 cells, but the header has 2",
+        "train.tsv, line 8: the audio cell is empty",
+        "test.tsv, line 2: '0.wav' is also training data (train.tsv, line 2)",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "train.tsv is empty"),
+        (b"audio\ttext\n", "lists no utterances"),
+        (b"audio,text\n0.wav,a\n", "line 1: expected a header .* between tabs"),
+        (b"audio\ttxet\n0.wav\ta\n", "Did you mean 'text'"),
+        (b"audio\ttext\tText\n0.wav\ta\tb\n", "'text' occurs twice"),
+        (b"audio\ttext\tstart\n0.wav\ta\t1\n", "'start' is not supported"),
+        (b"audio\ttext\n0.wav\tcaf\xe9\n", "line 2: .*UTF-8"),
+        (b"audio\ttext\n0.wav\ta\x1bb\n", "line 2: .*control character"),
+        pytest.param(b"audio\ttext\n0.wav\t" + b"a" * 10_001, "line 2: .*over 10000 characters", id="long"),
+    ],
+)
+def test_unusable_tables(folder, content, message):
+    (folder / "train.tsv").write_bytes(content)
+    with pytest.raises(CorpusError, match=message):
+        list_corpus(folder)
+
+
+def test_a_missing_and_an_oversized_table(folder):
+    (folder / "test.tsv").unlink()
+    with (folder / "train.tsv").open("wb") as file:
+        file.truncate(MAX_WHOLE_FILE_BYTES + 1)
+    oversized, missing = problems_of(folder)
+    assert "train.tsv" in oversized and "limit" in oversized
+    assert "test.tsv" in missing
+
+
+def test_all_unusable_audio_is_reported_by_line(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(audio, "MAX_SECONDS", 1)
+    (folder / "0.wav").write_text("not audio")
+    soundfile.write(folder / "2.wav", np.zeros(0), 16000)
+    write_tone(folder / "6.wav", seconds=2)
+    unreadable, empty, long = problems_of(folder, lambda folder: import_corpus(folder, tmp_path / "audio"))
+    assert unreadable.startswith("train.tsv, line 2") and "cannot be read" in unreadable
+    assert empty.startswith("train.tsv, line 4") and "no samples" in empty
+    assert long.startswith("test.tsv, line 2") and "limit of 1 s" in long
+
+
+def test_a_given_dev_set_is_used(folder, tmp_path):
+    write_tone(tmp_path / "elsewhere.flac", seconds=0.5, rate=44100, channels=2)
+    (folder / "dev.tsv").write_text("audio\ttext\n../elsewhere.flac\thello\n")
+    splits = import_corpus(folder, tmp_path / "audio")
+    assert [(utterance.text, utterance.duration) for utterance in splits["dev"]] == [("hello", 0.5)]
+    assert len(splits["train"]) == 6
+
+
+def test_dev_is_split_by_speaker_whatever_the_order(tmp_path):
+    generator = random.Random(0)
+    for _ in range(200):
+        speakers = generator.choices([None, *"abcdefgh"][: generator.randint(1, 9)], k=generator.randint(2, 60))
+        rows = [Utterance(str(n), audio=tmp_path, text="a", duration=1, speaker=s) for n, s in enumerate(speakers)]
+        train, dev = split_off_dev(rows, 0.1)
+        assert train and dev and sorted(train + dev, key=rows.index) == rows
+        if len(set(speakers)) > 1:
+            assert {row.speaker for row in train} & {row.speaker for row in dev} <= {None}
+        assert set(split_off_dev(rows[::-1], 0.1)[1]) == set(dev)
+
+
+def test_one_speaker_is_split_by_utterance(tmp_path):
+    rows = [Utterance(str(index), audio=tmp_path, text="a", duration=1, speaker="me") for index in range(50)]
+    assert [len(part) for part in split_off_dev(rows, 0.1)] == [45, 5]
+    with pytest.raises(CorpusError, match="one training utterance"):
+        split_off_dev(rows[:1], 0.1)
+
+
+def test_an4_layout_matches_by_id_and_reports_mismatches(tmp_path):
+    folder = write_an4_corpus(tmp_path / "an4")
+    (folder / "etc/an4_train.transcription").write_text("<s> C </s> (b1)\nB (a2)\r\n<s> A <sil> A </s> (a1)\n")
+    found = [(entry.id, entry.text, entry.speaker) for entry in training_entries(folder)]
+    assert found == [("a1", "A A", "ann"), ("a2", "B", "ann"), ("b1", "C", "bob")]
+    (folder / "etc/an4_train.transcription").write_text("A (a1)\nA (a1)\nB a2\nC (b1)\nD (d1)\n")
+    assert problems_of(folder) == [
+        "etc/an4_train.transcription, line 2: 'a1' is already listed (etc/an4_train.transcription, line 1)",
+        "etc/an4_train.transcription, line 3: expected words and then an id in round brackets",
+        "etc/an4_train.fileids, line 2: 'a2' is not in etc/an4_train.transcription",
+        "etc/an4_train.transcription, line 5: 'd1' is not in etc/an4_train.fileids",
+    ]
+
+
+def test_the_real_an4(shared, tmp_path):
+    splits = import_corpus(shared / "corpora" / "an4", tmp_path / "audio")
+    assert {name: len(split) for name, split in splits.items()} == {"train": 859, "dev": 89, "test": 130}
+    assert sum(len(utterance.text.split()) for utterance in splits["test"]) == 773
+    assert not {row.speaker for row in splits["train"]} & {row.speaker for row in splits["dev"]}
