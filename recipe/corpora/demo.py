@@ -1,4 +1,4 @@
-"""The synthetic demo corpus. Changing what it sounds like changes its data: raise the demo job's version too."""
+"""The synthetic demo corpus. If you change what it sounds like, raise SynthesizeCorpusJob.__sis_version__."""
 
 import random
 import zlib

@@ -1,4 +1,4 @@
-"""The sentences of the demo corpus. Changing them changes its data: raise the demo job's version too."""
+"""The sentences of the demo corpus. If you change them, raise SynthesizeCorpusJob.__sis_version__."""
 
 import random
 import zlib

@@ -57,3 +57,12 @@ def test_the_demo_is_synthetic_and_tied_to_its_synthesizer():
     assert corpus.synthetic and corpus.test.creator is SynthesizeCorpusJob(synthesizer_version=espeak.version())
     with pytest.raises(CorpusError, match=r"for eSpeak NG 0\.1"):
         run(SynthesizeCorpusJob(synthesizer_version="0.1"))
+
+
+def test_the_sentences_of_a_seed_stay():
+    first = list(islice(sentences("train", random.Random("train 0")), 3))
+    assert first == [
+        "call susan at zero five five",
+        "your small dog was warm on sunday",
+        "did emma move my large bottle",
+    ]
