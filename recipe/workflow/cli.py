@@ -1,17 +1,15 @@
 """The `sis` command: hands over to the real Sisyphus, or runs the embedded manager."""
 
 import io
-import os
 import sys
 
 from recipe.returnn.errors import BoulderError
 from recipe.workflow.choice import chosen_manager
+from recipe.workflow.imports import put_setup_first
 from recipe.workflow.lock import manager_lock
 
 
 def main() -> int:
-    os.environ["SIS_MANAGER"] = chosen_manager()  # for the workers
-    sys.path.insert(0, os.getcwd())  # the setup's config/ and recipe/ come before installed ones
     if chosen_manager() == "embedded":
         from recipe.workflow.embedded.cli import main as embedded
 
@@ -27,6 +25,7 @@ def main() -> int:
 def _hand_over() -> None:
     from sisyphus.__main__ import main as sisyphus
 
+    put_setup_first()
     command = next((word for word in sys.argv[1:] if word in ("manager", "m", "console", "c", "worker")), None)
     if command not in ("manager", "m"):
         sisyphus()

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from recipe.returnn.errors import BoulderError
 from recipe.workflow import gs
+from recipe.workflow.choice import chosen_manager
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -51,6 +52,7 @@ def task_environment(cpu: float) -> dict[str, str]:
         "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]),
         "PYTHONPATH": os.pathsep.join(dict.fromkeys(map(os.path.abspath, imports))),
         "PYTHONUNBUFFERED": "1",
+        "SIS_MANAGER": chosen_manager(),
     }
 
 

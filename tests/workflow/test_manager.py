@@ -121,7 +121,7 @@ def test_a_failure_shows_the_log_and_a_command_that_retries_it(folder, how, endi
         tk.register_output("broken", Break("{how}").out)
         tk.register_output("other", Write("other").out)
     """)
-    output = folder.run(status=1)
+    output = folder.run(status=1, ASR_CORPUS="my corpus")
     assert "last words" in output
     assert ending in output
     assert ("Traceback" in output) == (how == "bug")
@@ -130,7 +130,8 @@ def test_a_failure_shows_the_log_and_a_command_that_retries_it(folder, how, endi
     (folder / "mended").touch()
     assert "failed earlier" in folder.run("-io", status=1)
     command = output.splitlines()[-1].removeprefix("To retry, run: ")
-    subprocess.run(command, shell=True, cwd=folder.path, env={**os.environ, "SIS_MANAGER": "embedded"}, check=True)
+    assert "ASR_CORPUS='my corpus' " in command
+    subprocess.run(command, shell=True, cwd=folder.path, check=True)
     assert sorted(folder.calls()) == sorted(["other", "prepare", how, how])
     assert ending in (folder / "output/broken").resolve().parents[1].joinpath("log.run.1.error.01").read_text()
 

@@ -73,3 +73,15 @@ def test_ways_to_name_a_config(folder, config):
     folder.config(f"def py(): {OUTPUT}")
     folder.run(config=config.format(folder.path))
     assert folder.calls() == ["a"]
+
+
+def test_an_installed_config_package_neither_hides_nor_passes_for_the_setups(folder, tmp_path):
+    (tmp_path / "installed/config").mkdir(parents=True)
+    for name in ("__init__.py", "x.py"):
+        (tmp_path / "installed/config" / name).touch()
+    folder.config(OUTPUT)
+    installed = {"PYTHONPATH": str(tmp_path / "installed")}
+    folder.run(**installed)
+    assert folder.calls() == ["a"]
+    output = folder.run(config=str(tmp_path / "installed/config/x.py"), status=1, **installed)
+    assert f"since that is {folder.path}/config/x.py" in output

@@ -74,4 +74,10 @@ def _manage(options: argparse.Namespace) -> int:
         with open_display() as display:
             manager = Manager(engine, display, policy)
             manager.run()
-    return outcome.report(manager, shlex.join([os.environ.get("BOULDER_LAUNCHER", "sis"), "manager", *options.configs]))
+    return outcome.report(manager, _command_to_repeat(options.configs))
+
+
+def _command_to_repeat(configs: list[str]) -> str:
+    """With the variables that choose the experiment, which may have been set for this one command."""
+    variables = [f"{name}={shlex.quote(value)}" for name, value in os.environ.items() if name[:4] in ("ASR_", "SIS_")]
+    return " ".join([*sorted(variables), shlex.join([os.environ.get("BOULDER_LAUNCHER", "sis"), "manager", *configs])])

@@ -8,12 +8,14 @@ import sys
 import traceback
 import types
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from recipe.returnn.errors import BoulderError, near_match
 from recipe.workflow.embedded import delayed, hashing, job, paths, task
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded import toolkit as tk
+from recipe.workflow.imports import put_setup_first
 
 _SISYPHUS_MODULES = {
     "delayed_ops": delayed,
@@ -32,6 +34,7 @@ def prepare_imports() -> None:
     sisyphus = sys.modules["sisyphus"] = types.ModuleType("sisyphus")
     vars(sisyphus).update(names, **_SISYPHUS_MODULES, __all__=list(names), __path__=[])
     sys.modules.update({f"sisyphus.{name}": module for name, module in _SISYPHUS_MODULES.items()})
+    put_setup_first()
     # "recipe" offers that package, and "recipe/" the packages inside it.
     folders = (os.path.normpath(os.path.join(gs.BASE_DIR, os.path.dirname(entry))) for entry in gs.IMPORT_PATHS)
     sys.path.extend(folder for folder in folders if folder not in sys.path)
@@ -62,7 +65,7 @@ def _parse(config: str) -> tuple[str, str, tuple[object, ...]]:
         file = Path(os.path.abspath(config))
         for root in map(os.path.abspath, sys.path):
             if file.is_relative_to(root):
-                return ".".join(file.relative_to(root).with_suffix("").parts), "py", ()
+                return _module_name(file, root), "py", ()
         raise BoulderError(f"{config} lies outside the setup folder {gs.BASE_DIR}, so workers could not import it")
     name, bracket, rest = config.partition("(")
     module, _, function = name.replace("/", ".").rpartition(".")
@@ -72,6 +75,19 @@ def _parse(config: str) -> tuple[str, str, tuple[object, ...]]:
         return module, function, tuple(ast.literal_eval(f"[{rest.removesuffix(')')}]")) if bracket else ()
     except (SyntaxError, ValueError):
         raise BoulderError(f"{config}: the arguments must be Python literals, without names") from None
+
+
+def _module_name(file: Path, root: str) -> str:
+    name = ".".join(file.relative_to(root).with_suffix("").parts)
+    try:
+        spec = find_spec(name)
+    except ImportError:
+        spec = None
+    if not (spec and spec.origin):
+        raise BoulderError(f"{file} cannot be imported as {name}: leave dots out of its name")
+    if not file.samefile(spec.origin):
+        raise BoulderError(f"{file} cannot be imported as {name}, since that is {spec.origin}")
+    return name
 
 
 def _call(module: types.ModuleType, name: str, arguments: tuple[object, ...]) -> None:
