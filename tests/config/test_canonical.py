@@ -78,6 +78,11 @@ def test_each_argument_of_a_network_counts():
     assert len({network_hash(*arguments) for arguments in variants}) == len(variants)
 
 
+def test_the_place_of_a_vocabulary_is_no_part_of_the_network():
+    hashes = {network_hash({}, {"classes": {"dim": 3, "vocab": {"vocab_file": path}}}) for path in ("/a/v", "/b/v")}
+    assert hashes == {network_hash({}, {"classes": {"dim": 3}})}
+
+
 def test_derived_dims_count_by_their_arithmetic():
     time = Dim(None)
     assert hash_of({"a": [time, time + time - 1]}) == hash_of({"a": [time, 2 * time - 1]})

@@ -33,7 +33,8 @@ def network_hash(
     config: Mapping[str, Any] | None = None,
 ) -> str:
     """The identity of a network. Of `config`, the keys count that its code looks up with `typed_value`."""
-    parts = {"network": net_dict, "extern_data": extern_data, "target": target, "behavior_version": behavior_version}
+    inputs = {key: _without_vocab(entry) for key, entry in extern_data.items()}
+    parts = {"network": net_dict, "extern_data": inputs, "target": target, "behavior_version": behavior_version}
     values = {key: snapshot(value, key) for key, value in parts.items()}
     while config and (keys := (_looked_up_keys(values) & config.keys()) - values.keys()):
         values |= {key: snapshot(config[key], key) for key in sorted(keys)}
@@ -54,6 +55,11 @@ def dim_numbers(values: Mapping[str, Any]) -> dict[Symbol, int]:
 
 def digest(form: Any) -> str:
     return sha256(as_text(form).encode()).hexdigest()
+
+
+def _without_vocab(entry: Any) -> Any:
+    """The network never reads `vocab`, whose file name changes when a setup moves."""
+    return {key: value for key, value in entry.items() if key != "vocab"} if isinstance(entry, Mapping) else entry
 
 
 def _looked_up_keys(values: Any) -> set[str]:
