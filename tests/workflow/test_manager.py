@@ -8,7 +8,7 @@ import subprocess
 import psutil
 import pytest
 
-from tests.workflow.setup_folder import wait_until
+from tests.workflow.setup_folder import ROOT, wait_until
 
 CHAIN = """
     def py():
@@ -202,3 +202,12 @@ def test_a_terminal_shows_live_progress(folder):
     folder.output_of(manager)
     os.close(screen)
     os.close(terminal)
+
+
+def test_the_manuals_example(folder):
+    job, config = re.findall(r"```python\n(.*?)```", (ROOT / "docs/manager.md").read_text(), re.DOTALL)
+    (folder / "recipe/mine/words.py").write_text(job)
+    (folder / "config/words.py").write_text(config)
+    for text, count in [("one two three", 3), ("one two", 2)]:
+        (folder / "book.txt").write_text(text)
+        assert f"output/words = {count}" in folder.run(config="config/words.py")

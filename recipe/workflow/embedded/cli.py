@@ -79,5 +79,11 @@ def _manage(options: argparse.Namespace) -> int:
 
 def _command_to_repeat(configs: list[str]) -> str:
     """With the variables that choose the experiment, which may have been set for this one command."""
-    variables = [f"{name}={shlex.quote(value)}" for name, value in os.environ.items() if name[:4] in ("ASR_", "SIS_")]
-    return " ".join([*sorted(variables), shlex.join([os.environ.get("BOULDER_LAUNCHER", "sis"), "manager", *configs])])
+    launcher = os.environ.get("BOULDER_LAUNCHER", "sis")
+    launchers_own = os.path.join(os.path.dirname(os.path.realpath(launcher)), "settings.py")
+    variables = [
+        f"{name}={shlex.quote(value)}"
+        for name, value in sorted(os.environ.items())
+        if name.startswith(("ASR_", "SIS_")) and value != launchers_own
+    ]
+    return " ".join([*variables, shlex.join([launcher, "manager", *configs])])
