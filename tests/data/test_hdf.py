@@ -1,0 +1,145 @@
+import re
+
+import h5py
+import numpy as np
+import pytest
+
+from recipe.returnn.data.files import DataError
+from recipe.returnn.data.hdf import HDFDataset, HDFWriter
+from recipe.returnn.data.options import parse_dataset
+from recipe.returnn.data.ordering import Ordering
+from recipe.returnn.errors import BoulderError
+
+
+def write(path, sequences, dim=9, sparse=True):
+    with HDFWriter(path, dim, sparse) as writer:
+        for tag, values in sequences.items():
+            writer.add(tag, values)
+    return {"class": "HDFDataset", "files": [path]}
+
+
+def content(dataset, key="data"):
+    return [(tag, dataset.read(index, key).tolist()) for index, tag in enumerate(dataset.tags)]
+
+
+@pytest.mark.parametrize("name, keys", [("simple", ["data"]), ("with_targets", ["data", "classes"])])
+def test_reads_what_returnn_wrote(shared, name, keys):
+    expected = np.load(shared / "conformance/hdf/expected.npz")
+    with HDFDataset([shared / f"conformance/hdf/{name}.hdf"]) as dataset:
+        assert dataset.tags == expected[f"{name}/tags"].tolist()
+        assert list(dataset.streams) == keys
+        for key in keys:
+            for index in range(len(dataset)):
+                np.testing.assert_array_equal(dataset.read(index, key), expected[f"{name}/{key}/{index}"], strict=True)
+
+
+def test_round_trip_with_empty_sequences_and_files(tmp_path):
+    write(tmp_path / "a", {"größe 1": [1, 2], "empty": []})
+    write(tmp_path / "b", {})
+    write(tmp_path / "c", {"last": [8]})
+    with HDFDataset([tmp_path / name for name in "abc"]) as dataset:
+        assert content(dataset) == [("größe 1", [1, 2]), ("empty", []), ("last", [8])]
+
+
+def test_more_files_than_may_be_open(tmp_path):
+    files = [write(tmp_path / str(n), {str(n): [n]}, dim=70)["files"][0] for n in range(70)]
+    before = len(h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE))
+    with HDFDataset(files) as dataset:
+        assert content(dataset) == content(dataset) == [(str(n), [n]) for n in range(70)]
+        assert len(h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE)) - before == 64
+
+
+@pytest.mark.parametrize(
+    "tag, values, message",
+    [("a", [1], "repeated"), ("b", [9], "0 to 8"), ("b", [0.5], "whole numbers"), ("b", [[1]], "shape")],
+)
+def test_a_failed_write_leaves_the_old_file(tmp_path, tag, values, message):
+    write(tmp_path / "file", {"old": [1]})
+    with pytest.raises(DataError, match=message), HDFWriter(tmp_path / "file", 9, True) as writer:
+        writer.add("a", [2])
+        writer.add(tag, values)
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]
+    assert HDFDataset([tmp_path / "file"]).tags == ["old"]
+
+
+@pytest.mark.parametrize("damage", ["missing", "truncated", "text", "lengths", "no tags"])
+def test_a_corrupt_file_is_named(tmp_path, damage):
+    path = tmp_path / "broken.hdf"
+    write(path, {"a": [1, 2], "b": [3]})
+    if damage == "missing":
+        path.unlink()
+    elif damage in ("truncated", "text"):
+        path.write_bytes(path.read_bytes()[:3000] if damage == "truncated" else b"hello")
+    else:
+        with h5py.File(path, "r+") as file:
+            if damage == "lengths":
+                file["seqLengths"][0, 0] = 7
+            else:
+                del file["seqTags"]
+    with pytest.raises(DataError, match=re.escape(str(path))):
+        HDFDataset([path])
+
+
+def test_files_of_different_dims_are_refused(tmp_path):
+    write(tmp_path / "a", {"a": np.ones((2, 3))}, dim=3, sparse=False)
+    write(tmp_path / "b", {"b": np.ones((2, 4))}, dim=4, sparse=False)
+    with pytest.raises(DataError, match=r"\(4,\).*\(3,\)"):
+        HDFDataset([tmp_path / "a", tmp_path / "b"])
+
+
+def meta(features, labels, **options):
+    return {
+        "class": "MetaDataset",
+        "datasets": {"features": features, "labels": labels},
+        "data_map": {"data": ("features", "data"), "classes": ("labels", "data")},
+        "seq_order_control_dataset": "features",
+        **options,
+    }
+
+
+def test_meta_dataset_joins_by_tag(tmp_path):
+    features = write(tmp_path / "f", {"a": [1], "b": [2, 2]})
+    labels = write(tmp_path / "l", {"extra": [0], "b": [4], "a": [3, 3, 3]})
+    with parse_dataset(meta(features, labels)).open() as dataset:
+        assert content(dataset, "classes") == [("a", [3, 3, 3]), ("b", [4])]
+        assert dataset.streams["classes"].lengths.tolist() == [3, 1]
+        assert dataset.sort_lengths.tolist() == [1, 2]
+    with pytest.raises(DataError, match=r"'labels' lacks 1 of the 3 sequences, such as 'extra'"):
+        parse_dataset(meta(labels, features)).open()
+
+
+def test_nested_partitions_apply_once(tmp_path):
+    """Pitfall 13: a dataset and its part both partitioned, and most of the data was never seen."""
+    part = write(tmp_path / "f", {str(n): [1] for n in range(10)}) | {"partition_epoch": 3}
+    options = parse_dataset(meta(part, part, partition_epoch=3, seq_ordering="random"))
+    with options.open() as dataset:
+        epochs = [options.ordering().indices(dataset.sort_lengths, epoch=epoch) for epoch in (1, 2, 3)]
+    assert sorted(np.concatenate(epochs)) == list(range(10))
+    assert parse_dataset(meta(part, part)).ordering() == Ordering(partition_epoch=3)
+    with pytest.raises(BoulderError, match="Set it once"):
+        parse_dataset(meta(part, part, partition_epoch=2))
+
+
+def test_filter_and_unique_tags(tmp_path):
+    options = write(tmp_path / "f", {"a": [1], "b": [2], "c": [3]})
+    (tmp_path / "list").write_bytes(b"\xef\xbb\xbfc\r\n\r\na\r\n")
+    options |= {"files": options["files"] * 2, "seq_list_filter_file": tmp_path / "list", "unique_seq_tags": True}
+    with parse_dataset(options).open() as dataset:
+        assert content(dataset) == [("a", [1]), ("c", [3])]
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"class": "HdfDataset"}, "Did you mean 'HDFDataset'"),
+        ({"class": "HDFDataset"}, "'files' is missing"),
+        ({"class": "HDFDataset", "files": "a.hdf"}, "files must be a list"),
+        ({"class": "HDFDataset", "files": ["a"], "partition_epochs": 2}, "Did you mean 'partition_epoch'"),
+        ({"class": "HDFDataset", "files": ["a"], "seq_ordering": "laplace:0"}, "seq_ordering must be"),
+        ({"class": "LmDataset", "corpus_file": "a", "phone_info": {}}, "'phone_info' is not supported"),
+        (meta({"class": "HDFDataset", "files": ["a"]}, {"class": "HDFDataset"}), r"datasets\['labels'\]: .*'files'"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(BoulderError, match=f"^train: .*{message}"):
+        parse_dataset(options, "train")
