@@ -119,6 +119,18 @@ class Dim:
         return f"Dim({self.size}, name={self.name!r})"
 
 
+class BeamDim(Dim):
+    """The hypotheses that a search keeps. Like the batch dim, it is passed through by layers and never named."""
+
+    __slots__ = ()
+
+    def __init__(self, size: int, name: str) -> None:
+        self._initialise(Dim.automatic(name, size).expression, size)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BeamDim, (self.size, self.name)
+
+
 batch_dim = Dim.automatic("batch", None)
 
 

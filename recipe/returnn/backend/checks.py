@@ -1,0 +1,30 @@
+"""Checks at run time, and their way back to the user as a `NetworkError`."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import tensorflow as tf
+
+from recipe.returnn.backend.named import Named, pointwise
+from recipe.returnn.errors import NetworkError
+
+_MESSAGE = re.compile(r"<check layer=(.*?)>(.*?)</check>", re.DOTALL)
+
+
+def require_same_lengths(layer: str | None, a: object, a_lengths: Named, b: object, b_lengths: Named) -> tf.Operation:
+    same = tf.reduce_all(pointwise(tf.equal, a_lengths, b_lengths).tensor)
+    words = [f"<check layer={layer or ''}>dims {a} and {b} must be the same, but their sizes are", a_lengths.tensor]
+    return tf.raw_ops.Assert(condition=same, data=[*words, "and", b_lengths.tensor, "</check>"], summarize=12)
+
+
+@contextmanager
+def network_errors() -> Iterator[None]:
+    """Wrap a call of traced code, so that a failed check is raised as a `NetworkError`."""
+    try:
+        yield
+    except tf.errors.InvalidArgumentError as error:
+        if (match := _MESSAGE.search(error.message)) is None:
+            raise
+        cause = match[2].replace("are] ", "are ").replace("[and]", "and").removesuffix(" [")
+        raise NetworkError(cause, match[1] or None) from None

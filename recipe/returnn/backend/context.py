@@ -1,0 +1,143 @@
+"""The state of one trace: the values so far, and the lengths and masks of dims."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
+from math import prod
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+from recipe.returnn.backend.checks import require_same_lengths
+from recipe.returnn.backend.named import Named, conjunction, pointwise, select
+from recipe.returnn.dims import Dim, batch_dim
+from recipe.returnn.dims.expression import Symbol
+from recipe.returnn.errors import NetworkError
+from recipe.returnn.graph.core import Node, Op, Tensor
+from recipe.returnn.graph.types import union
+
+Lowering = TypeVar("Lowering", bound=Callable[..., Any])
+_LOWERINGS: dict[type[Op], Callable[..., Any]] = {}
+
+
+def lowers(op_class: type[Op]) -> Callable[[Lowering], Lowering]:
+    """Register a function from the op, the context and the inputs' values to the outputs' values."""
+
+    def register(lowering: Lowering) -> Lowering:
+        _LOWERINGS[op_class] = lowering
+        return lowering
+
+    return register
+
+
+class Context:
+    """Along a dynamic dim, every tensor is exactly as long as the batch's longest sequence."""
+
+    def __init__(self, params: Mapping[str, tf.Tensor], batch_size: tf.Tensor, train: bool, seed: int, step: tf.Tensor):
+        self.params, self.train, self.seed, self.step = params, train, seed, step
+        self.inputs: dict[str, Named] = {}
+        self.values: dict[Tensor, Named] = {}
+        self.layer: str | None = None
+        self.active: Named | None = None  # in a loop, the sequences that have not ended
+        self._symbols: ChainMap[Symbol, Named] = ChainMap()
+        self._lengths: ChainMap[Dim, Named] = ChainMap()
+        self._sizes: ChainMap[Dim, tf.Tensor] = ChainMap({batch_dim: batch_size})
+        self._masks: ChainMap[Dim, Named | None] = ChainMap()
+
+    def inner(self) -> Context:
+        """A context for a loop's body, whose tensors must not leak out of it."""
+        inner = copy(self)
+        inner.values = {}
+        inner._symbols, inner._lengths = self._symbols.new_child(), self._lengths.new_child()
+        inner._sizes, inner._masks = self._sizes.new_child(), self._masks.new_child()
+        return inner
+
+    def run(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if node.outputs[0] not in self.values:
+                self.layer = node.layer
+                result = _LOWERINGS[type(node.op)](node.op, self, *(self.values[x] for x in node.inputs))
+                self.values.update(zip(node.outputs, result if isinstance(result, tuple) else (result,), strict=True))
+
+    def bind(self, dim: Dim, lengths: Named) -> None:
+        """Give a base dim its lengths."""
+        assert isinstance(dim.expression.atom, Symbol)
+        self._symbols[dim.expression.atom] = lengths
+
+    def declare(self, dim: Dim, lengths: Named, origin: object) -> list[tf.Operation]:
+        """Bind a dim that has no lengths yet, and check any other. Gives the checks to wait for."""
+        atom = dim.expression.atom
+        if isinstance(atom, Symbol) and dim.is_dynamic and atom not in self._symbols:
+            if atom.definition is None:
+                self.bind(dim, lengths)
+                return []
+            return self.declare(Dim.from_expression(atom.definition), lengths, origin)
+        return [require_same_lengths(self.layer, origin, lengths, dim, self.lengths(dim))]
+
+    def lengths(self, dim: Dim) -> Named:
+        if not dim.is_dynamic:
+            return Named(tf.convert_to_tensor(self.size(dim)))
+        if dim not in self._lengths:
+            expression = dim.expression.resolved()
+            # A fixed order of the operands keeps the traced graph the same in every process.
+            symbols = sorted(set(expression.symbols()), key=lambda symbol: symbol.name)
+            for symbol in symbols:
+                if symbol not in self._symbols:
+                    raise NetworkError(f"nothing in this batch gives dim {symbol.name} its lengths", self.layer)
+            dims = union([self._symbols[symbol].dims for symbol in symbols])
+            value = expression.evaluate(lambda symbol: self._symbols[symbol].aligned(dims))
+            self._lengths[dim] = Named(value if expression.atom in symbols else tf.maximum(value, 0), dims)
+        return self._lengths[dim]
+
+    def size(self, dim: Dim) -> tf.Tensor | int:
+        if dim.size is not None:
+            return dim.size
+        if dim not in self._sizes:
+            self._sizes[dim] = tf.reduce_max(self.lengths(dim).tensor)
+        return self._sizes[dim]
+
+    def shape(self, dims: Iterable[Dim]) -> list[tf.Tensor | int]:
+        return [self.size(dim) for dim in dims]
+
+    def range(self, dim: Dim) -> Named:
+        return Named(tf.range(self.size(dim)), (dim,))
+
+    def mask(self, *dims: Dim) -> Named | None:
+        """True within the sequences along all of `dims`. None if there is no padding."""
+        for dim in dims:
+            if dim not in self._masks:
+                padded = dim.is_dynamic and self.lengths(dim).dims
+                self._masks[dim] = pointwise(tf.greater, self.lengths(dim), self.range(dim)) if padded else None
+        return conjunction(self._masks[dim] for dim in dims)
+
+    def fill_padding(self, x: Named, dims: Iterable[Dim], value: float = 0) -> Named:
+        return select(self.mask(*dims), x, value)
+
+    def valid(self, x: Named) -> Named | None:
+        """True where `x` holds real values: not in its padding, and not in steps after a sequence's end."""
+        masks = [self.active, *(self.mask(dim) for dim in x.dims if dim.is_dynamic)]
+        return conjunction(mask for mask in masks if mask is not None and set(mask.dims) <= set(x.dims))
+
+    def expand(self, x: Named, dims: Iterable[Dim]) -> Named:
+        """`x` repeated along those of `dims` that it lacks."""
+        order = (*(dim for dim in dict.fromkeys(dims) if dim not in x.dims), *x.dims)
+        return x if order == x.dims else Named(tf.broadcast_to(x.tensor, self.shape(order)), order)
+
+    def laid_out(self, x: Named, order: Sequence[Dim]) -> tf.Tensor:
+        return self.expand(x, order).aligned(order)
+
+    def grouped(self, x: Named, *groups: Sequence[Dim]) -> tf.Tensor:
+        """`x` with one axis for each group of dims."""
+        tensor = self.laid_out(x, [dim for group in groups for dim in group])
+        if all(len(group) == 1 for group in groups):
+            return tensor
+        return tf.reshape(tensor, [self.volume(group) for group in groups])
+
+    def ungrouped(self, tensor: tf.Tensor, dims: Sequence[Dim]) -> Named:
+        return Named(tf.reshape(tensor, self.shape(dims) or tf.constant([], tf.int32)), tuple(dims))
+
+    def volume(self, dims: Sequence[Dim]) -> tf.Tensor | int:
+        first, *rest = self.shape(dims) or [1]
+        return prod(rest, start=first)

@@ -1,0 +1,85 @@
+from math import prod
+from string import ascii_letters
+
+import tensorflow as tf
+
+from recipe.returnn.backend.context import Context, lowers
+from recipe.returnn.backend.kernels.normalization import normalize
+from recipe.returnn.backend.named import Named, conjunction, pointwise, select
+from recipe.returnn.dims import batch_dim
+from recipe.returnn.graph.ops.contractions import Cumsum, Dot, Normalize, Reduce, Softmax
+
+# The logarithm of a probability of zero. It is finite, so that it can be scaled and added to.
+IMPOSSIBLE = -1e30
+
+
+@lowers(Reduce)
+def _reduce(op: Reduce, context: Context, x: Named) -> Named:
+    x = context.expand(x, op.dims)
+    mask = context.valid(x) if batch_dim in op.dims else context.mask(*op.dims)
+    dtype = x.tensor.dtype
+    if op.mode in ("max", "argmax", "logsumexp", "min", "argmin"):
+        x = select(mask, x, dtype.max if op.mode.endswith("min") else dtype.min)
+    else:
+        x = select(mask, x, op.mode == "all")
+    axes, kept = [x.axis(dim) for dim in op.dims], x.others(*op.dims)
+    if op.mode.startswith("arg"):
+        tensor = x.tensor
+        if op.dims[0].size is None:  # TensorFlow refuses an empty axis
+            tensor = tf.pad(
+                tensor, [[0, tf.cast(context.size(dim) < 1, tf.int32) * (dim in op.dims)] for dim in x.dims]
+            )
+        return Named(getattr(tf, op.mode)(tensor, axes[0], output_type=tf.int32), kept)
+    result = Named(getattr(tf, "reduce_sum" if op.mode == "mean" else f"reduce_{op.mode}")(x.tensor, axes), kept)
+    if op.mode in ("sum", "any", "all") or (mask is None and op.mode != "mean"):
+        return result
+    count = Named(tf.cast(context.volume([dim for dim in op.dims if mask is None or dim not in mask.dims]), dtype))
+    if mask is not None:
+        inside = tf.reduce_sum(tf.cast(mask.tensor, dtype), [mask.axis(dim) for dim in op.dims if dim in mask.dims])
+        count = Named(inside * count.tensor, mask.others(*op.dims))
+    if op.mode == "mean":
+        return pointwise(lambda total, n: tf.cast(total / tf.maximum(n, 1), dtype), result, count)
+    return select(count.map(lambda n: n > 0), result, 0)
+
+
+@lowers(Softmax)
+def _softmax(op: Softmax, context: Context, x: Named, keep: Named | None = None) -> Named:
+    inside = context.mask(op.dim)
+    x = select(conjunction([inside, keep]), context.expand(x, [op.dim]), IMPOSSIBLE)
+    dims = (*x.others(op.dim), op.dim)
+    result = Named((tf.nn.log_softmax if op.log else tf.nn.softmax)(x.aligned(dims)), dims)
+    if op.log:
+        return select(inside, select(keep, result, IMPOSSIBLE), 0)
+    return select(keep, result, 0)
+
+
+@lowers(Cumsum)
+def _cumsum(op: Cumsum, context: Context, x: Named) -> Named:
+    x = context.expand(x, [op.dim])
+    return Named(tf.cumsum(x.tensor, x.axis(op.dim)), x.dims)
+
+
+@lowers(Normalize)
+def _normalize(op: Normalize, context: Context, x: Named) -> Named:
+    others = x.others(op.dim)
+    return context.ungrouped(normalize(context.grouped(x, others, [op.dim]), op.epsilon), (*others, op.dim))
+
+
+@lowers(Dot)
+def _dot(op: Dot, context: Context, a: Named, b: Named) -> Named:
+    a, b = context.expand(a, op.dims), context.expand(b, op.dims)
+    # Padding is finite, so zeros in one operand suffice. Take the one that looks smaller.
+    if prod(dim.size or 100 for dim in a.dims) <= prod(dim.size or 100 for dim in b.dims):
+        a = context.fill_padding(a, op.dims)
+    else:
+        b = context.fill_padding(b, op.dims)
+    shared = tuple(dim for dim in a.others(*op.dims) if dim in b.dims)
+    rows, columns = a.others(*op.dims, *shared), b.others(*op.dims, *shared)
+    out = (*shared, *rows, *columns)
+    if not shared:
+        flipped = b.dims == (*columns, *op.dims)
+        right = context.grouped(b, columns, op.dims) if flipped else context.grouped(b, op.dims, columns)
+        return context.ungrouped(tf.matmul(context.grouped(a, rows, op.dims), right, transpose_b=flipped), out)
+    letters = dict(zip((*out, *op.dims), ascii_letters, strict=False))
+    left, right, result = ("".join(map(letters.__getitem__, dims)) for dims in (a.dims, b.dims, out))
+    return Named(tf.einsum(f"{left},{right}->{result}", a.tensor, b.tensor), out)

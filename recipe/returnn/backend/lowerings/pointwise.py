@@ -1,0 +1,58 @@
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from recipe.returnn.backend.context import Context, lowers
+from recipe.returnn.backend.named import Named, pointwise, select
+from recipe.returnn.graph.ops.pointwise import Cast, Elementwise, IfTraining, Where
+
+
+def _safe_log(x: tf.Tensor) -> tf.Tensor:
+    # The floor changes the value but lets the gradient through.
+    return tf.math.log(tf.stop_gradient(tf.maximum(x, 1e-20)) + (x - tf.stop_gradient(x)))
+
+
+# Any other function has the same name in `tf.math`.
+_FUNCTIONS: dict[str, Callable[..., tf.Tensor]] = {
+    "sub": tf.subtract,
+    "mul": tf.multiply,
+    "mod": tf.math.floormod,
+    "elu": tf.nn.elu,
+    "gelu": lambda x: tf.nn.gelu(x, approximate=True),
+    "relu": tf.nn.relu,
+    "relu6": tf.nn.relu6,
+    "safe_log": _safe_log,
+    "selu": tf.nn.selu,
+    "stop_gradient": tf.stop_gradient,
+    "swish": lambda x: x * tf.sigmoid(x),
+}
+# Functions whose value or gradient can be infinite for a finite operand, and which operand that is.
+_RISKY_OPERAND = dict.fromkeys(("exp", "log", "log1p", "pow", "rsqrt", "sqrt"), 0)
+_RISKY_OPERAND |= dict.fromkeys(("truediv", "floordiv", "mod"), 1)
+
+
+def elementwise_function(name: str) -> Callable[..., tf.Tensor]:
+    return _FUNCTIONS.get(name) or getattr(tf.math, name)
+
+
+@lowers(Elementwise)
+def _elementwise(op: Elementwise, context: Context, *inputs: Named) -> Named:
+    operands = list(inputs)
+    if (risky := _RISKY_OPERAND.get(op.function)) is not None:
+        operands[risky] = select(context.valid(operands[risky]), operands[risky], 1)
+    return pointwise(elementwise_function(op.function), *operands)
+
+
+@lowers(Where)
+def _where(op: Where, context: Context, condition: Named, true: Named, false: Named) -> Named:
+    return select(condition, true, false)
+
+
+@lowers(IfTraining)
+def _if_training(op: IfTraining, context: Context, training: Named, otherwise: Named) -> Named:
+    return training if context.train else otherwise
+
+
+@lowers(Cast)
+def _cast(op: Cast, context: Context, x: Named) -> Named:
+    return Named(tf.cast(x.tensor, op.dtype), x.dims)

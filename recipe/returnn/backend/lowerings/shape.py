@@ -1,0 +1,88 @@
+import tensorflow as tf
+
+from recipe.returnn.backend.context import Context, lowers
+from recipe.returnn.backend.named import Named, pointwise, scalar, select
+from recipe.returnn.dims import Dim, provably_equal
+from recipe.returnn.graph.ops.shape import Broadcast, Concat, Gather, Rename, Reshape, Slice, Truncate
+from recipe.returnn.graph.types import union
+
+
+@lowers(Broadcast)
+def _broadcast(op: Broadcast, context: Context, x: Named, *like: Named) -> Named:
+    return context.expand(x, op.dims)
+
+
+@lowers(Rename)
+def _rename(op: Rename, context: Context, x: Named, *like: Named) -> Named:
+    x = context.expand(x, [op.old])
+    if not provably_equal(op.old, op.new):
+        with tf.control_dependencies(context.declare(op.new, context.lengths(op.old), op.old)):
+            x = x.map(tf.identity)
+    return x.renamed(op.old, op.new)
+
+
+@lowers(Reshape)
+def _reshape(op: Reshape, context: Context, x: Named) -> Named:
+    x = context.expand(x, op.old)
+    place = min(map(x.axis, op.old), default=len(x.dims))
+    before, after = x.dims[:place], x.others(*op.old)[place:]
+    return context.ungrouped(x.aligned((*before, *op.old, *after)), (*before, *op.new, *after))
+
+
+@lowers(Slice)
+def _slice(op: Slice, context: Context, x: Named) -> Named:
+    return strided(context, x, op.dim, op.start, op.step, context.size(op.out), op.fill).renamed(op.dim, op.out)
+
+
+def strided(context: Context, x: Named, dim: Dim, start: int, step: int, size: tf.Tensor | int, fill: float) -> Named:
+    """`size` elements from `start` on, and `fill` outside the sequence. The axis keeps its dim's name."""
+    x = context.fill_padding(context.expand(x, [dim]), [dim], fill)
+    axis = x.axis(dim)
+    end = start + size * step - (step - 1)
+    left, right = max(-start, 0), end - context.size(dim)
+    right = max(right, 0) if isinstance(right, int) else tf.maximum(right, 0)
+    tensor = x.tensor
+    if left or not isinstance(right, int) or right:
+        widths = [[left, right] if other == dim else [0, 0] for other in x.dims]
+        tensor = tf.pad(tensor, widths, constant_values=scalar(fill, tensor.dtype).tensor)
+    window = slice(start + left, start + left + size * step, step)
+    return Named(tensor[(slice(None),) * axis + (window,)], x.dims)
+
+
+@lowers(Truncate)
+def _truncate(op: Truncate, context: Context, x: Named, lengths: Named) -> Named:
+    context.bind(op.out, lengths)
+    x = context.expand(x, [*lengths.dims, op.dim])
+    window = (slice(None),) * x.axis(op.dim) + (slice(context.size(op.out)),)
+    return Named(x.tensor[window], x.dims).renamed(op.dim, op.out)
+
+
+@lowers(Gather)
+def _gather(op: Gather, context: Context, x: Named, index: Named) -> Named:
+    return gather(context, x, op.dim, Named(tf.cast(index.tensor, tf.int32), index.dims), op.in_range)
+
+
+def gather(context: Context, x: Named, dim: Dim, index: Named, in_range: bool = False, fill: float = 0) -> Named:
+    """One flat gather of rows, whatever dims the two share."""
+    x = context.expand(x, [dim])
+    inside = None
+    if not in_range:
+        inside = pointwise(lambda i, n: (i >= 0) & (i < n), index, context.lengths(dim))
+    shared = tuple(other for other in x.others(dim) if other in (inside or index).dims)
+    rest = x.others(dim, *shared)
+    rows = context.grouped(x, (*shared, dim), rest)
+    if shared:
+        offsets = context.ungrouped(tf.range(context.volume(shared)) * context.size(dim), shared)
+        index = pointwise(tf.add, index, offsets)
+    if inside is not None:
+        # Positions outside read an added row, which also serves where there are no rows at all.
+        index = select(inside, index, Named(tf.shape(rows)[0]))
+        rows = tf.pad(rows, [[0, 1], [0, 0]], constant_values=scalar(fill, rows.dtype).tensor)
+    return context.ungrouped(tf.gather(rows, index.tensor), (*index.dims, *rest))
+
+
+@lowers(Concat)
+def _concat(op: Concat, context: Context, *inputs: Named) -> Named:
+    others = union([x.others(dim) for x, dim in zip(inputs, op.dims, strict=True)])
+    parts = [context.laid_out(x, (*others, dim)) for x, dim in zip(inputs, op.dims, strict=True)]
+    return Named(tf.concat(parts, -1), (*others, op.out))

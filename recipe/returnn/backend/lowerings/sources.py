@@ -1,0 +1,70 @@
+from zlib import crc32
+
+import numpy as np
+import tensorflow as tf
+
+from recipe.returnn.backend.context import Context, lowers
+from recipe.returnn.backend.named import Named, pointwise
+from recipe.returnn.dims import batch_dim
+from recipe.returnn.graph.ops.sources import Constant, Input, Length, Param, Random, Range, TrainStep
+
+
+@lowers(Input)
+def _input(op: Input, context: Context) -> Named:
+    return context.fill_padding(context.inputs[op.key], op.type.dynamic_dims)
+
+
+@lowers(Param)
+def _param(op: Param, context: Context) -> Named:
+    return Named(context.params[op.name], op.type.dims)
+
+
+@lowers(Constant)
+def _constant(op: Constant, context: Context) -> Named:
+    return Named(tf.constant(np.asarray(op.value).astype(op.type.dtype)), op.type.dims)
+
+
+@lowers(TrainStep)
+def _train_step(op: TrainStep, context: Context) -> Named:
+    return Named(context.step)
+
+
+@lowers(Range)
+def _range(op: Range, context: Context, *like: Named) -> Named:
+    return context.range(op.dim)
+
+
+@lowers(Length)
+def _length(op: Length, context: Context, like: Named) -> Named:
+    return context.expand(context.lengths(op.dim), [batch_dim])
+
+
+@lowers(Random)
+def _random(op: Random, context: Context, *counters_and_like: Named) -> Named:
+    """Tabulation hashing: each coordinate is hashed alone, so the full-size work is one xor and one product."""
+    key = _mix(_mix(tf.cast(context.step, tf.uint32)) ^ _word(crc32(f"{context.seed}/{op.key}".encode())))
+    bits = Named(key)
+    coordinates = [*counters_and_like[: op.counters], *map(context.range, op.dims)]
+    for place, coordinate in enumerate(coordinates, start=1):
+        hashed = _mix(_mix(tf.cast(coordinate.tensor, tf.uint32) + key) ^ _word(place * 0x9E3779B9))
+        dims = tuple(dict.fromkeys((*bits.dims, *coordinate.dims)))
+        bits = Named(bits.aligned(dims) ^ Named(hashed, coordinate.dims).aligned(dims), dims)
+    bits = pointwise(tf.multiply, bits, _word(0x2C1B3C6D))
+    if op.below is not None:
+        return pointwise(tf.less, bits, _word(min(int(op.below * 2**32), 2**32 - 1)))
+    return Named(tf.cast(_shift(bits.tensor, 8), tf.float32) * 2.0**-24, bits.dims)
+
+
+def _mix(x: tf.Tensor) -> tf.Tensor:
+    """MurmurHash3's finaliser."""
+    x = (x ^ _shift(x, 16)) * _word(0x85EBCA6B)
+    x = (x ^ _shift(x, 13)) * _word(0xC2B2AE35)
+    return x ^ _shift(x, 16)
+
+
+def _shift(x: tf.Tensor, bits: int) -> tf.Tensor:
+    return tf.bitwise.right_shift(x, _word(bits))
+
+
+def _word(value: int) -> tf.Tensor:
+    return tf.constant(value % 2**32, tf.uint32)

@@ -1,0 +1,94 @@
+"""Convolution and pooling. Each sequence is padded as if it were alone, and then the window slides unpadded."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from recipe.returnn.backend.context import Context, lowers
+from recipe.returnn.backend.lowerings.contractions import IMPOSSIBLE
+from recipe.returnn.backend.lowerings.shape import gather, strided
+from recipe.returnn.backend.named import Named, pointwise
+from recipe.returnn.dims import Dim, batch_dim
+from recipe.returnn.graph.ops.contractions import Conv, Pool, Window
+
+
+@lowers(Conv)
+def _conv(op: Conv, context: Context, x: Named, filters: Named) -> Named:
+    outer = _outer_dims(x, op.windows, [op.channels])
+    images = _padded(context, x, op.windows, outer, [op.channels], fill=0)
+    weights = filters.aligned(op.filter_dims)
+    strides, dilations = [w.stride for w in op.windows], [w.dilation for w in op.windows]
+    channels, per_group = op.channels.size, weights.shape[-2]
+    assert channels is not None
+    if per_group == 1 < channels and len(op.windows) == 1 and strides == dilations == [1]:
+        # The depthwise kernels are fastest with time as the height.
+        weights = tf.reshape(weights, [op.windows[0].size, 1, channels, -1])
+        result = tf.squeeze(tf.nn.depthwise_conv2d(tf.expand_dims(images, 2), weights, [1, 1, 1, 1], "VALID"), 2)
+    elif per_group == channels:
+        result = tf.nn.convolution(images, weights, strides, "VALID", dilations=dilations)
+    else:  # grouped convolutions have no gradient on the CPU
+        pairs = zip(*(tf.split(tensor, channels // per_group, -1) for tensor in (images, weights)), strict=True)
+        result = tf.concat([tf.nn.convolution(*pair, strides, "VALID", dilations=dilations) for pair in pairs], -1)
+    return _restored(context, result, op.windows, outer, [op.out])
+
+
+@lowers(Pool)
+def _pool(op: Pool, context: Context, x: Named) -> Named:
+    dims = [window.dim for window in op.windows]
+    x = context.expand(x, dims)
+    if op.mode == "max":
+        result = _pooled(context, x, op.windows, "MAX", IMPOSSIBLE)
+        return context.fill_padding(result, [window.out for window in op.windows])
+    ones = context.expand(Named(tf.constant(1.0)), dims)
+    total, count = (_pooled(context, values, op.windows, "AVG", 0) for values in (x, ones))
+    return pointwise(tf.math.divide_no_nan, total, count)
+
+
+def _pooled(context: Context, x: Named, windows: Sequence[Window], mode: str, fill: float) -> Named:
+    # Whatever static dims come last serve as channels.
+    place = max(axis for axis, dim in enumerate(x.dims) if dim.size is None or any(dim == w.dim for w in windows))
+    lengths = [dim for window in windows for dim in context.lengths(window.dim).dims]
+    channels = [dim for dim in x.dims[place + 1 :] if dim not in lengths]
+    outer = _outer_dims(context.expand(x, lengths), windows, channels)
+    images = _padded(context, x, windows, outer, channels, fill)
+    sizes, strides, dilations = zip(*((w.size, w.stride, w.dilation) for w in windows), strict=True)
+    result = tf.nn.pool(images, sizes, mode, strides, "VALID", dilations=dilations)
+    return _restored(context, result, windows, outer, channels)
+
+
+def _outer_dims(x: Named, windows: Sequence[Window], channels: Sequence[Dim]) -> tuple[Dim, ...]:
+    dims = x.others(*channels, *(window.dim for window in windows))
+    return dims if batch_dim in dims or not any(window.dim.is_dynamic for window in windows) else (batch_dim, *dims)
+
+
+def _padded(
+    context: Context, x: Named, windows: Sequence[Window], outer: Sequence[Dim], channels: Sequence[Dim], fill: float
+) -> tf.Tensor:
+    """`[outer, one axis for each window, channels]`, with just the elements that the windows cover."""
+    spatial = []
+    for window in windows:
+        dim, count = window.dim, context.size(window.out)
+        # At least one window, since the kernels refuse empty images.
+        size = ((count if isinstance(count, int) else tf.maximum(count, 1)) - 1) * window.stride + window.span
+        padded = Dim(None, name="padded") if dim.is_dynamic else Dim(size, name="padded")
+        if dim.is_dynamic:
+            context.bind(padded, Named(size))
+        # The padding that `same` needs depends on the remainder of the length by the stride.
+        lefts = [max(window.span - (rest or window.stride), 0) // 2 * window.same for rest in range(window.stride)]
+        if dim.size is not None or len(set(lefts)) == 1:
+            x = strided(context, x, dim, -lefts[(dim.size or 0) % window.stride], 1, size, fill).renamed(dim, padded)
+        else:
+            lengths = context.lengths(dim)
+            left = Named(tf.gather(lefts, lengths.tensor % window.stride), lengths.dims)
+            index = Named(tf.expand_dims(-left.tensor, -1) + tf.range(size), (*left.dims, padded))
+            x = gather(context, x, dim, index, fill=fill)
+        spatial.append([padded])
+    return context.grouped(x, outer, *spatial, channels)
+
+
+def _restored(
+    context: Context, images: tf.Tensor, windows: Sequence[Window], outer: Sequence[Dim], channels: Sequence[Dim]
+) -> Named:
+    outs = [window.out for window in windows]
+    images = images[(slice(None), *(slice(context.size(dim)) for dim in outs))]
+    return context.ungrouped(images, (*outer, *outs, *channels))

@@ -1,0 +1,200 @@
+"""`Model`: a network with values for its parameters."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from recipe.returnn.backend import feed as feeding
+from recipe.returnn.backend import lowerings  # noqa: F401
+from recipe.returnn.backend.checks import network_errors
+from recipe.returnn.backend.context import Context
+from recipe.returnn.backend.feed import Batch, Feed
+from recipe.returnn.dims import batch_dim
+from recipe.returnn.errors import NetworkError, near_match
+from recipe.returnn.graph import functions as F
+from recipe.returnn.graph.core import Tensor, ancestors
+from recipe.returnn.network import Network, inputs_of
+
+
+@dataclass(frozen=True)
+class Result:
+    """A layer's values: batch, beam, time, other axes, feature. Padding is zero. A beam is sorted best first."""
+
+    values: np.ndarray
+    lengths: np.ndarray | None = None
+    scores: np.ndarray | None = None
+
+
+@dataclass
+class Evaluation:
+    """One batch's sums, by layer. `updates` has new values for running statistics, for the caller to assign."""
+
+    objective: tf.Tensor
+    losses: dict[str, tf.Tensor] = field(default_factory=dict)
+    errors: dict[str, tf.Tensor] = field(default_factory=dict)
+    counts: dict[str, tf.Tensor] = field(default_factory=dict)
+    skipped: dict[str, tf.Tensor] = field(default_factory=dict)
+    updates: dict[str, tf.Tensor] = field(default_factory=dict)
+
+
+class Model:
+    """A batch is `{key: (padded, lengths)}`. Nothing but `set_params` changes the parameters."""
+
+    def __init__(self, network: Network, seed: int = 0) -> None:
+        self.network, self.seed = network, seed
+        self.variables = {name: _variable(network, name, seed) for name in network.params}
+        self._spare: dict[str, np.ndarray] = {}  # values for layers that are built only on request
+        self._traces: dict[Hashable, Callable[..., Any]] = {}
+
+    def get_params(self) -> dict[str, np.ndarray]:
+        return {name: variable.numpy() for name, variable in self.variables.items()}
+
+    def set_params(self, arrays: Mapping[str, Any]) -> None:
+        """Set some or all parameters. If a name or a shape is wrong, none is set."""
+        for name, array in arrays.items():
+            if name in self.variables:
+                _require_shape(self.network, name, array)
+            elif not self.network.could_own(name):
+                raise NetworkError(f"the network has no parameter {name!r}.{near_match(name, self.variables)}")
+        for name, array in arrays.items():
+            if name in self.variables:
+                self.variables[name].assign(np.asarray(array, self.network.params[name].dtype))
+            else:
+                self._spare[name] = np.array(array)
+                self._traces.clear()
+
+    def forward(
+        self, batch: Batch, layers: Sequence[str], train: bool = False, *, log: bool = False
+    ) -> dict[str, Result]:
+        """The layers' outputs, or with `log` their logarithms. `train` turns on dropout and batch statistics."""
+        keys = self._keys(batch)
+        purpose = ("forward", keys, tuple(layers), train, log)
+        if purpose not in self._traces:
+            self._traces[purpose] = self._trace_forward(keys, layers, train, log)
+        return {name: Result(**arrays) for name, arrays in self._call(purpose, batch, keys).items()}
+
+    def search(self, batch: Batch, layers: Sequence[str]) -> dict[str, Result]:
+        """The hypotheses of a network that was made with `search=True`."""
+        if not self.network.searches:
+            raise NetworkError("to search, make the network with search=True")
+        return self.forward(batch, layers)
+
+    def losses_and_gradients(self, batch: Batch) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+        """Each layer's unscaled loss, and the gradient of the sum of the scaled losses and L2, with the train flag on."""
+        keys = self._keys(batch, self.network.required_inputs())
+        trainable = {name: variable for name, variable in self.variables.items() if variable.trainable}
+
+        def run(feed: Feed) -> tuple[dict[str, tf.Tensor], dict[str, tf.Tensor]]:
+            with tf.GradientTape() as tape:
+                evaluation = self.evaluate(feed, train=True, step=tf.constant(0, tf.int64))
+            gradients = tape.gradient(evaluation.objective, trainable, unconnected_gradients="zero")
+            return evaluation.errors | evaluation.losses, tf.nest.map_structure(tf.convert_to_tensor, gradients)
+
+        if ("gradients", keys) not in self._traces:
+            self._traces["gradients", keys] = self._compile(run, keys)
+        losses, gradients = self._call(("gradients", keys), batch, keys)
+        return {name: float(loss) for name, loss in losses.items()}, gradients
+
+    # For those who trace their own step
+
+    def signature(self, keys: Iterable[str]) -> Feed:
+        return feeding.signature(self.network.inputs, keys)
+
+    def feed(self, batch: Batch, keys: Iterable[str]) -> Feed:
+        return feeding.checked(self.network.inputs, batch, keys)
+
+    def evaluate(self, feed: Feed, *, train: bool, step: tf.Tensor, errors: bool = False) -> Evaluation:
+        """Add the losses to the current trace. A loss that is only an error count is always among the errors."""
+        context = self._context(self.network, feed, train, step)
+        result = Evaluation(tf.constant(0.0))
+        for name, loss in self.network.losses.items():
+            result.counts[name] = _lower(context, loss.count)
+            if loss.error and (errors or not loss.value):
+                result.errors[name] = _lower(context, loss.error)
+            if loss.skipped:
+                result.skipped[name] = _lower(context, loss.skipped)
+            if loss.value:
+                result.losses[name] = _lower(context, loss.value)
+                divisor = tf.maximum(result.counts[name], 1) if loss.normalized else 1
+                result.objective += result.losses[name] * (loss.scale / divisor)
+        for name, parameter in self.network.params.items():
+            if parameter.l2 and parameter.trainable:
+                result.objective += 2 * parameter.l2 * tf.nn.l2_loss(context.params[name])
+        for average in self.network.averages if train else ():
+            if set(inputs_of([average.value.tensor])) <= feed.keys():
+                current = result.updates.get(average.name, context.params[average.name])
+                value = tf.reshape(_lower(context, average.target()), current.shape)
+                result.updates[average.name] = current + average.momentum * (value - current)
+        return result
+
+    def _keys(self, batch: Batch, required: Iterable[str] = ()) -> tuple[str, ...]:
+        return tuple(sorted({*required, *(batch.keys() & self.network.inputs.keys())}))
+
+    def _trace_forward(self, keys: Sequence[str], layers: Sequence[str], train: bool, log: bool) -> Callable[..., Any]:
+        network = self.network.including(layers)
+        tensors = {name: F.safe_log(network.tensor(name)) if log else network.tensor(name) for name in layers}
+        for name, x in tensors.items():
+            if missing := [key for key in inputs_of([x]) if key not in keys]:
+                raise NetworkError(f"needs the input {missing[0]!r}, which the batch lacks", name)
+
+        def run(feed: Feed) -> dict[str, dict[str, tf.Tensor]]:
+            context = self._context(network, feed, train, tf.constant(0, tf.int64))
+            results = {}
+            for name, x in tensors.items():
+                results[name] = {"values": _lower(context, x)}
+                if x.type.time is not None:
+                    results[name]["lengths"] = context.laid_out(
+                        context.lengths(x.type.time), _with_batch(x).type.batch_dims
+                    )
+                if (scores := network.scores(x)) is not None:
+                    results[name]["scores"] = _lower(context, scores)
+            return results
+
+        return self._compile(run, keys)
+
+    def _context(self, network: Network, feed: Feed, train: bool, step: tf.Tensor) -> Context:
+        if not feed:
+            raise NetworkError(f"the batch has none of the inputs {', '.join(network.inputs)}")
+        params = {}
+        for name, parameter in network.params.items():
+            value = (
+                self.variables[name]
+                if name in self.variables
+                else self._spare.get(name, parameter.initial_value(self.seed))
+            )
+            _require_shape(network, name, value)
+            params[name] = tf.convert_to_tensor(value, parameter.dtype)
+        context = Context(params, tf.shape(feed[min(feed)][0])[0], train, self.seed, step)
+        feeding.bind_inputs(context, network.inputs, feed)
+        return context
+
+    def _compile(self, run: Callable[[Feed], Any], keys: Sequence[str]) -> Callable[..., Any]:
+        return tf.function(run, input_signature=[self.signature(keys)], autograph=False)
+
+    def _call(self, purpose: Hashable, batch: Batch, keys: Sequence[str]) -> Any:
+        with network_errors():
+            return tf.nest.map_structure(np.asarray, self._traces[purpose](self.feed(batch, keys)))
+
+
+def _variable(network: Network, name: str, seed: int) -> tf.Variable:
+    parameter = network.params[name]
+    return tf.Variable(parameter.initial_value(seed), trainable=parameter.trainable)
+
+
+def _require_shape(network: Network, name: str, value: Any) -> None:
+    if (shape := tuple(np.shape(value))) != network.params[name].shape:
+        raise NetworkError(f"parameter {name!r} has the shape {network.params[name].shape}, not {shape}")
+
+
+def _with_batch(x: Tensor) -> Tensor:
+    return F.broadcast(x, [batch_dim]) if x.type.dynamic_dims and batch_dim not in x.dims else x
+
+
+def _lower(context: Context, x: Tensor) -> tf.Tensor:
+    """The value of `x` in the order of its type, with zeros as padding."""
+    x = _with_batch(x)
+    context.run(ancestors([x], where=lambda node: node.outputs[0] not in context.values))
+    return context.laid_out(context.fill_padding(context.values[x], x.type.dynamic_dims), x.dims)

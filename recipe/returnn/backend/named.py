@@ -1,0 +1,71 @@
+"""A TensorFlow tensor that knows which dim each of its axes is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from recipe.returnn.dims import Dim
+from recipe.returnn.graph.types import union
+
+
+@dataclass(frozen=True, eq=False)
+class Named:
+    """The axes lie in whatever order the last op left them, so nothing is transposed until it has to be."""
+
+    tensor: tf.Tensor
+    dims: tuple[Dim, ...] = ()
+
+    def axis(self, dim: Dim) -> int:
+        return self.dims.index(dim)
+
+    def others(self, *dims: Dim) -> tuple[Dim, ...]:
+        return tuple(dim for dim in self.dims if dim not in dims)
+
+    def renamed(self, old: Dim, new: Dim) -> Named:
+        return Named(self.tensor, tuple(new if dim == old else dim for dim in self.dims))
+
+    def map(self, function: Callable[[tf.Tensor], tf.Tensor]) -> Named:
+        return Named(function(self.tensor), self.dims)
+
+    def aligned(self, order: Sequence[Dim]) -> tf.Tensor:
+        """The tensor with its axes in the given order, and an axis of size 1 for each dim that it lacks."""
+        permutation = sorted(range(len(self.dims)), key=lambda axis: order.index(self.dims[axis]))
+        tensor = self.tensor if permutation == sorted(permutation) else tf.transpose(self.tensor, permutation)
+        for axis, dim in enumerate(order):
+            if dim not in self.dims:
+                tensor = tf.expand_dims(tensor, axis)
+        return tensor
+
+
+def pointwise(function: Callable[..., tf.Tensor], *operands: Named | float) -> Named:
+    """Apply a broadcasting function, in the layout of the operand with the most dims."""
+    dims = union([x.dims for x in operands if isinstance(x, Named)])
+    return Named(function(*(_broadcastable(x, dims) if isinstance(x, Named) else x for x in operands)), dims)
+
+
+def select(condition: Named | None, true: Named, false: Named | float) -> Named:
+    """Like `tf.where`, where no condition means true everywhere."""
+    if condition is None:
+        return true
+    return pointwise(tf.where, condition, true, false if isinstance(false, Named) else scalar(false, true.tensor.dtype))
+
+
+def conjunction(masks: Iterable[Named | None]) -> Named | None:
+    result = None
+    for mask in masks:
+        if mask is not None:
+            result = mask if result is None else pointwise(tf.logical_and, result, mask)
+    return result
+
+
+def scalar(value: float, dtype: tf.DType) -> Named:
+    return Named(tf.constant(dtype.as_numpy_dtype(value)))
+
+
+def _broadcastable(x: Named, dims: tuple[Dim, ...]) -> tf.Tensor:
+    # TensorFlow adds leading axes by itself.
+    first = min((dims.index(dim) for dim in x.dims), default=len(dims))
+    return x.aligned(dims[first:])

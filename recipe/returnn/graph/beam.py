@@ -1,0 +1,145 @@
+"""The pass from a single hypothesis to a beam."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from recipe.returnn.dims import BeamDim, Dim, batch_dim
+from recipe.returnn.dims.expression import Symbol
+from recipe.returnn.errors import NetworkError
+from recipe.returnn.graph import functions as F
+from recipe.returnn.graph.core import Node, Tensor, attribute
+from recipe.returnn.graph.ops.loops import Backtrack, Carried, Choice, History, TopK
+from recipe.returnn.graph.ops.shape import Gather
+from recipe.returnn.graph.ordering import post_order
+from recipe.returnn.graph.recurrence import Recurrence
+
+# The score of a place in the beam that holds no hypothesis.
+EMPTY = -1e30
+
+
+class BeamSearch:
+    """Rebuilds a step so that whatever depends on a choice has a beam dim. Nothing else is ever tiled.
+
+    A step starts in beam 0 and each choice makes the next. A value is reordered when it meets a later beam.
+    """
+
+    def __init__(self, loop: Recurrence, step: list[Node], end: Tensor | None, born: Mapping[Symbol, Node]) -> None:
+        self._loop, self._born = loop, born
+        self._choices = [node.op for node in step if isinstance(node.op, Choice)]
+        self._beam = self._choices[-1].beam
+        assert self._beam.size is not None
+        self._beams = [BeamDim(self._beam.size, f"{loop.name}:last-beam"), *(op.beam for op in self._choices)]
+        self._parents: dict[Dim, Tensor] = {}  # by beam: each hypothesis's place in the beam before
+        self._rebuilt: dict[Tensor, Tensor] = {}
+        self._reordered: dict[Tensor, Tensor] = {}
+        self._handed_on: dict[Tensor, Tensor] = {}
+        self._normalizer = next((op for op in self._choices if op.length_exponent), None)
+
+        self._start = np.array([0.0] + [EMPTY] * (self._beam.size - 1))
+        last_scores = self._scores = self._carry(F.constant(self._start, dims=self._beams[:1]))
+        self._ended = self._carry(F.constant(False)) if end else None
+        dependents = _dependents(step, loop.carries)
+        for node in filter(dependents.__contains__, step):
+            outputs = self._rebuild(node)
+            attribute(outputs, node.layer or loop.name)
+            self._rebuilt.update(zip(node.outputs, outputs, strict=True))
+
+        self._handed_on[last_scores] = self._scores
+        self.done = None
+        if end and (last_ended := self._ended):
+            self._ended = F.either(F.either(self._final(last_ended), self._final(end)), _is_empty(self._scores))
+            self._handed_on[last_ended] = self._ended
+            self.done = F.reduce("all", self._ended, self._beam)
+        self.carries = dict(loop.carries)
+        for carried, value in self._handed_on.items():
+            value = F.broadcast(self._final(value), [self._beam])
+            self.carries[carried] = F.rename(value, self._beam, self._beams[0])
+
+    def results(self, wanted: list[Tensor]) -> list[Tensor]:
+        """What each step must record for `trace_back`."""
+        parents = self._final(F.positions(self._beams[0], self._scores))
+        return [parents, self._scores, *map(self._final, wanted), *([self._ended] if self._ended else [])]
+
+    def trace_back(self, stacks: list[Tensor], steps: Dim) -> tuple[list[Tensor], Tensor | None]:
+        """The wanted values along the final hypotheses, and the steps at which these have ended."""
+        parents, scores, *values = stacks
+        self._scores = F.last(scores, steps, otherwise=F.constant(self._start, dims=[self._beam]))
+        places = Backtrack(steps, self._beam)(parents)
+        values = [Gather(self._beam, in_range=True)(x, places) if self._beam in x.dims else x for x in values]
+        return (values[:-1], values[-1]) if self._ended else (values, None)
+
+    def final_scores(self, lengths: Tensor, include_eos: bool) -> Tensor:
+        if self._normalizer is None:
+            return self._scores
+        longest = F.reduce("max", lengths, self._beam) if self._beam in lengths.dims else lengths
+        normalized = F.div(self._scores, F.apply("maximum", F.add(longest, int(not include_eos)), 1))
+        return F.where(_is_empty(self._scores), EMPTY, normalized)
+
+    def _rebuild(self, node: Node) -> tuple[Tensor, ...]:
+        op, inputs = node.op, [self._rebuilt.get(x, x) for x in node.inputs]
+        if isinstance(op, Carried):
+            carried = self._carry(inputs[0])
+            self._handed_on[carried] = self._loop.carries[node.outputs[0]]
+            return (carried,)
+        if isinstance(op, Choice):
+            return (self._choose(op, inputs[0]),)
+        beam = max((x.type.beam for x in inputs if x.type.beam in self._beams), key=self._beams.index, default=None)
+        if beam is None:
+            return op.outputs(*inputs)
+        if isinstance(op, History):
+            place_before = self._carry(F.constant(0))
+            self._handed_on[place_before] = F.positions(beam, place_before)
+            inputs.append(place_before)
+        return op.outputs(*(self._in_beam(x, beam) for x in inputs))
+
+    def _choose(self, op: Choice, log_probs: Tensor) -> Tensor:
+        beam = self._beams[self._beams.index(op.beam) - 1]
+        scores, log_probs = self._scores, self._in_beam(log_probs, beam)
+        if self._ended:
+            ended = self._in_beam(self._ended, beam)
+            # A hypothesis that has ended goes on in one way only, and keeps its score per label.
+            log_probs = F.where(ended, F.where(F.equal(F.positions(op.classes, ended), 0), 0.0, EMPTY), log_probs)
+            if op is self._normalizer:
+                step = F.apply("maximum", self._loop.index, 1)
+                growth = F.apply("pow", F.div(F.add(step, 1), step), op.length_exponent)
+                scores = F.where(ended, F.mul(scores, growth), scores)
+        if op.base_scale != 1:
+            scores = F.where(_is_empty(scores), EMPTY, F.mul(scores, op.base_scale))
+        scores, self._parents[op.beam], labels = TopK(beam, op.classes, op.beam).outputs(F.add(log_probs, scores))
+        self._scores = F.apply("maximum", scores, EMPTY)
+        return labels
+
+    def _carry(self, initial: Tensor) -> Tensor:
+        return self._loop.carry(F.broadcast(initial, [batch_dim, self._beams[0]]))
+
+    def _final(self, x: Tensor) -> Tensor:
+        return self._in_beam(self._rebuilt.get(x, x), self._beam)
+
+    def _in_beam(self, x: Tensor, target: Dim) -> Tensor:
+        while (beam := x.type.beam) in self._beams and beam != target:
+            assert beam is not None
+            self._require_reorderable(x)
+            if x not in self._reordered:
+                parents = self._parents[self._beams[self._beams.index(beam) + 1]]
+                self._reordered[x] = Gather(beam, in_range=True)(x, parents)
+            x = self._reordered[x]
+        return x
+
+    def _require_reorderable(self, x: Tensor) -> None:
+        for dim in x.type.dynamic_dims:
+            if any(s in self._born and not isinstance(self._born[s].op, History) for s in dim.expression.symbols()):
+                raise NetworkError(f"dim {dim} differs between hypotheses, so it cannot pass a choice", x.node.layer)
+
+
+def _is_empty(scores: Tensor) -> Tensor:
+    return F.less(scores, EMPTY / 10)
+
+
+def _dependents(step: list[Node], carries: Mapping[Tensor, Tensor]) -> set[Node]:
+    """The nodes that depend on a choice of this or an earlier step."""
+    readers: dict[Node, list[Node]] = {}
+    for node in step:
+        for x in (*node.inputs, *([carries[node.outputs[0]]] if isinstance(node.op, Carried) else [])):
+            readers.setdefault(x.node, []).append(node)
+    return set(post_order([node for node in step if isinstance(node.op, Choice)], lambda node: readers.get(node, [])))

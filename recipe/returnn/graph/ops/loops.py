@@ -1,0 +1,122 @@
+"""Primitives of loops and of beam search."""
+
+from dataclasses import dataclass
+
+from recipe.returnn.dims import Dim, batch_dim
+from recipe.returnn.graph.core import LoopId, Node, Op, Tensor
+from recipe.returnn.graph.types import TensorType, union
+
+
+@dataclass(eq=False)
+class InLoop(Op):
+    loop: LoopId
+
+    def varies_with(self) -> LoopId:
+        return self.loop
+
+
+@dataclass(eq=False)
+class StepIndex(InLoop):
+    def infer(self) -> TensorType:
+        return TensorType((), "int32")
+
+
+@dataclass(eq=False)
+class StepOf(InLoop):
+    """This step's element of a sequence."""
+
+    axis: Dim
+
+    def infer(self, sequence: TensorType) -> TensorType:
+        return sequence.replacing(self.axis)
+
+
+@dataclass(eq=False)
+class Carried(InLoop):
+    """The input at the first step, and after that what the step before handed on."""
+
+    def infer(self, initial: TensorType) -> TensorType:
+        return initial
+
+
+@dataclass(eq=False)
+class History(InLoop):
+    """The input's values at this step and all before, along `dim`. It is attention's cache.
+
+    Out of the loop it holds later steps too, so its readers mask by position. In a search, `parents`
+    gives for each hypothesis the place that its past has in the beam of the step before.
+    """
+
+    dim: Dim
+
+    def infer(self, x: TensorType, parents: TensorType | None = None) -> TensorType:
+        return x.with_dims((*x.dims, self.dim))
+
+    def defines(self) -> tuple[Dim, ...]:
+        return (self.dim,)
+
+
+@dataclass(eq=False)
+class Loop(Op):
+    """Runs `body` step by step, and stacks its `results` along `out`.
+
+    The inputs are the number of steps allowed, and then the values of `captured`. A step sees its own
+    element of those that have the dim `axis`. Without `done`, `out` is `axis`. With it, a sequence's
+    last step is the one where it holds.
+    """
+
+    axis: Dim
+    out: Dim
+    so_far: Dim  # has as many elements as steps have begun
+    body: list[Node]
+    captured: list[Tensor]
+    carries: dict[Tensor, Tensor]
+    results: list[Tensor]
+    done: Tensor | None
+    stepwise = True
+
+    def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        batch = union([(batch_dim,), *(x.batch_dims for x in inputs)])
+        return tuple(x.type.with_dims(dict.fromkeys((*batch, self.out, *x.dims))) for x in self.results)
+
+    def defines(self) -> tuple[Dim, ...]:
+        return () if self.done is None else (self.out,)
+
+
+@dataclass(eq=False)
+class Choice(InLoop):
+    """The label that one hypothesis goes on with, given log-probabilities. The beam pass replaces it."""
+
+    classes: Dim
+    beam: Dim
+    length_exponent: float
+    base_scale: float
+    stepwise = True
+
+    def infer(self, log_probs: TensorType) -> TensorType:
+        return TensorType((batch_dim,), "int32", self.classes)
+
+
+@dataclass(eq=False)
+class TopK(Op):
+    """The best of all pairs from `beam` and `classes`, best first along `out`: scores, parents and labels."""
+
+    beam: Dim
+    classes: Dim
+    out: Dim
+
+    def infer(self, scores: TensorType) -> tuple[TensorType, ...]:
+        dims = scores.replacing(self.classes).replacing(self.beam, self.out).dims
+        return TensorType(dims), TensorType(dims, "int32"), TensorType(dims, "int32", self.classes)
+
+
+@dataclass(eq=False)
+class Backtrack(Op):
+    """From each step's parents to the place that each final hypothesis had in the beam at each step."""
+
+    axis: Dim
+    beam: Dim
+
+    def infer(self, parents: TensorType) -> TensorType:
+        parents.require(batch_dim, self.beam, self.axis)
+        return parents

@@ -1,0 +1,83 @@
+"""Primitives that work on each element alone."""
+
+from dataclasses import dataclass
+
+from recipe.returnn.dims import Dim
+from recipe.returnn.errors import NetworkError
+from recipe.returnn.graph.core import Op
+from recipe.returnn.graph.types import TensorType, union
+
+FLOAT_FUNCTIONS = frozenset(
+    {"ceil", "cos", "elu", "exp", "floor", "gelu", "log", "log1p", "log_sigmoid", "relu6", "round", "rsqrt"}
+    | {"safe_log", "selu", "sigmoid", "sin", "softplus", "softsign", "sqrt", "swish", "tanh"}
+)
+UNARY = FLOAT_FUNCTIONS | {"abs", "negative", "relu", "sign", "square", "stop_gradient", "logical_not"}
+COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
+BINARY = COMPARISONS | {"add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "maximum", "minimum"}
+BINARY |= {"squared_difference", "logical_and", "logical_or"}
+
+
+@dataclass(eq=False)
+class Elementwise(Op):
+    """One of `UNARY` or `BINARY`, on inputs of one dtype. Each input is broadcast to the dims of all."""
+
+    function: str
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        first, name = inputs[0], self.function
+        if name.startswith("logical"):
+            fits = first.dtype == "bool"
+        elif name in FLOAT_FUNCTIONS:
+            fits = first.is_float
+        else:
+            fits = first.dtype != "bool" or name in ("equal", "not_equal")
+        if not fits or first.dtype != inputs[-1].dtype:
+            raise NetworkError(f"{name} cannot be applied to {' and '.join(map(str, inputs))}")
+        dims = union([x.dims for x in inputs])
+        if name in COMPARISONS:
+            return TensorType(dims, "bool")
+        sparse_dim = first.sparse_dim or inputs[-1].sparse_dim
+        return (
+            first if (dims, sparse_dim) == (first.dims, first.sparse_dim) else TensorType(dims, first.dtype, sparse_dim)
+        )
+
+
+@dataclass(eq=False)
+class Where(Op):
+    def infer(self, condition: TensorType, true: TensorType, false: TensorType) -> TensorType:
+        if condition.dtype != "bool":
+            raise NetworkError(f"a condition must be boolean, not {condition}")
+        return TensorType(
+            union([true.dims, false.dims, condition.dims]), true.dtype, true.sparse_dim or false.sparse_dim
+        )
+
+
+@dataclass(eq=False)
+class IfTraining(Op):
+    """The first input with the train flag on, and the second with it off."""
+
+    def infer(self, training: TensorType, otherwise: TensorType) -> TensorType:
+        return training.with_dims(union([training.dims, otherwise.dims]))
+
+
+@dataclass(eq=False)
+class Cast(Op):
+    dtype: str
+    sparse_dim: Dim | None = None
+
+    def infer(self, x: TensorType) -> TensorType:
+        return TensorType(x.dims, self.dtype, self.sparse_dim)
+
+
+@dataclass(eq=False)
+class Opaque(Op):
+    """A user's own TensorFlow code. Its type is declared, and checked when it is lowered."""
+
+    code: object  # source text or a function
+    names: dict[str, object]
+    type: TensorType
+    sources: int  # further inputs only tie it to its loop
+    stepwise = True
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return self.type.with_dims(union([self.type.dims, *(x.batch_dims for x in inputs)]))

@@ -1,0 +1,80 @@
+"""Primitives that make values from nothing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from recipe.returnn.dims import Dim, batch_dim
+from recipe.returnn.graph.core import Op
+from recipe.returnn.graph.types import TensorType, union
+
+
+@dataclass(eq=False)
+class Source(Op):
+    type: TensorType
+
+    def infer(self) -> TensorType:
+        return self.type
+
+
+@dataclass(eq=False)
+class Input(Source):
+    """An entry of the batch, with zeros as padding."""
+
+    key: str
+
+
+@dataclass(eq=False)
+class Param(Source):
+    """An entry of the parameter table, seen with the dims of the layer that reads it."""
+
+    name: str
+
+
+@dataclass(eq=False)
+class Constant(Source):
+    value: np.ndarray | float
+
+
+@dataclass(eq=False)
+class TrainStep(Source):
+    """The number of training steps so far."""
+
+
+@dataclass(eq=False)
+class Range(Op):
+    """0, 1, 2, ... along a dim."""
+
+    dim: Dim
+
+    def infer(self, like: TensorType | None = None) -> TensorType:
+        beam = () if like is None or like.beam is None else (like.beam,)
+        return TensorType((*beam, self.dim), "int32")
+
+
+@dataclass(eq=False)
+class Length(Op):
+    """Each sequence's length along a dynamic dim."""
+
+    dim: Dim
+
+    def infer(self, like: TensorType) -> TensorType:
+        return TensorType(union([(batch_dim,), like.batch_dims]), "int32")
+
+
+@dataclass(eq=False)
+class Random(Op):
+    """Uniform numbers in [0, 1), or with `below` whether they are less than that.
+
+    Each is a function of the seed, the training step, `key`, its position along `dims`, and the first
+    `counters` inputs (the step indices of loops). So it is the same in a loop and out of it.
+    """
+
+    dims: tuple[Dim, ...]
+    key: str
+    counters: int = 0
+    below: float | None = None
+
+    def infer(self, *counters_and_like: TensorType) -> TensorType:
+        dims = union([self.dims, *(counter.dims for counter in counters_and_like[: self.counters])])
+        return TensorType(dims, "float32" if self.below is None else "bool")

@@ -1,0 +1,93 @@
+"""From RETURNN's names for axes to dims."""
+
+import re
+from collections.abc import Mapping
+
+from recipe.returnn.dims import Dim, batch_dim
+from recipe.returnn.errors import NetworkError, near_match
+from recipe.returnn.graph.types import TensorType
+from recipe.returnn.layers.options import Axes, Axis
+
+_SYNONYMS = {"batch": "b", "time": "t", "feature": "f", "s": "spatial", "d": "dynamic", "dyn": "dynamic"}
+
+
+class MissingAxis(NetworkError):
+    """A tensor lacks an axis. While types in a loop are still open, it may yet gain it."""
+
+
+def resolve_axes(x: TensorType, axes: Axes | None, inputs: Mapping[str, TensorType]) -> list[Dim]:
+    names = [] if axes is None else [axes] if isinstance(axes, Axis) else axes
+    return list(dict.fromkeys(dim for name in names for dim in _resolve(x, name, inputs)))
+
+
+def time_of(x: TensorType) -> Dim | None:
+    """The first dynamic dim, or failing that a static one before the feature dim."""
+    return x.time or next((dim for dim in x.static_dims if dim != x.feature), None)
+
+
+def feature_of(x: TensorType) -> Dim:
+    if x.feature is None:
+        raise MissingAxis(f"needs a feature dim, but gets {x}")
+    return x.feature
+
+
+def _resolve(x: TensorType, name: Axis, inputs: Mapping[str, TensorType]) -> list[Dim]:
+    visible = [dim for dim in x.dims if dim != x.beam]
+    if isinstance(name, Dim):
+        found = [name] if name in visible else []
+    elif isinstance(name, int):
+        found = _pick(visible, name)
+    else:
+        kind, _, argument = name.lower().partition(":")
+        kind = _SYNONYMS.get(kind, kind)
+        groups = _groups(x, visible)
+        if kind in ("stag", "tag"):
+            found = _tagged(groups["except_batch"], name.partition(":")[2], inputs)
+        elif kind == "dim" and argument.isdigit():
+            found = [dim for dim in visible if dim.size == int(argument)]
+        elif kind in groups and re.fullmatch(r"-?\d+", argument):
+            found = _pick(groups[kind], int(argument))
+        elif kind in groups and not argument:
+            found = groups[kind]
+            if kind not in ("b", "t", "f"):
+                return found
+        elif re.fullmatch("[btf]+", name.lower()):
+            return [dim for letter in name for dim in _resolve(x, letter, inputs)]
+        else:
+            raise NetworkError(f"{name!r} is not a name for an axis.{near_match(name, groups)}")
+        if kind in ("stag", "tag") and len(found) > 1:
+            raise NetworkError(f"axis {name!r} is ambiguous in {x}")
+    if not found:
+        raise MissingAxis(f"there is no axis {str(name)!r} in {x}")
+    return found
+
+
+def _groups(x: TensorType, visible: list[Dim]) -> dict[str, list[Dim]]:
+    own, time = [dim for dim in visible if dim != batch_dim], time_of(x)
+    spatial = [dim for dim in own if dim != x.feature]
+    return {
+        "b": [dim for dim in visible if dim == batch_dim],
+        "t": [time] if time else [],
+        "t?": [x.time] if x.time else [],
+        "f": [x.feature] if x.feature else [],
+        "*": visible,
+        "static": list(x.static_dims),
+        "dynamic": list(x.dynamic_dims),
+        "spatial": spatial,
+        "spatial_except_time": [dim for dim in spatial if dim != time],
+        "except_batch": own,
+        "except_time": [dim for dim in own if dim != x.time],
+    }
+
+
+def _pick(dims: list[Dim], index: int) -> list[Dim]:
+    return [dims[index]] if -len(dims) <= index < len(dims) else []
+
+
+def _tagged(dims: list[Dim], tag: str, inputs: Mapping[str, TensorType]) -> list[Dim]:
+    """The dims with `tag` in their name. RETURNN's name for an input's time ends in `extern_data:KEY`."""
+    source = inputs.get(tag.partition("extern_data:")[2])
+    if source is not None and source.time is not None:
+        symbols = set(source.time.expression.symbols())
+        return [dim for dim in dims if symbols & set(dim.expression.symbols())]
+    return [dim for dim in dims if tag.lower() in dim.name.lower()]

@@ -1,0 +1,189 @@
+"""Recurrent units, with RETURNN's parameter names and gate orders."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from recipe.returnn.dims import Dim
+from recipe.returnn.errors import NetworkError
+from recipe.returnn.graph import functions as F
+from recipe.returnn.graph.core import Tensor
+from recipe.returnn.graph.ops.contractions import Dot
+from recipe.returnn.graph.ops.sequences import Lstm
+from recipe.returnn.graph.ops.shape import Slice
+from recipe.returnn.graph.recurrence import Recurrence
+from recipe.returnn.graph.types import TensorType
+from recipe.returnn.graph.unrolling import Unrolling
+from recipe.returnn.layers.classes.basic import input_dim, project, weight_rows
+from recipe.returnn.layers.dropout import dropout
+from recipe.returnn.layers.layer import Layer, Output
+from recipe.returnn.layers.options import Rate, options_of
+from recipe.returnn.layers.registry import Initial
+
+Unit = Literal["nativelstm2", "lstm", "lstmblock", "standardlstm", "basiclstm", "gru"]
+InitialState = Initial | dict[str, Initial] | Sequence[Initial] | None
+State = Sequence[Tensor]
+
+
+@dataclass(frozen=True)
+class Inits:
+    forward: Any
+    recurrent: Any
+    bias: Any
+
+
+class Cell(ABC):
+    """What depends on the input alone is computed by `project`, apart from the recurrence."""
+
+    state_names: tuple[str, ...]  # the output is the last
+
+    def __init__(self, layer: Layer, inits: Inits) -> None:
+        self.layer, self.inits, self.hidden = layer, inits, layer.out_dim()
+
+    @abstractmethod
+    def project(self, x: Tensor) -> Sequence[Tensor]: ...
+
+    @abstractmethod
+    def step(self, inputs: Sequence[Tensor], state: State) -> State: ...
+
+    def run(self, inputs: Sequence[Tensor], time: Dim, initial: State) -> State:
+        """The states at all steps."""
+        loop = Recurrence(self.layer.path, self.layer.loop, inputs[0], time)
+        before = [loop.carry(x) for x in initial]
+        after = self.step([loop.step_of(x, time) for x in inputs], before)
+        for old, new in zip(before, after, strict=True):
+            loop.hand_on(old, new)
+        return Unrolling(loop, after).sequences
+
+    def one_step(self, x: Tensor, initial_state: InitialState) -> Output:
+        inputs = self.project(x)
+        state = self.layer.recur(self._initial(x, (), initial_state), lambda *state: self.step(inputs, state))
+        return Output(state[-1], state=dict(zip(self.state_names, state, strict=True)))
+
+    def along(self, x: Tensor, time: Dim, backwards: bool, initial_state: InitialState) -> Output:
+        initial = self._initial(x, (time,), initial_state)
+        states = self.run(self.project(F.reverse(x, time) if backwards else x), time, initial)
+        last = [F.last(state, time, otherwise=first) for state, first in zip(states, initial, strict=True)]
+        result = F.reverse(states[-1], time) if backwards else states[-1]
+        dims = [*(dim for dim in x.dims if dim != x.type.feature), self.hidden]
+        return Output(F.broadcast(result, dims), state=dict(zip(self.state_names, last, strict=True)))
+
+    def _initial(self, x: Tensor, time: Sequence[Dim], given: InitialState) -> State:
+        names, layer = self.state_names, self.layer
+        like = TensorType((*(dim for dim in x.dims if dim != x.type.feature and dim not in time), self.hidden))
+        parts: Sequence[Any] = [given] * len(names)
+        if isinstance(given, Tensor):
+            state = next(output.state for output in layer.reads.values() if output.tensor is given)
+            parts = list(state.values()) if tuple(state) == names else self._split_state(given)
+        elif isinstance(given, dict):
+            parts = [given[name] for name in names] if given.keys() == set(names) else []
+        elif isinstance(given, list):
+            parts = given
+        if len(parts) != len(names):
+            raise NetworkError(f"initial_state must have the parts {', '.join(names)}")
+        variables = [f"initial_{name}" for name in names] if len(names) > 1 else ["initial_var"]
+        return [
+            layer.initial(part, like, name, "its initial state") for part, name in zip(parts, variables, strict=True)
+        ]
+
+    def _split_state(self, x: Tensor) -> Sequence[Any]:
+        """One tensor as a whole state: all its parts joined, as `get_last_hidden_state` gives them, or the first."""
+        count, size = len(self.state_names), self.hidden.size or 0
+        if x.type.feature is None or x.type.feature.size != count * size:
+            return [x, *[0] * (count - 1)]
+        return [Slice(x.type.feature, self.hidden, part * size)(x) for part in range(count)]
+
+    def joint_weights(self, x: Tensor, scope: str, out: Dim, bias: float) -> tuple[Tensor, Tensor]:
+        """For one `kernel` over input and state: the input's share with the bias, and the state's weights."""
+        layer, rows = self.layer, self.layer.dim("rows", input_dim(x))
+        if self.inits.recurrent not in (None, self.inits.forward):
+            raise NetworkError("this unit has one matrix, so it takes no recurrent_weights_init of its own")
+        both = layer.dim("input-and-state", rows + self.hidden)
+        kernel = layer.param(f"{scope}/kernel", (both, out), _or(self.inits.forward, "glorot_uniform"))
+        projected = project(x, Slice(both, rows)(kernel), rows)
+        projected = F.add(projected, layer.param(f"{scope}/bias", (out,), _or(self.inits.bias, bias)))
+        return projected, Slice(both, self.hidden, rows.size or 0)(kernel)
+
+
+class _LstmCell(Cell):
+    state_names = ("c", "h")
+    op: Lstm
+    weights: Tensor
+
+    def step(self, inputs: Sequence[Tensor], state: State) -> State:
+        return self.op.outputs(inputs[0], self.weights, *state[::-1])[::-1]
+
+    def run(self, inputs: Sequence[Tensor], time: Dim, initial: State) -> State:
+        return replace(self.op, axis=time).outputs(inputs[0], self.weights, *initial[::-1])[::-1]
+
+
+class NativeLstm(_LstmCell):
+    def __init__(self, layer: Layer, inits: Inits, *, rec_weight_dropout: Rate = 0.0, forget_bias: float = 0.0) -> None:
+        super().__init__(layer, inits)
+        if forget_bias:
+            raise NetworkError("this unit has no forget_bias")
+        self.op, self.dropout = Lstm(layer.dim("gates", 4 * self.hidden), self.hidden, "jifo"), rec_weight_dropout
+
+    def project(self, x: Tensor) -> Sequence[Tensor]:
+        layer, gates = self.layer, self.op.gates
+        rows = weight_rows(layer, x, gates)
+        weights = layer.param("W_re", (self.hidden, gates), _or(self.inits.recurrent, "glorot_uniform"))
+        self.weights = dropout(layer, weights, self.dropout, weights.dims, per_step=False, key="W_re")
+        projected = project(x, layer.param("W", (rows, gates), _or(self.inits.forward, "glorot_uniform")), rows)
+        return [F.add(projected, layer.param("b", (gates,), _or(self.inits.bias, 0.0)))]
+
+
+class StandardLstm(_LstmCell):
+    scope = "lstm_cell"
+
+    def __init__(self, layer: Layer, inits: Inits, *, forget_bias: float = 1.0) -> None:
+        super().__init__(layer, inits)
+        self.op, self.forget_bias = Lstm(layer.dim("gates", 4 * self.hidden), self.hidden, "ijfo"), forget_bias
+
+    def project(self, x: Tensor) -> Sequence[Tensor]:
+        projected, self.weights = self.joint_weights(x, self.scope, self.op.gates, bias=0.0)
+        extra = np.repeat([0.0, 0.0, self.forget_bias, 0.0], self.hidden.size or 0)
+        return [F.add(projected, F.constant(extra, dims=[self.op.gates])) if self.forget_bias else projected]
+
+
+class BasicLstm(StandardLstm):
+    scope = "basic_lstm_cell"
+
+
+class Gru(Cell):
+    state_names = ("h",)
+
+    def project(self, x: Tensor) -> Sequence[Tensor]:
+        self.gates, self.new = self.layer.dim("gates", 2 * self.hidden), self.layer.dim("candidate", self.hidden)
+        gates, self.gate_weights = self.joint_weights(x, "gru_cell/gates", self.gates, bias=1.0)
+        candidate, self.candidate_weights = self.joint_weights(x, "gru_cell/candidate", self.new, bias=0.0)
+        return gates, candidate
+
+    def step(self, inputs: Sequence[Tensor], state: State) -> State:
+        (h,), times = state, Dot((self.hidden,))
+        gates = F.apply("sigmoid", F.add(inputs[0], times(h, self.gate_weights)))
+        reset, update = (Slice(self.gates, self.hidden, start)(gates) for start in (0, self.hidden.size or 0))
+        candidate = F.apply("tanh", F.add(inputs[1], times(F.mul(reset, h), self.candidate_weights)))
+        return [F.add(F.mul(update, h), F.mul(F.sub(1, update), F.rename(candidate, self.new, self.hidden)))]
+
+
+_CELLS: dict[str, type[Cell]] = {
+    "nativelstm2": NativeLstm,
+    "lstm": NativeLstm,
+    "lstmblock": StandardLstm,
+    "standardlstm": StandardLstm,
+    "basiclstm": BasicLstm,
+    "gru": Gru,
+}
+
+
+def make_cell(layer: Layer, unit: str, unit_opts: Mapping[str, Any] | None, inits: Inits) -> Cell:
+    cell = _CELLS[unit]
+    return cell(layer, inits, **options_of(cell.__init__).check(unit_opts or {}, f"unit {unit!r}"))
+
+
+def _or(given: Any, default: Any) -> Any:
+    return default if given is None else given

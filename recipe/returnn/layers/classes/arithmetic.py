@@ -1,0 +1,165 @@
+"""Layers that compute element by element, and those that make values from nothing."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
+from itertools import pairwise
+from typing import Any, Literal
+
+import numpy as np
+
+from recipe.returnn.dims import Dim, batch_dim
+from recipe.returnn.errors import NetworkError
+from recipe.returnn.graph import functions as F
+from recipe.returnn.graph.core import Tensor
+from recipe.returnn.graph.ops.pointwise import IfTraining, Opaque
+from recipe.returnn.graph.types import TensorType, union
+from recipe.returnn.layers.axes import feature_of
+from recipe.returnn.layers.classes.basic import Activation, activate
+from recipe.returnn.layers.declarations import declared_type
+from recipe.returnn.layers.extern_data import Dtype
+from recipe.returnn.layers.layer import Layer
+from recipe.returnn.layers.options import Positive
+from recipe.returnn.layers.registry import layer_class
+from recipe.returnn.layers.tracing import parse_expression, trace
+
+Scalar = bool | int | float
+Code = str | Callable[..., Any]
+
+
+@layer_class("combine", sources="apart", foresight="inputs")
+def combine(
+    layer: Layer,
+    *,
+    kind: Literal[
+        "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "maximum", "minimum", "squared_difference",
+        "logical_and", "logical_or", "average", "eval",
+    ],
+    activation: Activation | None = None,
+    with_bias: bool = False,
+    allow_broadcast_all_sources: bool | None = None,
+    eval: Code | None = None,
+    eval_locals: Mapping[str, Any] | None = None,
+) -> Tensor:  # fmt: skip
+    """The sources, combined from left to right."""
+    if (kind == "eval") != (eval is not None) or (eval_locals and eval is None):
+        raise NetworkError("'eval' and 'eval_locals' go with kind 'eval', which needs the first")
+    if eval is not None:
+        x = _evaluate(layer, eval, eval_locals or {}, allow_broadcast_all_sources)
+    else:
+        sources = layer.unify(layer.sources, allow_broadcast_all_sources)
+        x = reduce(partial(F.apply, "add" if kind == "average" else kind), sources)
+        if kind == "average":
+            x = F.div(x, len(sources))
+    if with_bias:
+        x = F.add(x, layer.param("b", (feature_of(x.type),), 0.0))
+    return activate(x, activation)
+
+
+@layer_class("eval", sources="apart", foresight="inputs")
+def eval_(
+    layer: Layer,
+    *,
+    eval: Code,
+    eval_locals: Mapping[str, Any] | None = None,
+    activation: Activation | None = None,
+    allow_broadcast_all_sources: bool | None = None,
+) -> Tensor:
+    """An expression over `source(0)`, `source(1)` and so on.
+
+    Arithmetic and known elementwise functions become primitives. Any other code, and any function, runs as
+    TensorFlow code on batch-major tensors, and has the type of the sources unless `out_type` says otherwise.
+    """
+    return activate(_evaluate(layer, eval, eval_locals or {}, allow_broadcast_all_sources), activation)
+
+
+def _evaluate(layer: Layer, code: Code, names: Mapping[str, Any], outer: bool | None) -> Tensor:
+    sources = layer.sources if layer.spec.sources else []
+    if isinstance(code, str) and (expression := parse_expression(code, names, len(sources))) is not None:
+        x = trace(expression, layer.unify(sources, outer) if sources else [], names)
+        wanted = declared_type(layer, x.type) if layer.common.out_type and x.type.sparse_dim is None else x.type
+        return F.retype(x, wanted) if wanted.dtype == x.type.dtype else x
+    if layer.common.out_type is None and sources:
+        sources = layer.unify(sources, outer)
+    dims = union([(batch_dim,), *(x.dims for x in sources)])
+    result = declared_type(layer, sources[0].type.with_dims(dims) if sources else TensorType(dims))
+    ties = [*layer.step_indices(), *layer.builder.lengths.carriers(dim for dim in result.dims if dim not in dims)]
+    return Opaque(code, dict(names), result, len(sources))(*sources, *ties)
+
+
+@layer_class("compare", sources="apart", foresight="inputs")
+def compare(
+    layer: Layer,
+    *,
+    kind: Literal["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"] = "equal",
+    value: Scalar | None = None,
+    allow_broadcast_all_sources: bool | None = None,
+) -> Tensor:
+    """Whether the relation holds between each source and the next, and between the last one and `value`."""
+    operands = [*layer.unify(layer.sources, allow_broadcast_all_sources), *([] if value is None else [value])]
+    if len(operands) < 2:
+        raise NetworkError("needs a second source or a 'value' to compare with")
+    return reduce(F.both, (F.apply(kind, a, b) for a, b in pairwise(operands)))
+
+
+@layer_class("switch", sources="none", foresight="inputs")
+def switch(
+    layer: Layer, *, condition: bool | Tensor, true_from: Scalar | Tensor, false_from: Scalar | Tensor
+) -> Tensor:
+    """One of two values, element by element."""
+    if isinstance(condition, bool):
+        return F.promote(true_from if condition else false_from)[0]
+    if layer.builder.provisional:  # a stand-in for a condition that isn't known yet has the wrong dtype
+        condition = F.cast(condition, "bool")
+    true, false, condition = layer.unify([*F.promote(true_from, false_from), condition])
+    return F.where(condition, true, false)
+
+
+@layer_class("cast")
+def cast(layer: Layer, *, dtype: Dtype) -> Tensor:
+    """Another dtype. Labels stay labels if it is an integer one."""
+    x = layer.input
+    return F.retype(x, TensorType((), dtype, x.type.sparse_dim if "int" in dtype else None))
+
+
+@layer_class("constant", sources="none")
+def constant(
+    layer: Layer,
+    *,
+    value: Any = 0.0,
+    shape: Sequence[Dim | Positive] | None = None,
+    dtype: Dtype | None = None,
+    with_batch_dim: bool = False,
+    sparse_dim: Dim | None = None,
+) -> Tensor:
+    """A number or an array."""
+    dims = _dims(layer, np.shape(value) if shape is None else shape)
+    if np.ndim(value) and tuple(dim.size for dim in dims) != np.shape(value):
+        raise NetworkError(f"the value has the shape {np.shape(value)}, not {TensorType(tuple(dims))}")
+    x = F.constant(value, dims=dims if np.ndim(value) else ())
+    x = F.retype(x, TensorType((), dtype or x.type.dtype, sparse_dim))
+    return layer.broadcast(x, [batch_dim, *dims] if with_batch_dim and batch_dim not in dims else dims)
+
+
+@layer_class("variable", sources="none")
+def variable(
+    layer: Layer,
+    *,
+    shape: Sequence[Dim | Positive],
+    dtype: Dtype = "float32",
+    init: Any = 0.0,
+    add_batch_axis: bool = False,
+    param_name: str | None = None,
+) -> Tensor:
+    """A parameter, named like the layer unless `param_name` is given."""
+    x = layer.param(param_name or layer.path.rpartition("/")[2], _dims(layer, shape), init, dtype=dtype)
+    return F.broadcast(x, [batch_dim, *x.dims]) if add_batch_axis else x
+
+
+@layer_class("train_flag", sources="none")
+def train_flag(layer: Layer) -> Tensor:
+    """Whether the network is being trained."""
+    return IfTraining()(F.constant(True), F.constant(False))
+
+
+def _dims(layer: Layer, shape: Sequence[Dim | int]) -> list[Dim]:
+    return [size if isinstance(size, Dim) else layer.dim(f"axis{axis}", size) for axis, size in enumerate(shape)]

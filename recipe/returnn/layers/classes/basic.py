@@ -1,0 +1,110 @@
+"""Feed-forward layers."""
+
+from typing import Any, Literal
+
+from recipe.returnn.dims import Dim
+from recipe.returnn.errors import NetworkError
+from recipe.returnn.graph import functions as F
+from recipe.returnn.graph.core import Tensor
+from recipe.returnn.graph.ops.contractions import Dot, Softmax
+from recipe.returnn.graph.ops.shape import Gather, Slice
+from recipe.returnn.layers.axes import feature_of
+from recipe.returnn.layers.layer import Layer
+from recipe.returnn.layers.registry import layer_class
+
+Activation = Literal[
+    "identity", "relu", "relu6", "elu", "selu", "gelu", "swish", "silu", "tanh", "sigmoid", "softplus", "softsign",
+    "softmax", "log_softmax", "log_sigmoid", "exp", "log", "safe_log", "abs", "square", "sqrt", "rsqrt", "sin", "cos",
+    "negative",
+]  # fmt: skip
+
+
+def activate(x: Tensor, activation: Activation | None) -> Tensor:
+    if activation is None or activation == "identity":
+        return x
+    if activation in ("softmax", "log_softmax"):
+        return Softmax(feature_of(x.type), log=activation == "log_softmax")(x)
+    return F.safe_log(x) if activation == "safe_log" else F.apply("swish" if activation == "silu" else activation, x)
+
+
+def input_dim(x: Tensor) -> Dim:
+    return x.type.sparse_dim or feature_of(x.type)
+
+
+def project(x: Tensor, weights: Tensor, rows: Dim) -> Tensor:
+    """`x` times the weights, whose dim `rows` meets its features. For labels that is a look-up."""
+    if x.type.sparse_dim is not None:
+        return Gather(rows, in_range=True)(weights, x)
+    return Dot((rows,))(F.rename(F.cast(x, "float32"), feature_of(x.type), rows), weights)
+
+
+def weight_rows(layer: Layer, x: Tensor, out: Dim) -> Dim:
+    """The dim of a weight matrix that meets the input."""
+    rows = input_dim(x)
+    return layer.dim("rows", rows) if rows == out or (x.type.sparse_dim and rows in x.dims) else rows
+
+
+@layer_class("linear", foresight="options", aliases=("hidden",))
+def linear(
+    layer: Layer,
+    *,
+    activation: Activation | None = None,
+    with_bias: bool = True,
+    forward_weights_init: Any = "glorot_uniform",
+    bias_init: Any = 0.0,
+    use_transposed_weights: bool = False,
+) -> Tensor:
+    """An affine map of the features, or an embedding of labels. Parameters: `W`, `b`."""
+    x, out = layer.input, layer.out_dim()
+    rows = weight_rows(layer, x, out)
+    y = project(x, layer.param("W", (out, rows) if use_transposed_weights else (rows, out), forward_weights_init), rows)
+    if x.type.sparse_dim is not None:
+        y = F.broadcast(y, (*x.dims, out))
+    if with_bias:
+        y = F.add(y, layer.param("b", (out,), bias_init))
+    return activate(y, activation)
+
+
+@layer_class("softmax", foresight="options")
+def softmax(
+    layer: Layer,
+    *,
+    with_bias: bool = True,
+    forward_weights_init: Any = "glorot_uniform",
+    bias_init: Any = 0.0,
+    use_transposed_weights: bool = False,
+) -> Tensor:
+    """A `linear` layer with a softmax over its features."""
+    return linear(
+        layer,
+        activation="softmax",
+        with_bias=with_bias,
+        forward_weights_init=forward_weights_init,
+        bias_init=bias_init,
+        use_transposed_weights=use_transposed_weights,
+    )
+
+
+@layer_class("copy", aliases=("dropout",))
+def copy(layer: Layer) -> Tensor:
+    """The sources, joined along their feature dims."""
+    return layer.input
+
+
+@layer_class("activation")
+def activation(layer: Layer, *, activation: Activation | None) -> Tensor:
+    """An activation function. `gelu` is the approximation by `tanh`."""
+    return activate(layer.input, activation)
+
+
+@layer_class("gating")
+def gating(layer: Layer, *, activation: Activation | None, gate_activation: Activation | None = "sigmoid") -> Tensor:
+    """The first half of the features, gated by the second."""
+    x = layer.input
+    features = feature_of(x.type)
+    assert features.size is not None
+    if features.size % 2:
+        raise NetworkError(f"cannot halve dim {features}")
+    half = layer.dim("out", features.size // 2)
+    values, gates = (Slice(features, half, start)(x) for start in (0, features.size // 2))
+    return F.mul(activate(values, activation), activate(gates, gate_activation))

@@ -1,0 +1,72 @@
+"""Subnetworks, masks and conditions. Their inner layers are built like any others; these give the results."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from recipe.returnn.dims import batch_dim
+from recipe.returnn.errors import NetworkError
+from recipe.returnn.graph import functions as F
+from recipe.returnn.graph.core import Tensor
+from recipe.returnn.layers.layer import Layer, Output
+from recipe.returnn.layers.loops import initial_output
+from recipe.returnn.layers.registry import layer_class
+
+
+@layer_class("subnetwork")
+def subnetwork(layer: Layer, *, subnetwork: Mapping[str, Any], concat_sources: bool = True) -> Output:
+    """A scope of names, whose result is its layer `output`.
+
+    Inside, `data` is the sources joined, or without `concat_sources` the first; `data:0`, `data:1` are each alone.
+    """
+    return layer.reads["/output"]
+
+
+@layer_class("masked_computation")
+def masked_computation(layer: Layer, *, mask: Tensor, unit: Mapping[str, Any]) -> Output | Tensor:
+    """Runs the layer `unit`, whose `data` is the sources, only where `mask` holds.
+
+    On a sequence, the other frames are left out. In a step of a loop, result and state stay as they were.
+    """
+    result = layer.reads["/unit"]
+    if mask.type.time is not None:
+        return result
+    x = result.tensor
+    return layer.recur([initial_output(layer.builder, layer.spec, x.type)], lambda before: [F.where(mask, x, before)])[
+        0
+    ]
+
+
+@layer_class("unmask", sources="apart")
+def unmask(layer: Layer, *, mask: Tensor) -> Tensor:
+    """Spreads a masked sequence over all frames: each has the latest result, or before any the initial output."""
+    x, time = layer.sources[0], mask.type.time
+    if mask.type.dtype != "bool":
+        raise NetworkError(f"the mask must be boolean, not {mask.type}")
+    if x.type.time is None or time in x.dims:
+        return x
+    if time is not None:
+        count = F.count_so_far(mask, time)
+    else:
+        (count,) = layer.recur([F.broadcast(F.constant(0), [batch_dim])], lambda before: [F.add(before, mask)])
+    source = layer.spec.links[layer.spec.sources[0].name].spec
+    initial = initial_output(layer.builder, source, x.type.replacing(x.type.time))
+    return F.where(F.less(0, count), F.take(x, x.type.time, F.sub(count, 1)), initial)
+
+
+@layer_class("cond", sources="none")
+def cond(
+    layer: Layer,
+    *,
+    condition: Tensor | Mapping[str, Any],
+    true_layer: Tensor | Mapping[str, Any],
+    false_layer: Tensor | Mapping[str, Any],
+) -> Tensor:
+    """One of two layers, given by name or as dicts. The condition is one boolean, or one for each sequence.
+
+    Both are computed. The one not taken keeps its state and gets no gradient.
+    """
+    given = {"condition": condition, "true_layer": true_layer, "false_layer": false_layer}
+    test, *branches = (x if isinstance(x, Tensor) else layer.reads[f"/{name}"].tensor for name, x in given.items())
+    if test.dims != test.type.batch_dims:
+        raise NetworkError(f"the condition must be one boolean, or one for each sequence, not {test.type}")
+    return F.where(test, *layer.unify(branches, outer=False))

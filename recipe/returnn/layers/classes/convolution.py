@@ -1,0 +1,108 @@
+"""Convolution and pooling."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from recipe.returnn.dims import Dim
+from recipe.returnn.errors import NetworkError
+from recipe.returnn.graph import functions as F
+from recipe.returnn.graph.core import Tensor
+from recipe.returnn.graph.ops.contractions import Conv, Pool, Window
+from recipe.returnn.graph.ops.shape import Reshape
+from recipe.returnn.layers.axes import MissingAxis, feature_of
+from recipe.returnn.layers.classes.basic import Activation, activate
+from recipe.returnn.layers.layer import Layer
+from recipe.returnn.layers.options import Axis, Positive
+from recipe.returnn.layers.registry import layer_class
+
+Sizes = Positive | Sequence[Positive]
+Padding = Literal["same", "valid"]
+
+
+@layer_class("conv")
+def conv(
+    layer: Layer,
+    *,
+    filter_size: Sequence[Positive],
+    padding: Padding,
+    strides: Sizes = 1,
+    dilation_rate: Sizes = 1,
+    groups: Positive = 1,
+    in_spatial_dims: Sequence[Axis] | None = None,
+    out_spatial_dims: Sequence[Dim] | None = None,
+    input_add_feature_dim: bool = False,
+    with_bias: bool | None = None,
+    activation: Activation | None = None,
+    forward_weights_init: Any = "glorot_uniform",
+    bias_init: Any = 0.0,
+) -> Tensor:
+    """A convolution along one to three axes. Parameters: `W`, and `bias` (by default from `behavior_version` 10)."""
+    x, out = layer.input, layer.out_dim()
+    if input_add_feature_dim:
+        x = Reshape((), (layer.dim("channel", 1),))(x)
+    channels = feature_of(x.type)
+    assert channels.size and out.size
+    if channels.size % groups or out.size % groups:
+        raise NetworkError(f"cannot split dims {channels} and {out} into {groups} groups")
+    windows = _windows(layer, x, filter_size, strides, dilation_rate, padding, in_spatial_dims)
+    sizes = [*filter_size, channels.size // groups]
+    filter_dims = (*(layer.dim(f"filter{axis}", size) for axis, size in enumerate(sizes)), out)
+    x = Conv(windows, channels, out, filter_dims)(x, layer.param("W", filter_dims, forward_weights_init))
+    if layer.behavior_version >= 10 if with_bias is None else with_bias:
+        x = F.add(x, layer.param("bias", (out,), bias_init))
+    return activate(_name_outputs(layer, x, windows, out_spatial_dims), activation)
+
+
+@layer_class("pool")
+def pool(
+    layer: Layer,
+    *,
+    mode: Literal["max", "avg", "mean"],
+    pool_size: Sequence[Positive],
+    padding: Padding = "valid",
+    strides: Sizes | None = None,
+    dilation_rate: Sizes = 1,
+    in_spatial_dims: Sequence[Axis] | None = None,
+    out_spatial_dims: Sequence[Dim] | None = None,
+) -> Tensor:
+    """Pooling along one to three axes. Padding counts for neither the maximum nor the mean."""
+    x = layer.input
+    windows = _windows(layer, x, pool_size, strides or pool_size, dilation_rate, padding, in_spatial_dims)
+    if moving := tuple(window for window in windows if window.size > 1 or window.stride > 1):
+        x = Pool(moving, "max" if mode == "max" else "avg")(x)
+    return _name_outputs(layer, x, windows, out_spatial_dims)
+
+
+def _windows(
+    layer: Layer,
+    x: Tensor,
+    sizes: Sequence[int],
+    strides: Sizes,
+    dilations: Sizes,
+    padding: Padding,
+    axes: Sequence[Axis] | None,
+) -> tuple[Window, ...]:
+    count = len(sizes)
+    strides, dilations = ([given] * count if isinstance(given, int) else given for given in (strides, dilations))
+    if not 1 <= count <= 3 or len(strides) != count or len(dilations) != count:
+        raise NetworkError("sizes, strides and dilations must be given for the same one to three axes")
+    if max(strides) > 1 and max(dilations) > 1:
+        raise NetworkError("strides and dilation_rate cannot both be above 1")
+    if axes is None and count > 1 and layer.behavior_version >= 8:
+        raise NetworkError("needs the option 'in_spatial_dims' for more than one axis")
+    dims = layer.axes(x, "spatial")[-count:] if axes is None else [layer.axis(x, axis) for axis in axes]
+    if len(set(dims)) != count or x.type.feature in dims:
+        raise MissingAxis(f"needs {count} different axes besides batch and feature, but gets {x.type}")
+    if axes is None and len(layer.axes(x, "spatial")) > count:
+        raise NetworkError(f"needs the option 'in_spatial_dims' to say which axes of {x.type} are meant")
+    return tuple(
+        Window(*options, same=padding == "same") for options in zip(dims, sizes, strides, dilations, strict=True)
+    )
+
+
+def _name_outputs(layer: Layer, x: Tensor, windows: Sequence[Window], names: Sequence[Dim] | None) -> Tensor:
+    if names is not None and len(names) != len(windows):
+        raise NetworkError(f"out_spatial_dims must have {len(windows)} dims")
+    for window, name in zip(windows, names or (), strict=False):
+        x = layer.declare_same(x, window.out, name)
+    return x

@@ -1,0 +1,188 @@
+"""Layers that pick, cut, pad and join along an axis. Each sequence's end is its own."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Literal
+
+from recipe.returnn.dims import Dim, batch_dim
+from recipe.returnn.errors import NetworkError
+from recipe.returnn.graph import functions as F
+from recipe.returnn.graph.core import Tensor
+from recipe.returnn.graph.ops.contractions import Window
+from recipe.returnn.graph.ops.shape import Slice, Truncate
+from recipe.returnn.layers.classes.reshaping import own_axes, own_axis
+from recipe.returnn.layers.extern_data import Dtype
+from recipe.returnn.layers.layer import Layer, Output
+from recipe.returnn.layers.options import Axes, Axis, Count, Positive
+from recipe.returnn.layers.registry import layer_class
+
+
+@layer_class("length", sources="apart")
+def length(layer: Layer, *, axis: Axis = "T", dtype: Dtype = "int32", sparse: Literal[False] = False) -> Tensor:
+    """Each sequence's length along an axis."""
+    x = layer.sources[0]
+    return F.cast(F.length(own_axis(layer, x, axis), x), dtype)
+
+
+@layer_class("range_in_axis", sources="apart")
+def range_in_axis(layer: Layer, *, axis: Axis, dtype: Dtype = "int32") -> Tensor:
+    """The positions along an axis."""
+    x = layer.sources[0]
+    return F.cast(F.positions(own_axis(layer, x, axis), x), dtype)
+
+
+@layer_class("gather")
+def gather(layer: Layer, *, axis: Axis, position: int | Tensor, clip_to_valid: bool = False) -> Tensor:
+    """The elements at `position` along an axis. A position outside the sequence gives zeros, unless it is clipped."""
+    x = layer.input
+    dim = own_axis(layer, x, axis)
+    if isinstance(position, int) and not clip_to_valid and not 0 <= position < (dim.size or position + 1):
+        raise NetworkError(f"position {position} lies outside dim {dim}")
+    index = F.clip(position, 0, F.sub(F.length(dim, x), 1)) if clip_to_valid else position
+    return F.take(x, dim, index)
+
+
+@layer_class("slice")
+def slice_(
+    layer: Layer,
+    *,
+    axis: Axis,
+    slice_start: int | None = None,
+    slice_end: int | None = None,
+    slice_step: int | None = None,
+) -> Tensor:
+    """A Python slice along an axis. Along a dynamic one, a negative step only reverses the whole."""
+    x = layer.input
+    dim, step = own_axis(layer, x, axis), 1 if slice_step is None else slice_step
+    if step == 0:
+        raise NetworkError("slice_step cannot be 0")
+    if dim.size is not None:
+        picked = range(dim.size)[slice_start:slice_end:step]
+        if not picked:
+            raise NetworkError(f"the slice of dim {dim} is empty")
+        out = layer.dim("sliced", len(picked))
+        x = Slice(dim, out, picked.start, step)(x) if step > 0 else F.take(x, dim, F.constant(list(picked), dims=[out]))
+    elif step < 0:
+        if slice_start is not None or slice_end is not None:
+            raise NetworkError(f"along dim {dim} a negative slice_step takes no slice_start or slice_end")
+        out = dim.ceildiv(-step)
+        x = Slice(dim, out, 0, -step)(F.reverse(x, dim))
+    elif (start := slice_start or 0) >= 0 and (slice_end is None or slice_end < 0):
+        out = (dim + (slice_end or 0) - start).ceildiv(step)
+        x = Slice(dim, out, start, step)(x)
+    else:  # the bounds depend on the length in a way that no dim arithmetic expresses
+        size = F.length(dim, x)
+        first, end = (
+            F.clip(F.add(size, at) if at < 0 else at, 0, size)
+            for at in (start, 2**30 if slice_end is None else slice_end)
+        )
+        out = layer.dim("sliced", None)
+        count = F.apply("floordiv", F.add(F.apply("maximum", F.sub(end, first), 0), step - 1), step)
+        x = F.take(x, dim, F.add(F.mul(Truncate(dim, out)(F.positions(dim, x), count), step), first))
+    return layer.declare_same(x, out, layer.common.out_dim)
+
+
+@layer_class("split")
+def split(
+    layer: Layer,
+    *,
+    axis: Axis = "F",
+    num_splits: Positive | None = None,
+    size_splits: Sequence[Positive] | None = None,
+    out_dims: Sequence[Dim] | None = None,
+) -> Output:
+    """Splits a static axis into the parts `LAYER/0`, `LAYER/1` and so on."""
+    x = layer.input
+    dim = own_axis(layer, x, axis)
+    options = [
+        [(dim.size or 0) // num_splits] * num_splits if num_splits else None,
+        size_splits,
+        out_dims and [d.size or 0 for d in out_dims],
+    ]
+    given = [list(sizes) for sizes in options if sizes]
+    if not given or any(sizes != given[0] for sizes in given) or sum(given[0]) != dim.size:
+        raise NetworkError(
+            f"num_splits, size_splits or out_dims must divide up a static dim, but give {given} for {dim}"
+        )
+    dims = out_dims or [layer.dim(str(number), size) for number, size in enumerate(given[0])]
+    starts = accumulate(given[0], initial=0)
+    return Output(
+        x, {str(n): Slice(dim, out, start)(x) for n, (out, start) in enumerate(zip(dims, starts, strict=False))}
+    )
+
+
+@layer_class("pad")
+def pad(
+    layer: Layer,
+    *,
+    axes: Axes,
+    padding: Count | Sequence[Count] | Sequence[Sequence[Count]],
+    value: int | float = 0,
+    mode: Literal["constant", "replication", "reflect"] = "constant",
+    out_dims: Dim | Sequence[Dim] | None = None,
+) -> Tensor:
+    """Pads axes on the left and right: by one number, by one pair, or by a pair for each axis."""
+    x = layer.input
+    dims = own_axes(layer, x, axes)
+    pair = [padding] * 2 if isinstance(padding, int) else padding
+    pairs = [pair] * len(dims) if pair and isinstance(pair[0], int) else pair
+    names = [out_dims] if isinstance(out_dims, Dim) else out_dims
+    if len(pairs) != len(dims) or any(len(pair) != 2 for pair in pairs) or (names and len(names) != len(dims)):  # type: ignore[arg-type]
+        raise NetworkError(f"padding and out_dims must have one pair and one dim for each of the {len(dims)} axes")
+    for number, (dim, (left, right)) in enumerate(zip(dims, pairs, strict=True)):  # type: ignore[misc]
+        out = dim + left + right
+        if mode == "constant":
+            x = Slice(dim, out, -left, fill=value)(x)
+        else:
+            index, end = F.sub(F.positions(out, x), left), F.sub(F.length(dim, x), 1)
+            if mode == "reflect":
+                index = F.sub(end, F.apply("abs", F.sub(end, F.apply("abs", index))))
+            x = F.take(x, dim, F.clip(index, 0, end))
+        x = layer.declare_same(x, out, names[number] if names else None)
+    return x
+
+
+@layer_class("window")
+def window(
+    layer: Layer,
+    *,
+    window_size: Positive | None = None,
+    window_dim: Dim | None = None,
+    window_left: Count | None = None,
+    window_right: Count | None = None,
+    axis: Axis = "T",
+    padding: Literal["same", "valid"] = "same",
+    stride: Positive = 1,
+    out_spatial_dim: Dim | None = None,
+) -> Tensor:
+    """For each frame the frames around it, along a new axis. In a step of a loop: this step and those before."""
+    x, size = layer.input, window_size or (window_dim and window_dim.size)
+    if not size or (window_dim and window_dim.size != size):
+        raise NetworkError("needs a 'window_size' or a static 'window_dim', and they must agree")
+    new = window_dim or layer.dim("window", size)
+    in_step = layer.loop is not None and x.type.time is None and str(axis).lower() in ("t", "time")
+    left = size - 1 if in_step else 0 if padding == "valid" else (size - 1) // 2
+    wanted = {window_left, None if window_right is None else size - 1 - window_right} - {None}
+    if len(wanted) > 1 or any(not 0 <= (count or 0) < size for count in wanted):
+        raise NetworkError("window_left and window_right must add up to window_size - 1")
+    if in_step:
+        if wanted - {left} or stride != 1 or padding != "same" or out_spatial_dim:
+            raise NetworkError("in a loop a window can only look back, with stride 1 and padding 'same'")
+        return _window_in_loop(layer, x, new)
+    if padding == "valid" and wanted - {0}:
+        raise NetworkError("padding 'valid' takes no window_left or window_right")
+    dim = own_axis(layer, x, axis)
+    out = Window(dim, size, stride, 1, padding == "same").out
+    offsets = F.sub(F.positions(new, x), next(iter(wanted), left) or 0)
+    x = F.take(x, dim, F.broadcast(F.add(F.mul(F.positions(out, x), stride), offsets), [out, new]))
+    return layer.declare_same(x, out, out_spatial_dim)
+
+
+def _window_in_loop(layer: Layer, x: Tensor, dim: Dim) -> Tensor:
+    dims = list(dict.fromkeys((batch_dim, dim, *x.dims)))
+    newest = F.equal(F.positions(dim, x), F.sub(F.length(dim, x), 1))
+
+    def shift(before: Tensor) -> list[Tensor]:
+        return [F.broadcast(F.where(newest, x, Slice(dim, dim, start=1)(before)), dims)]
+
+    return layer.recur([layer.initial(0, x.type.with_dims(dims), "", "")], shift)[0]

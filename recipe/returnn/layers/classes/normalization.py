@@ -1,0 +1,136 @@
+"""Layer and batch normalisation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from recipe.returnn.dims import Dim, batch_dim
+from recipe.returnn.errors import NetworkError
+from recipe.returnn.graph import functions as F
+from recipe.returnn.graph.core import Tensor
+from recipe.returnn.graph.ops.contractions import Normalize
+from recipe.returnn.graph.ops.pointwise import IfTraining
+from recipe.returnn.graph.ops.sources import Param
+from recipe.returnn.layers.axes import feature_of
+from recipe.returnn.layers.layer import Layer
+from recipe.returnn.layers.matching import squeeze
+from recipe.returnn.layers.options import Bound, NonNegative, options_of
+from recipe.returnn.layers.registry import layer_class
+
+if TYPE_CHECKING:
+    from recipe.returnn.layers.build import Escaping
+
+Share = Annotated[float, Bound("a number from 0 to 1", lambda x: 0 <= x <= 1)]
+
+
+@dataclass(frozen=True)
+class Average:
+    """A running average that each training step moves towards `value`, or in a loop its mean over the steps."""
+
+    param: Tensor
+    value: Escaping
+    weight: Escaping
+    momentum: float
+
+    @property
+    def name(self) -> str:
+        assert isinstance(self.param.node.op, Param)
+        return self.param.node.op.name
+
+    def target(self) -> Tensor:
+        """What to move towards. It is the present value if the layer never ran."""
+        weight = self.weight.tensor
+        total, count = (F.reduce("sum", x, *weight.dims) for x in (F.mul(self.value.tensor, weight), weight))
+        return F.where(F.less(0, count), F.div(total, F.apply("maximum", count, 1)), self.param)
+
+
+@layer_class("layer_norm")
+def layer_norm(layer: Layer, *, epsilon: NonNegative = 1e-6) -> Tensor:
+    """Normalises each frame's features. Parameters: `scale`, `bias`."""
+    features = feature_of(layer.input.type)
+    x = Normalize(features, epsilon)(layer.input)
+    return F.add(F.mul(x, layer.param("scale", (features,), 1.0)), layer.param("bias", (features,), 0.0))
+
+
+@layer_class("batch_norm")
+def batch_norm(
+    layer: Layer,
+    x: Tensor | None = None,
+    *,
+    momentum: Share | None = None,
+    epsilon: NonNegative = 1e-3,
+    use_shift: bool = True,
+    use_std: bool = True,
+    masked_time: bool | None = None,
+    update_sample_only_in_training: bool | None = None,
+    delay_sample_update: bool | None = None,
+    param_version: Literal[0, 1, 2] | None = None,
+    gamma_init: Any = 1.0,
+    beta_init: Any = 0.0,
+) -> Tensor:
+    """Normalises each feature over the batch in training, and by running statistics otherwise.
+
+    `momentum` weights the new batch. Padding never counts, whatever `masked_time` says. Only training changes
+    the running statistics; the defaults before `behavior_version` 12 blend each sequence's own into them.
+    """
+    modern = layer.behavior_version >= 12
+    if modern and masked_time is None:
+        raise NetworkError("needs the option 'masked_time'")
+    momentum = (0.1 if modern else 0.99) if momentum is None else momentum
+    version = (2 if modern else 0) if param_version is None else param_version
+    blends = not any(modern if flag is None else flag for flag in (update_sample_only_in_training, delay_sample_update))
+    name = layer.path.rpartition("/")[2]
+    prefix = "batch_norm/" + (f"{name}_{name}_output_", "", "v2_")[version]
+    x = layer.input if x is None else x
+    features = feature_of(x.type)
+    frames = [dim for dim in x.dims if dim != features and dim not in x.type.batch_dims]
+    ones = [layer.dim(f"one{axis}", 1) for axis in range(len(frames) + 1)] if version < 2 else []
+
+    def param(name: str, initializer: Any, trainable: bool = True) -> Tensor:
+        return layer.param(prefix + name, (*ones, features), initializer, trainable)
+
+    stored = [param("mean", 0.0, trainable=False), param("variance", 1.0, trainable=False)]
+    running = [squeeze(value, *ones) for value in stored]
+    if blends:
+        own = _moments(x, frames, None)
+        running = [F.add(old, F.mul(F.sub(new, old), momentum)) for old, new in zip(running, own, strict=True)]
+    mean, variance = running
+    # Batch statistics would tie the hypotheses of a search together, and a search is never trained.
+    if not layer.builder.plan.settings.search:
+        batch = _moments(F.broadcast(x, [batch_dim]), [batch_dim, *frames], layer.guard)
+        ran = (
+            F.constant(1.0)
+            if layer.guard is None
+            else F.reduce("max", F.cast(layer.guard, "float32"), *layer.guard.dims)
+        )
+        if layer.spec.scope.trainable and layer.common.trainable:
+            escape = layer.builder.escape
+            layer.builder.averages += [
+                Average(p, escape(v), escape(ran), momentum) for p, v in zip(stored, batch, strict=True)
+            ]
+        mean, variance = (IfTraining()(*pair) for pair in zip(batch, running, strict=True))
+    scale = F.apply("rsqrt", F.add(variance, epsilon))
+    if use_std:
+        scale = F.mul(scale, squeeze(param("gamma", gamma_init), *ones))
+    x = F.mul(F.sub(x, mean), scale)
+    return F.add(x, squeeze(param("beta", beta_init), *ones)) if use_shift else x
+
+
+def batch_norm_option(layer: Layer, x: Tensor) -> Tensor:
+    """Any layer's option `batch_norm`, which applies to its result."""
+    given = layer.common.batch_norm
+    if given is False:
+        return x
+    return batch_norm(layer, x, **options_of(batch_norm).check({} if given is True else given, "batch_norm"))
+
+
+def _moments(x: Tensor, dims: list[Dim], counts: Tensor | None) -> tuple[Tensor, Tensor]:
+    def mean(values: Tensor) -> Tensor:
+        if counts is None:
+            return F.reduce("mean", values, *dims)
+        share = F.reduce("mean", F.broadcast(F.cast(counts, "float32"), dims, values), *dims)
+        return F.div(F.reduce("mean", F.mul(values, counts), *dims), F.apply("maximum", share, 1e-9))
+
+    centre = mean(x)
+    return centre, mean(F.apply("squared_difference", x, centre))

@@ -1,0 +1,97 @@
+"""`rec` and `rnn_cell`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from recipe.returnn.errors import NetworkError
+from recipe.returnn.graph import functions as F
+from recipe.returnn.graph.core import Tensor
+from recipe.returnn.graph.ops.shape import Concat
+from recipe.returnn.layers.axes import feature_of
+from recipe.returnn.layers.cells import InitialState, Inits, Unit, make_cell
+from recipe.returnn.layers.classes.reshaping import own_axis
+from recipe.returnn.layers.layer import Layer, Output
+from recipe.returnn.layers.loops import build_loop
+from recipe.returnn.layers.max_seq_len import layers_in_max_seq_len
+from recipe.returnn.layers.options import Axis, Positive
+from recipe.returnn.layers.registry import layer_class
+
+_CELL_OPTIONS = ("unit_opts", "initial_state", "forward_weights_init", "recurrent_weights_init", "bias_init")
+_LOOP_OPTIONS = ("max_seq_len", "include_eos", "optimize_move_layers_out")
+
+
+@layer_class("rec", foresight="options", param_scope="rec/", mentions=layers_in_max_seq_len)
+def rec(
+    layer: Layer,
+    *,
+    unit: Unit | Mapping[str, Any] = "lstm",
+    direction: Literal[1, -1] | None = None,
+    axis: Axis | None = None,
+    unit_opts: Mapping[str, Any] | None = None,
+    initial_state: InitialState = None,
+    forward_weights_init: Any = None,
+    recurrent_weights_init: Any = None,
+    bias_init: Any = None,
+    max_seq_len: Positive | str | None = None,
+    include_eos: bool = False,
+    optimize_move_layers_out: bool | None = None,
+    cheating: Literal[False] = False,
+) -> Output:
+    """A named recurrent unit along time, or a loop with a net dict as its unit.
+
+    In a loop, a named unit whose input has no time axis takes one step.
+    """
+    is_loop = not isinstance(unit, str)
+    for option in _CELL_OPTIONS if is_loop else _LOOP_OPTIONS:
+        if layer.spec.options.get(option) not in (None, False):
+            raise NetworkError(f"option {option!r} is for {'a named unit' if is_loop else 'a net dict as the unit'}")
+    if not isinstance(unit, str):
+        return build_loop(layer, axis, direction == -1, max_seq_len, include_eos, optimize_move_layers_out)
+    x = layer.input
+    inits = Inits(forward_weights_init, recurrent_weights_init, bias_init)
+    cell = make_cell(layer, "nativelstm2" if unit == "lstmblock" else unit, unit_opts, inits)
+    if layer.loop is not None and x.type.time is None and axis is None:
+        if direction == -1:
+            raise NetworkError("in a step of a loop it cannot run backwards")
+        return cell.one_step(x, initial_state)
+    return cell.along(x, own_axis(layer, x, "T" if axis is None else axis), direction == -1, initial_state)
+
+
+@layer_class("rnn_cell", foresight="options", param_scope="rec/")
+def rnn_cell(
+    layer: Layer,
+    *,
+    unit: Unit,
+    unit_opts: Mapping[str, Any] | None = None,
+    initial_state: InitialState = None,
+    weights_init: Any = None,
+) -> Output:
+    """One step of a recurrent unit in a loop. Outside a loop, it runs along time."""
+    x, cell = layer.input, make_cell(layer, unit, unit_opts, Inits(weights_init, weights_init, None))
+    if layer.loop is not None:
+        return cell.one_step(x, initial_state)
+    return cell.along(x, own_axis(layer, x, "T"), False, initial_state)
+
+
+@layer_class("get_last_hidden_state", sources="apart")
+def get_last_hidden_state(
+    layer: Layer, *, key: Literal["*", "c", "h"] = "*", combine: Literal["concat", "add"] = "concat"
+) -> Tensor:
+    """The last state of recurrent units. An LSTM's is `c` and then `h`."""
+    states = []
+    for source in layer.spec.sources:
+        state = layer.reads[source.name].state
+        if not state or key not in ("*", *state):
+            raise NetworkError(f"{source.name!r} has no hidden state {key!r}")
+        states.append(_joined(layer, list(state.values())) if key == "*" else state[key])
+    if combine == "concat":
+        return _joined(layer, states)
+    total, *rest = layer.unify(states, outer=False)
+    for state in rest:
+        total = F.add(total, state)
+    return total
+
+
+def _joined(layer: Layer, parts: Sequence[Tensor]) -> Tensor:
+    dims = tuple(feature_of(x.type) for x in parts)
+    return Concat(dims, layer.dim("out", sum(dim.size or 0 for dim in dims)))(*parts)

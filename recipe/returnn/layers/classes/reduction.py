@@ -1,0 +1,119 @@
+"""Layers that sum or choose along axes."""
+
+from typing import Literal
+
+from recipe.returnn.dims import Dim
+from recipe.returnn.errors import NetworkError
+from recipe.returnn.graph import functions as F
+from recipe.returnn.graph.core import Tensor
+from recipe.returnn.graph.ops.contractions import Cumsum, Dot, Reduction
+from recipe.returnn.graph.ops.shape import Reshape
+from recipe.returnn.layers.axes import feature_of
+from recipe.returnn.layers.classes.reshaping import own_axes, own_axis
+from recipe.returnn.layers.layer import Layer
+from recipe.returnn.layers.matching import pairs_with
+from recipe.returnn.layers.options import Axes, Axis, Positive
+from recipe.returnn.layers.registry import layer_class
+
+
+@layer_class("reduce")
+def reduce(
+    layer: Layer,
+    *,
+    mode: Reduction | Literal["avg"],
+    axes: Axes | None = None,
+    axis: Axes | None = None,
+    keep_dims: bool = False,
+) -> Tensor:
+    """Reduces axes, leaving out padding."""
+    x, names = layer.input, axis if axes is None else axes
+    if names is None or None not in (axis, axes):
+        raise NetworkError("needs either 'axes' or 'axis'")
+    dims = own_axes(layer, x, names)
+    result = F.reduce("mean" if mode == "avg" else mode, x, *dims)
+    if not keep_dims:
+        return result
+    return F.broadcast(result, [layer.dim(f"kept{dims.index(dim)}", 1) if dim in dims else dim for dim in x.dims])
+
+
+@layer_class("reduce_out")
+def reduce_out(
+    layer: Layer, *, mode: Literal["max", "min", "sum", "mean", "avg", "logsumexp"], num_pieces: Positive
+) -> Tensor:
+    """Reduces each group of `num_pieces` neighbouring features. With `max` it is maxout."""
+    features = feature_of(layer.input.type)
+    assert features.size is not None
+    if features.size % num_pieces:
+        raise NetworkError(f"dim {features} is no multiple of num_pieces, {num_pieces}")
+    out, pieces = layer.dim("out", features.size // num_pieces), layer.dim("pieces", num_pieces)
+    return F.reduce("mean" if mode == "avg" else mode, Reshape((features,), (out, pieces))(layer.input), pieces)
+
+
+@layer_class("cumsum")
+def cumsum(layer: Layer, *, axis: Axis = "T") -> Tensor:
+    """The running sum along an axis, or in a step of a loop over the steps."""
+    x = layer.input
+    if layer.loop is not None and x.type.time is None and str(axis).lower() in ("t", "time"):
+        return layer.recur([layer.initial(0, x.type, "", "")], lambda before: [F.add(before, x)])[0]
+    return Cumsum(own_axis(layer, x, axis))(x)
+
+
+@layer_class("dot", sources="apart")
+def dot(
+    layer: Layer,
+    *,
+    reduce: Axes | None = None,
+    red1: Axes | None = None,
+    red2: Axes | None = None,
+    var1: Axes | None = "auto",
+    var2: Axes | None = "auto",
+    add_var2_if_empty: bool | None = None,
+) -> Tensor:
+    """The product of two sources, summed over `red1` of the first and `red2` of the second.
+
+    Axes in `var1` and `var2` belong to one source alone, and all others are paired. With `auto`, only equal dims are.
+    """
+    if len(layer.sources) != 2:
+        raise NetworkError(f"needs two sources, not {len(layer.sources)}")
+    if (reduce is None) == (red1 is None) or (red1 is None) != (red2 is None):
+        raise NetworkError("needs either 'reduce', or 'red1' and 'red2'")
+    if (var1 == "auto") != (var2 == "auto"):
+        raise NetworkError("needs both of 'var1' and 'var2', or neither")
+    a, b = layer.sources
+    summed, partners = (own_axes(layer, x, reduce if red is None else red) for x, red in ((a, red1), (b, red2)))
+    if len(summed) != len(partners):
+        raise NetworkError(f"sums over {len(summed)} axes of {a.type}, but over {len(partners)} of {b.type}")
+    pairs = list(zip(summed, partners, strict=True))
+    alone = [dim for dim in b.dims if dim in summed and dim not in partners]
+    if var1 != "auto":
+        first, second = layer.axes(a, var1), layer.axes(b, var2)
+        alone += [dim for dim in second if dim in a.dims and dim not in alone]
+        pairs += _pair_up(a, [*summed, *first], b, [*partners, *second])
+    for number, dim in enumerate(alone):
+        b = F.rename(b, dim, layer.dim(f"second{number}", dim))
+    for ours, theirs in pairs:
+        b = F.rename(b, theirs, ours, a)
+    result = Dot(tuple(summed))(a, b)
+    if var1 == "auto":
+        return result
+    adds_axis = not second and (layer.behavior_version < 3 if add_var2_if_empty is None else add_var2_if_empty)
+    shared = [dim for dim in a.dims if dim in result.dims and dim not in first]
+    order = [*shared, *(dim for dim in result.dims if dim not in shared)]
+    return F.broadcast(result, [*order, *([layer.dim("var2", 1)] if adds_axis else [])])
+
+
+def _pair_up(a: Tensor, a_taken: list[Dim], b: Tensor, b_taken: list[Dim]) -> list[tuple[Dim, Dim]]:
+    first, second = (
+        [dim for dim in x.dims if dim not in (*taken, *x.type.batch_dims)] for x, taken in ((a, a_taken), (b, b_taken))
+    )
+    first, second = [dim for dim in first if dim not in second], [dim for dim in second if dim not in first]
+    pairs = []
+    for dim in first:
+        partner = next((other for other in second if pairs_with(dim, other) or dim.is_dynamic & other.is_dynamic), None)
+        if partner is None:
+            raise NetworkError(f"dim {dim} of {a.type} has no partner in {b.type}, and is not in var1")
+        pairs.append((dim, partner))
+        second.remove(partner)
+    if second:
+        raise NetworkError(f"dim {second[0]} of {b.type} has no partner in {a.type}, and is not in var2")
+    return pairs

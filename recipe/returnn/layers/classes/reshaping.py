@@ -1,0 +1,159 @@
+"""Layers that regroup or rename axes."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import Any, Literal
+
+from recipe.returnn.dims import Dim, provably_unequal
+from recipe.returnn.errors import NetworkError
+from recipe.returnn.graph import functions as F
+from recipe.returnn.graph.core import Tensor
+from recipe.returnn.graph.ops.shape import Reshape, Slice
+from recipe.returnn.graph.types import TensorType
+from recipe.returnn.layers import matching
+from recipe.returnn.layers.layer import Layer
+from recipe.returnn.layers.options import Axes, Axis, Positive
+from recipe.returnn.layers.registry import layer_class
+
+
+def own_axes(layer: Layer, x: Tensor, names: Axes | None) -> list[Dim]:
+    dims = layer.axes(x, names)
+    if set(dims) & set(x.type.batch_dims):
+        raise NetworkError("cannot work along the batch dim, since a sequence's result must not depend on its batch")
+    return dims
+
+
+def own_axis(layer: Layer, x: Tensor, name: Axis) -> Dim:
+    return own_axes(layer, x, layer.axis(x, name))[0]
+
+
+@layer_class("split_dims")
+def split_dims(
+    layer: Layer,
+    *,
+    axis: Axis,
+    dims: Sequence[Positive | Literal[-1] | Dim],
+    pad_to_multiples: bool | None = None,
+    pad_value: float = 0,
+) -> Tensor:
+    """Splits an axis into several, outermost first. One size may be -1. A dynamic axis is padded to fit."""
+    x = layer.input
+    old = own_axis(layer, x, axis)
+    rest = [place for place, dim in enumerate(dims) if dim == -1 or (isinstance(dim, Dim) and dim.is_dynamic)]
+    if len(rest) > 1 or (old.is_dynamic and not rest):
+        raise NetworkError(
+            f"to split {old}, all sizes but one must be fixed, and that one only if the axis isn't dynamic"
+        )
+    new = [dim if isinstance(dim, Dim) else layer.dim(f"split{place}", abs(dim)) for place, dim in enumerate(dims)]
+    if not rest:
+        return Reshape((old,), tuple(new))(x)
+    place, given = rest[0], dims[rest[0]]
+    fixed = prod(dim.size or 1 for index, dim in enumerate(new) if index != place)
+    new[place] = old if fixed == 1 else layer.derived(f"split{place}", old.ceildiv(fixed))
+    whole = new[place] * fixed
+    pads = old.is_dynamic if pad_to_multiples is None else pad_to_multiples
+    if not pads and provably_unequal(old, whole):
+        raise NetworkError(f"dim {old} is no multiple of {fixed}")
+    if fixed > 1 and whole != old:
+        x = Slice(old, whole, fill=pad_value)(x) if pads else F.rename(x, old, whole)
+    if place == 0 or not old.is_dynamic:
+        x = Reshape((whole,), tuple(new))(x)
+    else:
+        x = F.take(x, whole, _flat_index(new, x))
+    return layer.declare_same(x, new[place], given if isinstance(given, Dim) else None)
+
+
+def _flat_index(dims: Sequence[Dim], like: Tensor) -> Tensor:
+    index = F.positions(dims[0], like)
+    for dim in dims[1:]:
+        index = F.add(F.mul(index, F.length(dim, like)), F.positions(dim, like))
+    return F.broadcast(index, dims)
+
+
+@layer_class("merge_dims")
+def merge_dims(layer: Layer, *, axes: Axes, keep_order: bool | None = None) -> Tensor:
+    """Merges axes into one: in the given order from `behavior_version` 6, and before that in the tensor's."""
+    x = layer.input
+    dims = own_axes(layer, x, axes)
+    if not (layer.behavior_version >= 6 if keep_order is None else keep_order):
+        dims.sort(key=x.dims.index)
+    if len(dims) < 2:
+        return x
+    sizes = [dim.size if dim.size and dim.is_automatic else dim for dim in dims]
+    merged = prod(dims[1:], start=dims[0]) if all(dim.size for dim in dims) else prod(sizes)  # type: ignore[arg-type]
+    assert isinstance(merged, Dim)
+    merged = layer.derived("merged", merged)
+    if all(dim.size for dim in dims[1:]):
+        x = Reshape(tuple(dims), (merged,))(x)
+    else:
+        # A dynamic inner axis has padding within the merged one, so each element is looked up.
+        index, like = F.positions(merged, x), x
+        for place, dim in enumerate(reversed(dims)):
+            size = F.apply("maximum", F.length(dim, like), 1)
+            own = layer.dim(f"merging{place}", dim)
+            x = F.take(F.rename(x, dim, own), own, F.apply("mod", index, size))
+            index = F.apply("floordiv", index, size)
+    return layer.declare_same(x, merged, layer.common.out_dim)
+
+
+@layer_class("expand_dims")
+def expand_dims(
+    layer: Layer, *, axis: Literal["f", "feature", "t", "time", "spatial"], dim: Positive | Dim = 1
+) -> Tensor:
+    """Repeats the input along a new axis: after the feature dim, or (`spatial`) before it."""
+    x = layer.input
+    new = dim if isinstance(dim, Dim) else layer.dim("expanded", dim)
+    place = len(x.dims) - (axis not in ("f", "feature") and x.type.feature is not None)
+    return layer.broadcast(x, [*x.dims[:place], new, *x.dims[place:]])
+
+
+@layer_class("squeeze")
+def squeeze(layer: Layer, *, axis: Axes) -> Tensor:
+    """Removes axes of size 1; with `auto`, all of them."""
+    x = layer.input
+    dims = [dim for dim in x.type.static_dims if dim.size == 1] if axis == "auto" else own_axes(layer, x, axis)
+    return matching.squeeze(x, *dims)
+
+
+@layer_class("swap_axes")
+def swap_axes(layer: Layer, *, axis1: Axis, axis2: Axis) -> Tensor:
+    """Swaps two static or two dynamic axes, which changes the one that counts as feature or time."""
+    x = layer.input
+    a, b = own_axis(layer, x, axis1), own_axis(layer, x, axis2)
+    if a.is_dynamic != b.is_dynamic:
+        raise NetworkError(f"cannot swap {a} with {b}, since dynamic axes always come first. Name axes by their dims.")
+    return F.broadcast(x, [{a: b, b: a}.get(dim, dim) for dim in x.dims])
+
+
+@layer_class("reinterpret_data")
+def reinterpret_data(
+    layer: Layer,
+    *,
+    size_base: Tensor | None = None,
+    set_dim_tags: Mapping[Any, Any] | Sequence[Sequence[Axis]] | None = None,
+    set_sparse: bool | None = None,
+    set_sparse_dim: Positive | Dim | None = None,
+    increase_sparse_dim: int = 0,
+    enforce_batch_major: bool = False,
+) -> Tensor:
+    """Declares dims the same as others (the time of `size_base`, or `set_dim_tags`), or changes what the labels are.
+
+    Results are always batch-major.
+    """
+    x = layer.input
+    if size_base is not None:
+        x = F.rename(x, layer.axis(x, "T"), layer.axis(size_base, "T"), size_base)
+    pairs = list(set_dim_tags.items() if isinstance(set_dim_tags, Mapping) else set_dim_tags or ())
+    if any(len(pair) != 2 or not isinstance(pair[1], Dim) for pair in pairs):
+        raise NetworkError("set_dim_tags maps axes to Dims")
+    for old, new in [(own_axis(layer, x, axis), new) for axis, new in pairs]:
+        assert isinstance(new, Dim)
+        x = layer.declare_same(x, old, new)
+    classes = (
+        layer.dim("classes", set_sparse_dim) if isinstance(set_sparse_dim, int) else set_sparse_dim or x.type.sparse_dim
+    )
+    if set_sparse is False:
+        classes = None
+    elif (set_sparse or set_sparse_dim or increase_sparse_dim) and (classes is None or "int" not in x.type.dtype):
+        raise NetworkError(f"labels need integers and a 'set_sparse_dim', but the input is {x.type}")
+    return F.retype(x, TensorType((), x.type.dtype, classes and classes + increase_sparse_dim))

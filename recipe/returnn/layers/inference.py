@@ -1,0 +1,156 @@
+"""The types of a loop's `prev:` values, which are needed before the layers that give them can be built.
+
+A worklist runs the layers on a scratch graph. A layer whose inputs are not all known says what it can. It is
+visited again only when more is known of one of its inputs, and what is known of a type only grows.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+from recipe.returnn.dims import Dim, batch_dim
+from recipe.returnn.errors import NetworkError
+from recipe.returnn.graph.ops.sources import Source
+from recipe.returnn.graph.ordering import post_order
+from recipe.returnn.graph.types import DTYPES, TensorType
+from recipe.returnn.layers.axes import MissingAxis
+from recipe.returnn.layers.declarations import check_size, declared_type
+from recipe.returnn.layers.layer import Layer, Output
+from recipe.returnn.layers.spec import GUARD, INITIAL, Link, Spec, blame, describe_cycle, find_cycle
+
+if TYPE_CHECKING:
+    from recipe.returnn.layers.build import Builder
+
+
+class CarriedTypes:
+    def __init__(self, builder: Builder, loop: Spec) -> None:
+        self._builder, self._loop, self._plan = builder.scratch(), loop, builder.plan
+        self._known: dict[Spec, tuple[int, ...]] = {}
+        self._faults: dict[Spec, NetworkError] = {}
+        self._gives: dict[Spec, list[Link]] = defaultdict(list)
+        for link in self._plan.carried[loop]:
+            self._gives[self._in_block(link.spec)].append(link)
+        # Reads by a nested loop's layers count as that loop's.
+        self._needs = {spec: list(self._plan.needs[spec]) for spec in self._plan.blocks[loop]}
+        for spec in self._plan.blocks[loop]:
+            for reader in post_order([spec], lambda spec: self._plan.blocks.get(spec, [])) if spec.is_loop else [spec]:
+                self._needs[spec] += [self._in_block(link.spec) for link in reader.links.values() if link.prev is loop]
+
+    def infer(self) -> dict[Link, TensorType]:
+        relevant = set(post_order(self._gives, self._needs.__getitem__))
+        order = [spec for spec in self._plan.blocks[self._loop] if spec in relevant]
+        readers = defaultdict(list)
+        for place, spec in enumerate(order):
+            for other in self._needs[spec]:
+                readers[other].append(place)
+        # A sweep visits the waiting layers in order. News for an earlier layer waits for the next sweep.
+        pending = [(0, place) for place in range(len(order))]
+        waiting = set(range(len(order)))
+        while pending:
+            sweep, place = heapq.heappop(pending)
+            waiting.remove(place)
+            if self._visit(order[place]):
+                for reader in readers[order[place]]:
+                    if reader not in waiting:
+                        waiting.add(reader)
+                        heapq.heappush(pending, (sweep + (reader <= place), reader))
+        self._report(order)
+        return {link: self._builder.previous[link].tensor.type for link in self._plan.carried[self._loop]}
+
+    def _in_block(self, spec: Spec) -> Spec:
+        while spec.scope.loop is not self._loop and spec.scope.loop is not None:
+            spec = spec.scope.loop
+        return spec
+
+    def _visit(self, spec: Spec) -> bool:
+        """Whether more is now known of the layer's type."""
+        builder = self._builder
+        try:
+            with blame(spec.path):
+                output = self._output(spec)
+                self._faults.pop(spec, None)
+                if output is None or (knowledge := self._knowledge(spec, output)) <= self._known.get(spec, ()):
+                    return False
+                self._known[spec], builder.outputs[spec] = knowledge, output
+                for link in self._gives.get(spec, ()):
+                    if (value := builder.read(link._replace(prev=None))) is not None:
+                        builder.previous[link] = _of_type(_with_batch(value.tensor.type))
+                return True
+        except NetworkError as fault:
+            # It stands, unless one of the layer's inputs turns out to have more dims.
+            self._faults[spec] = fault
+            return False
+
+    def _output(self, spec: Spec) -> Output | None:
+        builder, foresight = self._builder, spec.layer_class.foresight
+        reads = builder.reads(spec)
+        layer = Layer(spec, builder, reads)
+        if spec.is_loop:
+            complete = all(other in self._known for other in self._needs[spec])
+            return builder.run(spec, reads) if complete else self._declared(layer)
+        missing = [key for key in spec.links if key not in reads and not key.startswith(GUARD)]
+        if not missing:
+            output = builder.run(spec, reads)
+            if output.tensor.type.feature is None or output.tensor.type.feature.size != 1:
+                check_size(layer, output.tensor)
+            return output
+        sources = [ref.name for ref in spec.sources]
+        if foresight == "options" and all(key in sources for key in missing):
+            if not any(key in reads for key in sources):
+                target = layer.target_type
+                size = (target.sparse_dim if target else None) or layer.dim("in", 1)
+                reads[sources[0]] = _of_type(TensorType((batch_dim, Dim.automatic(f"{spec.path}:in", size))))
+            return builder.run(spec, reads)
+        alike = [
+            output for key, output in reads.items() if not key.startswith("/") and output.tensor.type.dtype != "bool"
+        ]
+        if foresight == "inputs" and alike and (layer.common.out_type or {}).get("dtype") is None:
+            return builder.run(spec, reads | dict.fromkeys(missing, alike[0]))
+        return self._declared(layer)
+
+    def _declared(self, layer: Layer) -> Output | None:
+        common = layer.common
+        if INITIAL in layer.reads:
+            return _of_type(_with_batch(layer.reads[INITIAL].tensor.type))
+        if common.out_shape is not None:
+            dims = sorted(common.out_shape, key=lambda dim: (dim == common.out_dim, dim.name))
+            return _of_type(TensorType(tuple(dims), (common.out_type or {}).get("dtype", "float32")))
+        if common.n_out is None and common.out_dim is None and common.out_type is None:
+            return None
+        # The dynamic dims of a `shape` are not known yet. They come when the layer's inputs do.
+        shape = (common.out_type or {}).get("shape") or ()
+        unknown = [Dim.automatic(f"{layer.path}:open{axis}", None) for axis, size in enumerate(shape) if size is None]
+        declared = declared_type(layer, TensorType((batch_dim, *unknown)))
+        return _of_type(declared.with_dims(dim for dim in declared.dims if dim not in unknown))
+
+    def _knowledge(self, spec: Spec, output: Output) -> tuple[int, ...]:
+        exported = [self._builder.outputs.get(link.spec) for link in self._plan.exports.get(spec, ())]
+        tensors = [output.tensor, *output.parts.values(), *(other.tensor for other in exported if other)]
+        dims = [dim for x in tensors for dim in x.dims]
+        broadcasts, named = sum(dim.size == 1 for dim in dims), sum(not dim.is_automatic for dim in dims)
+        main = output.tensor.type
+        return len(tensors), len(dims), -broadcasts, named, DTYPES.index(main.dtype), main.sparse_dim is not None
+
+    def _report(self, order: list[Spec]) -> None:
+        faults = [self._faults[spec] for spec in order if spec in self._faults]
+        # A missing axis may be the mere consequence of another fault that kept a type from growing.
+        if certain := [fault for fault in faults if not isinstance(fault, MissingAxis)]:
+            raise certain[0]
+        for link in self._plan.carried[self._loop]:
+            if link not in self._builder.previous:
+                if faults:
+                    raise faults[0]
+                still_open = {spec for spec in order if spec not in self._known}
+                cycle = find_cycle(self._in_block(link.spec), self._needs, still_open)
+                cause = f"its type depends on itself: {describe_cycle(cycle)}. Give it 'n_out' or 'out_type'."
+                raise NetworkError(cause, cycle[0].path)
+
+
+def _with_batch(x: TensorType) -> TensorType:
+    return x if batch_dim in x.dims else x.with_dims((batch_dim, *x.dims))
+
+
+def _of_type(x: TensorType) -> Output:
+    return Output(Source(x)())

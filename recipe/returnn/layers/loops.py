@@ -1,0 +1,158 @@
+"""Building a `rec` layer whose unit is a net dict."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from recipe.returnn.dims import Dim
+from recipe.returnn.errors import NetworkError
+from recipe.returnn.graph import functions as F
+from recipe.returnn.graph.core import Tensor, attribute
+from recipe.returnn.graph.recurrence import Recurrence
+from recipe.returnn.graph.types import TensorType
+from recipe.returnn.graph.unrolling import Ending, Unrolling
+from recipe.returnn.layers.inference import CarriedTypes
+from recipe.returnn.layers.layer import Layer, Output
+from recipe.returnn.layers.matching import conform, squeeze
+from recipe.returnn.layers.max_seq_len import step_limit
+from recipe.returnn.layers.options import Axis, Ref
+from recipe.returnn.layers.spec import END, INITIAL, TARGET, Link, Spec, blame
+
+if TYPE_CHECKING:
+    from recipe.returnn.layers.build import Builder
+
+
+def build_loop(
+    layer: Layer,
+    axis: Axis | None,
+    backwards: bool,
+    max_seq_len: int | str | None,
+    include_eos: bool,
+    optimize: bool | None,
+) -> Output:
+    builder, spec, plan = layer.builder, layer.spec, layer.builder.plan
+    searches = any(
+        inner.options.get("search", plan.settings.search)
+        for inner in plan.blocks[spec]
+        if inner.layer_class.name == "choice"
+    )
+    over, time = _extent(layer, axis, searches)
+    open_ended = over is None or (searches and END in spec.links)
+    if over is None and END not in spec.links and max_seq_len is None:
+        raise NetworkError("a loop needs a 'from' or a 'target' to run along, or an 'end' layer, or 'max_seq_len'")
+    if backwards and open_ended:
+        raise NetworkError("only a loop of known length can run backwards")
+    loop = Recurrence(
+        spec.path, layer.loop, F.reverse(over, time) if backwards and over and time else over, time, backwards
+    )
+    builder.loops[spec] = loop
+    first_escaping = len(builder.escaping)
+    _build_step(builder, spec, loop)
+
+    exports = list(dict.fromkeys([spec.links["/output"], *plan.exports[spec]]))
+    escaping = builder.escaping[first_escaping:]
+    last_state = builder.outputs[exports[0].spec].state
+    results = [*(_read(builder, link) for link in exports), *(item.tensor for item in escaping), *last_state.values()]
+    ending = _ending(layer, loop, max_seq_len) if open_ended else None
+    unrolled = Unrolling(loop, results, ending, include_eos, plan.settings.optimize if optimize is None else optimize)
+    sequences = iter(F.reverse(x, _steps(x, time)) if backwards else x for x in unrolled.sequences)
+
+    stacked: dict[Spec, dict[str | None, Tensor]] = {}
+    for link in exports:
+        stacked.setdefault(link.spec, {})[link.part] = next(sequences)
+    for item in escaping:
+        item.tensor = next(sequences)
+    for inner, tensors in stacked.items():
+        builder.outputs[inner] = Output(
+            next(iter(tensors.values())) if None not in tensors else tensors[None],
+            {k: x for k, x in tensors.items() if k},
+        )
+    if unrolled.scores is not None and unrolled.scores.type.beam is not None:
+        builder.scores[unrolled.scores.type.beam] = unrolled.scores
+    builder.notes.append(_note(spec, plan.blocks[spec], unrolled))
+    finals = unrolled.sequences[len(results) - len(last_state) :]
+    return Output(
+        stacked[exports[0].spec][None],
+        state={name: F.last(x, _steps(x, time)) for name, x in zip(last_state, finals, strict=True)},
+    )
+
+
+def initial_output(builder: Builder, spec: Spec, like: TensorType) -> Tensor:
+    """What `prev:` gives in the first step. A subnetwork or a mask without an `initial_output` has that of its result."""
+    while (
+        spec.common.initial_output is None
+        and not spec.is_loop
+        and (inner := spec.links.get("/output") or spec.links.get("/unit"))
+    ):
+        spec = inner.spec
+    given: Any = spec.common.initial_output
+    with blame(spec.path):
+        if isinstance(given, Ref):
+            if (output := builder.read(spec.links[INITIAL])) is None:
+                raise NetworkError(f"its initial_output {given.name!r} must be a layer outside the loop")
+            given = output.tensor
+        beside = Layer(spec, builder, {})
+        return beside.initial(given, like, f"init_{spec.path.rpartition('/')[2]}_var", "its initial_output")
+
+
+def _extent(layer: Layer, axis: Axis | None, searches: bool) -> tuple[Tensor | None, Dim | None]:
+    """The sequence that the loop runs along."""
+    spec, plan = layer.spec, layer.builder.plan
+    if spec.sources:
+        return layer.input, layer.axis(layer.input, "T" if axis is None else axis)
+    if searches:
+        return None, None
+    if TARGET in layer.reads:
+        target = layer.reads[TARGET].tensor
+    elif (key := plan.loop_target(spec)) is not None:
+        target = layer.builder.inputs[key]
+    else:
+        return None, None
+    return target, layer.axis(target, "T" if axis is None else axis)
+
+
+def _build_step(builder: Builder, spec: Spec, loop: Recurrence) -> None:
+    types = CarriedTypes(builder, spec).infer() if builder.plan.carried[spec] else {}
+    for link, type_ in types.items():
+        builder.previous[link] = Output(loop.carry(initial_output(builder, link.spec, type_)))
+        attribute([builder.previous[link].tensor], link.spec.path)
+    builder.build_block(spec)
+    for link in types:
+        old, new = builder.previous[link].tensor, _read(builder, link)
+        with blame(link.spec.path):
+            if new.type.dtype != old.type.dtype:
+                raise NetworkError(f"it is {new.type}, but 'prev:' was taken to be {old.type}. Give it an out_type.")
+            new = conform(new, old.type, "its value for the next step")
+            guards = builder.reads(link.spec) if link.spec.scope.loop is spec else {}
+            Layer(link.spec, builder, guards).hand_on(loop, old, new)
+            attribute([loop.carries[old]], link.spec.path)
+
+
+def _read(builder: Builder, link: Link) -> Tensor:
+    output = builder.read(link._replace(prev=None))
+    assert output is not None
+    return output.tensor
+
+
+def _ending(layer: Layer, loop: Recurrence, max_seq_len: int | str | None) -> Ending:
+    end = F.constant(False)
+    if END in layer.spec.links:
+        end = _read(layer.builder, layer.spec.links[END])
+        end = squeeze(end, *(dim for dim in end.type.static_dims if dim.size == 1))
+        if end.type.dtype != "bool" or end.dims != end.type.batch_dims:
+            raise NetworkError(f"must be one boolean for each sequence, not {end.type}", f"{layer.path}/end")
+    limit = step_limit(layer, max_seq_len)
+    if loop.over is not None and loop.time is not None:
+        limit = F.apply("minimum", limit, F.length(loop.time, loop.over))
+    return Ending(end, limit)
+
+
+def _steps(x: Tensor, time: Dim | None) -> Dim:
+    """The axis of the steps, which comes first among the dims of its kind."""
+    return x.type.static_dims[0] if time is not None and time.size else x.type.dynamic_dims[0]
+
+
+def _note(spec: Spec, block: list[Spec], unrolled: Unrolling) -> str:
+    named = [inner.path for inner in block if not inner.is_implicit]
+    inside = [path.removeprefix(spec.path + "/") for path in named if path in unrolled.layers_inside]
+    return f"loop {spec.path!r}: {len(inside)} of {len(named)} layers run step by step{': ' if inside else ''}{', '.join(inside)}"

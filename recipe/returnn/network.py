@@ -1,0 +1,128 @@
+"""`Network`: a net dict, checked and compiled to a graph. It needs no TensorFlow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from recipe.returnn.errors import NetworkError
+from recipe.returnn.graph.core import Tensor, ancestors, attribute
+from recipe.returnn.graph.ops.sources import Input
+from recipe.returnn.graph.parameters import Parameter
+from recipe.returnn.graph.types import TensorType
+from recipe.returnn.layers.build import Builder
+from recipe.returnn.layers.extern_data import input_types
+from recipe.returnn.layers.losses import Loss
+from recipe.returnn.layers.plan import Plan, Settings
+from recipe.returnn.layers.sharing import ParameterTable
+from recipe.returnn.layers.spec import Spec, blame
+
+LATEST_BEHAVIOR_VERSION = 30
+
+
+class Network:
+    """Raises `NetworkError` for a mistake in the net dict or in `extern_data`.
+
+    Only the layers that `output`, a loss, `is_output_layer` or `outputs` need are built and own parameters.
+    With `search`, choices search and there are no losses.
+    """
+
+    def __init__(
+        self,
+        net_dict: Mapping[str, Any],
+        extern_data: Mapping[str, Any],
+        target: str = "classes",
+        behavior_version: int = 0,
+        optimize_move_layers_out: bool = True,
+        search: bool = False,
+        *,
+        outputs: Sequence[str] = (),
+    ) -> None:
+        if type(behavior_version) is not int or not 0 <= behavior_version <= LATEST_BEHAVIOR_VERSION:
+            raise NetworkError(
+                f"behavior_version must be from 0 to {LATEST_BEHAVIOR_VERSION}, not {behavior_version!r}"
+            )
+        self._net_dict, self._extern_data, self._outputs = net_dict, extern_data, tuple(outputs)
+        self._settings = Settings(target, behavior_version, optimize_move_layers_out, search)
+        self.inputs: dict[str, TensorType] = input_types(extern_data)
+        self._plan = plan = Plan(net_dict, self.inputs, self._settings, outputs)
+        self._builder = builder = Builder(plan)
+        builder.build_block(None)
+        self.losses: dict[str, Loss] = {
+            spec.path: self._loss(spec) for spec in sorted(builder.predictions, key=lambda spec: spec.path)
+        }
+        needed = set(plan.needed)
+        self._unbuilt = tuple(spec.params for spec in plan.specs if spec not in needed and not spec.inner)
+        self.params: dict[str, Parameter] = ParameterTable(builder.requests, plan.sharing, self._unbuilt).resolve()
+        self.searches = search
+        self.averages = builder.averages
+        self.notes: list[str] = builder.notes
+        for name in outputs:
+            self.tensor(name)
+
+    def _loss(self, spec: Spec) -> Loss:
+        link = self._plan.loss_targets[spec]
+        with blame(spec.path):
+            target = link and self._builder.read(link)
+            loss = self._builder.predictions[spec].loss(target.tensor if target else None)
+        attribute(filter(None, (loss.value, loss.error, loss.count, loss.skipped)), spec.path)
+        return loss
+
+    @property
+    def param_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: parameter.shape for name, parameter in self.params.items()}
+
+    @cached_property
+    def hash(self) -> str:
+        """The same for the same network in any process, whatever its dims are called."""
+        from recipe.returnn.config.canonical import network_hash
+
+        return network_hash(self._net_dict, self._extern_data, self._settings.target, self._settings.behavior_version)
+
+    def layer_type(self, name: str) -> TensorType:
+        return self.including([name]).tensor(name).type
+
+    def layer_target(self, name: str) -> str | None:
+        """The key of the input whose labels the layer gives."""
+        return self._plan.target_key(self._plan.names.resolve(self._plan.names.root, name).spec)
+
+    def required_inputs(self, layers: Sequence[str] | None = None) -> list[str]:
+        """The keys that a batch must have for these layers, or by default for the losses."""
+        if layers is None:
+            return inputs_of(x for loss in self.losses.values() for x in (loss.value, loss.error, loss.count) if x)
+        return inputs_of(map(self.including(layers).tensor, layers))
+
+    # For the backend
+
+    def including(self, layers: Sequence[str]) -> Network:
+        """This network, or if that lacks some of the layers, one that has them too."""
+        missing = [name for name in layers if self._find(name) is None]
+        if not missing:
+            return self
+        settings = self._settings
+        arguments = settings.target, settings.behavior_version, settings.optimize, settings.search
+        return Network(self._net_dict, self._extern_data, *arguments, outputs=(*self._outputs, *missing))
+
+    def could_own(self, parameter: str) -> bool:
+        """Whether a parameter's name is that of a layer which isn't built."""
+        return parameter.startswith(self._unbuilt)
+
+    def tensor(self, name: str) -> Tensor:
+        x = self._find(name)
+        assert x is not None, f"layer {name!r} is not built"
+        return x
+
+    def scores(self, x: Tensor) -> Tensor | None:
+        return None if x.type.beam is None else self._builder.scores[x.type.beam]
+
+    def _find(self, name: str) -> Tensor | None:
+        link = self._plan.names.resolve(self._plan.names.root, name)
+        if any(link not in self._plan.exports[loop] for loop in link.spec.loops()):
+            return None
+        output = self._builder.read(link)
+        return output and output.tensor
+
+
+def inputs_of(tensors: Iterable[Tensor]) -> list[str]:
+    return sorted(node.op.key for node in ancestors(tensors) if isinstance(node.op, Input))
