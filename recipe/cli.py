@@ -1,6 +1,7 @@
 """The `boulder` command."""
 
 import argparse
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     run.add_argument("config", help="a Python file in RETURNN's style")
     run.set_defaults(command=_run)
     arguments = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A tag must not end a training whose locale is ASCII.
     try:
         arguments.command(arguments)
     except BoulderError as error:

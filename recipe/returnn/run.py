@@ -59,8 +59,7 @@ def _build_model(config: Config, params: Mapping[str, np.ndarray]) -> "Model":
     from recipe.returnn.backend import Model
 
     model = Model(config.network, seed=config.options.random_seed)
-    if params:
-        model.set_params({**model.get_params(), **params})
+    model.set_params(params)
     return model
 
 

@@ -140,6 +140,7 @@ class Config:
     update_rule: UpdateRule
     step_schedule: StepSchedule | None
     decodes_ctc: bool
+    ctc_gives_logits: bool
     notes: list[str]
 
 
@@ -164,7 +165,8 @@ def check_config(values: Mapping[str, Any], *, read_names: Collection[str] = ())
             if not isinstance(entry["vocab"], Mapping):
                 raise ConfigError(f"extern_data[{key!r}].vocab must be a dict")
             check_vocabulary(entry["vocab"], f"extern_data[{key!r}].vocab")
-    decodes_ctc = options.task == "search" and _has_ctc_loss(options.network, options.search_output_layer)
+    searched = _layer_options(options.network, options.search_output_layer) if options.task == "search" else {}
+    decodes_ctc = searched.get("loss") == "ctc"
     network = _network(options, decodes_ctc)
     _check_task(options, network, decodes_ctc)
     datasets = _datasets(options)
@@ -177,6 +179,7 @@ def check_config(values: Mapping[str, Any], *, read_names: Collection[str] = ())
         update_rule=_update_rule(options),
         step_schedule=None if schedule is None else parse_step_schedule(schedule),
         decodes_ctc=decodes_ctc,
+        ctc_gives_logits=decodes_ctc and _gives_logits(searched),
         notes=[f"Not used: {', '.join(unused)}"] if unused else [],
     )
 
@@ -194,13 +197,18 @@ def _network(options: Options, decodes_ctc: bool) -> Network:
     )
 
 
-def _has_ctc_loss(net_dict: Any, path: str) -> bool:
+def _layer_options(net_dict: Any, path: str) -> Mapping[str, Any]:
+    """Empty where there is no such layer, which building the network then reports."""
     if not isinstance(net_dict, Mapping):
-        return False
-    if path in net_dict:
-        return isinstance(net_dict[path], Mapping) and net_dict[path].get("loss") == "ctc"
-    name, _, rest = path.partition("/")
-    return isinstance(net_dict.get(name), Mapping) and _has_ctc_loss(net_dict[name].get("subnetwork"), rest)
+        return {}
+    name, _, rest = (path, "", "") if path in net_dict else path.partition("/")
+    layer = net_dict[name] if isinstance(net_dict.get(name), Mapping) else {}
+    return _layer_options(layer.get("subnetwork"), rest) if rest else layer
+
+
+def _gives_logits(layer: Mapping[str, Any]) -> bool:
+    is_softmax = "softmax" in (layer.get("class"), layer.get("activation"))
+    return not is_softmax and bool((layer.get("loss_opts") or {}).get("output_in_log_space"))
 
 
 def _check_task(options: Options, network: Network, decodes_ctc: bool) -> None:

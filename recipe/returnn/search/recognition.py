@@ -59,7 +59,7 @@ def search(config: Config, model: Model) -> None:
 
 def _ctc_hypotheses(config: Config, model: Model, batch: Batch) -> Iterator[list[Hypothesis]]:
     layer, beam_size = config.options.search_output_layer, config.options.beam_size
-    output = model.forward(batch, [layer], log=True)[layer]
+    output = model.forward(batch, [layer], log=not config.ctc_gives_logits)[layer]
     for values, length in zip(output.values, output.lengths, strict=True):
         # Normalising leaves log-probabilities as they are, and serves a layer that gives logits.
         with np.errstate(invalid="ignore"):

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+from recipe.returnn.data.hdf import HDFDataset
+from recipe.returnn.data.literals import read_literal
+from recipe.returnn.errors import BoulderError
+from recipe.returnn.training.checkpoint import Checkpoint, write_checkpoint
+from tests.training.toy import EXTERN_DATA, run_config, utterances, write_dataset
+
+NETWORK = {"output": {"class": "softmax", "from": "data", "loss": "ctc", "target": "classes"}}
+CORPUS = utterances(9, seed=0) | {"it's empty": (np.zeros((0, 4)), "")}
+TEXTS = {tag: text for tag, (_, text) in CORPUS.items()}
+
+
+def run_task(folder, task, corpus=CORPUS, **changes):
+    """The weights pass each feature on to its label, so the model is right by construction."""
+    params = {"output/W": 8 * np.eye(4, dtype=np.float32), "output/b": np.zeros(4, np.float32)}
+    write_checkpoint(folder / "model.h5", Checkpoint(params=params))
+    features = write_dataset(folder / "test", corpus)["datasets"]["features"]
+    settings = {
+        "network": NETWORK,
+        "load": str(folder / "model.h5"),
+        # What thins out training data must not drop a test sequence.
+        f"{task}_data": features | {"partition_epoch": 2, "seq_ordering": "random"},
+        "max_seq_length": 5,
+        "batch_size": {"data": 30, "classes": 30},
+        "search_output_file" if task == "search" else "output_file": str(folder / "out"),
+    }
+    run_config(folder, task=task, **settings | changes)
+    return folder / "out"
+
+
+def test_greedy_search_writes_every_sequence_in_corpus_order(tmp_path):
+    assert run_task(tmp_path, "search").read_text().splitlines() == list(TEXTS.values())
+    assert list(read_literal(run_task(tmp_path, "search", search_output_file_format="py")).items()) == [*TEXTS.items()]
+
+
+def test_n_best_lists(tmp_path):
+    lists = read_literal(run_task(tmp_path, "search", search_output_file_format="py", beam_size=4, n_best=3))
+    assert {tag: n_best[0][1] for tag, n_best in lists.items()} == TEXTS
+    assert lists.pop("it's empty") == [(0.0, "")]
+    for n_best in lists.values():
+        assert len({text for _, text in n_best}) == 3 and n_best == sorted(n_best, reverse=True)
+        assert 0.9 < sum(np.exp(score) for score, _ in n_best) <= 1
+
+
+def test_a_ctc_layer_may_give_logits(tmp_path):
+    linear = {"class": "linear", "activation": None, "n_out": 4, "loss_opts": {"output_in_log_space": True}}
+    logits = {"output": NETWORK["output"] | linear}
+    settings = {"search_output_file_format": "py", "beam_size": 2, "n_best": 2}
+    expected = read_literal(run_task(tmp_path, "search", **settings))["seq-0"]
+    found = read_literal(run_task(tmp_path, "search", network=logits, **settings))["seq-0"]
+    assert found == [(pytest.approx(score, abs=1e-4), text) for score, text in expected]
+
+
+def test_a_failed_search_names_the_sequence_and_writes_nothing(tmp_path):
+    with pytest.raises(BoulderError, match="sequence 'spoilt': the layer 'output' gave NaN"):
+        run_task(tmp_path, "search", CORPUS | {"spoilt": (np.full((2, 4), np.nan), "")}, beam_size=2)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_vocabulary_of_another_size_is_refused(tmp_path):
+    extern_data = EXTERN_DATA | {"classes": EXTERN_DATA["classes"] | {"vocab": {"labels": ["a", "b"]}}}
+    with pytest.raises(BoulderError, match="3 labels, but the vocabulary of 'classes' has 2"):
+        run_task(tmp_path, "search", extern_data=extern_data)
+
+
+def test_forward_writes_each_sequence_without_padding(tmp_path):
+    with HDFDataset([run_task(tmp_path, "forward")]) as written:
+        assert written.tags == list(CORPUS)
+        for index, (frames, _) in enumerate(CORPUS.values()):
+            expected = np.exp(8 * frames) / np.exp(8 * frames).sum(axis=1, keepdims=True)
+            np.testing.assert_allclose(written.read(index, "data"), expected, atol=1e-5)
+    with pytest.raises(BoulderError, match="exists already"):
+        run_task(tmp_path, "forward", forward_override_hdf_output=False)
+
+
+def test_forward_of_a_layer_without_time(tmp_path):
+    network = NETWORK | {"sum": {"class": "reduce", "from": "data", "mode": "sum", "axis": "T"}}
+    with HDFDataset([run_task(tmp_path, "forward", network=network, forward_output_layer="sum")]) as written:
+        for index, (frames, _) in enumerate(CORPUS.values()):
+            np.testing.assert_allclose(written.read(index, "data"), frames.sum(axis=0, keepdims=True), atol=1e-5)

@@ -1,0 +1,110 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from recipe.cli import main
+from recipe.returnn.config.load import load_config
+from recipe.returnn.config.options import Options, check_config
+from recipe.returnn.data.schema import option_types
+from recipe.returnn.errors import BoulderError
+from recipe.returnn.training.update_rules import SGD, Adam, AdamW, Momentum, Nadam
+from tests.conftest import ROOT
+from tests.training.toy import NETWORK, config_values, write_config
+
+SEARCH = {"task": "search", "search_data": "train", "search_output_file": "out"}
+
+
+@pytest.mark.parametrize(
+    "changes, message",
+    [
+        ({"bacth_size": 5}, "unknown key 'bacth_size'. Did you mean 'batch_size'"),
+        ({"num_epoch": 5}, "Did you mean 'num_epochs'"),
+        ({"optimiser": "adam"}, "Did you mean 'optimizer'"),
+        ({"chunking": "50:25", "gradient_noise": 0.3}, "not supported: chunking, gradient_noise"),
+        ({"batch_size": "5000"}, "batch_size must be a whole number above 0"),
+        ({"num_epochs": 2.5}, "num_epochs must be"),
+        ({"learning_rate": float("nan")}, "learning_rate must be a number from 0"),
+        ({"learning_rate": None}, "needs learning_rate"),
+        ({"model": None}, "needs model"),
+        ({"task": "serach"}, "Did you mean 'search'"),
+        ({"optimizer": {"class": "adam", "weight_decay": 0.1}}, "optimizer: the option 'weight_decay'"),
+        ({"optimizer": "lamb"}, "optimizer: the class 'lamb' is not supported"),
+        ({"nadam": True}, "optimizer and nadam"),
+        ({"cleanup_old_models": {"keep_last": 1}}, "cleanup_old_models: .*Did you mean 'keep_last_n'"),
+        ({"preload_from_files": {"lm": {"file": "x"}}}, r"preload_from_files\['lm'\]: .*'file'"),
+        ({"learning_rate_schedule": {"class": "warmup"}}, "either steps or epochs"),
+        ({"eval_datasets": {"other": {"class": "OggZipDataset"}}}, "other: the class 'OggZipDataset'"),
+        ({"task": "eval"}, "needs dev"),
+        (SEARCH | {"search_data": "test"}, "search_data must be a dataset"),
+        (SEARCH | {"n_best": 2, "beam_size": 2}, "format 'py'"),
+        (SEARCH | {"n_best": 3, "beam_size": 2, "search_output_file_format": "py"}, "above beam_size"),
+    ],
+)
+def test_mistakes_are_named(changes, message):
+    with pytest.raises(BoulderError, match=message):
+        check_config(config_values(**changes))
+
+
+def test_own_variables_pass_and_unused_ones_are_listed(tmp_path):
+    path = write_config(tmp_path, use_tensorflow=True, window=1, gradient_noise=0, model_dim=3, _private=1)
+    path.write_text(path.read_text() + "import os\nBATCH_SIZE = 7\nbatch_size = BATCH_SIZE\ntrain['name'] = 'x'\n")
+    config = load_config(path)
+    assert config.options.batch_size == 7
+    assert config.notes == ["Not used: gradient_noise, model_dim, use_tensorflow, window, train.name"]
+
+
+def test_numpy_values_are_taken():
+    options = check_config(config_values(learning_rates=np.linspace(1, 2, 3), batch_size=np.int64(9))).options
+    assert (options.learning_rates, options.batch_size) == ([1.0, 1.5, 2.0], 9)
+
+
+@pytest.mark.parametrize(
+    "changes, rule",
+    [
+        ({}, Momentum()),
+        ({"momentum": 0.9}, Momentum(momentum=0.9)),
+        ({"adam": True, "optimizer_epsilon": 1e-8}, Adam(epsilon=1e-8)),
+        ({"nadam": True}, Nadam()),
+        ({"optimizer": {"class": "AdamOptimizer", "beta_1": 0.8}}, Adam(beta1=0.8)),
+        ({"optimizer": {"class": "AdamW", "epsilon": 1e-6}, "optimizer_epsilon": 1e-8}, AdamW(epsilon=1e-6)),
+        ({"optimizer": {"class": "sgd", "nesterov": True}, "momentum": 0.5}, SGD(momentum=0.5, use_nesterov=True)),
+    ],
+)
+def test_spellings_of_the_optimiser(changes, rule):
+    assert check_config(config_values(**{"optimizer": None} | changes)).update_rule == rule
+
+
+@pytest.mark.parametrize("line, message", [("x = (", "SyntaxError"), ("x = y", "NameError: name 'y' is not defined")])
+def test_an_error_in_the_file_names_its_line(tmp_path, capsys, line, message):
+    (tmp_path / "config").write_text(f"a = 1\n{line}\n")
+    assert main(["run", str(tmp_path / "config")]) == 1
+    assert capsys.readouterr().err.startswith(f"Error: {tmp_path / 'config'}, line 2: {message}")
+
+
+def test_a_bad_network_fails_before_tensorflow_is_imported(tmp_path):
+    path = write_config(tmp_path, network=NETWORK | {"hidden": NETWORK["hidden"] | {"activaton": "relu"}})
+    code = "import sys, recipe.cli; print(recipe.cli.main(), 'tensorflow' in sys.modules)"
+    result = subprocess.run([sys.executable, "-c", code, "run", path], capture_output=True, text=True)
+    assert result.stdout == "1 False\n"
+    assert "'hidden'" in result.stderr and "activaton" in result.stderr and "Traceback" not in result.stderr
+
+
+def test_checking_a_config_imports_little():
+    code = "import sys, recipe.returnn.config.options; print({'h5py', 'tensorflow', 'sentencepiece'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_missing_gpu_is_one_clear_line(tmp_path):
+    command = [sys.executable, "-m", "recipe.cli", "run", write_config(tmp_path, device="gpu")]
+    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    assert result.returncode == 1
+    assert result.stderr.startswith("Error: device is 'gpu', but TensorFlow sees none")
+    assert result.stderr.count("\n") == 1
+
+
+def test_the_manual_has_every_key():
+    manual = (ROOT / "docs/training.md").read_text()
+    assert [key for key in option_types(Options) if f"`{key}`" not in manual] == []

@@ -1,0 +1,168 @@
+import math
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from recipe.returnn.backend import Model
+from recipe.returnn.data.literals import read_literal
+from recipe.returnn.errors import BoulderError
+from recipe.returnn.training.checkpoint import existing_checkpoints, read_checkpoint
+from recipe.returnn.training.history import read_history
+from tests.training.toy import NETWORK, run_config, utterances, write_config, write_dataset
+
+# Everything that has a state: batch statistics, dropout, Adam, Newbob, and gradients accumulated across epochs.
+STATEFUL = {
+    "network": NETWORK | {"hidden": NETWORK["hidden"] | {"batch_norm": True}},
+    "num_epochs": 5,
+    "accum_grad_multiple_step": 3,
+    "learning_rate_control": "newbob",
+    "newbob_relative_error_threshold": -0.9,
+    "learning_rate_schedule": {"class": "warmup", "steps": 12},
+}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    train = write_dataset(folder / "train", utterances(40, seed=0)) | {"partition_epoch": 2}
+    return {"train": train, "dev": write_dataset(folder / "dev", utterances(8, seed=1))}
+
+
+def checkpoint(folder, epoch):
+    return read_checkpoint(folder / f"models/epoch.{epoch:03d}.h5")
+
+
+def assert_same_end(folder, other):
+    np.testing.assert_equal(vars(checkpoint(folder, 5)), vars(checkpoint(other, 5)))
+    assert (folder / "learning_rates").read_text() == (other / "learning_rates").read_text()
+
+
+def test_training_learns_with_one_trace(tmp_path, data, monkeypatch, capsys):
+    traces, evaluate = [], Model.evaluate
+    monkeypatch.setattr(Model, "evaluate", lambda *args, **kw: traces.append(kw["train"]) or evaluate(*args, **kw))
+    cleanup = {"keep_last_n": 1, "keep_best_n": 0, "keep": [8]}
+    settings = {"num_epochs": 18, "save_interval": 4, "cleanup_old_models": cleanup, "log": str(tmp_path / "log")}
+    run_config(tmp_path, **data, **settings, eval_datasets={"again": data["dev"]})
+    history = read_history(tmp_path / "learning_rates")
+    assert list(history) == list(range(1, 19))
+    scores = history[18].scores
+    assert sorted(scores) == ["again_error", "again_score", "dev_error", "dev_score", "train_score"]
+    assert scores["dev_error"] == 0 and scores["dev_score"] < history[1].scores["dev_score"] / 4
+    assert list(existing_checkpoints(tmp_path / "models/epoch")) == [8, 18]
+    assert traces == [True, False]
+    assert "Epoch 18/18: train_score" in (log := capsys.readouterr().out) and log == (tmp_path / "log").read_text()
+
+    run_config(tmp_path, dev=data["dev"], task="eval", batch_size=1, eval_output_file=str(tmp_path / "scores"))
+    assert read_literal(tmp_path / "scores") == pytest.approx({k: scores[k] for k in ("dev_score", "dev_error")}, 1e-4)
+
+
+def test_several_losses_are_named_by_layer(tmp_path, data):
+    run_config(tmp_path, **data, network=NETWORK | {"aux": NETWORK["output"]}, num_epochs=1, calculate_exp_loss=True)
+    scores = read_history(tmp_path / "learning_rates")[1].scores
+    assert {"dev_score_aux", "dev_error_aux", "dev_error_output", "train_score_output"} <= scores.keys()
+    assert scores["dev_score_output:exp"] == math.exp(scores["dev_score_output"])
+
+
+KILL_AT = """
+import os, signal, sys
+from recipe.cli import main
+from recipe.returnn.training import checkpoint, loop
+
+module, name, calls = {"checkpoint": checkpoint, "loop": loop}[sys.argv[1]], sys.argv[2], [int(sys.argv[3])]
+original = getattr(module, name)
+
+def call_or_die(*args):
+    calls[0] -= 1
+    if not calls[0]:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return original(*args)
+
+setattr(module, name, call_or_die)
+sys.exit(main(["run", sys.argv[4]]))
+"""
+
+
+def test_a_killed_training_ends_with_the_same_bits(tmp_path, data):
+    """Pitfall 11: a half-written checkpoint blocked resuming."""
+
+    def start(folder, *kill_at):
+        command = [sys.executable, "-c", KILL_AT, *kill_at, write_config(folder, **data, **STATEFUL)]
+        return subprocess.run(command, stdout=subprocess.DEVNULL).returncode
+
+    assert start(tmp_path / "whole", "loop", "write_checkpoint", "0") == 0
+    arrays = 1 + sum(len(vars(checkpoint(tmp_path / "whole", 5))[part]) for part in ("params", "optimizer"))
+    killed, models = tmp_path / "killed", tmp_path / "killed/models"
+
+    assert start(killed, "checkpoint", "_write_array", str(2 * arrays + 5)) == -signal.SIGKILL
+    assert sorted(os.listdir(models)) == [".epoch.003.h5.partial", "epoch.001.h5", "epoch.002.h5"]
+    assert start(killed, "loop", "write_checkpoint", "2") == -signal.SIGKILL
+    assert (max(read_history(killed / "learning_rates")), len(os.listdir(models))) == (4, 3)
+    assert start(killed, "loop", "write_checkpoint", "0") == 0
+    assert_same_end(killed, tmp_path / "whole")
+    assert read_history(killed / "learning_rates")[5].learning_rate < 0.05
+
+
+def test_training_falls_back_to_the_last_whole_checkpoint(tmp_path, data, capsys):
+    run_config(tmp_path / "whole", **data, **STATEFUL)
+    run_config(tmp_path / "damaged", **data, **STATEFUL | {"num_epochs": 3})
+    os.truncate(tmp_path / "damaged/models/epoch.003.h5", 5000)
+    run_config(tmp_path / "damaged", **data, **STATEFUL)
+    log = capsys.readouterr().out
+    assert "epoch.003.h5: can't be read as a checkpoint" in log and "Resuming after epoch 2" in log
+    assert_same_end(tmp_path / "damaged", tmp_path / "whole")
+
+
+def test_sequences_with_no_alignment_are_counted_and_teach_nothing(tmp_path, capsys):
+    """Pitfall 9: they had a loss of 0 but a gradient."""
+    corpus = utterances(3, seed=0)
+    impossible = {"long": (np.ones((2, 4)), "abc"), "double": (np.ones((2, 4)), "aa")}
+    network = NETWORK | {"output": NETWORK["output"] | {"dropout": 0}}
+    for name, sequences in (("clean", corpus), ("mixed", corpus | impossible)):
+        train = write_dataset(tmp_path / name, sequences)
+        run_config(tmp_path / name, train=train, network=network, optimizer="sgd", batch_size=1000)
+    warnings = [line for line in capsys.readouterr().out.splitlines() if "no CTC alignment" in line]
+    assert [(line.split(",")[0], line.split()[-1]) for line in warnings] == [
+        (f"Warning: Epoch {n}", "2") for n in (1, 2)
+    ]
+    for name, value in checkpoint(tmp_path / "clean", 2).params.items():
+        np.testing.assert_allclose(checkpoint(tmp_path / "mixed", 2).params[name], value, atol=1e-5)
+
+
+def test_a_non_finite_batch_is_named_and_left_out(tmp_path, capsys):
+    corpus = utterances(3, seed=0)
+    settings = {"network": STATEFUL["network"], "max_seqs": 1, "batching": "default", "num_epochs": 1}
+    run_config(tmp_path / "clean", train=write_dataset(tmp_path / "a", corpus), **settings)
+    spoilt = write_dataset(tmp_path / "b", corpus | {"spoilt": (np.full((4, 4), np.nan), "a")})
+    run_config(tmp_path / "spoilt", train=spoilt, **settings)
+    assert "not finite. The sequences are 'spoilt'." in capsys.readouterr().out
+    for part in ("params", "optimizer", "history"):
+        np.testing.assert_equal(*(vars(checkpoint(tmp_path / name, 1))[part] for name in ("clean", "spoilt")))
+    with pytest.raises(BoulderError, match=r"batch 4/4: .*'spoilt'"):
+        run_config(tmp_path / "stopped", train=spoilt, **settings, stop_on_nonfinite_train_score=True)
+
+
+def test_a_frozen_layer_keeps_its_preloaded_weights(tmp_path, data):
+    run_config(tmp_path / "first", train=data["train"], num_epochs=1)
+    entry = {"filename": str(tmp_path / "first/models/epoch.001"), "init_for_train": True}
+    frozen = NETWORK | {"hidden": NETWORK["hidden"] | {"trainable": False}}
+    settings = {"network": frozen, "preload_from_files": {"first": entry}, "num_epochs": 1, "random_seed": 1}
+    run_config(tmp_path / "second", train=data["train"], **settings)
+    first, second = (checkpoint(tmp_path / name, 1).params for name in ("first", "second"))
+    assert sorted(name for name in first if np.array_equal(first[name], second[name])) == ["hidden/W", "hidden/b"]
+
+
+@pytest.mark.parametrize(
+    "changes, message",
+    [
+        ({"max_seq_length": 1}, "train: epoch 1 has no sequence"),
+        ({"max_seq_length": {"clases": 9}}, "Did you mean 'classes'"),
+        ({"dev": {"class": "HDFDataset", "files": ["absent.hdf"]}}, "dev: absent.hdf: can't be read"),
+    ],
+)
+def test_unusable_data_is_named(tmp_path, data, changes, message):
+    with pytest.raises(BoulderError, match=message):
+        run_config(tmp_path, **data | changes)
