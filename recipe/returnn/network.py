@@ -121,7 +121,7 @@ class Network:
         if any(link not in self._plan.exports[loop] for loop in link.spec.loops()):
             return None
         output = self._builder.read(link)
-        return output and output.tensor
+        return output.tensor if output else None
 
 
 def inputs_of(tensors: Iterable[Tensor]) -> list[str]:

@@ -36,7 +36,7 @@ def checked(types: Mapping[str, TensorType], batch: Batch, keys: Iterable[str]) 
         feed[key] = values, *lengths = _checked_input(key, types[key], *batch[key])
         for dim, size in zip((batch_dim, *types[key].dynamic_dims), (len(values), *lengths), strict=True):
             other, expected = sizes.setdefault(dim, (key, size))
-            if not np.array_equal(size, expected):
+            if np.any(size != expected):
                 raise NetworkError(
                     f"inputs {other!r} and {key!r} share dim {dim}, but its sizes are {expected} and {size}"
                 )

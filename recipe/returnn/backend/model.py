@@ -83,7 +83,7 @@ class Model:
         return self.forward(batch, layers)
 
     def losses_and_gradients(self, batch: Batch) -> tuple[dict[str, float], dict[str, np.ndarray]]:
-        """Each layer's unscaled loss, and the gradient of the sum of the scaled losses and L2, with the train flag on."""
+        """With the train flag on: each layer's unscaled loss, and the gradient of the scaled losses plus L2."""
         keys = self._keys(batch, self.network.required_inputs())
         trainable = {name: variable for name, variable in self.variables.items() if variable.trainable}
 

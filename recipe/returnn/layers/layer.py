@@ -63,9 +63,10 @@ class Layer:
         return input_dropout(self, x)
 
     def unify(self, tensors: Sequence[Tensor], outer: bool | None = None, apart: Sequence[Dim] = ()) -> list[Tensor]:
-        if outer is None:
-            outer = self.behavior_version < 4 or self.common.out_shape is not None
-        return unify(tensors, outer, apart)
+        """`outer` is the user's word on whether each may have dims that the others lack."""
+        if outer or (outer is None and self.common.out_shape is not None):
+            return unify(tensors, "any", apart)
+        return unify(tensors, "unrelated" if outer is None and self.behavior_version < 4 else "none", apart)
 
     # Dims
 
@@ -108,7 +109,7 @@ class Layer:
         return self.derived("out", classes + 1 if common.loss == "ctc" else classes)
 
     def declare_same(self, x: Tensor, dim: Dim, same: Dim | None) -> Tensor:
-        """`x` with the user's dim `same` in place of `dim`. A dynamic dim that is new to the network takes its lengths."""
+        """`x` with the user's dim `same` in place of `dim`. If it is new to the network, it takes its lengths."""
         if same is None or same == dim:
             return x
         known = self.builder.lengths

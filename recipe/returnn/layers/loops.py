@@ -78,7 +78,7 @@ def build_loop(
 
 
 def initial_output(builder: Builder, spec: Spec, like: TensorType) -> Tensor:
-    """What `prev:` gives in the first step. A subnetwork or a mask without an `initial_output` has that of its result."""
+    """What `prev:` gives in the first step. By default a subnetwork or a mask has that of its result."""
     while (
         spec.common.initial_output is None
         and not spec.is_loop
@@ -155,4 +155,5 @@ def _steps(x: Tensor, time: Dim | None) -> Dim:
 def _note(spec: Spec, block: list[Spec], unrolled: Unrolling) -> str:
     named = [inner.path for inner in block if not inner.is_implicit]
     inside = [path.removeprefix(spec.path + "/") for path in named if path in unrolled.layers_inside]
-    return f"loop {spec.path!r}: {len(inside)} of {len(named)} layers run step by step{': ' if inside else ''}{', '.join(inside)}"
+    summary = f"loop {spec.path!r}: {len(inside)} of {len(named)} layers run step by step"
+    return f"{summary}: {', '.join(inside)}" if inside else summary

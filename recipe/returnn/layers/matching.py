@@ -6,6 +6,7 @@ a static dim that the engine named pairs with another of its size. Two dims that
 
 from collections.abc import Sequence
 from math import prod
+from typing import Literal
 
 from recipe.returnn.dims import Dim, batch_dim, provably_equal
 from recipe.returnn.errors import NetworkError
@@ -23,10 +24,12 @@ def squeeze(x: Tensor, *dims: Dim) -> Tensor:
     return Reshape(dims, ())(x) if dims else x
 
 
-def unify(tensors: Sequence[Tensor], outer: bool, apart: Sequence[Dim] = ()) -> list[Tensor]:
+def unify(
+    tensors: Sequence[Tensor], outer: Literal["none", "unrelated", "any"], apart: Sequence[Dim] = ()
+) -> list[Tensor]:
     """The tensors with paired axes given one dim, and axes of size 1 dropped where they stand for a larger one.
 
-    With `outer`, each may have unrelated dynamic or user-named dims that the others lack. `apart` are left alone.
+    `outer` says which dims each may have that the others lack. `apart` are left alone.
     """
     tensors = list(tensors)
     if all(x.dims == tensors[0].dims for x in tensors[1:]):
@@ -37,7 +40,8 @@ def unify(tensors: Sequence[Tensor], outer: bool, apart: Sequence[Dim] = ()) -> 
         x = tensors[index]
         for dim in reversed([dim for dim in x.dims if dim not in common and dim not in apart]):
             free = [other for other in reversed(common) if other not in x.dims and _alike(dim, other)]
-            if partner := next((other for other in free if pairs_with(dim, other) or _related(dim, other)), None):
+            partners = (other for other in free if pairs_with(dim, other) or (outer != "any" and _related(dim, other)))
+            if partner := next(partners, None):
                 x = F.rename(x, dim, partner)
             elif free and _is_placeholder(dim):
                 x = squeeze(x, dim)
@@ -45,7 +49,7 @@ def unify(tensors: Sequence[Tensor], outer: bool, apart: Sequence[Dim] = ()) -> 
                 for earlier in order[:rank]:
                     tensors[earlier] = squeeze(tensors[earlier], *{placeholder} & set(tensors[earlier].dims))
                 common[common.index(placeholder)] = dim
-            elif free and not (outer and (dim.is_dynamic or not (dim.is_automatic and free[0].is_automatic))):
+            elif free and outer != "any" and (outer == "none" or not dim.is_dynamic):
                 raise NetworkError(f"dim {dim} of {x.type} does not match dim {free[0]} of {tensors[order[0]].type}")
             else:
                 common.append(dim)

@@ -173,5 +173,6 @@ def _each(kind: Kind, values: Any) -> Any:
 
 
 def _each_value(kind: Kind, values: Any) -> Any:
-    converted = _each(kind, list(values.values())) if isinstance(values, Mapping) else _UNFIT
-    return _UNFIT if converted is _UNFIT else dict(zip(values, converted, strict=True))
+    if not isinstance(values, Mapping) or (converted := _each(kind, list(values.values()))) is _UNFIT:
+        return _UNFIT
+    return dict(zip(values, converted, strict=True))

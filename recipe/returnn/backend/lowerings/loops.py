@@ -3,7 +3,7 @@ import tensorflow as tf
 from recipe.returnn.backend.context import Context, lowers
 from recipe.returnn.backend.kernels.scan import scan
 from recipe.returnn.backend.named import Named, conjunction, pointwise, select
-from recipe.returnn.dims import BeamDim, Dim, batch_dim
+from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph.core import Node, Tensor
 from recipe.returnn.graph.ops.loops import Backtrack, History, Loop, StepIndex, StepOf, TopK
 from recipe.returnn.graph.types import union
@@ -21,8 +21,7 @@ class _WhileLoop:
 
     def __init__(self, op: Loop, context: Context, limit: Named, captured: dict[Tensor, Named]) -> None:
         self.op, self.context, self.captured = op, context, captured
-        beams = [dim for x in (limit, *captured.values()) for dim in x.dims if isinstance(dim, BeamDim)]
-        self.batch = tuple(dict.fromkeys((batch_dim, *beams)))  # the beam is that of an outer search
+        self.batch = op.batch(dim for x in (limit, *captured.values()) for dim in x.dims)
         self.limit = context.laid_out(limit, self.batch)
         self.histories = [node for node in op.body if isinstance(node.op, History)]
         self.sequences = {key: _Steps(context, x, op.axis) for key, x in captured.items() if op.axis in x.dims}

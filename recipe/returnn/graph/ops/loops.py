@@ -1,10 +1,11 @@
 """Primitives of loops and of beam search."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from recipe.returnn.dims import Dim, batch_dim
+from recipe.returnn.dims import BeamDim, Dim, batch_dim
 from recipe.returnn.graph.core import LoopId, Node, Op, Tensor
-from recipe.returnn.graph.types import TensorType, union
+from recipe.returnn.graph.types import TensorType
 
 
 @dataclass(eq=False)
@@ -76,8 +77,13 @@ class Loop(Op):
     stepwise = True
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
-        batch = union([(batch_dim,), *(x.batch_dims for x in inputs)])
+        batch = self.batch(dim for x in inputs for dim in x.dims)
         return tuple(x.type.with_dims(dict.fromkeys((*batch, self.out, *x.dims))) for x in self.results)
+
+    def batch(self, input_dims: Iterable[Dim]) -> tuple[Dim, ...]:
+        """The batch dim, and the beam of any search around or before this loop."""
+        own = {x.type.beam for x in self.carries} if any(isinstance(node.op, TopK) for node in self.body) else set()
+        return tuple(dict.fromkeys((batch_dim, *(d for d in input_dims if isinstance(d, BeamDim) and d not in own))))
 
     def defines(self) -> tuple[Dim, ...]:
         return () if self.done is None else (self.out,)

@@ -51,7 +51,7 @@ def self_attention(
     attention_dropout: Rate = 0.0,
     forward_weights_init: Any = "glorot_uniform",
 ) -> Tensor:
-    """Multi-head self-attention, without an output projection. `key_shift` takes relative positions. Parameter: `QKV`."""
+    """Multi-head self-attention, without an output projection. Parameter: `QKV`."""
     x, out = layer.input, layer.out_dim()
     assert out.size is not None
     if total_key_dim % num_heads or out.size % num_heads:
@@ -90,7 +90,7 @@ def self_attention(
 def relative_positional_encoding(
     layer: Layer, *, clipping: Positive = 16, fixed: bool = False, forward_weights_init: Any = "glorot_uniform"
 ) -> Tensor:
-    """A vector for each key's position minus the query's, for `key_shift`. Parameter: `encoding_matrix`, unless `fixed`."""
+    """A vector for each key's position minus the query's, for `key_shift`. Parameter: `encoding_matrix`."""
     keys, out, distances = _Keys(layer, layer.input), layer.out_dim(), layer.dim("distances", 2 * clipping + 1)
     if fixed:
         table = sinusoids(F.positions(distances, layer.input), out)
@@ -141,15 +141,16 @@ def softmax_over_spatial(
     dim = own_axis(layer, x, axis)
     if (window_start is None) != (window_size is None):
         raise NetworkError("needs both of 'window_start' and 'window_size', or neither")
-    start, window_start, window_size = (
-        conform(bound, x.type, "a bound") if isinstance(bound, Tensor) else bound  # type: ignore[assignment]
-        for bound in (start, window_start, window_size)
-    )
+
+    def bound(given: int | Tensor) -> F.Operand:
+        return conform(given, x.type, "a bound of the window") if isinstance(given, Tensor) else given
+
     position, keep = F.positions(dim, x), None
     if window_start is not None and window_size is not None:
-        keep = F.both(F.apply("less_equal", window_start, position), F.less(position, F.add(window_start, window_size)))
+        offset = F.sub(position, bound(window_start))
+        keep = F.both(F.apply("less_equal", 0, offset), F.less(offset, bound(window_size)))
     if start is not None:
-        keep = F.both(F.apply("less_equal", start, position), keep or True)
+        keep = F.both(F.apply("less_equal", bound(start), position), keep or True)
     return Softmax(dim, log_space)(F.mul(x, energy_factor) if energy_factor else x, *([keep] if keep else []))
 
 

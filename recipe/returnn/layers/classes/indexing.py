@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Literal
+from typing import Any, Literal
 
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.errors import NetworkError
@@ -94,12 +94,8 @@ def split(
     """Splits a static axis into the parts `LAYER/0`, `LAYER/1` and so on."""
     x = layer.input
     dim = own_axis(layer, x, axis)
-    options = [
-        [(dim.size or 0) // num_splits] * num_splits if num_splits else None,
-        size_splits,
-        out_dims and [d.size or 0 for d in out_dims],
-    ]
-    given = [list(sizes) for sizes in options if sizes]
+    equal_parts = [(dim.size or 0) // num_splits] * num_splits if num_splits else None
+    given = [list(sizes) for sizes in (equal_parts, size_splits, [out.size or 0 for out in out_dims or ()]) if sizes]
     if not given or any(sizes != given[0] for sizes in given) or sum(given[0]) != dim.size:
         raise NetworkError(
             f"num_splits, size_splits or out_dims must divide up a static dim, but give {given} for {dim}"
@@ -125,11 +121,11 @@ def pad(
     x = layer.input
     dims = own_axes(layer, x, axes)
     pair = [padding] * 2 if isinstance(padding, int) else padding
-    pairs = [pair] * len(dims) if pair and isinstance(pair[0], int) else pair
+    pairs: Sequence[Any] = [pair] * len(dims) if pair and isinstance(pair[0], int) else pair
     names = [out_dims] if isinstance(out_dims, Dim) else out_dims
-    if len(pairs) != len(dims) or any(len(pair) != 2 for pair in pairs) or (names and len(names) != len(dims)):  # type: ignore[arg-type]
+    if len(pairs) != len(dims) or any(len(pair) != 2 for pair in pairs) or (names and len(names) != len(dims)):
         raise NetworkError(f"padding and out_dims must have one pair and one dim for each of the {len(dims)} axes")
-    for number, (dim, (left, right)) in enumerate(zip(dims, pairs, strict=True)):  # type: ignore[misc]
+    for number, (dim, (left, right)) in enumerate(zip(dims, pairs, strict=True)):
         out = dim + left + right
         if mode == "constant":
             x = Slice(dim, out, -left, fill=value)(x)

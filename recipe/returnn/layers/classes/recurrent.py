@@ -1,6 +1,7 @@
 """`rec` and `rnn_cell`."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any, Literal
 
 from recipe.returnn.errors import NetworkError
@@ -84,12 +85,7 @@ def get_last_hidden_state(
         if not state or key not in ("*", *state):
             raise NetworkError(f"{source.name!r} has no hidden state {key!r}")
         states.append(_joined(layer, list(state.values())) if key == "*" else state[key])
-    if combine == "concat":
-        return _joined(layer, states)
-    total, *rest = layer.unify(states, outer=False)
-    for state in rest:
-        total = F.add(total, state)
-    return total
+    return _joined(layer, states) if combine == "concat" else reduce(F.add, layer.unify(states, outer=False))
 
 
 def _joined(layer: Layer, parts: Sequence[Tensor]) -> Tensor:

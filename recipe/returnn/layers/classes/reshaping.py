@@ -56,10 +56,8 @@ def split_dims(
         raise NetworkError(f"dim {old} is no multiple of {fixed}")
     if fixed > 1 and whole != old:
         x = Slice(old, whole, fill=pad_value)(x) if pads else F.rename(x, old, whole)
-    if place == 0 or not old.is_dynamic:
-        x = Reshape((whole,), tuple(new))(x)
-    else:
-        x = F.take(x, whole, _flat_index(new, x))
+    padding_stays_last = place == 0 or not old.is_dynamic
+    x = Reshape((whole,), tuple(new))(x) if padding_stays_last else F.take(x, whole, _flat_index(new, x))
     return layer.declare_same(x, new[place], given if isinstance(given, Dim) else None)
 
 
@@ -80,7 +78,7 @@ def merge_dims(layer: Layer, *, axes: Axes, keep_order: bool | None = None) -> T
     if len(dims) < 2:
         return x
     sizes = [dim.size if dim.size and dim.is_automatic else dim for dim in dims]
-    merged = prod(dims[1:], start=dims[0]) if all(dim.size for dim in dims) else prod(sizes)  # type: ignore[arg-type]
+    merged = prod(dims[1:], start=dims[0]) if all(dim.size for dim in dims) else prod(sizes)
     assert isinstance(merged, Dim)
     merged = layer.derived("merged", merged)
     if all(dim.size for dim in dims[1:]):

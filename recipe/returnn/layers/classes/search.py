@@ -43,7 +43,7 @@ def choice(
     classes = feature_of(x.type)
     if len(x.dims) - len(x.type.batch_dims) != 1 or x.type.beam is not None:
         raise NetworkError(f"needs one score for each label and no beam from an earlier search, but gets {x.type}")
-    labels = layer.target_type and layer.target_type.sparse_dim
+    labels = layer.target_type.sparse_dim if layer.target_type else None
     if labels is not None and labels.size != classes.size:
         raise NetworkError(f"the scores {x.type} do not have the {labels.size} classes of the target")
     if input_type != "log_prob":
@@ -56,7 +56,7 @@ def choice(
 
 @layer_class("decide", sources="apart")
 def decide(layer: Layer, *, length_normalization: bool = False) -> Tensor:
-    """The best hypothesis; with `length_normalization`, by its score divided by its length. Without a beam, the source."""
+    """The best hypothesis: with `length_normalization`, by its score per label. Without a beam, the source."""
     x = layer.sources[0]
     if (beam := x.type.beam) is None:
         return x
