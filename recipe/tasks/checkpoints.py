@@ -1,0 +1,100 @@
+"""Choosing and averaging the checkpoints of a finished training."""
+
+import operator
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from recipe.returnn.data.files import atomic_path
+from recipe.returnn.errors import BoulderError
+from recipe.returnn.training.history import best_epochs, read_history
+from recipe.tasks.training import MODEL_NAME
+from recipe.workflow import DelayedBase, Job, Task, tk
+
+
+class GetBestEpochJob(Job):
+    """`out_epoch` has the lowest score `key` (by default the dev score), or with `index` the next, or -1 the highest.
+
+    Only epochs count that have a checkpoint and a finite score.
+    """
+
+    def __init__(self, model_dir: tk.Path, learning_rates: tk.Path, key: str | None = None, index: int = 0) -> None:
+        self.model_dir = model_dir
+        self.learning_rates = learning_rates
+        self.key = key
+        self.index = index
+        self.out_epoch = self.output_var("epoch")
+
+    def tasks(self) -> Iterator[Task]:
+        yield Task("run", resume="run", mini_task=True)
+
+    def run(self) -> None:
+        path = self.learning_rates.get_path()
+        epochs = best_epochs(read_history(path), self.key, among=_checkpoints(self.model_dir))
+        if not -len(epochs) <= self.index < len(epochs):
+            raise BoulderError(
+                f"{path}: {len(epochs)} epochs have a checkpoint and a finite score, too few for index {self.index}"
+            )
+        self.out_epoch.set(epochs[self.index])
+
+
+class GetBestTFCheckpointJob(GetBestEpochJob):
+    """Also gives that epoch's checkpoint as `out_checkpoint`, which outlasts the training's folder."""
+
+    def __init__(self, model_dir: tk.Path, learning_rates: tk.Path, key: str | None = None, index: int = 0) -> None:
+        super().__init__(model_dir, learning_rates, key, index)
+        self.out_checkpoint = self.output_path("best.h5")
+
+    def run(self) -> None:
+        super().run()
+        (source,) = _files_of(self.model_dir, [self.out_epoch.get()])
+        with atomic_path(self.out_checkpoint.get_path()) as partial:
+            partial.unlink(missing_ok=True)
+            try:
+                os.link(source, partial)
+            except OSError:  # another file system, or one without hard links
+                shutil.copyfile(source, partial)
+
+
+class AverageTFCheckpointsJob(Job):
+    """`out_checkpoint` has the mean of the parameters of `epochs`, which may be variables."""
+
+    def __init__(self, model_dir: tk.Path, epochs: Sequence[int | DelayedBase]) -> None:
+        if not epochs:
+            raise BoulderError("AverageTFCheckpointsJob needs at least one epoch")
+        self.model_dir = model_dir
+        self.epochs = epochs
+        self.out_checkpoint = self.output_path("average.h5")
+
+    @classmethod
+    def hash(cls, parsed_args: dict[str, Any]) -> str:
+        epochs = [e if isinstance(e, DelayedBase) else operator.index(e) for e in parsed_args["epochs"]]
+        return super().hash(parsed_args | {"epochs": epochs})
+
+    def tasks(self) -> Iterator[Task]:
+        yield Task("run", resume="run", rqmt={"cpu": 1, "mem": 4, "time": 1})
+
+    def run(self) -> None:
+        from recipe.returnn.training.checkpoint import average_checkpoints, write_checkpoint
+
+        epochs = [epoch.get() if isinstance(epoch, DelayedBase) else epoch for epoch in self.epochs]
+        write_checkpoint(self.out_checkpoint.get_path(), average_checkpoints(_files_of(self.model_dir, epochs)))
+
+
+def _checkpoints(model_dir: tk.Path) -> dict[int, Path]:
+    from recipe.returnn.training.checkpoint import existing_checkpoints
+
+    return existing_checkpoints(os.path.join(model_dir.get_path(), MODEL_NAME))
+
+
+def _files_of(model_dir: tk.Path, epochs: Iterable[int]) -> list[Path]:
+    files = _checkpoints(model_dir)
+    try:
+        return [files[epoch] for epoch in epochs]
+    except KeyError as error:
+        raise BoulderError(
+            f"{model_dir.get_path()} has no checkpoint of epoch {error}, only of {list(files)}. "
+            "Name the epochs you need in the training's keep_epochs."
+        ) from None

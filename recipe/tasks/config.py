@@ -1,0 +1,181 @@
+"""`ReturnnConfig`: a config for the engine that may hold the outputs of other jobs."""
+
+import ast
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, Self
+
+from recipe.returnn.config.canonical import canonical_form, digest
+from recipe.returnn.config.load import load_config
+from recipe.returnn.config.options import check_config
+from recipe.returnn.config.snapshot import CodeWrapper, External, refuse_own_imports, snapshot, walk
+from recipe.returnn.config.source import check_key, config_source
+from recipe.returnn.config.syntax import UnsupportedCode, imported_modules, syntax_digest
+from recipe.returnn.data.files import FilePath, write_text
+from recipe.returnn.data.schema import ConfigError
+from recipe.returnn.errors import BoulderError, near_match
+from recipe.tasks.delayed import STAND_INS, split_off_functions, with_stand_in
+from recipe.workflow import DelayedBase, Job, Task, sis_hash_helper
+
+__all__ = ["CodeWrapper", "ReturnnConfig", "WriteReturnnConfigJob"]
+
+# These never change results. Adding a key that configs can hold already would change job ids.
+_RUN_KEYS = ("cleanup_old_models", "device", "log", "log_verbosity", "save_interval")
+_RETURNN_DIAGNOSTICS = """
+    cache_size debug_print_layer_output_shape debug_print_layer_output_template log_batch_size log_format
+    log_grad_norm tf_log_dir tf_log_memory_usage tf_session_opts watch_memory
+"""
+UNHASHED_KEYS = frozenset({*_RUN_KEYS, *_RETURNN_DIAGNOSTICS.split()})
+
+
+class ReturnnConfig:
+    """The keys of a config file. `config` is hashed; `post_config` is not, and only takes `UNHASHED_KEYS`.
+
+    Values may hold dims, functions, NumPy arrays, `CodeWrapper`, paths, variables and other delayed values.
+    `python_prolog` is source text to put first, such as the imports that a `CodeWrapper` needs.
+    A job takes a copy, so later changes to the config, or to what its functions name, don't reach that job.
+    """
+
+    def __init__(
+        self, config: Mapping[str, Any], post_config: Mapping[str, Any] | None = None, *, python_prolog: str = ""
+    ) -> None:
+        self.config = dict(config)
+        self.post_config = dict(post_config or {})
+        self.python_prolog = python_prolog
+        self._check_keys()
+        self._prolog_digest()
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self.post_config.get(key, self.config.get(key, default))
+
+    def update(self, other: "ReturnnConfig") -> None:
+        """Takes over the keys of `other`, and appends its prolog."""
+        for key in (*other.config, *other.post_config):
+            self.config.pop(key, None)
+            self.post_config.pop(key, None)
+        self.config |= other.config
+        self.post_config |= other.post_config
+        self.python_prolog = "\n".join(filter(None, [self.python_prolog, other.python_prolog]))
+
+    def updated(self, values: Mapping[str, Any], *, without: tuple[str, ...] = ()) -> "ReturnnConfig":
+        """A new config that has `values`, and lacks the keys `without`."""
+        kept = {key: value for key, value in self._values().items() if key not in without}
+        return ReturnnConfig(kept | dict(values), python_prolog=self.python_prolog)
+
+    def check(self) -> None:
+        """Raises for a mistake in the keys or the network. Needs neither TensorFlow nor other jobs' outputs.
+
+        A mistake counts only if it is the same whatever stands in for those outputs.
+        """
+        errors = []
+        for stand_in in STAND_INS:
+            try:
+                _check_source(self._source(partial(with_stand_in, number=stand_in)))
+                return
+            except BoulderError as error:
+                errors.append(error)
+        if len(set(map(str, errors))) == 1:
+            raise errors[0]
+
+    def write(self, path: FilePath) -> None:
+        """Writes the config as Python. The jobs whose outputs it holds must have run."""
+        write_text(path, self._source(_resolve))
+
+    def _values(self) -> dict[str, Any]:
+        self._check_keys()
+        return self.config | self.post_config
+
+    def _snapshot(self, convert: Callable[[Any], Any]) -> dict[str, Any]:
+        return snapshot(self._values(), "config", foreign=(DelayedBase, convert))
+
+    def _source(self, convert: Callable[[Any], Any]) -> str:
+        return config_source(self._snapshot(convert), prolog=self.python_prolog)
+
+    def _check_keys(self) -> None:
+        for key in self.config:
+            check_key(key)
+        for key in self.post_config:
+            if key not in UNHASHED_KEYS:
+                raise ConfigError(
+                    f"post_config is not hashed, so it can't have {key!r}.{near_match(key, UNHASHED_KEYS)} "
+                    f"Keys that may change results go into config. post_config takes {', '.join(_RUN_KEYS)}."
+                )
+            if key in self.config:
+                raise ConfigError(f"{key!r} is in both config and post_config")
+
+    def _prolog_digest(self) -> str:
+        if not isinstance(self.python_prolog, str):
+            raise ConfigError("python_prolog must be source text. Functions go into config, as values.")
+        try:
+            tree = ast.parse(self.python_prolog)
+            refuse_own_imports(imported_modules(tree))
+        except SyntaxError as error:
+            raise ConfigError(f"python_prolog, line {error.lineno}: {error.msg}") from None
+        except UnsupportedCode as error:
+            raise ConfigError(f"python_prolog {error}") from None
+        return syntax_digest(tree)
+
+    def _sis_hash(self) -> bytes:
+        hashed = {key: value for key, value in self._snapshot(_identify).items() if key not in UNHASHED_KEYS}
+        return f"(ReturnnConfig, {digest([canonical_form(hashed), self._prolog_digest()])})".encode()
+
+    def __sis_state__(self) -> list[DelayedBase]:
+        """Where the manager looks for a job's inputs."""
+        return [part for part in walk(self._snapshot(lambda delayed: delayed)) if isinstance(part, DelayedBase)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies and pickles are snapshots. That freezes a job's config, and lets its lambdas reach the worker."""
+        values = self._snapshot(lambda delayed: delayed)
+        parts = {name: {key: values[key] for key in getattr(self, name)} for name in ("config", "post_config")}
+        return parts | {"python_prolog": self.python_prolog}
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return copy.copy(self)
+
+    def __repr__(self) -> str:
+        return f"<ReturnnConfig with {', '.join(sorted([*self.config, *self.post_config]))}>"
+
+
+def _check_source(source: str) -> None:
+    """Checks the values as the engine will find them in the written file."""
+    tree = ast.parse(source)
+    values: dict[str, Any] = {}
+    try:
+        exec(compile(tree, "<config>", "exec"), values)
+    except Exception as error:
+        raise ConfigError(f"a CodeWrapper or python_prolog fails: {type(error).__name__}: {error}") from None
+    read = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+    check_config(values, read_names=read)
+
+
+def _resolve(delayed: DelayedBase) -> Any:
+    return snapshot(delayed.get(), "the value of a variable", foreign=(DelayedBase, _resolve))
+
+
+def _identify(delayed: DelayedBase) -> Any:
+    """Sisyphus would know the function in `variable.function(f)` by its name. Here it counts by its code."""
+    rest, functions = split_off_functions(delayed)
+    for function in functions:
+        if "<" in function.__qualname__:  # a lambda or an inner function
+            raise ConfigError(f"a delayed value calls {function.__qualname__}. Define it at the top of a module.")
+    identity = External(digest(sis_hash_helper(rest).hex()))
+    if not functions:
+        return identity
+    return {identity: snapshot(functions, "the functions of a delayed value", foreign=(DelayedBase, _identify))}
+
+
+class WriteReturnnConfigJob(Job):
+    """`out_returnn_config_file` is the config as a Python file."""
+
+    def __init__(self, returnn_config: ReturnnConfig) -> None:
+        returnn_config.check()
+        self.returnn_config = returnn_config
+        self.out_returnn_config_file = self.output_path("returnn.config")
+
+    def tasks(self) -> Iterator[Task]:
+        yield Task("run", resume="run", mini_task=True)
+
+    def run(self) -> None:
+        self.returnn_config.write(self.out_returnn_config_file.get_path())
+        load_config(self.out_returnn_config_file.get_path())  # checks it again, now with all of its values
