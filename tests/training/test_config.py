@@ -105,6 +105,12 @@ def test_a_missing_gpu_is_one_clear_line(tmp_path):
     assert result.stderr.count("\n") == 1
 
 
+def test_the_documented_example_is_a_valid_config(tmp_path):
+    (tmp_path / "config").write_text((ROOT / "docs/training.md").read_text().split("```")[1].removeprefix("python"))
+    config = load_config(tmp_path / "config")
+    assert (config.notes, config.network.param_shapes["output/W"]) == ([], (256, 29))
+
+
 def test_the_manual_has_every_key():
     manual = (ROOT / "docs/training.md").read_text()
     assert [key for key in option_types(Options) if f"`{key}`" not in manual] == []

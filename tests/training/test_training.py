@@ -12,7 +12,7 @@ from recipe.returnn.data.literals import read_literal
 from recipe.returnn.errors import BoulderError
 from recipe.returnn.training.checkpoint import existing_checkpoints, read_checkpoint
 from recipe.returnn.training.history import read_history
-from tests.training.toy import NETWORK, run_config, utterances, write_config, write_dataset
+from tests.training.toy import EXTERN_DATA, NETWORK, run_config, utterances, write_config, write_dataset
 
 # Everything that has a state: batch statistics, dropout, Adam, Newbob, and gradients accumulated across epochs.
 STATEFUL = {
@@ -93,7 +93,7 @@ def test_a_killed_training_ends_with_the_same_bits(tmp_path, data):
         command = [sys.executable, "-c", KILL_AT, *kill_at, write_config(folder, **data, **STATEFUL)]
         return subprocess.run(command, stdout=subprocess.DEVNULL).returncode
 
-    assert start(tmp_path / "whole", "loop", "write_checkpoint", "0") == 0
+    run_config(tmp_path / "whole", **data, **STATEFUL)
     arrays = 1 + sum(len(vars(checkpoint(tmp_path / "whole", 5))[part]) for part in ("params", "optimizer"))
     killed, models = tmp_path / "killed", tmp_path / "killed/models"
 
@@ -101,7 +101,7 @@ def test_a_killed_training_ends_with_the_same_bits(tmp_path, data):
     assert sorted(os.listdir(models)) == [".epoch.003.h5.partial", "epoch.001.h5", "epoch.002.h5"]
     assert start(killed, "loop", "write_checkpoint", "2") == -signal.SIGKILL
     assert (max(read_history(killed / "learning_rates")), len(os.listdir(models))) == (4, 3)
-    assert start(killed, "loop", "write_checkpoint", "0") == 0
+    run_config(killed, **data, **STATEFUL)
     assert_same_end(killed, tmp_path / "whole")
     assert read_history(killed / "learning_rates")[5].learning_rate < 0.05
 
@@ -158,6 +158,7 @@ def test_a_frozen_layer_keeps_its_preloaded_weights(tmp_path, data):
 @pytest.mark.parametrize(
     "changes, message",
     [
+        ({"extern_data": EXTERN_DATA | {"data": {"dim": 5}}}, r"train: sequence 'seq-0': .* says \[time, 5\]"),
         ({"max_seq_length": 1}, "train: epoch 1 has no sequence"),
         ({"max_seq_length": {"clases": 9}}, "Did you mean 'classes'"),
         ({"dev": {"class": "HDFDataset", "files": ["absent.hdf"]}}, "dev: absent.hdf: can't be read"),

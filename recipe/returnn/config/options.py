@@ -170,6 +170,8 @@ def check_config(values: Mapping[str, Any], *, read_names: Collection[str] = ())
     network = _network(options, decodes_ctc)
     _check_task(options, network, decodes_ctc)
     datasets = _datasets(options)
+    if searched and not decodes_ctc and "beam_size" in values and "beam_size" not in read_names:
+        unused.append("beam_size (it is for CTC, and a choice layer has its own)")
     unused += sorted({f"{name}.{hint}" for name, dataset in datasets.items() for hint in dataset.hints()})
     schedule = options.learning_rate_schedule
     return Config(

@@ -34,6 +34,6 @@ def forward(config: Config, model: Model) -> None:
         for indices, batch in loader.batches(plan, dict):
             result = model.forward(batch, [layer])[layer]
             for row, index in enumerate(indices):
-                values = result.values[row] if output.time is None else result.values[row, : result.lengths[row]]
+                values = result.values[row] if result.lengths is None else result.values[row][: result.lengths[row]]
                 writer.add(loader.dataset.tags[index], np.reshape(values, (-1,) if sparse else (-1, size)))
     log.info("Wrote %s", options.output_file)

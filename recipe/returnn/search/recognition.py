@@ -60,6 +60,7 @@ def search(config: Config, model: Model) -> None:
 def _ctc_hypotheses(config: Config, model: Model, batch: Batch) -> Iterator[list[Hypothesis]]:
     layer, beam_size = config.options.search_output_layer, config.options.beam_size
     output = model.forward(batch, [layer], log=not config.ctc_gives_logits)[layer]
+    assert output.lengths is not None
     for values, length in zip(output.values, output.lengths, strict=True):
         # Normalising leaves log-probabilities as they are, and serves a layer that gives logits.
         with np.errstate(invalid="ignore"):
@@ -74,10 +75,12 @@ def _ctc_hypotheses(config: Config, model: Model, batch: Batch) -> Iterator[list
 def _beam_hypotheses(config: Config, model: Model, batch: Batch) -> Iterator[list[Hypothesis]]:
     layer = config.options.search_output_layer
     output = model.search(batch, [layer])[layer]
+    assert output.lengths is not None
     for row, (values, lengths) in enumerate(zip(output.values, output.lengths, strict=True)):
         if values.ndim == 1:
             yield [Hypothesis(0.0, values[:lengths].tolist())]
         else:
+            assert output.scores is not None
             slots = zip(output.scores[row].tolist(), values, lengths, strict=True)
             yield [Hypothesis(score, ids[:n].tolist()) for score, ids, n in slots if not score < _UNFILLED_SCORE]
 

@@ -32,6 +32,8 @@ class Loader:
             raise DataError(f"{name}: the dataset is empty")
         for key in keys:
             self._require_key(key, "the network")
+        if len(self.dataset):
+            self._collate(np.arange(1))  # A dev set of the wrong dim shows now, and not after the first epoch.
         log.info("%s: %d sequences", name, len(self.dataset))
 
     def __enter__(self) -> Self:
@@ -70,11 +72,17 @@ class Loader:
 
     def batches(self, plan: Sequence[np.ndarray], convert: Callable[[Batch], T]) -> Iterator[tuple[np.ndarray, T]]:
         """The indices of each batch and `convert(batch)`, prepared in the background."""
-        return prefetched(lambda indices: convert(collate(self.dataset, indices, self._formats)), plan)
+        return prefetched(lambda indices: convert(self._collate(indices)), plan)
 
     def describe(self, indices: np.ndarray, limit: int = 20) -> str:
         tags = ", ".join(repr(self.dataset.tags[index]) for index in indices[:limit])
         return tags if len(indices) <= limit else f"{tags} and {len(indices) - limit} more"
+
+    def _collate(self, indices: np.ndarray) -> Batch:
+        try:
+            return collate(self.dataset, indices, self._formats)
+        except DataError as error:
+            raise DataError(f"{self.name}: {error}") from None
 
     def _by_key(self, limit: float | Mapping[str, float] | None, option: str) -> Mapping[str, float]:
         if not isinstance(limit, Mapping):
