@@ -1,8 +1,22 @@
 """The engine. Importing it, and checking a network, needs no TensorFlow."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.errors import NetworkError
-from recipe.returnn.layers.sharing import get_variable
-from recipe.returnn.network import Network
+
+if TYPE_CHECKING:
+    from recipe.returnn.layers.sharing import get_variable
+    from recipe.returnn.network import Network
 
 __all__ = ["Dim", "Network", "NetworkError", "batch_dim", "get_variable"]
+
+# Every worker imports this package for its errors, and most never need the layers.
+_ON_DEMAND = {"Network": "recipe.returnn.network", "get_variable": "recipe.returnn.layers.sharing"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _ON_DEMAND:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_ON_DEMAND[name]), name)

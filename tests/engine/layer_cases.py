@@ -1,0 +1,138 @@
+"""At least one small network for each layer class. `test_layers.py` puts each through the same checks.
+
+A case is its layer `y`, or a net dict that has one. It may read `x`, which is [batch, time, 6].
+"""
+
+from tests.engine.helpers import layer, linear
+
+_IMAGE = {"image": layer("split_dims", "x", axis="F", dims=[3, 2])}
+_MASK = {"score": layer("gather", "x", axis="F", position=0), "mask": layer("compare", "score", kind="less", value=0.1)}
+_LABELS = {"labels": layer("reduce", "x", mode="argmax", axis="F")}
+_WEIGHTS = {"energy": linear("x", 1), "weights": layer("softmax_over_spatial", "energy")}
+_SUMMARY = {"summary": layer("reduce", "x", mode="mean", axis="T")}
+_GREEDY = {
+    "embedding": linear("prev:output", 3),
+    "scores": layer("softmax", ["embedding", "data:source"], n_out=4),
+    "output": layer("reduce", "scores", mode="argmax", axis="F"),
+}
+
+
+def _conv(source="x", **options):
+    return layer("conv", source, **{"n_out": 4, "padding": "same", "with_bias": True, **options})
+
+
+def _attention(**options):
+    return layer("self_attention", "x", num_heads=2, total_key_dim=4, n_out=6, **options)
+
+
+CASES = {
+    "linear": linear("x", 5, "swish"),
+    "linear of two, transposed": {"z": linear("x", 2), "y": linear(["x", "z"], 5, use_transposed_weights=True)},
+    "embedding": {**_LABELS, "y": linear("labels", 5)},
+    "softmax": layer("softmax", "x", n_out=5),
+    "copy with dropout": layer("copy", "x", dropout=0.4),
+    "activation": layer("activation", "x", activation="gelu"),
+    "gating": layer("gating", "x", activation="tanh"),
+    "combine": {**_WEIGHTS, "z": linear("x", 6), "y": layer("combine", ["weights", "x", "z"], kind="mul")},
+    "eval": layer("eval", "x", eval="tf.math.log(source(0) * source(0) + c) / (2 + source(0))", eval_locals={"c": 0.3}),
+    "eval, opaque": layer("eval", "x", eval="tf.math.l2_normalize(source(0) + 2, -1)"),
+    "compare and switch": {**_MASK, "y": layer("switch", condition="mask", true_from="x", false_from=0.5)},
+    "cast": {**_MASK, "y": layer("cast", "mask", dtype="float32")},
+    "constant": {"c": layer("constant", value=[1.0, 2, 3, 4, 5, 6]), "y": layer("combine", ["x", "c"], kind="add")},
+    "variable": {"v": layer("variable", shape=[6]), "y": layer("combine", ["x", "v"], kind="mul")},
+    "layer_norm": layer("layer_norm", "x", epsilon=1e-2),
+    "batch_norm": layer("batch_norm", "x", masked_time=True, epsilon=0.1),
+    "conv": _conv(filter_size=[4]),
+    "conv, strided": _conv(filter_size=[3], strides=2),
+    "conv, valid": _conv(filter_size=[3], padding="valid", dilation_rate=2),
+    "conv, depthwise": _conv(filter_size=[3], groups=6, n_out=12),
+    "conv, grouped": _conv(filter_size=[2], groups=2),
+    "conv, 2-D": {**_IMAGE, "y": _conv("image", filter_size=[5, 2], strides=[3, 2], in_spatial_dims=["T", "dim:3"])},
+    "pool, max": layer("pool", "x", mode="max", pool_size=[3], strides=2, padding="same"),
+    "pool, avg": {
+        **_IMAGE,
+        "y": layer("pool", "image", mode="avg", pool_size=[2], in_spatial_dims=["T"], padding="same"),
+    },
+    "split_dims of time": layer("split_dims", "x", axis="T", dims=[-1, 3]),
+    "split_dims, time inside": layer("split_dims", "x", axis="T", dims=[2, -1]),
+    "merge_dims": {**_IMAGE, "y": layer("merge_dims", "image", axes=["T", "dim:3"])},
+    "merge_dims, time inside": {**_IMAGE, "y": layer("merge_dims", "image", axes=["dim:3", "T"])},
+    "expand_dims and squeeze": {"z": layer("expand_dims", "x", axis="F"), "y": layer("squeeze", "z", axis="F")},
+    "swap_axes": {
+        **_IMAGE,
+        "swapped": layer("swap_axes", "image", axis1="dim:3", axis2="F"),
+        "y": linear("swapped", 2),
+    },
+    "reinterpret_data": {"z": linear("x", 2), "y": layer("reinterpret_data", "z", size_base="x")},
+    "length and gather": {
+        "length": layer("length", "x"),
+        "last": layer("eval", "length", eval="source(0) - 2"),
+        "y": layer("gather", "x", axis="T", position="last"),
+    },
+    "range_in_axis": {"at": layer("range_in_axis", "x", axis="T"), "y": layer("combine", ["x", "at"], kind="mul")},
+    "slice": layer("slice", "x", axis="T", slice_start=1, slice_end=-1, slice_step=2),
+    "slice of the end": layer("slice", "x", axis="T", slice_start=-3),
+    "slice, backwards": layer("slice", "x", axis="T", slice_step=-1),
+    "split": {"parts": layer("split", "x", size_splits=[2, 4]), "y": layer("copy", "parts/1")},
+    "pad": layer("pad", "x", axes=["T", "F"], padding=[[1, 2], [0, 1]], value=0.5),
+    "pad, replication": layer("pad", "x", axes="T", padding=2, mode="replication"),
+    "window": layer("window", "x", window_size=4, stride=2),
+    "reduce, max": layer("reduce", "x", mode="max", axes="T", keep_dims=True),
+    "reduce, logsumexp": layer("reduce", "x", mode="logsumexp", axes=["T", "F"]),
+    "reduce, argmin": layer("reduce", "x", mode="argmin", axes="T"),
+    "reduce_out": layer("reduce_out", "x", mode="max", num_pieces=2),
+    "cumsum": layer("cumsum", "x"),
+    "dot": {"z": linear("x", 6), "y": layer("dot", ["x", "z"], reduce="T")},
+    "dot, two times": layer("dot", ["x", "x"], reduce="F", var1="T", var2="T"),
+    "generic_attention": {**_WEIGHTS, "y": layer("generic_attention", weights="weights", base="x")},
+    "softmax_over_spatial": layer("softmax_over_spatial", "x", window_start=2, window_size=3, energy_factor=2),
+    "self_attention": {
+        "at": layer("relative_positional_encoding", "x", n_out=2, clipping=2),
+        "y": _attention(key_shift="at"),
+    },
+    "self_attention, causal": _attention(attention_left_only=True, attention_dropout=0.3),
+    "positional_encoding": layer("positional_encoding", "x", add_to_input=True),
+    "spec_augment": layer("spec_augment", "x", time_mask_share=0.5, feature_mask_size=2),
+    "rec, lstm": layer("rec", "x", unit="nativelstm2", n_out=3, direction=-1, initial_state="var"),
+    "rec, gru": layer("rec", "x", unit="gru", n_out=3),
+    "rec, loop": {"labels": layer("rec", "x", unit=_GREEDY), "y": layer("copy", "labels/scores")},
+    "rnn_cell": layer("rec", "x", unit={"output": layer("rnn_cell", "data:source", unit="LSTMBlock", n_out=3)}),
+    "get_last_hidden_state": {
+        "lstm": layer("rec", "x", unit="StandardLSTM", n_out=3),
+        "y": layer("get_last_hidden_state", "lstm"),
+    },
+    "subnetwork": layer("subnetwork", "x", subnetwork={"output": linear(["data", "base:x"], 2)}),
+    "masked_computation": {
+        **_MASK,
+        "kept": layer("masked_computation", "x", mask="mask", unit=layer("rec", "data", n_out=3)),
+        "y": layer("unmask", "kept", mask="mask"),
+    },
+    "cond": {
+        **_SUMMARY,
+        "total": layer("reduce", "summary", mode="sum", axis="F"),
+        "y": layer(
+            "cond",
+            condition=layer("compare", "total", kind="less", value=0),
+            true_layer=layer("eval", "total", eval="tf.sqrt(tf.abs(source(0)) + 0.1)"),
+            false_layer=layer("eval", "total", eval="tf.math.log(source(0) + 0.1)"),
+        ),
+    },
+    "train_flag": {
+        "flag": layer("train_flag"),
+        "y": layer("cond", condition="flag", true_layer="x", false_layer=linear("x", 6)),
+    },
+    "choice and decide": {
+        "fed": layer(
+            "rec",
+            "x",
+            unit={
+                "output": layer("choice", "data:source", target="layer:label", beam_size=2),
+                "label": layer("reduce", "data:source", mode="argmax", axis="F"),
+            },
+        ),
+        "y": layer("decide", "fed"),
+    },
+}
+
+# In training, these draw masks by a sequence's place in the batch, or use the batch's statistics.
+TIED_TO_THE_BATCH_IN_TRAINING = {"batch_norm", "self_attention, causal", "spec_augment"}
