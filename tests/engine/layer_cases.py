@@ -121,6 +121,20 @@ CASES = {
         "flag": layer("train_flag"),
         "y": layer("cond", condition="flag", true_layer="x", false_layer=linear("x", 6)),
     },
+    "ctc_prefix_scores": {
+        "ctc": layer("softmax", "x", n_out=7),
+        **_LABELS,
+        "all_labels": layer("reinterpret_data", "labels", increase_sparse_dim=1),
+        "scores": layer(
+            "rec",
+            "all_labels",
+            unit={
+                "label": layer("copy", "data:source"),
+                "output": layer("ctc_prefix_scores", "base:ctc", label="prev:label"),
+            },
+        ),
+        "y": layer("activation", "scores", activation="exp"),
+    },
     "choice and decide": {
         "fed": layer(
             "rec",

@@ -9,13 +9,12 @@ from recipe.returnn.dims.expression import Symbol
 from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Node, Tensor, attribute
+from recipe.returnn.graph.merging import Merging
 from recipe.returnn.graph.ops.loops import Backtrack, Carried, Choice, History, TopK
 from recipe.returnn.graph.ops.shape import Gather
 from recipe.returnn.graph.ordering import post_order
 from recipe.returnn.graph.recurrence import Recurrence
-
-# The score of a place in the beam that holds no hypothesis.
-EMPTY = -1e30
+from recipe.returnn.graph.scores import EMPTY, is_empty
 
 
 class BeamSearch:
@@ -48,7 +47,7 @@ class BeamSearch:
         self._handed_on[last_scores] = self._scores
         self.done = None
         if end and (last_ended := self._ended):
-            self._ended = F.either(F.either(self._final(last_ended), self._final(end)), _is_empty(self._scores))
+            self._ended = F.either(F.either(self._final(last_ended), self._final(end)), is_empty(self._scores))
             self._handed_on[last_ended] = self._ended
             self.done = F.reduce("all", self._ended, self._beam)
         self.carries = dict(loop.carries)
@@ -74,7 +73,7 @@ class BeamSearch:
             return self._scores
         longest = F.reduce("max", lengths, self._beam) if self._beam in lengths.dims else lengths
         normalized = F.div(self._scores, F.apply("maximum", F.add(longest, int(not include_eos)), 1))
-        return F.where(_is_empty(self._scores), EMPTY, normalized)
+        return F.where(is_empty(self._scores), EMPTY, normalized)
 
     def _rebuild(self, node: Node) -> tuple[Tensor, ...]:
         op, inputs = node.op, [self._rebuilt.get(x, x) for x in node.inputs]
@@ -83,7 +82,7 @@ class BeamSearch:
             self._handed_on[carried] = self._loop.carries[node.outputs[0]]
             return (carried,)
         if isinstance(op, Choice):
-            return (self._choose(op, inputs[0]),)
+            return (self._choose(op, *inputs),)
         beam = max((x.type.beam for x in inputs if x.type.beam in self._beams), key=self._beams.index, default=None)
         if beam is None:
             return op.outputs(*inputs)
@@ -93,7 +92,7 @@ class BeamSearch:
             inputs.append(place_before)
         return op.outputs(*(self._in_beam(x, beam) for x in inputs))
 
-    def _choose(self, op: Choice, log_probs: Tensor) -> Tensor:
+    def _choose(self, op: Choice, log_probs: Tensor, label_scores: Tensor | None = None) -> Tensor:
         beam = self._beams[self._beams.index(op.beam) - 1]
         scores, log_probs = self._scores, self._in_beam(log_probs, beam)
         if self._ended:
@@ -105,8 +104,18 @@ class BeamSearch:
                 growth = F.apply("pow", F.div(F.add(step, 1), step), op.length_exponent)
                 scores = F.where(ended, F.mul(scores, growth), scores)
         if op.base_scale != 1:
-            scores = F.where(_is_empty(scores), EMPTY, F.mul(scores, op.base_scale))
-        scores, self._parents[op.beam], labels = TopK(beam, op.classes, op.beam).outputs(F.add(log_probs, scores))
+            scores = F.where(is_empty(scores), EMPTY, F.mul(scores, op.base_scale))
+        if op.merge is None:
+            scores, parents, labels = TopK(beam, op.classes, op.beam).outputs(F.add(log_probs, scores))
+        else:
+            if len(self._choices) > 1 or self._ended:
+                cause = "to merge hypotheses, a loop must run along the frames, with one choice and no 'end'"
+                raise NetworkError(cause, self._loop.name)
+            merging = Merging(op, beam, self._carry)
+            candidates = merging.candidates(scores, log_probs, label_scores)
+            scores, parents, labels = TopK(beam, op.classes, op.beam).outputs(candidates)
+            self._handed_on.update(merging.advance(parents, labels))
+        self._parents[op.beam] = parents
         self._scores = F.apply("maximum", scores, EMPTY)
         return labels
 
@@ -130,10 +139,6 @@ class BeamSearch:
         for dim in x.type.dynamic_dims:
             if any(s in self._born and not isinstance(self._born[s].op, History) for s in dim.expression.symbols()):
                 raise NetworkError(f"dim {dim} differs between hypotheses, so it cannot pass a choice", x.node.layer)
-
-
-def _is_empty(scores: Tensor) -> Tensor:
-    return F.less(scores, EMPTY / 10)
 
 
 def _dependents(step: list[Node], carries: Mapping[Tensor, Tensor]) -> set[Node]:

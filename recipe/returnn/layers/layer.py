@@ -106,7 +106,7 @@ class Layer:
             return default
         if self.target_type is None or (classes := self.target_type.sparse_dim or self.target_type.feature) is None:
             raise NetworkError("needs 'n_out', 'out_dim' or a 'target' to take its size from")
-        return self.derived("out", classes + 1 if common.loss == "ctc" else classes)
+        return self.derived("out", classes + 1 if common.loss in ("ctc", "transducer") else classes)
 
     def declare_same(self, x: Tensor, dim: Dim, same: Dim | None) -> Tensor:
         """`x` with the user's dim `same` in place of `dim`. If it is new to the network, it takes its lengths."""

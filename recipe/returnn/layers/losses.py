@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from math import log
 from typing import TYPE_CHECKING, Any, Literal
 
-from recipe.returnn.dims import Dim, batch_dim
+from recipe.returnn.dims import Dim, batch_dim, provably_equal
 from recipe.returnn.errors import NetworkError, near_match
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Softmax
-from recipe.returnn.graph.ops.sequences import Ctc, EditDistance
+from recipe.returnn.graph.ops.sequences import Ctc, EditDistance, Transducer
 from recipe.returnn.graph.ops.shape import Gather, Slice
 from recipe.returnn.layers.axes import feature_of
 from recipe.returnn.layers.layer import Layer
@@ -48,7 +48,7 @@ class Prediction:
     def of(layer: Layer, x: Tensor) -> Prediction:
         op = x.node.op
         is_softmax = isinstance(op, Softmax) and not op.log and op.dim == x.type.feature and len(x.node.inputs) == 1
-        is_logits = is_softmax and layer.common.loss in ("ce", "ctc")
+        is_logits = is_softmax and layer.common.loss in ("ce", "ctc", "transducer")
         return Prediction(layer, layer.builder.escape(x.node.inputs[0] if is_logits else x), is_logits)
 
     def loss(self, target: Tensor | None) -> Loss:
@@ -123,16 +123,35 @@ def ctc(
         raise NetworkError("ctc_opts can only be {'ignore_longer_outputs_than_inputs': True}, which always holds")
     x = prediction.values.tensor
     classes, frames, positions = feature_of(x.type), _time(x, "the layer"), _time(target, "the target")
-    labels = target.type.sparse_dim
-    if labels is None or classes.size != (labels + 1).size:
-        raise NetworkError(
-            f"CTC needs a sparse target and one more class for the blank, not {x.type} and {target.type}"
-        )
+    labels = _labels_before_blank(x, target, "CTC")
     logits = x if prediction.is_logits or output_in_log_space else F.safe_log(x)
     losses, feasible = Ctc(frames, classes, positions).outputs(logits, target)
     decoded = _collapse(prediction.layer, F.reduce("argmax", x, classes), frames, labels)
     errors = EditDistance(_time(decoded, ""), positions)(decoded, target)
     return Loss(_total(losses), _total(errors), _total(F.length(positions, target)), _total(F.negation(feasible)))
+
+
+def transducer(
+    prediction: Prediction,
+    target: Tensor,
+    *,
+    topology: Literal["monotonic", "rnnt"] = "monotonic",
+    output_in_log_space: bool = False,
+) -> Loss:
+    """The sum over all alignments. The blank is the last class.
+
+    The layer has two time dims: the frames, and the labels so far, which is one longer than the target.
+    `monotonic` takes one label or blank a frame, and `rnnt` any number of labels and then a blank.
+    """
+    x, positions = prediction.values.tensor, _time(target, "the target")
+    _labels_before_blank(x, target, "a transducer")
+    times = sorted(x.type.dynamic_dims, key=lambda dim: provably_equal(dim, positions + 1))
+    if len(times) != 2 or not provably_equal(times[1], positions + 1):
+        raise NetworkError(f"a transducer needs a dim of frames and the dim {positions + 1}, unlike {x.type}")
+    logits = x if prediction.is_logits or output_in_log_space else F.safe_log(x)
+    op = Transducer(times[0], times[1], feature_of(x.type), positions, topology == "monotonic")
+    losses, feasible = op.outputs(logits, target)
+    return Loss(_total(losses), None, _total(F.length(positions, target)), _total(F.negation(feasible)))
 
 
 def edit_distance(prediction: Prediction, target: Tensor, *, ctc_decode: bool = False) -> Loss:
@@ -161,6 +180,7 @@ LOSSES: dict[str, Callable[..., Loss]] = {
     "ctc": ctc,
     "edit_distance": edit_distance,
     "mse": mean_squared_error,
+    "transducer": transducer,
 }
 
 
@@ -174,6 +194,15 @@ def _framewise(target: Tensor, x: Tensor) -> Tensor:
     if len(target.dims) < len(frames.dims) - (frames.beam is not None):
         raise NetworkError(f"its output {x.type} has axes that the target {target.type} lacks")
     return target
+
+
+def _labels_before_blank(x: Tensor, target: Tensor, loss: str) -> Dim:
+    labels = target.type.sparse_dim
+    if labels is None or feature_of(x.type).size != (labels + 1).size:
+        raise NetworkError(
+            f"{loss} needs a sparse target and one more class for the blank, not {x.type} and {target.type}"
+        )
+    return labels
 
 
 def _collapse(layer: Layer, best: Tensor, frames: Dim, labels: Dim) -> Tensor:

@@ -66,7 +66,7 @@ def _normalize(op: Normalize, context: Context, x: Named) -> Named:
 
 
 @lowers(Dot)
-def _dot(op: Dot, context: Context, a: Named, b: Named) -> Named:
+def dot(op: Dot, context: Context, a: Named, b: Named) -> Named:
     a, b = context.expand(a, op.dims), context.expand(b, op.dims)
     # Padding is finite, so zeros in one operand suffice. Take the one that looks smaller.
     if prod(dim.size or 100 for dim in a.dims) <= prod(dim.size or 100 for dim in b.dims):

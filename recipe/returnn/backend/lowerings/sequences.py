@@ -6,10 +6,15 @@ from recipe.returnn.backend.context import Context, lowers
 from recipe.returnn.backend.kernels.ctc import ctc_loss
 from recipe.returnn.backend.kernels.edit_distance import edit_distance
 from recipe.returnn.backend.kernels.lstm import lstm, lstm_step
-from recipe.returnn.backend.named import Named
+from recipe.returnn.backend.kernels.transducer import transducer_loss
+from recipe.returnn.backend.lowerings.contractions import IMPOSSIBLE, dot
+from recipe.returnn.backend.named import Named, pointwise
 from recipe.returnn.dims import Dim, batch_dim
-from recipe.returnn.graph.ops.sequences import Ctc, EditDistance, Lstm
+from recipe.returnn.graph.ops.contractions import Dot
+from recipe.returnn.graph.ops.sequences import Ctc, EditDistance, LogDot, LogScan, Lstm, Transducer
 from recipe.returnn.graph.types import union
+
+_TINY = 1e-300
 
 
 @lowers(Lstm)
@@ -32,6 +37,52 @@ def _ctc(op: Ctc, context: Context, logits: Named, labels: Named) -> tuple[Named
         *_label_sequences(context, labels, op.positions, batch),
     )
     return tuple(context.ungrouped(result, batch) for result in results)
+
+
+@lowers(Transducer)
+def _transducer(op: Transducer, context: Context, logits: Named, labels: Named) -> tuple[Named, ...]:
+    batch = union([logits.others(op.frames, op.contexts, op.classes), labels.others(op.positions), (batch_dim,)])
+    results = transducer_loss(
+        context.grouped(logits, batch, [op.frames], [op.contexts], [op.classes]),
+        context.grouped(context.lengths(op.frames), batch),
+        *_label_sequences(context, labels, op.positions, batch),
+        monotonic=op.monotonic,
+    )
+    return tuple(context.ungrouped(result, batch) for result in results)
+
+
+@lowers(LogScan)
+def _log_scan(op: LogScan, context: Context, entering: Named, staying: Named) -> Named:
+    entering, staying = (_precise(context, x, op.dim, 0) for x in (entering, staying))
+    # With the stays so far divided out, the recurrence is a running sum.
+    stays = staying.map(lambda x: tf.cumsum(x, staying.axis(op.dim)))
+    terms = pointwise(lambda enter, stay, total: enter + stay - total, entering, staying, stays)
+    sums = terms.map(lambda x: tf.math.cumulative_logsumexp(x, terms.axis(op.dim)))
+    return pointwise(tf.add, sums, stays).map(_as_score)
+
+
+@lowers(LogDot)
+def _log_dot(op: LogDot, context: Context, a: Named, b: Named) -> Named:
+    def scaled(x: Named) -> tuple[Named, Named]:
+        x = _precise(context, x, op.dim, IMPOSSIBLE)
+        peak = Named(tf.stop_gradient(tf.reduce_max(x.tensor, x.axis(op.dim))), x.others(op.dim))
+        return pointwise(tf.subtract, x, peak).map(tf.exp), peak
+
+    def logarithm(total: tf.Tensor, peak_a: tf.Tensor, peak_b: tf.Tensor) -> tf.Tensor:
+        logs = tf.math.log(tf.maximum(total, _TINY)) + peak_a + peak_b
+        return _as_score(tf.where(total < _TINY, tf.constant(IMPOSSIBLE, tf.float64), logs))
+
+    (a, peak_a), (b, peak_b) = scaled(a), scaled(b)
+    return pointwise(logarithm, dot(Dot((op.dim,)), context, a, b), peak_a, peak_b)
+
+
+def _precise(context: Context, x: Named, dim: Dim, padding: float) -> Named:
+    """Sums of probabilities over a whole sequence need the range and the digits of float64."""
+    return context.fill_padding(context.expand(x, [dim]), [dim], padding).map(lambda x: tf.cast(x, tf.float64))
+
+
+def _as_score(x: tf.Tensor) -> tf.Tensor:
+    return tf.maximum(tf.cast(x, tf.float32), IMPOSSIBLE)
 
 
 @lowers(EditDistance)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 from recipe.returnn.dims import BeamDim, Dim, batch_dim
 from recipe.returnn.graph.core import LoopId, Node, Op, Tensor
@@ -91,15 +92,19 @@ class Loop(Op):
 
 @dataclass(eq=False)
 class Choice(InLoop):
-    """The label that one hypothesis goes on with, given log-probabilities. The beam pass replaces it."""
+    """The label that one hypothesis goes on with, given log-probabilities. The beam pass replaces it.
+
+    With `merge`, hypotheses with the same labels are one, and `label_scores` count when a label is appended.
+    """
 
     classes: Dim
     beam: Dim
     length_exponent: float
     base_scale: float
+    merge: Literal["transducer", "ctc"] | None = None
     stepwise = True
 
-    def infer(self, log_probs: TensorType) -> TensorType:
+    def infer(self, log_probs: TensorType, label_scores: TensorType | None = None) -> TensorType:
         return TensorType((batch_dim,), "int32", self.classes)
 
 

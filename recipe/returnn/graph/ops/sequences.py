@@ -5,7 +5,7 @@ from typing import Literal
 
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph.core import Op
-from recipe.returnn.graph.ops.contractions import require_float
+from recipe.returnn.graph.ops.contractions import Dot, require_float
 from recipe.returnn.graph.types import TensorType, union
 
 
@@ -44,6 +44,47 @@ class Ctc(Op):
         require_float(logits)
         dims = _sequences(logits, labels, self.frames, self.classes, self.positions)
         return TensorType(dims), TensorType(dims, "bool")
+
+
+@dataclass(eq=False)
+class Transducer(Op):
+    """Like `Ctc`, for logits that also depend on how many labels are out, which `contexts` counts from 0.
+
+    If `monotonic`, a label takes up a frame as the blank does. Otherwise only the blank moves on in time.
+    """
+
+    frames: Dim
+    contexts: Dim
+    classes: Dim
+    positions: Dim
+    monotonic: bool
+
+    def infer(self, logits: TensorType, labels: TensorType) -> tuple[TensorType, ...]:
+        require_float(logits)
+        dims = _sequences(logits, labels, self.frames, self.contexts, self.classes, self.positions)
+        return TensorType(dims), TensorType(dims, "bool")
+
+
+@dataclass(eq=False)
+class LogScan(Op):
+    """`y[t] = logaddexp(y[t - 1], entering[t]) + staying[t]` along `dim`: the paths through one looping state."""
+
+    dim: Dim
+
+    def infer(self, entering: TensorType, staying: TensorType) -> TensorType:
+        require_float(entering, staying)
+        entering.require(self.dim)
+        return TensorType(union([entering.dims, staying.dims])).per_sequence_if_reading(self.dim)
+
+
+@dataclass(eq=False)
+class LogDot(Op):
+    """`log(sum(exp(a + b)))` over `dim`, at the cost of a matrix product."""
+
+    dim: Dim
+
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
+        return Dot((self.dim,)).infer(a, b)
 
 
 @dataclass(eq=False)

@@ -2,13 +2,15 @@
 
 from typing import Literal
 
-from recipe.returnn.dims import BeamDim
+from recipe.returnn.dims import BeamDim, Dim, batch_dim
 from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Softmax
 from recipe.returnn.graph.ops.loops import Choice
-from recipe.returnn.graph.ops.shape import Gather, Truncate
+from recipe.returnn.graph.ops.shape import Gather, Slice, Truncate
+from recipe.returnn.graph.ops.sources import Source
+from recipe.returnn.graph.types import TensorType
 from recipe.returnn.layers.axes import feature_of
 from recipe.returnn.layers.layer import Layer
 from recipe.returnn.layers.options import Positive
@@ -23,35 +25,70 @@ def choice(
     beam_size: Positive,
     input_type: Literal["prob", "log_prob", "logits"] = "prob",
     search: bool | None = None,
-    length_normalization: bool = True,
+    length_normalization: bool | None = None,
     length_normalization_exponent: float = 1.0,
     prob_scale: float = 1.0,
     base_beam_score_scale: float = 1.0,
+    merge: Literal["transducer", "ctc"] | None = None,
     cheating: Literal[False] = False,
 ) -> Tensor:
     """In a search, the label that each hypothesis of the beam goes on with. Otherwise, the target's label.
 
     `search` overrides the network's mode. An ended hypothesis is compared by its score per label, unless
     `length_normalization` is off.
+
+    With `merge`, the loop runs along frames and the last class is the blank. Alignments of the same labels are
+    summed before pruning, so the loop's state must depend on those labels alone. The result is the new label, or
+    the blank where there is none, as for a repeat under `ctc`. A second source has a score for appending each
+    label, such as a language model's.
     """
     if not (layer.builder.plan.settings.search if search is None else search):
+        if merge:
+            raise NetworkError("'merge' works only in a search")
         return layer.reads[TARGET].tensor
     loop = layer.require_loop()
-    if len(layer.spec.sources) != 1 or len(layer.spec.loops()) > 1 or layer.spec.scope.guards:
+    if len(layer.spec.sources) not in (1, 2 if merge else 1) or len(layer.spec.loops()) > 1 or layer.spec.scope.guards:
         raise NetworkError("a search needs one source, and no mask, condition or second loop around it")
-    (x,) = layer.sources
+    if merge and length_normalization:
+        raise NetworkError("with 'merge' all hypotheses have the same number of steps, so drop 'length_normalization'")
+    result = _label_type(layer, with_blank=merge is not None)
+    if result is not None and layer.builder.provisional:
+        return Source(result)()
+    x, *label_scores = layer.sources
+    classes = _scored_dim(x)
+    if result is not None and result.sparse_dim is not None and result.sparse_dim.size != classes.size:
+        blank = " and the blank" if merge else ""
+        raise NetworkError(f"the scores {x.type} do not have the {result.sparse_dim.size} classes of the target{blank}")
+    if input_type != "log_prob":
+        x = F.safe_log(x) if input_type == "prob" else Softmax(classes, log=True)(x)
+    exponent = 0 if merge or length_normalization is False else length_normalization_exponent
+    op = Choice(loop.id, classes, BeamDim(beam_size, f"{layer.path}:beam"), exponent, base_beam_score_scale, merge)
+    chosen = op(x if prob_scale == 1 else F.mul(x, prob_scale), *(_with_blank(y, classes) for y in label_scores))
+    return chosen if result is None else F.retype(chosen, result)
+
+
+def _label_type(layer: Layer, with_blank: bool) -> TensorType | None:
+    """The type of a choice, if its options say it. A loop needs it before the scores exist."""
+    target = layer.target_type
+    if layer.common.out_dim is not None:
+        return TensorType((batch_dim,), "int32", layer.common.out_dim)
+    if target is None or target.sparse_dim is None:
+        return None
+    return TensorType((batch_dim,), target.dtype, target.sparse_dim + 1 if with_blank else target.sparse_dim)
+
+
+def _scored_dim(x: Tensor) -> Dim:
     classes = feature_of(x.type)
     if len(x.dims) - len(x.type.batch_dims) != 1 or x.type.beam is not None:
         raise NetworkError(f"needs one score for each label and no beam from an earlier search, but gets {x.type}")
-    labels = layer.target_type.sparse_dim if layer.target_type else None
-    if labels is not None and labels.size != classes.size:
-        raise NetworkError(f"the scores {x.type} do not have the {labels.size} classes of the target")
-    if input_type != "log_prob":
-        x = F.safe_log(x) if input_type == "prob" else Softmax(classes, log=True)(x)
-    exponent = length_normalization_exponent if length_normalization else 0
-    op = Choice(loop.id, classes, BeamDim(beam_size, f"{layer.path}:beam"), exponent, base_beam_score_scale)
-    chosen = op(x if prob_scale == 1 else F.mul(x, prob_scale))
-    return chosen if labels is None else F.retype(chosen, layer.target_type or chosen.type)
+    return classes
+
+
+def _with_blank(label_scores: Tensor, classes: Dim) -> Tensor:
+    labels = _scored_dim(label_scores)
+    if (labels + 1).size != classes.size:
+        raise NetworkError(f"the second source must score the classes {classes} but the blank, not {label_scores.type}")
+    return Slice(labels, classes)(label_scores)
 
 
 @layer_class("decide", sources="apart")

@@ -1,0 +1,73 @@
+"""CTC's opinion on the next label, for a search that goes label by label."""
+
+from typing import Literal
+
+from recipe.returnn.dims import batch_dim
+from recipe.returnn.errors import NetworkError
+from recipe.returnn.graph import functions as F
+from recipe.returnn.graph.core import Tensor
+from recipe.returnn.graph.ops.contractions import Cumsum, Softmax
+from recipe.returnn.graph.ops.sequences import LogDot, LogScan
+from recipe.returnn.graph.ops.shape import Gather, Slice
+from recipe.returnn.graph.scores import EMPTY, floored, is_empty, log_add
+from recipe.returnn.layers.axes import feature_of
+from recipe.returnn.layers.layer import Layer
+from recipe.returnn.layers.options import Count
+from recipe.returnn.layers.registry import layer_class
+
+# A frame's log-probabilities are summed over time and subtracted again, so they must be of moderate size.
+_LEAST_LOG_PROB = -1e4
+
+
+@layer_class("ctc_prefix_scores", sources="apart")
+def ctc_prefix_scores(
+    layer: Layer,
+    *,
+    label: Tensor,
+    input_type: Literal["prob", "log_prob", "logits"] = "prob",
+    end_label: Count | None = None,
+) -> Tensor:
+    """In a loop: the log-probability under CTC of each next label, given those so far.
+
+    The source is a CTC output over all frames, with the blank last. `label` is the choice of the step before, and
+    isn't read in the first step. The end of the sequence is scored in the blank's place, or with `end_label` in
+    that label's, and then the blank's is dropped. Along a whole sequence the scores add up to its CTC score.
+    """
+    x = layer.sources[0]
+    frames, classes = layer.axis(x, "T"), feature_of(x.type)
+    blank = (classes.size or 0) - 1
+    if len(layer.sources) != 1 or len(x.dims) != len(x.type.batch_dims) + 2:
+        raise NetworkError(f"needs one source with a score for each frame and class, but gets {x.type}")
+    if end_label is not None and end_label >= blank:
+        raise NetworkError(f"end_label must be one of the {blank} labels, not {end_label}")
+    out = classes if end_label is None else layer.derived("out", classes - 1)
+    if label.type.sparse_dim is None or label.type.sparse_dim.size != out.size or label.dims != label.type.batch_dims:
+        raise NetworkError(f"'label' must be one of {out.size} classes for each sequence, not {label.type}")
+    if input_type != "log_prob":
+        x = F.safe_log(x) if input_type == "prob" else Softmax(classes, log=True)(x)
+
+    # Place t of these stands for the first t frames, and has the scores of the last of them.
+    spent = frames + 1
+    x = Slice(frames, spent, start=-1)(F.apply("maximum", x, _LEAST_LOG_PROB))
+    one_frame_on = Slice(spent, spent, start=-1, fill=EMPTY)
+    of_blank, of_label = F.take(x, classes, blank), Gather(classes, in_range=True)(x, label)
+    started = F.less(0, layer.position())
+
+    def append(in_label: Tensor, in_blank: Tensor, last: Tensor) -> list[Tensor]:
+        """The paths that give the prefix and end in a label or a blank, as shares of the prefix's probability."""
+        entering = one_frame_on(F.where(F.equal(label, last), in_blank, log_add(in_label, in_blank)))
+        total = F.reduce("logsumexp", F.add(entering, of_label), spent)
+        new_label = LogScan(spent)(F.where(is_empty(total), EMPTY, F.sub(entering, total)), of_label)
+        new_blank = LogScan(spent)(one_frame_on(new_label), of_blank)
+        news = (new_label, in_label), (new_blank, in_blank), (F.retype(label, last.type), last)
+        return [F.where(started, new, old) for new, old in news]
+
+    only_blanks = Cumsum(spent)(of_blank)
+    initial = F.broadcast(F.constant(EMPTY), only_blanks.dims, x), only_blanks, F.broadcast(F.constant(-1), [batch_dim])
+    in_label, in_blank, last = layer.recur(initial, append)
+    complete = log_add(in_label, in_blank)
+    repeated = F.reduce("logsumexp", F.add(one_frame_on(in_blank), of_label), spent)
+    places = F.positions(classes, x)
+    scores = F.where(F.equal(places, last), repeated, LogDot(spent)(one_frame_on(complete), x))
+    scores = F.where(F.equal(places, blank if end_label is None else end_label), F.last(complete, spent), scores)
+    return floored(scores if out == classes else Slice(classes, out)(scores))
