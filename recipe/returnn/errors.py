@@ -17,7 +17,10 @@ class NetworkError(BoulderError):
         self.layer = layer
 
     def __str__(self) -> str:
-        return self.cause if self.layer is None else f"layer {self.layer!r}: {self.cause}"
+        if self.layer is None:
+            return self.cause
+        path = self.layer if len(self.layer) <= 200 else f"{self.layer[:80]}...{self.layer[-80:]}"
+        return f"layer {path!r}: {self.cause}"
 
 
 def near_match(word: object, known: Iterable[str]) -> str:

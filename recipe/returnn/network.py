@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import gc
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +23,18 @@ from recipe.returnn.layers.spec import Spec, blame
 LATEST_BEHAVIOR_VERSION = 30
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A graph is many small objects that all stay alive. Scanning them again and again would take most of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Network:
     """Raises `NetworkError` for a mistake in the net dict or in `extern_data`.
 
@@ -28,6 +42,7 @@ class Network:
     With `search`, choices search and there are no losses.
     """
 
+    @_collector_paused()
     def __init__(
         self,
         net_dict: Mapping[str, Any],

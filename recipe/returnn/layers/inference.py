@@ -18,6 +18,7 @@ from recipe.returnn.graph.types import DTYPES, TensorType
 from recipe.returnn.layers.axes import MissingAxis
 from recipe.returnn.layers.declarations import check_size, declared_type
 from recipe.returnn.layers.layer import Layer, Output
+from recipe.returnn.layers.options import Ref
 from recipe.returnn.layers.spec import GUARD, INITIAL, Link, Spec, blame, describe_cycle, find_cycle
 
 if TYPE_CHECKING:
@@ -96,19 +97,21 @@ class CarriedTypes:
             if output.tensor.type.feature is None or output.tensor.type.feature.size != 1:
                 check_size(layer, output.tensor)
             return output
-        sources = [ref.name for ref in spec.sources]
-        if foresight == "options" and all(key in sources for key in missing):
-            if not any(key in reads for key in sources):
-                target = layer.target_type
-                size = (target.sparse_dim if target else None) or layer.dim("in", 1)
-                reads[sources[0]] = _of_type(TensorType((batch_dim, Dim.automatic(f"{spec.path}:in", size))))
+        if foresight == "options" and {*missing} <= {ref.name for ref in spec.sources}:
+            if len(missing) == len({*spec.sources}):
+                size = (layer.target_type.sparse_dim if layer.target_type else None) or 1
+                reads[missing[0]] = _of_type(TensorType((batch_dim, layer.dim("in", size))))
             return builder.run(spec, reads)
-        alike = [
-            output for key, output in reads.items() if not key.startswith("/") and output.tensor.type.dtype != "bool"
-        ]
-        if foresight == "inputs" and alike and (layer.common.out_type or {}).get("dtype") is None:
-            return builder.run(spec, reads | dict.fromkeys(missing, alike[0]))
-        return self._declared(layer)
+        declared = self._declared(layer)
+        if foresight != "inputs" or "dtype" in (spec.common.out_type or {}):
+            return declared
+        condition = spec.options.get("condition")
+        condition = condition.name if isinstance(condition, Ref) else "/condition"
+        alike = (x for key, x in reads.items() if key != condition and not key.startswith(GUARD))
+        if (stand_in := declared or max(alike, key=lambda x: DTYPES.index(x.tensor.type.dtype), default=None)) is None:
+            return None
+        stand_ins = dict.fromkeys(missing, stand_in) | {condition: _of_type(TensorType((), "bool"))}
+        return builder.run(spec, stand_ins | reads)
 
     def _declared(self, layer: Layer) -> Output | None:
         common = layer.common

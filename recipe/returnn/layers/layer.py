@@ -21,7 +21,7 @@ from recipe.returnn.layers.dropout import input_dropout
 from recipe.returnn.layers.initializers import parse_initializer
 from recipe.returnn.layers.matching import conform, unify
 from recipe.returnn.layers.options import Axes
-from recipe.returnn.layers.sharing import Request
+from recipe.returnn.layers.sharing import Request, parameter_name
 from recipe.returnn.layers.spec import GUARD, TARGET, Spec
 
 if TYPE_CHECKING:
@@ -130,12 +130,12 @@ class Layer:
         if any(dim.size is None for dim in dims):
             raise NetworkError(f"a parameter has fixed sizes, unlike {TensorType(tuple(dims))}")
         shape = tuple(dim.size or 0 for dim in dims)
-        scope, name = self.spec.scope, self.spec.params + name
+        scope, pattern, name = self.spec.scope, name, parameter_name(self.spec, name)
         trainable = trainable and scope.trainable and self.common.trainable and dtype == "float32"
         l2 = scope.l2 + (self.common.L2 or 0)
         parameter = Parameter(name, shape, parse_initializer(initializer, shape), self.path, trainable, l2, dtype)
         op = Param(TensorType(tuple(dims), dtype), name)
-        self.builder.requests.append(Request(self.spec, parameter, op))
+        self.builder.requests.append(Request(self.spec, pattern, parameter, op))
         return op()
 
     # Loops

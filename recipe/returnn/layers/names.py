@@ -19,7 +19,8 @@ class Names:
         self.root, self.inputs = root, inputs
         self._implicit: dict[tuple[Scope, str], Spec] = {}
 
-    def resolve(self, scope: Scope, name: str) -> Link:
+    def resolve(self, scope: Scope, name: str, for_value: bool = True) -> Link:
+        """A value passes the masks and conditions on its way. A layer that only lends parameters doesn't."""
         given, prev = name, None
         while True:
             if name.startswith("prev:"):
@@ -28,7 +29,7 @@ class Names:
                 name, prev = name.removeprefix("prev:"), scope.loop
             elif scope.kind in ("unit", "branch") and not (scope.kind == "unit" and name == "data"):
                 assert scope.owner is not None
-                if scope.guards and scope.guards[-1][0] is scope.owner:
+                if for_value and scope.guards and scope.guards[-1][0] is scope.owner:
                     return Link(self._entry(scope, f"prev:{name}" if prev else name))
                 scope = scope.owner.scope
             elif name.startswith("base:"):

@@ -83,7 +83,7 @@ class Plan:
             others = [link.spec for link in spec.links.values()]
             if spec.common.reuse_params:
                 sharing = Sharing.parse(
-                    spec.common.reuse_params, lambda name: self.names.resolve(spec.scope, name).spec
+                    spec.common.reuse_params, lambda name: self.names.resolve(spec.scope, name, for_value=False).spec
                 )
                 self.sharing[spec] = sharing
                 others += sharing.layers()

@@ -14,6 +14,13 @@ from recipe.returnn.graph.parameters import Parameter
 from recipe.returnn.layers.options import options_of
 from recipe.returnn.layers.spec import Spec, blame
 
+# Some of RETURNN's parameters have the name of their layer in their own.
+OWN_NAME = "{layer}"
+
+
+def parameter_name(spec: Spec, pattern: str) -> str:
+    return spec.params + pattern.replace(OWN_NAME, spec.path.rpartition("/")[2])
+
 
 @dataclass(frozen=True)
 class Variable:
@@ -66,6 +73,7 @@ class Request:
     """A layer's wish for a parameter. `op` is told the name of the entry once all layers are known."""
 
     spec: Spec
+    pattern: str
     parameter: Parameter
     op: Param
 
@@ -87,7 +95,7 @@ class ParameterTable:
             if (spec := self._sharer(request.spec)) is not None:
                 unused[spec].discard(name.removeprefix(spec.params))
                 with blame(spec.path):
-                    if (source := self._source(self.sharing[spec], spec, request.parameter)) != name:
+                    if (source := self._source(self.sharing[spec], spec, request)) != name:
                         borrowed[name] = source
         for spec, names in unused.items():
             if names:
@@ -117,14 +125,17 @@ class ParameterTable:
     def _names_under(self, spec: Spec) -> Iterable[str]:
         return (name.removeprefix(spec.params) for name in self._own if name.startswith(spec.params))
 
-    def _source(self, rule: Sharing, spec: Spec, parameter: Parameter) -> str:
+    def _source(self, rule: Sharing, spec: Spec, request: Request) -> str:
+        parameter = request.parameter
         local = parameter.name.removeprefix(spec.params)
         if rule.custom is None and rule.by_name and local in rule.by_name:
             rule = rule.by_name[local]
         if rule.custom is not None:
             return self._ask(rule, spec, parameter)
-        if rule.layer is not None and rule.layer.params + local in self._own:
-            return rule.layer.params + local
+        if rule.layer is not None:
+            name = parameter_name(rule.layer, request.pattern if request.spec is spec else local)
+            if name in self._own:
+                return name
         if rule.create_missing:
             return parameter.name
         if rule.layer is None:

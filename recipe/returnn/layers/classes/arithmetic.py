@@ -20,6 +20,7 @@ from recipe.returnn.layers.extern_data import Dtype
 from recipe.returnn.layers.layer import Layer
 from recipe.returnn.layers.options import Positive
 from recipe.returnn.layers.registry import layer_class
+from recipe.returnn.layers.sharing import OWN_NAME
 from recipe.returnn.layers.tracing import parse_expression, trace
 
 Scalar = bool | int | float
@@ -108,8 +109,6 @@ def switch(
     """One of two values, element by element."""
     if isinstance(condition, bool):
         return F.promote(true_from if condition else false_from)[0]
-    if layer.builder.provisional:  # a stand-in for a condition that isn't known yet has the wrong dtype
-        condition = F.cast(condition, "bool")
     true, false, condition = layer.unify([*F.promote(true_from, false_from), condition])
     return F.where(condition, true, false)
 
@@ -151,7 +150,7 @@ def variable(
     param_name: str | None = None,
 ) -> Tensor:
     """A parameter, named like the layer unless `param_name` is given."""
-    x = layer.param(param_name or layer.path.rpartition("/")[2], _dims(layer, shape), init, dtype=dtype)
+    x = layer.param(param_name or OWN_NAME, _dims(layer, shape), init, dtype=dtype)
     return F.broadcast(x, [batch_dim, *x.dims]) if add_batch_axis else x
 
 

@@ -53,7 +53,7 @@ def unmask(layer: Layer, *, mask: Tensor) -> Tensor:
     return F.where(F.less(0, count), F.take(x, x.type.time, F.sub(count, 1)), initial)
 
 
-@layer_class("cond", sources="none")
+@layer_class("cond", sources="none", foresight="inputs")
 def cond(
     layer: Layer,
     *,

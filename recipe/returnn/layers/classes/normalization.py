@@ -17,6 +17,7 @@ from recipe.returnn.layers.layer import Layer
 from recipe.returnn.layers.matching import squeeze
 from recipe.returnn.layers.options import Bound, NonNegative, options_of
 from recipe.returnn.layers.registry import layer_class
+from recipe.returnn.layers.sharing import OWN_NAME
 
 if TYPE_CHECKING:
     from recipe.returnn.layers.build import Escaping
@@ -80,8 +81,7 @@ def batch_norm(
     momentum = (0.1 if modern else 0.99) if momentum is None else momentum
     version = (2 if modern else 0) if param_version is None else param_version
     blends = not any(modern if flag is None else flag for flag in (update_sample_only_in_training, delay_sample_update))
-    name = layer.path.rpartition("/")[2]
-    prefix = "batch_norm/" + (f"{name}_{name}_output_", "", "v2_")[version]
+    prefix = "batch_norm/" + (f"{OWN_NAME}_{OWN_NAME}_output_", "", "v2_")[version]
     x = layer.input if x is None else x
     features = feature_of(x.type)
     frames = [dim for dim in x.dims if dim != features and dim not in x.type.batch_dims]
