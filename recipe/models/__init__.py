@@ -1,0 +1,1 @@
+"""Ready networks, as plain net dicts."""

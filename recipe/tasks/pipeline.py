@@ -1,0 +1,138 @@
+"""The usual steps of a speech experiment, each a few jobs. They keep configs short."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from recipe.returnn.errors import BoulderError
+from recipe.tasks.checkpoints import AverageTFCheckpointsJob
+from recipe.tasks.config import ReturnnConfig
+from recipe.tasks.corpus import Corpus, CorpusToTxtJob, PerturbSpeedJob
+from recipe.tasks.features import LogMelFeaturesJob
+from recipe.tasks.results import ResultsJob
+from recipe.tasks.scoring import ScoreJob
+from recipe.tasks.search import ReturnnSearchJobV2
+from recipe.tasks.training import ReturnnTrainingJob
+from recipe.tasks.vocabulary import LabelsToHDFJob, TrainSentencePieceJob
+from recipe.workflow import Job, Task, tk
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpeechData:
+    """A corpus ready for the engine. `train`, `dev` and `extern_data` are the config keys of those names."""
+
+    corpus: Corpus
+    features: dict[str, tk.Path]  # an HDF file for each split
+    labels: dict[str, tk.Path]  # likewise, for train and dev
+    text: tk.Path  # the training transcripts
+    train_frames: tk.Variable
+    train: dict[str, Any]
+    dev: dict[str, Any]
+    extern_data: dict[str, Any]
+
+
+def prepare_data(
+    corpus: Corpus, *, vocab_size: int, num_mel_bins: int = 40, speeds: Sequence[float] = (0.9, 1.0, 1.1)
+) -> SpeechData:
+    """Log-mel features as `data`, at most `vocab_size` subwords as `classes`, and training speech at each speed."""
+    train = corpus.train if list(speeds) == [1] else PerturbSpeedJob(corpus.train, speeds=speeds).out_manifest
+    manifests = {"train": train, "dev": corpus.dev, "test": corpus.test}
+    text = CorpusToTxtJob(corpus.train).out_txt
+    pieces = TrainSentencePieceJob(text, vocab_size=vocab_size, model_type="bpe")
+    features = {split: LogMelFeaturesJob(path, num_mel_bins=num_mel_bins).out_hdf for split, path in manifests.items()}
+    labels = {split: LabelsToHDFJob(manifests[split], pieces.vocabulary).out_hdf for split in ("train", "dev")}
+    return SpeechData(
+        corpus=corpus,
+        features=features,
+        labels=labels,
+        text=text,
+        train_frames=CountFramesJob(features["train"]).out_num_frames,
+        train=_labelled(features["train"], labels["train"], "laplace:.100"),
+        dev=_labelled(features["dev"], labels["dev"], "sorted"),
+        extern_data={
+            "data": {"dim": num_mel_bins},
+            "classes": {"dim": pieces.out_vocab_size, "sparse": True, "vocab": pieces.vocabulary},
+        },
+    )
+
+
+def _hdf(path: tk.Path) -> dict[str, Any]:
+    return {"class": "HDFDataset", "files": [path]}
+
+
+def _labelled(features: tk.Path, labels: tk.Path, seq_ordering: str) -> dict[str, Any]:
+    return {
+        "class": "MetaDataset",
+        "datasets": {"features": _hdf(features), "labels": _hdf(labels)},
+        "data_map": {"data": ("features", "data"), "classes": ("labels", "data")},
+        "seq_ordering": seq_ordering,
+    }
+
+
+def train(name: str, config: ReturnnConfig, *, num_epochs: int, average_last: int = 1, **options: Any) -> tk.Path:
+    """Trains, and gives the mean of the last checkpoints. `options` are those of `ReturnnTrainingJob`."""
+    if average_last < 1:
+        raise BoulderError(f"average_last must be at least 1, not {average_last}")
+    epochs = list(range(1, num_epochs + 1))[-average_last:]
+    training = ReturnnTrainingJob(config, num_epochs=num_epochs, **options)
+    training.add_alias(f"{name}/training")
+    if len(epochs) == 1:
+        return training.out_checkpoints[num_epochs]
+    return AverageTFCheckpointsJob(training.out_model_dir, epochs).add_alias(f"{name}/average").out_checkpoint
+
+
+def recognize(
+    name: str,
+    config: ReturnnConfig,
+    checkpoint: tk.Path,
+    data: SpeechData,
+    *,
+    splits: Sequence[str] = ("dev", "test"),
+    **options: Any,
+) -> dict[str, tk.Path]:
+    """Searches and scores, and gives the score of each split. `options` are those of `ReturnnSearchJobV2`."""
+    scores = {}
+    for split in splits:
+        search = ReturnnSearchJobV2(_hdf(data.features[split]), checkpoint, config, **options)
+        search.add_alias(f"{name}/search-{split}")
+        score = ScoreJob(search.out_search_file, getattr(data.corpus, split))
+        tk.register_output(f"{name}/{split}.alignments.txt", score.out_alignments)
+        scores[split] = score.out_score
+    return scores
+
+
+def report(name: str, corpus: Corpus, scores: Mapping[str, Mapping[str, tk.Path]]) -> None:
+    """Asks for `output/NAME/results.json` and `summary.txt`, from what `recognize` gave for each system."""
+    results = ResultsJob(scores, synthetic=corpus.synthetic)
+    tk.register_output(f"{name}/results.json", results.out_results)
+    tk.register_output(f"{name}/summary.txt", results.out_summary)
+
+
+class CountFramesJob(Job):
+    """`out_num_frames` is the summed length of the sequences in an HDF file."""
+
+    def __init__(self, hdf: tk.Path) -> None:
+        self.hdf = hdf
+        self.out_num_frames = self.output_var("num_frames")
+
+    def tasks(self) -> Iterator[Task]:
+        yield Task("run", resume="run", mini_task=True)
+
+    def run(self) -> None:
+        from recipe.returnn.data.hdf import HDFDataset
+
+        with HDFDataset([self.hdf.get_path()]) as dataset:
+            self.out_num_frames.set(int(dataset.streams["data"].lengths.sum()))
+
+
+def with_end_label(data: SpeechData) -> SpeechData:
+    """The same data with label 0 at the end of each transcript, for attention and language models."""
+    labels = {}
+    for split, path in data.labels.items():
+        job: Any = path.creator
+        labels[split] = LabelsToHDFJob(job.manifest, {**job.vocabulary, "add_eos": True}).out_hdf
+    train, dev = (
+        _labelled(data.features[split], labels[split], getattr(data, split)["seq_ordering"])
+        for split in ("train", "dev")
+    )
+    return replace(data, labels=labels, train=train, dev=dev)

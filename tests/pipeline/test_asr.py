@@ -1,0 +1,104 @@
+"""config/asr.py, scaled down, through the launcher."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from tests.conftest import ROOT
+from tests.pipeline.tiny import write_corpus
+from tests.workflow.setup_folder import SetupFolder, real_sisyphus
+
+SCALED_DOWN = {r"num_epochs = .*": "num_epochs = 10", r"num_layers=\d+, dim=\d+": "num_layers=1, dim=32"}
+
+
+class Experiment(SetupFolder):
+    def __init__(self, path):
+        super().__init__(path)
+        write_corpus(path / "tones")
+        shutil.copytree(ROOT / "config", path / "config", dirs_exist_ok=True)
+        for pattern, replacement in SCALED_DOWN.items():
+            self.edit(pattern, replacement)
+
+    def edit(self, pattern, replacement):
+        text, count = re.subn(pattern, replacement, (self / "config/asr.py").read_text())
+        assert count == 1, pattern
+        (self / "config/asr.py").write_text(text)
+
+    def run(self, **options):
+        return super().run(config="config/asr.py", ASR_CORPUS="tones", PYTHONDONTWRITEBYTECODE="1", **options)
+
+    def attempts(self):
+        """When each task's log was last written."""
+        return {str(log.relative_to(self.path)): log.stat().st_mtime_ns for log in self.path.glob("work/**/log.*")}
+
+    def jobs(self):
+        return {folder.name for folder in self.path.glob("work/tasks/*/*")}
+
+    def results(self):
+        return {row["split"]: row for row in json.loads((self / "output/asr/results.json").read_text())}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    experiment = Experiment(tmp_path_factory.mktemp("pipeline") / "my $etup")
+    experiment.printed = experiment.run()
+    return experiment
+
+
+@pytest.fixture
+def moved(finished, tmp_path):
+    """A copy of the finished setup in another place, while the original is away."""
+    experiment = Experiment(tmp_path / "moved")
+    shutil.copytree(finished.path, experiment.path, symlinks=True, dirs_exist_ok=True)
+    away = finished.path.rename(finished.path.with_name("away"))
+    yield experiment
+    experiment.close()
+    away.rename(finished.path)
+
+
+def test_it_learns_and_prints_the_results(finished):
+    results = finished.results()
+    assert {split: row["words"] for split, row in results.items()} == {"dev": 10, "test": 10}
+    assert results["test"]["wer"] <= 10
+    assert (finished / "output/asr/summary.txt").read_text() in finished.printed
+
+
+def test_a_second_run_does_nothing_even_after_a_move(moved):
+    before = moved.attempts()
+    moved.run()
+    assert moved.attempts() == before and before
+    assert (moved / "output/asr/results.json").resolve().is_relative_to(moved.path)
+
+
+def test_another_beam_size_reruns_only_search_and_scoring(moved):
+    jobs, attempts = moved.jobs(), moved.attempts()
+    moved.edit(r"BEAM_SIZE = \d+", "BEAM_SIZE = 3")
+    moved.run()
+    added = sorted(name.partition(".")[0] for name in moved.jobs() - jobs)
+    assert added == ["ResultsJob", "ReturnnSearchJobV2", "ReturnnSearchJobV2", "ScoreJob", "ScoreJob"]
+    assert attempts.items() <= moved.attempts().items()
+
+
+def test_a_typo_fails_at_load_without_tensorflow(tmp_path):
+    experiment = Experiment(tmp_path / "typo")
+    experiment.edit('"time_masks"', '"time_mask"')
+    (tmp_path / "tensorflow.py").write_text("raise SystemExit('TensorFlow was imported')")
+    printed = experiment.run(status=1, PYTHONPATH=str(tmp_path))
+    assert re.search(r"layer 'masked'.*'time_mask'.*Did you mean 'time_masks'", printed, re.DOTALL), printed
+    assert len(printed.splitlines()) <= 6 and "Traceback" not in printed
+    assert not experiment.jobs()
+
+
+def test_the_real_sisyphus_runs_the_same_jobs_and_each_accepts_the_others(moved, tmp_path):
+    if not real_sisyphus():
+        pytest.skip("the real Sisyphus is absent: set SISYPHUS_CHECKOUT to a checkout of it")
+    real = {"PYTHONPATH": real_sisyphus(), "SIS_MANAGER": "sisyphus"}
+    theirs = Experiment(tmp_path / "theirs")
+    theirs.run(**real)
+    for experiment, manager in ((theirs, {}), (moved, real)):
+        before = experiment.attempts()
+        experiment.run(**manager)
+        assert experiment.attempts() == before
+    assert (theirs.jobs(), theirs.results()) == (moved.jobs(), moved.results())
