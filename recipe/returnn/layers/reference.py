@@ -1,0 +1,42 @@
+"""The reference of layer classes and losses, made from their declarations.
+
+python -m recipe.returnn.layers.reference > docs/layer-reference.md
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from recipe.returnn.layers import classes  # noqa: F401
+from recipe.returnn.layers.losses import LOSSES, every_loss
+from recipe.returnn.layers.options import REQUIRED, options_of
+from recipe.returnn.layers.registry import LAYER_CLASSES
+
+_INTRODUCTION = """# Layer reference
+
+`python -m recipe.returnn.layers.reference` writes this page from the code. [Networks](layers.md) has the options that
+all classes share. An option that is on neither page is refused by name."""
+
+
+def reference() -> str:
+    sections = [_INTRODUCTION, "## Classes"]
+    for name, entry in sorted(LAYER_CLASSES.items()):
+        if name == entry.name:
+            sections.append(_section(", ".join(f"`{each}`" for each in (name, *entry.aliases)), entry.build))
+    sections += ["## Losses", "Their options go into `loss_opts`.", _section("Every loss", every_loss)]
+    sections += [_section(f"`{name}`", loss) for name, loss in sorted(LOSSES.items())]
+    return "\n\n".join(sections)
+
+
+def _section(title: str, declaration: Callable[..., Any]) -> str:
+    options = options_of(declaration)
+    rows = [
+        f"| `{name}` | {options.kinds[name].description} | {'required' if default is REQUIRED else f'`{default!r}`'} |"
+        for name, default in options.defaults.items()
+    ]
+    table = ["\n".join(["| Option | Takes | Default |", "|---|---|---|", *rows])] if rows else []
+    return "\n\n".join([f"### {title}", inspect.getdoc(declaration) or "", *table])
+
+
+if __name__ == "__main__":
+    print(reference())
