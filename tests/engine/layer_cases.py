@@ -3,6 +3,7 @@
 A case is its layer `y`, or a net dict that has one. It may read `x`, which is [batch, time, 6].
 """
 
+from recipe.returnn import Dim
 from tests.engine.helpers import layer, linear
 
 _IMAGE = {"image": layer("split_dims", "x", axis="F", dims=[3, 2])}
@@ -15,6 +16,13 @@ _GREEDY = {
     "scores": layer("softmax", ["embedding", "data:source"], n_out=4),
     "output": layer("reduce", "scores", mode="argmax", axis="F"),
 }
+
+_TIME, _HEADS, _KEY, _THREE = Dim.automatic("data:time", None), Dim(2, "heads"), Dim(3, "key"), Dim(3, "three")
+_PER_HEAD = {"heads": layer("split_dims", "x", axis="F", dims=[_HEADS, _KEY])}
+
+
+def _weights(*shape):
+    return layer("variable", shape=shape)
 
 
 def _conv(source="x", **options):
@@ -135,6 +143,54 @@ CASES = {
         ),
         "y": layer("activation", "scores", activation="exp"),
     },
+    "affine": {"w": _weights(6, 4), "b": _weights(4), "y": layer("affine", "x", weights="w", bias="b")},
+    "normalize": {"w": _weights(6), "y": layer("normalize", "x", scale="w", bias="w", epsilon=1e-2)},
+    "convolve": {
+        "w": _weights(3, 3, 4),
+        "y": layer("convolve", "x", filter="w", padding="same", in_spatial_dims=["T"], strides=2, groups=2),
+    },
+    "lstm_recurrence": {
+        "w": _weights(2, 8),
+        "gates": linear("x", 8),
+        "lstm": layer("lstm_recurrence", "gates", weights="w", axis="T", direction=-1),
+        "y": layer("combine", ["lstm", "lstm/c"], kind="add"),
+    },
+    "rec_unstack and state": {
+        "start": _weights(6),
+        "y": layer(
+            "rec",
+            "x",
+            unit={
+                "frame": layer("rec_unstack", "base:x"),
+                "output": layer("eval", ["frame", "prev:sum"], eval="source(0) + 0.5 * source(1)"),
+                "sum": layer("state", "output", initial_output="base:start"),
+            },
+        ),
+    },
+    "dot_self_attention": {
+        **_PER_HEAD,
+        "w": _weights(_THREE),
+        "y": layer(
+            "dot_self_attention",
+            ["heads"] * 3,
+            key_dim=_KEY,
+            axis="T",
+            causal=True,
+            distance_scores="w",
+            distance_dim=_THREE,
+        ),
+    },
+    "range_over_dim and sinusoids": {
+        "at": layer("range_over_dim", dim=_TIME),
+        "encoded": layer("sinusoids", "at", n_out=6),
+        "y": layer("combine", ["x", "encoded"], kind="mul"),
+    },
+    "concat": {"z": layer("slice", "x", axis="T", slice_step=2), "y": layer("concat", ["z", "x"], axes=["T", "T"])},
+    "concat of features": {"z": linear("x", 2), "y": layer("concat", ["z", "x"], axes=["F", "F"])},
+    "pad by a dim": layer("pad", "x", axes="T", padding=[_TIME, 1], value=0.5),
+    "slice_nd": layer("slice_nd", "x", start=_TIME // 2, size=_TIME.ceildiv(2)),
+    "reshape": layer("reshape", "x", in_dims=["T", "F"], out_dims=[_THREE, 2 * _TIME]),
+    "boolean_mask": {**_MASK, "y": layer("boolean_mask", "x", mask="mask")},
     "choice and decide": {
         "fed": layer(
             "rec",

@@ -32,7 +32,11 @@ class CarriedTypes:
         self._faults: dict[Spec, NetworkError] = {}
         self._gives: dict[Spec, list[Link]] = defaultdict(list)
         for link in self._plan.carried[loop]:
-            self._gives[self._in_block(link.spec)].append(link)
+            stated = link.spec.layer_class.foresight == "initial" and link.spec.links.get(INITIAL)
+            if stated and (initial := builder.read(stated)) is not None:
+                self._builder.previous[link] = _of_type(_with_batch(initial.tensor.type))
+            else:
+                self._gives[self._in_block(link.spec)].append(link)
         # Reads by a nested loop's layers count as that loop's.
         self._needs = {spec: list(self._plan.needs[spec]) for spec in self._plan.blocks[loop]}
         for spec in self._plan.blocks[loop]:

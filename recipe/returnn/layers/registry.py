@@ -38,6 +38,7 @@ class Common:
     L2: NonNegative | None = None
     trainable: bool = True
     reuse_params: str | Mapping[str, Any] | None = None
+    name_scope: str | None = None
     batch_norm: bool | Mapping[str, Any] = False
     initial_output: Initial | None = None
     dropout: Rate = 0.0
@@ -55,13 +56,13 @@ class LayerClass:
 
     `sources` says what becomes of `from`: joined along the feature dim and dropped out, kept apart, or not taken.
     `foresight` says what is known of the output while some inputs' types are open: its feature dim comes
-    from the `options`, or it is like any of its `inputs`.
+    from the `options`, it is like any of its `inputs`, or it is that of its `initial` output.
     """
 
     name: str
     build: Callable[..., Any]
     sources: Literal["joined", "apart", "optional", "none"] = "joined"
-    foresight: Literal["options", "inputs"] | None = None
+    foresight: Literal["options", "inputs", "initial"] | None = None
     param_scope: str = ""
     aliases: tuple[str, ...] = ()
     mentions: Callable[[Mapping[str, Any]], Sequence[str]] = lambda options: ()  # layers named within other text

@@ -130,6 +130,8 @@ def _parse_layer(scope: Scope, name: str, path: str, given: Any, behavior_versio
             raise NetworkError("needs the option 'from'")
         common.from_ = Ref("data")  # type: ignore[assignment]
     params = scope.params if scope.kind in ("unit", "branch") else f"{scope.params}{name}/"
+    if (given_scope := common.name_scope) is not None:
+        params = ("" if given_scope.startswith("/") else scope.params) + f"{given_scope.strip('/')}/".lstrip("/")
     return Spec(path, layer_class, scope, common, options, params + layer_class.param_scope)
 
 

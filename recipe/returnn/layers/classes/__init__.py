@@ -8,12 +8,16 @@ from recipe.returnn.layers.classes import (
     control,
     convolution,
     ctc_prefix,
+    dot_attention,
     indexing,
     normalization,
     recurrent,
     reduction,
     reshaping,
     search,
+    sizes,
+    steps,
+    weighted,
 )
 
 __all__ = [
@@ -24,10 +28,14 @@ __all__ = [
     "control",
     "convolution",
     "ctc_prefix",
+    "dot_attention",
     "indexing",
     "normalization",
     "recurrent",
     "reduction",
     "reshaping",
     "search",
+    "sizes",
+    "steps",
+    "weighted",
 ]

@@ -129,8 +129,9 @@ def constant(
     dtype: Dtype | None = None,
     with_batch_dim: bool = False,
     sparse_dim: Dim | None = None,
+    shape_deps: Sequence[Tensor] = (),
 ) -> Tensor:
-    """A number or an array."""
+    """A number or an array. `shape_deps` names the layers that give dynamic dims their lengths, unless inputs do."""
     dims = _dims(layer, np.shape(value) if shape is None else shape)
     if np.ndim(value) and tuple(dim.size for dim in dims) != np.shape(value):
         raise NetworkError(f"the value has the shape {np.shape(value)}, not {TensorType(tuple(dims))}")

@@ -112,28 +112,37 @@ def pad(
     layer: Layer,
     *,
     axes: Axes,
-    padding: Count | Sequence[Count] | Sequence[Sequence[Count]],
+    padding: Count | Sequence[Count | Dim] | Sequence[Sequence[Count | Dim]],
     value: int | float = 0,
     mode: Literal["constant", "replication", "reflect"] = "constant",
     out_dims: Dim | Sequence[Dim] | None = None,
+    shape_deps: Sequence[Tensor] = (),
 ) -> Tensor:
-    """Pads axes on the left and right: by one number, by one pair, or by a pair for each axis."""
+    """Pads axes on the left and right: by one number, by one pair, or by a pair for each axis. A pair may hold dims."""
     x = layer.input
     dims = own_axes(layer, x, axes)
     pair = [padding] * 2 if isinstance(padding, int) else padding
-    pairs: Sequence[Any] = [pair] * len(dims) if pair and isinstance(pair[0], int) else pair
+    pairs: Sequence[Any] = [pair] * len(dims) if pair and isinstance(pair[0], int | Dim) else pair
     names = [out_dims] if isinstance(out_dims, Dim) else out_dims
     if len(pairs) != len(dims) or any(len(pair) != 2 for pair in pairs) or (names and len(names) != len(dims)):
         raise NetworkError(f"padding and out_dims must have one pair and one dim for each of the {len(dims)} axes")
     for number, (dim, (left, right)) in enumerate(zip(dims, pairs, strict=True)):
         out = dim + left + right
-        if mode == "constant":
+        left, right = (size.size if isinstance(size, Dim) and size.size is not None else size for size in (left, right))
+        fixed = isinstance(left, int) and isinstance(right, int)
+        if mode == "constant" and fixed:
             x = Slice(dim, out, -left, fill=value)(x)
         else:
-            index, end = F.sub(F.positions(out, x), left), F.sub(F.length(dim, x), 1)
+            like = x if fixed else layer.broadcast(F.constant(0), [out])
+            index = F.sub(F.positions(out, like), F.length(left, like) if isinstance(left, Dim) else left)
+            end = F.sub(F.length(dim, x), 1)
             if mode == "reflect":
                 index = F.sub(end, F.apply("abs", F.sub(end, F.apply("abs", index))))
-            x = F.take(x, dim, F.clip(index, 0, end))
+            nearest = F.clip(index, 0, end)
+            x = F.take(x, dim, nearest)
+            if mode == "constant":
+                inside = F.both(F.apply("less_equal", 0, index), F.apply("less_equal", index, end))
+                x = F.where(inside, x, F.cast(value, x.type.dtype))
         x = layer.declare_same(x, out, names[number] if names else None)
     return x
 

@@ -57,11 +57,11 @@ def split_dims(
     if fixed > 1 and whole != old:
         x = Slice(old, whole, fill=pad_value)(x) if pads else F.rename(x, old, whole)
     padding_stays_last = place == 0 or not old.is_dynamic
-    x = Reshape((whole,), tuple(new))(x) if padding_stays_last else F.take(x, whole, _flat_index(new, x))
+    x = Reshape((whole,), tuple(new))(x) if padding_stays_last else F.take(x, whole, flat_index(new, x))
     return layer.declare_same(x, new[place], given if isinstance(given, Dim) else None)
 
 
-def _flat_index(dims: Sequence[Dim], like: Tensor) -> Tensor:
+def flat_index(dims: Sequence[Dim], like: Tensor) -> Tensor:
     index = F.positions(dims[0], like)
     for dim in dims[1:]:
         index = F.add(F.mul(index, F.length(dim, like)), F.positions(dim, like))
@@ -77,6 +77,10 @@ def merge_dims(layer: Layer, *, axes: Axes, keep_order: bool | None = None) -> T
         dims.sort(key=x.dims.index)
     if len(dims) < 2:
         return x
+    return layer.declare_same(*merged_axes(layer, x, dims), layer.common.out_dim)
+
+
+def merged_axes(layer: Layer, x: Tensor, dims: Sequence[Dim]) -> tuple[Tensor, Dim]:
     sizes = [dim.size if dim.size and dim.is_automatic else dim for dim in dims]
     merged = prod(dims[1:], start=dims[0]) if all(dim.size for dim in dims) else prod(sizes)
     assert isinstance(merged, Dim)
@@ -91,7 +95,7 @@ def merge_dims(layer: Layer, *, axes: Axes, keep_order: bool | None = None) -> T
             own = layer.dim(f"merging{place}", dim)
             x = F.take(F.rename(x, dim, own), own, F.apply("mod", index, size))
             index = F.apply("floordiv", index, size)
-    return layer.declare_same(x, merged, layer.common.out_dim)
+    return x, merged
 
 
 @layer_class("expand_dims")

@@ -1,0 +1,89 @@
+"""Layers whose sizes are given by dims, static or dynamic."""
+
+from collections.abc import Sequence
+from functools import reduce
+from math import prod
+
+from recipe.returnn.dims import Dim, provably_equal
+from recipe.returnn.errors import NetworkError
+from recipe.returnn.graph import functions as F
+from recipe.returnn.graph.core import Tensor
+from recipe.returnn.graph.ops.shape import Concat, Reshape, Slice, Truncate
+from recipe.returnn.layers.classes.reshaping import flat_index, merged_axes, own_axes, own_axis
+from recipe.returnn.layers.extern_data import Dtype
+from recipe.returnn.layers.layer import Layer
+from recipe.returnn.layers.options import Axes, Axis, Count
+from recipe.returnn.layers.registry import layer_class
+
+
+@layer_class("range_over_dim", sources="none")
+def range_over_dim(layer: Layer, *, dim: Dim, dtype: Dtype = "int32", shape_deps: Sequence[Tensor] = ()) -> Tensor:
+    """The positions along a dim. `shape_deps` names the layers that give it its lengths, unless inputs do."""
+    if dim.size is None and not dim.is_dynamic:
+        raise NetworkError("cannot count along the batch dim, since a sequence's result must not depend on its batch")
+    return F.cast(F.positions(dim, layer.broadcast(F.constant(0), [dim])), dtype)
+
+
+@layer_class("concat", sources="apart")
+def concat(layer: Layer, *, axes: Sequence[Axis]) -> Tensor:
+    """Joins the sources, each along its entry of `axes`. Along dynamic axes, each sequence's parts follow directly."""
+    if len(axes) != len(layer.sources):
+        raise NetworkError(f"needs one axis for each of its {len(layer.sources)} sources, not {len(axes)}")
+    dims = [own_axis(layer, x, axis) for x, axis in zip(layer.sources, axes, strict=True)]
+    parts, out = F.promote(*layer.unify(layer.sources, apart=dims)), layer.derived("out", sum(dims[1:], dims[0]))
+    if out.size is not None:
+        return layer.declare_same(Concat(tuple(dims), out)(*parts), out, layer.common.out_dim)
+    like = layer.broadcast(F.constant(0), [out])
+    index, sizes = F.positions(out, like), [F.length(dim, x) for x, dim in zip(parts, dims, strict=True)]
+    x = F.take(parts[0], dims[0], index)
+    for part, dim, size_before in zip(parts[1:], dims[1:], sizes, strict=False):
+        index = F.sub(index, size_before)
+        x = F.where(F.less(index, 0), x, F.take(part, dim, index))
+    if any(factor < 0 for dim in dims for _, factor in dim.expression.terms):
+        # A part of `T-3` frames is empty for shorter sequences, and then the sum of the dims is not its length.
+        joined = layer.dim("joined", None)
+        x = F.rename(Truncate(out, joined)(x, reduce(F.add, sizes)), joined, out)
+    return layer.declare_same(x, out, layer.common.out_dim)
+
+
+@layer_class("slice_nd")
+def slice_nd(
+    layer: Layer, *, size: Dim, axis: Axis = "T", start: Count | Dim | Tensor = 0, shape_deps: Sequence[Tensor] = ()
+) -> Tensor:
+    """`size` elements from `start` on, along the dim `size`. What lies beyond the sequence is zero."""
+    x = layer.input
+    dim = own_axis(layer, x, axis)
+    if not isinstance(start, Tensor):
+        spare = (dim.expression - (size + start).expression).resolved()
+        if spare.is_constant and spare.constant < 0:
+            raise NetworkError(f"a slice of {size} from {start} on does not fit into dim {dim}")
+    if isinstance(start, Dim):
+        start = start.size if start.size is not None else F.length(start, layer.broadcast(F.constant(0), [start]))
+    if isinstance(start, int) and size.size is not None:
+        return Slice(dim, size, start)(x)
+    return F.take(x, dim, F.add(F.positions(size, layer.broadcast(F.constant(0), [size])), start))
+
+
+@layer_class("reshape")
+def reshape(layer: Layer, *, in_dims: Axes, out_dims: Sequence[Dim], shape_deps: Sequence[Tensor] = ()) -> Tensor:
+    """Regroups `in_dims` as `out_dims`, outermost first. Each sequence must have the same number of elements."""
+    dims = own_axes(layer, layer.input, in_dims)
+    if not dims or not out_dims:
+        raise NetworkError("needs at least one dim in each of 'in_dims' and 'out_dims'")
+    before, after = prod(dims[1:], start=dims[0]), prod(out_dims[1:], start=out_dims[0])
+    layer.builder.lengths.require_possible(before, after)
+    x, merged = merged_axes(layer, layer.input, dims)
+    if not provably_equal(merged, after):
+        x, merged = F.rename(x, merged, after, *layer.builder.lengths.carriers([after])), after
+    if all(dim.size is not None for dim in out_dims[1:]):
+        return Reshape((merged,), tuple(out_dims))(x)
+    return F.take(x, merged, flat_index(out_dims, layer.broadcast(F.constant(0), out_dims)))
+
+
+@layer_class("boolean_mask")
+def boolean_mask(layer: Layer, *, mask: Tensor, axis: Axis = "T") -> Tensor:
+    """The elements along an axis where `mask` holds. `out_dim` names their axis."""
+    dim, kept = own_axis(layer, layer.input, axis), layer.dim("kept", None)
+    if mask.type.dtype != "bool" or set(mask.dims) - set(mask.type.batch_dims) != {dim}:
+        raise NetworkError(f"the mask must be one boolean for each element along {dim}, not {mask.type}")
+    return layer.declare_same(F.compress(layer.input, mask, dim, kept), kept, layer.common.out_dim)
