@@ -1,0 +1,82 @@
+"""`Cond`."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from recipe.returnn.dims import batch_dim
+from recipe.returnn.graph.types import TensorType
+from recipe.returnn.nn.checker import placeholder
+from recipe.returnn.nn.mistakes import mistake, require
+from recipe.returnn.nn.recording import Record, Scope, recorder
+from recipe.returnn.nn.structures import map_structure
+from recipe.returnn.nn.tensor import Tensor, layer
+
+
+class Cond:
+    """In its `with` block, compute and assign `true`, then `false`. `result` is the one that the condition picks.
+
+    The condition is one boolean, or one for each sequence. Both branches are computed; the one not taken gives
+    no gradient, not even a NaN. The values are tensors, also nested in tuples, lists and dicts.
+    """
+
+    def __init__(self, condition: Tensor) -> None:
+        current = self._recorder = recorder()
+        self._condition, self._outside = require(condition, Tensor, "the condition"), current.scope
+        if condition.dtype != "bool" or set(condition.dims) - {batch_dim}:
+            raise mistake(f"the condition must be one boolean, or one for each sequence, not {condition.type}")
+        parent, reads = current.scope, dict[str, Record]()
+        name = parent.new_name(current.calls[-1].child("branches"))
+        options = current.spelled({"class": "cond", "condition": condition._recorded()}, reads)
+        container = Record(name, parent, placeholder(TensorType(())), options, list(reads.values()))
+        self._branches: list[Scope] = []
+        for option in ("true_layer", "false_layer"):
+            scope = Scope(current.checker.guarded(parent.checked, name), parent, f"{name}/{option}", self, [container])
+            options[option] = {"class": "subnetwork", "from": [], "subnetwork": scope}
+            self._branches.append(scope)
+        self._values: list[Any] = []
+
+    def __enter__(self) -> Self:
+        if self._values or recorder().scope is not self._outside:
+            raise mistake("a Cond is entered once, where it was made")
+        self._recorder.scope = self._branches[0]
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self._recorder.scope = self._outside
+        if error is None:
+            self._require_complete()
+
+    def _set_true(self, value: Any) -> None:
+        self._values.append(self._leaving(self._branches[0], value))
+        self._recorder.scope = self._branches[1]
+
+    def _set_false(self, value: Any) -> None:
+        false = self._leaving(self._branches[1], value)
+        self._recorder.scope = self._outside
+
+        def pick(_: str, true: Tensor, false: Tensor) -> Tensor:
+            return layer("cond", condition=self._condition, true_layer=true, false_layer=false)
+
+        self._values.append(map_structure(pick, self._values[0], false))
+
+    true = property(fset=_set_true)
+    false = property(fset=_set_false)
+
+    @property
+    def result(self) -> Any:
+        self._require_complete()
+        return self._values[1]
+
+    def _leaving(self, branch: Scope, value: Any) -> Any:
+        if recorder().scope is not branch:
+            raise mistake("assign cond.true and then cond.false, each once and directly in the `with` block")
+
+        def export(_: str, x: Tensor) -> Tensor:
+            return Tensor(self._recorder.export(branch, require(x, Tensor, "a branch's value")._recorded(), x.type))
+
+        return map_structure(export, value)
+
+    def _require_complete(self) -> None:
+        if len(self._values) < 2:
+            raise mistake("a Cond needs both cond.true and cond.false")

@@ -1,0 +1,109 @@
+"""Convolution and pooling. Each gives its result and the new spatial dims."""
+
+from collections.abc import Sequence
+
+from recipe.returnn.dims import Dim
+from recipe.returnn.graph.ops.contractions import Window
+from recipe.returnn.nn.dims import FeatureDim, divided, listed
+from recipe.returnn.nn.mistakes import mistake
+from recipe.returnn.nn.module import Module
+from recipe.returnn.nn.tensor import Parameter, Tensor, layer
+
+Sizes = int | Sequence[int]
+
+
+class _Conv(Module):
+    _rank: int
+
+    def __init__(
+        self,
+        in_dim: Dim,
+        out_dim: Dim,
+        filter_size: Sizes,
+        *,
+        padding: str,
+        strides: Sizes = 1,
+        dilation_rate: Sizes = 1,
+        groups: int = 1,
+        with_bias: bool = True,
+    ) -> None:
+        self.in_dim, self.out_dim, self.padding, self.groups = in_dim, out_dim, padding, groups
+        self.filter_size, self.strides, self.dilation_rate = (
+            _for_each_axis(sizes, self._rank) for sizes in (filter_size, strides, dilation_rate)
+        )
+        taps = [FeatureDim("filter", size) for size in self.filter_size]
+        self.filter = Parameter((*taps, divided(in_dim, groups, "channels"), out_dim), initial="glorot_uniform")
+        self.bias = Parameter((out_dim,)) if with_bias else None
+
+    def _convolve(self, x: Tensor, dims: list[Dim]) -> tuple[Tensor, list[Dim]]:
+        y = layer(
+            "convolve",
+            x,
+            filter=self.filter,
+            bias=self.bias,
+            in_dim=self.in_dim,
+            in_spatial_dims=dims,
+            padding=self.padding,
+            strides=self.strides,
+            dilation_rate=self.dilation_rate,
+            groups=self.groups,
+        )
+        return y, _out_dims(dims, self.filter_size, self.strides, self.dilation_rate, self.padding)
+
+
+class Conv1d(_Conv):
+    """`padding` is `same` or `valid`. With `groups` equal to the channels it is depthwise."""
+
+    _rank = 1
+
+    def __call__(self, x: Tensor, *, in_spatial_dim: Dim) -> tuple[Tensor, Dim]:
+        y, (dim,) = self._convolve(x, [in_spatial_dim])
+        return y, dim
+
+
+class Conv2d(_Conv):
+    """Like `Conv1d`. Sizes are one number, or one for each axis."""
+
+    _rank = 2
+
+    def __call__(self, x: Tensor, *, in_spatial_dims: Sequence[Dim]) -> tuple[Tensor, list[Dim]]:
+        return self._convolve(x, listed(in_spatial_dims))
+
+
+def pool(
+    x: Tensor,
+    *,
+    mode: str,
+    pool_size: Sizes,
+    in_spatial_dims: Sequence[Dim],
+    padding: str = "valid",
+    strides: Sizes | None = None,
+) -> tuple[Tensor, list[Dim]]:
+    """`mode` is `max` or `avg`. `strides` default to `pool_size`."""
+    dims = listed(in_spatial_dims)
+    sizes, steps = (
+        _for_each_axis(given, len(dims)) for given in (pool_size, pool_size if strides is None else strides)
+    )
+    y = layer("pool", x, mode=mode, pool_size=sizes, strides=steps, padding=padding, in_spatial_dims=dims)
+    return y, _out_dims(dims, sizes, steps, [1] * len(dims), padding)
+
+
+def pool1d(
+    x: Tensor, *, mode: str, pool_size: int, in_spatial_dim: Dim, padding: str = "valid", strides: int | None = None
+) -> tuple[Tensor, Dim]:
+    y, (dim,) = pool(
+        x, mode=mode, pool_size=pool_size, in_spatial_dims=[in_spatial_dim], padding=padding, strides=strides
+    )
+    return y, dim
+
+
+def _for_each_axis(sizes: Sizes, rank: int) -> list[int]:
+    each = list(sizes) if isinstance(sizes, Sequence) else [sizes] * rank
+    if len(each) != rank:
+        raise mistake(f"needs one size, or one for each of {rank} axes, not {sizes!r}")
+    return each
+
+
+def _out_dims(dims: list[Dim], sizes: list[int], strides: list[int], dilations: list[int], padding: str) -> list[Dim]:
+    windows = zip(dims, sizes, strides, dilations, strict=True)
+    return [Window(*window, same=padding.lower() == "same").out for window in windows]

@@ -1,0 +1,171 @@
+"""Functions that move elements. One that makes a dim returns it too, and `out_dim` declares it the same as yours."""
+
+from collections.abc import Sequence
+from math import prod
+
+from recipe.returnn.dims import Dim
+from recipe.returnn.nn.dims import SpatialDim, as_dim, listed
+from recipe.returnn.nn.mistakes import mistake, require
+from recipe.returnn.nn.recording import recorder
+from recipe.returnn.nn.tensor import Tensor, layer
+
+Size = Dim | int
+
+
+def range_over_dim(dim: Dim, *, dtype: str | None = None) -> Tensor:
+    """0, 1, 2, ... along `dim`."""
+    return layer("range_over_dim", dim=dim, dtype=dtype, **recorder().shape_deps([dim]))
+
+
+def length(dim: Dim, *, dtype: str | None = None) -> Tensor:
+    """The size of `dim`: for a dynamic one, each sequence's own."""
+    return layer("length", range_over_dim(dim), axis=dim, dtype=dtype)
+
+
+def replace_dim(x: Tensor, *, in_dim: Dim, out_dim: Dim | None = None) -> tuple[Tensor, Dim]:
+    """Declare `in_dim` the same as `out_dim`, by default a new dim, and give `x` with that.
+
+    What arithmetic proves false fails at once. What it can't decide is checked for each batch.
+    """
+    out_dim = out_dim or SpatialDim(f"{in_dim.name}-copy", in_dim.size)
+    return (x if in_dim == out_dim else layer("reinterpret_data", x, set_dim_tags=[(in_dim, out_dim)])), out_dim
+
+
+def set_sparse_dim(x: Tensor, sparse_dim: Dim) -> Tensor:
+    """The integers in `x` as labels of `sparse_dim`."""
+    return layer("reinterpret_data", x, set_sparse_dim=sparse_dim)
+
+
+def as_feature(x: Tensor, dim: Dim) -> Tensor:
+    """`x` with `dim` as its last static dim, which the engine's losses and `choice` take for the classes."""
+    if x.feature_dim == dim:
+        return x
+    return layer("swap_axes", x, axis1=dim, axis2=x.dims[-1] if x.dims else dim)
+
+
+def expand_dim(x: Tensor, dim: Dim) -> Tensor:
+    """`x`, repeated along a further dim. A static one becomes the feature dim."""
+    if require(dim, Dim, "the dim").size is not None:
+        return layer("expand_dims", x, axis="feature", dim=dim)
+    if dim in x.dims:
+        raise mistake(f"{x.type} has the dim {dim} already")
+    everywhere = layer("constant", value=True, shape=[*x.dims, dim], **recorder().shape_deps([dim, *x.dims]))
+    return layer("switch", condition=everywhere, true_from=x, false_from=x)
+
+
+def squeeze(x: Tensor, *, axis: Dim | Sequence[Dim]) -> Tensor:
+    return layer("squeeze", x, axis=listed(axis))
+
+
+def gather(x: Tensor, *, position: Tensor | int, axis: Dim, clip_to_valid: bool = False) -> Tensor:
+    """`x[position]` along `axis`, or zero outside the sequence. Dims that both have go in step."""
+    return layer("gather", x, position=position, axis=axis, clip_to_valid=clip_to_valid or None)
+
+
+def reverse_sequence(x: Tensor, *, axis: Dim) -> Tensor:
+    return layer("slice", x, axis=axis, slice_step=-1, out_dim=axis)
+
+
+def concat(*sources: tuple[Tensor, Dim], out_dim: Dim | None = None) -> tuple[Tensor, Dim]:
+    """Join each tensor along its dim, static or dynamic. The new dim is the sum of those."""
+    if not sources or not all(isinstance(pair, tuple) and len(pair) == 2 for pair in sources):
+        raise mistake("concat takes pairs of a Tensor and the dim to join it along")
+    dims = listed([dim for _, dim in sources])
+    out_dim = out_dim or sum(dims[1:], dims[0])
+    return layer("concat", [x for x, _ in sources], axes=dims, out_dim=out_dim), out_dim
+
+
+def split(x: Tensor, *, axis: Dim, out_dims: Sequence[Dim]) -> tuple[Tensor, ...]:
+    """Cut a static axis into consecutive parts."""
+    whole = layer("split", x, axis=axis, out_dims=out_dims)
+    return tuple(whole.part(str(number)) for number in range(len(out_dims)))
+
+
+def pad(
+    x: Tensor,
+    *,
+    axis: Dim,
+    padding: tuple[Size, Size],
+    value: float = 0,
+    mode: str = "constant",
+    out_dim: Dim | None = None,
+) -> tuple[Tensor, Dim]:
+    """Pad on the left and right, by numbers or dims. `mode` is constant, replication or reflect."""
+    if not isinstance(padding, list | tuple) or len(padding) != 2:
+        raise mistake(f"padding is a pair for the left and the right, not {padding!r}")
+    options = {"value": value, "mode": mode, "out_dims": out_dim, **recorder().shape_deps(padding)}
+    return layer("pad", x, axes=axis, padding=padding, **options), out_dim or axis + padding[0] + padding[1]
+
+
+def slice(
+    x: Tensor,
+    *,
+    axis: Dim,
+    start: Size | Tensor = 0,
+    end: Size | None = None,
+    size: Size | None = None,
+    step: int = 1,
+    out_dim: Dim | None = None,
+) -> tuple[Tensor, Dim]:
+    """From `start` to `end`, or `size` elements. Numbers alone are read as in Python; `end` may also be `axis - 1`.
+
+    With dims or a `size`, what lies beyond the sequence is zero.
+    """
+    if size is None and isinstance(start, int) and isinstance(end, int | None):
+        y = layer("slice", x, axis=axis, slice_start=start or None, slice_end=end, slice_step=step)
+        dim = next((dim for dim in y.dims if dim not in x.dims), axis)
+        if out_dim is None and dim.is_automatic:
+            out_dim = SpatialDim(f"{axis.name}-sliced", dim.size)
+        return replace_dim(y, in_dim=dim, out_dim=out_dim or dim)
+    if step != 1 or (size is not None and end is not None) or (size is None and isinstance(start, Tensor)):
+        raise mistake("a slice by dims takes 'end' or 'size' and no 'step', and a Tensor as its start needs 'size'")
+    if not isinstance(start, Tensor):
+        start = _from_the_front(start, axis)
+        size = (axis if end is None else _from_the_front(end, axis)) - start if size is None else size
+    if isinstance(size, Dim) and size.expression.is_constant:
+        size = size.expression.constant
+    assert size is not None
+    size = as_dim(size, f"{axis.name}-sliced")
+    y = layer("slice_nd", x, axis=axis, start=start, size=size, **recorder().shape_deps([start, size]))
+    return replace_dim(y, in_dim=size, out_dim=out_dim or size)
+
+
+def _from_the_front(at: Size, axis: Dim) -> Size:
+    return axis + at if isinstance(at, int) and at < 0 else at
+
+
+def split_dims(x: Tensor, *, axis: Dim, dims: Sequence[Dim]) -> Tensor:
+    """Split an axis into `dims`, outermost first. A dynamic one is padded to fit: `(axis.ceildiv(n), n)`."""
+    return layer("split_dims", x, axis=axis, dims=listed(dims))
+
+
+def merge_dims(x: Tensor, *, axes: Sequence[Dim], out_dim: Dim | None = None) -> tuple[Tensor, Dim]:
+    """Merge axes into one, outermost first. The new dim is their product."""
+    if not (axes := listed(axes)):
+        raise mistake("merge_dims needs axes to merge")
+    out_dim = out_dim or prod(axes[1:], start=axes[0])
+    if len(axes) == 1:
+        return replace_dim(x, in_dim=axes[0], out_dim=out_dim)
+    return layer("merge_dims", x, axes=axes, keep_order=True, out_dim=out_dim), out_dim
+
+
+def reshape(x: Tensor, in_dims: Sequence[Dim], out_dims: Sequence[Dim]) -> Tensor:
+    """Regroup each sequence's elements, outermost first. This declares the two products the same."""
+    return layer("reshape", x, in_dims=listed(in_dims), out_dims=listed(out_dims), **recorder().shape_deps(out_dims))
+
+
+def window(
+    x: Tensor,
+    *,
+    spatial_dim: Dim,
+    window_dim: Dim,
+    window_left: int | None = None,
+    padding: str = "same",
+    stride: int = 1,
+) -> tuple[Tensor, Dim]:
+    """For each frame, the frames around it along `window_dim`."""
+    options = {"window_dim": window_dim, "window_left": window_left, "padding": padding, "stride": stride}
+    y = layer("window", x, axis=spatial_dim, **options)
+    return y, next(
+        (dim for dim in y.dims if dim not in (*x.dims, window_dim) and dim not in y.type.batch_dims), spatial_dim
+    )

@@ -1,0 +1,255 @@
+"""`Tensor` and `Parameter`, and `make_layer`, through which every function makes its layers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from numbers import Integral, Real
+from typing import Any, NoReturn
+
+import numpy as np
+
+from recipe.returnn.dims import Dim
+from recipe.returnn.errors import NetworkError, near_match
+from recipe.returnn.graph.types import TensorType
+from recipe.returnn.layers.initializers import parse_initializer
+from recipe.returnn.layers.layer import Output
+from recipe.returnn.nn.mistakes import locate, mistake, require
+from recipe.returnn.nn.recording import Record, recorder
+
+
+def _operator(kind: str, *, swapped: bool = False) -> Callable[[Tensor, Operand], Tensor]:
+    return lambda a, b: combine(b, kind, a) if swapped else combine(a, kind, b)
+
+
+class Tensor:
+    """The result of a layer. It has a type and no values; axes are named by their dims, never by position."""
+
+    __array_ufunc__ = None  # NumPy's scalars then leave `scale * x` to us
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+
+    def _recorded(self) -> Record:
+        return self._record
+
+    @property
+    def type(self) -> TensorType:
+        return self._record.output.tensor.type
+
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        """Batch, dynamic and static dims, in that order."""
+        return self.type.dims
+
+    @property
+    def dtype(self) -> str:
+        return self.type.dtype
+
+    @property
+    def feature_dim(self) -> Dim | None:
+        """The last static dim, unless the tensor holds labels."""
+        return self.type.feature
+
+    @property
+    def sparse_dim(self) -> Dim | None:
+        return self.type.sparse_dim
+
+    def part(self, name: str) -> Tensor:
+        """A further result of the layer, which a net dict calls `LAYER/name`."""
+        whole = self._recorded()
+        if name not in whole.output.parts:
+            raise mistake(f"{whole.name!r} has no part {name!r}.{near_match(name, whole.output.parts)}")
+        output = Output(whole.output.parts[name])
+        return Tensor(Record(f"{whole.name}/{name}", whole.scope, output, needs=[whole]))
+
+    def mark_as_loss(
+        self, name: str, *, scale: float = 1.0, loss: str = "as_is", target: Tensor | None = None, **loss_opts: Any
+    ) -> Tensor:
+        """Make the layer `name`, which training minimises: by default the sum of this tensor.
+
+        With `loss` and `target` it is any of the engine's losses, which also count labels and errors.
+        """
+        if (target is None) != (loss == "as_is"):
+            raise mistake(f"the loss {loss!r} {'needs a' if target is None else 'takes no'} target")
+        options = {"loss_scale": scale} if scale != 1 else {}
+        return self._mark(name, target, loss=loss, **options, **({"loss_opts": loss_opts} if loss_opts else {}))
+
+    def mark_as_output(self, name: str, *, target: Tensor | None = None) -> Tensor:
+        """Make the layer `name`. Its labels are those of `target`: by default, of the input with its sparse dim."""
+        if target is None and self.sparse_dim is not None:
+            inputs = map(Tensor, recorder().inputs.values())
+            target = next((x for x in inputs if x.sparse_dim == self.sparse_dim), None)
+        return self._mark(name, target, is_output_layer=True)
+
+    def mark_as_default_output(self, *, target: Tensor | None = None) -> Tensor:
+        return self.mark_as_output("output", target=target)
+
+    def _mark(self, name: str, target: Tensor | None, **options: Any) -> Tensor:
+        current = recorder()
+        if current.scope is not current.root:
+            raise mistake(f"{name!r} must be marked outside of {current.scope.prefix[:-1]!r}")
+        if require(name, str, "the name") in current.marked or name in current.root.taken - {"output", "end"}:
+            raise mistake(f"the name {name!r} is taken")
+        options = {"class": "copy", "from": self, **options, **({} if target is None else {"target": target})}
+        current.marked[name] = add_layer(name, options, exact=True)._recorded()
+        current.root.taken.add(name)
+        return Tensor(current.marked[name])
+
+    __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", swapped=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", swapped=True)
+    __truediv__, __rtruediv__ = _operator("truediv"), _operator("truediv", swapped=True)
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", swapped=True)
+    __mod__, __rmod__ = _operator("mod"), _operator("mod", swapped=True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", swapped=True)
+    __and__, __rand__ = _operator("logical_and"), _operator("logical_and", swapped=True)
+    __or__, __ror__ = _operator("logical_or"), _operator("logical_or", swapped=True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> Tensor:
+        return elementwise("negative", self)
+
+    def __abs__(self) -> Tensor:
+        return elementwise("abs", self)
+
+    def __invert__(self) -> Tensor:
+        return elementwise("logical_not", self)
+
+    def __bool__(self) -> NoReturn:
+        raise mistake("a Tensor has no value for Python to test. Use nn.where or nn.Cond, or `is None`.")
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.type}>"
+
+
+Operand = Tensor | float
+
+
+class Parameter(Tensor):
+    """Weights. Their name in checkpoints is their attribute path, and they are drawn from that name and the seed.
+
+    `initial` is a number, an array, or an initialiser such as `"glorot_uniform"`. `weight_decay` is the L2 factor.
+    """
+
+    def __init__(
+        self, dims: Sequence[Dim], *, initial: Any = 0.0, trainable: bool = True, weight_decay: float = 0.0
+    ) -> None:
+        if isinstance(dims, Dim) or not all(isinstance(dim, Dim) and dim.size for dim in dims):
+            raise mistake(f"a parameter needs a list of static dims, not {dims!r}")
+        try:
+            self._type = TensorType(tuple(dims))
+            parse_initializer(initial, tuple(dim.size or 0 for dim in dims))
+        except NetworkError as error:
+            raise locate(error) from None
+        self.initial, self.trainable, self.weight_decay = initial, trainable, weight_decay
+
+    @property
+    def type(self) -> TensorType:
+        return self._type
+
+    def _recorded(self) -> Record:
+        """Each scope has a `variable` layer of its own, and all of them name one entry of the parameter table."""
+        current = recorder()
+        scope = current.scope
+        if id(self) not in scope.variables:
+            if (path := current.path_of(self)) is None:
+                raise mistake(f"the parameter {self.type} has no name, as no attribute of the model leads to it")
+            name = scope.new_name(path) if path in scope.taken else path
+            scope.taken.add(name)
+            options = {"class": "variable", "shape": self.dims, "name_scope": "/"}
+            options |= {} if name == path else {"param_name": path}
+            record = scope.variables[id(self)] = current.add(name, options | self._settings(), exact=True)
+            current.on_finish.append(
+                lambda: setattr(record, "options", current.spelled(options | self._settings(), {}))
+            )
+        return scope.variables[id(self)]
+
+    def _settings(self) -> dict[str, Any]:
+        decay = {"L2": self.weight_decay} if self.weight_decay else {}
+        return {"init": self.initial, **({} if self.trainable else {"trainable": False}), **decay}
+
+
+def make_layer(layer: dict[str, Any], *, name: str | None = None) -> Tensor:
+    """Any of the engine's layer classes, with Tensors where a net dict has the names of layers.
+
+    Parameters that the class makes are named after the running module and `name`, which defaults to the class.
+    """
+    if "loss" in require(layer, dict, "a layer") or "is_output_layer" in layer:
+        raise mistake("losses and outputs are made with mark_as_loss and mark_as_output")
+    return add_layer(name or str(layer.get("class")), layer)
+
+
+def add_layer(name: str, options: dict[str, Any], *, exact: bool = False) -> Tensor:
+    current, options = recorder(), _with_records(options)
+    target = options.get("target")
+    if isinstance(target, Record):
+        key = next((key for key, record in current.inputs.items() if record is target), None)
+        options["target"] = key or target
+    return Tensor(current.add(name, options, exact=exact))
+
+
+def layer(class_: str, source: Tensor | Sequence[Tensor] | None = None, /, **options: Any) -> Tensor:
+    """`make_layer`, leaving out the options that are None."""
+    for x in source if isinstance(source, list | tuple) else () if source is None else [source]:
+        require(x, Tensor, f"the input of {class_}")
+    given = {key: value for key, value in {"from": source, **options}.items() if value is not None}
+    return add_layer(class_, {"class": class_, **given})
+
+
+def _with_records(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value._recorded()
+    if isinstance(value, list | tuple):
+        return [_with_records(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _with_records(item) for key, item in value.items()}
+    return value
+
+
+_SYMBOLS = {
+    "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**",
+    "logical_and": "&", "logical_or": "|",
+    "equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=",
+}  # fmt: skip
+_KINDS = {symbol: kind for kind, symbol in _SYMBOLS.items()}
+_NAMED_KINDS = ("maximum", "minimum", "squared_difference")
+
+
+def combine(a: Operand, kind: str, b: Operand, *, allow_broadcast_all_sources: bool = False) -> Tensor:
+    """`a` and `b`, element by element. `kind` is an operator, its name, `maximum`, `minimum` or `squared_difference`.
+
+    Two different time dims, or two different static dims, one from each, need `allow_broadcast_all_sources`.
+    """
+    kind = _KINDS.get(kind, kind)
+    if kind not in _SYMBOLS and kind not in _NAMED_KINDS:
+        raise mistake(f"there is no operation {kind!r}.{near_match(kind, [*_SYMBOLS, *_NAMED_KINDS])}")
+    sources = [x for x in (a, b) if isinstance(x, Tensor)]
+    if len(sources) == 2:
+        class_ = "compare" if kind.endswith(("equal", "less", "greater")) else "combine"
+        outer = {"allow_broadcast_all_sources": True} if allow_broadcast_all_sources else {}
+        return add_layer(kind, {"class": class_, "from": sources, "kind": kind, **outer})
+    if not sources:
+        raise mistake(f"{kind} needs a Tensor, but gets {a!r} and {b!r}")
+    number = as_number(b if isinstance(a, Tensor) else a)
+    text, names = (repr(number), {}) if math.isfinite(number) else ("c", {"eval_locals": {"c": number}})
+    left, right = ("source(0)", text) if isinstance(a, Tensor) else (f"({text})" if number < 0 else text, "source(0)")
+    code = f"{left} {_SYMBOLS[kind]} {right}" if kind in _SYMBOLS else f"tf.math.{kind}({left}, {right})"
+    return add_layer(kind, {"class": "eval", "from": sources[0], "eval": code, **names})
+
+
+def elementwise(function: str, x: Tensor) -> Tensor:
+    options = {"class": "eval", "from": require(x, Tensor, "the input"), "eval": f"tf.math.{function}(source(0))"}
+    return add_layer(function, options)
+
+
+def as_number(value: object) -> float:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if not isinstance(value, Real):
+        hint = {Dim: " Use nn.length for its size.", np.ndarray: " Use nn.constant."}.get(type(value), "")
+        raise mistake(f"needs a Tensor or a number, not a {type(value).__name__}.{hint}")
+    return int(value) if isinstance(value, Integral) else float(value)
