@@ -15,7 +15,7 @@ from recipe.returnn.config.load import load_config
 from recipe.returnn.config.options import Config, Options
 from recipe.returnn.data.files import FilePath, writing
 from recipe.returnn.training.runtime import prepare_environment, start_tensorflow
-from recipe.returnn.training.weights import start_of_training, trained_params
+from recipe.returnn.training.weights import config_of_checkpoint, start_of_training, trained_params
 
 if TYPE_CHECKING:
     from recipe.returnn.backend import Model
@@ -30,10 +30,7 @@ def run(path: FilePath) -> None:
     prepare_environment()
     config = load_config(path)
     with _logging_to(config.options):
-        sizes = [math.prod(shape) for shape in config.network.param_shapes.values()]
-        log.info("Task %s of %s, with %s parameters", config.options.task, os.fspath(path), f"{sum(sizes):,}")
-        for note in (*config.notes, *config.network.notes):
-            log.info("%s", note)
+        log.info("Task %s of %s", config.options.task, os.fspath(path))
         _run_task(config)
 
 
@@ -41,11 +38,13 @@ def _run_task(config: Config) -> None:
     # The tasks are imported late, so that whatever can fail without TensorFlow fails before it loads.
     if config.options.task == "train":
         start = start_of_training(config)
+        config = config.at(max(start.epoch, 1))
         model = _build_model(config, start.params)
         from recipe.returnn.training.loop import train
 
         train(config, model, start)
     else:
+        config = config_of_checkpoint(config)
         model = _build_model(config, trained_params(config))
         from recipe.returnn.search.forward import forward
         from recipe.returnn.search.recognition import search
@@ -55,6 +54,10 @@ def _run_task(config: Config) -> None:
 
 
 def _build_model(config: Config, params: Mapping[str, np.ndarray]) -> "Model":
+    sizes = [math.prod(shape) for shape in config.network.param_shapes.values()]
+    log.info("The network has %s parameters", f"{sum(sizes):,}")
+    for note in (*config.notes, *config.network.notes):
+        log.info("%s", note)
     start_tensorflow(config.options.device)
     from recipe.returnn.backend import Model
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from recipe.returnn.config.numbering import Unordered, as_text, number_dims, render, user_symbols
 from recipe.returnn.config.snapshot import Call, CodeWrapper, External, Function, Import, is_layer, snapshot, walk
-from recipe.returnn.config.syntax import config_keys, syntax_digest
+from recipe.returnn.config.syntax import FunctionCode, config_keys, plain_source, syntax_digest
 from recipe.returnn.dims import Dim
 from recipe.returnn.dims.expression import Expression, Symbol
 
@@ -33,17 +33,35 @@ def network_hash(
     config: Mapping[str, Any] | None = None,
 ) -> str:
     """The identity of a network. Of `config`, the keys count that its code looks up with `typed_value`."""
+    values = network_values(net_dict, extern_data)
+    values |= {"target": snapshot(target, "target"), "behavior_version": snapshot(behavior_version, "behavior_version")}
+    return digest(canonical_form(with_looked_up_keys(values, config or {})))
+
+
+def network_values(net_dict: Mapping[str, Any], extern_data: Mapping[str, Any]) -> dict[str, Any]:
+    """A snapshot of a network and of what it reads of its inputs."""
     inputs = {key: _without_vocab(entry) for key, entry in extern_data.items()}
-    parts = {"network": net_dict, "extern_data": inputs, "target": target, "behavior_version": behavior_version}
-    values = {key: snapshot(value, key) for key, value in parts.items()}
+    return {"network": snapshot(net_dict, "network"), "extern_data": snapshot(inputs, "extern_data")}
+
+
+def with_looked_up_keys(values: dict[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
+    """A snapshot, joined by the keys of `config` that its code looks up with `typed_value`."""
     while config and (keys := (_looked_up_keys(values) & config.keys()) - values.keys()):
-        values |= {key: snapshot(config[key], key) for key in sorted(keys)}
-    return digest(canonical_form(values))
+        values = values | {key: snapshot(config[key], key) for key in sorted(keys)}
+    return values
 
 
 def canonical_form(values: Mapping[str, Any]) -> dict[str, Any]:
     """The form of a snapshot of config keys."""
-    tree = _Trees(values).of(dict(values))
+    return _form(_Trees(values).of(dict(values)))
+
+
+def readable_form(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The canonical form with `{"$source": text}` for each digest of code. It is for comparing, never for ids."""
+    return _form(_ReadableTrees(values).of(dict(values)))
+
+
+def _form(tree: Any) -> dict[str, Any]:
     numbers = number_dims(tree)
     return render(tree, lambda symbol: f"dim{numbers[symbol]}[{symbol.size}]")
 
@@ -111,7 +129,7 @@ class _Trees:
             return self.of_function(value)
         if isinstance(value, Call):
             return {"$call": [self.of(value.maker), self.of(value.args), self.of(value.keywords)]}
-        return _leaf(value)
+        return self.of_wrapper(value) if isinstance(value, CodeWrapper) else _leaf(value)
 
     def of_dict(self, value: dict[Any, Any]) -> Any:
         items = [[self.of(key), self.of(item)] for key, item in value.items()]
@@ -121,13 +139,22 @@ class _Trees:
             return Unordered("$dict", items)
         tree = dict(items)
         if is_layer(value) and isinstance(value.get("eval"), str):
-            tree["eval"] = _eval_form(value["eval"])
+            tree["eval"] = self.of_eval(value["eval"])
         return tree
+
+    def of_eval(self, code: str) -> Any:
+        return _eval_form(code)
+
+    def of_wrapper(self, wrapper: CodeWrapper) -> Any:
+        return {"$code": syntax_digest(wrapper.parse())}
+
+    def of_code(self, code: FunctionCode) -> Any:
+        return code.digest
 
     def of_function(self, function: Function) -> Any:
         if function not in self.functions:
-            parts = {"code": function.code.digest, "defaults": function.defaults, "names": function.references}
-            self.functions[function] = {"$function": self.of(parts | {"itself": function.own_names})}
+            parts = {"defaults": function.defaults, "names": function.references, "itself": function.own_names}
+            self.functions[function] = {"$function": {"code": self.of_code(function.code), **self.of(parts)}}
         return self.functions[function]
 
     def of_text(self, text: str) -> Any:
@@ -145,11 +172,30 @@ class _Trees:
         return self.axes[text]
 
 
+class _ReadableTrees(_Trees):
+    def of_eval(self, code: str) -> Any:
+        tree = _parse_expression(code)
+        return code if tree is None else {"$source": ast.unparse(tree)}
+
+    def of_wrapper(self, wrapper: CodeWrapper) -> Any:
+        return {"$source": ast.unparse(wrapper.parse())}
+
+    def of_code(self, code: FunctionCode) -> Any:
+        return {"$source": _function_source(code)}
+
+
+@lru_cache(maxsize=1024)
+def _function_source(code: FunctionCode) -> str:
+    parameters = ", ".join(code.parameters)
+    if code.name is None:
+        return plain_source(ast.parse(f"lambda {parameters}: ({code.body})"))
+    lines = (line if i in code.verbatim_lines else f" {line}" for i, line in enumerate(code.body.split("\n")))
+    return plain_source(ast.parse("\n".join([f"def _({parameters}):", *lines])))
+
+
 def _leaf(value: Any) -> Any:
     if isinstance(value, Import):
         return {"$import": value.module if value.name is None else f"{value.module}:{value.name}"}
-    if isinstance(value, CodeWrapper):
-        return {"$code": syntax_digest(value.parse())}
     if isinstance(value, External):
         return {"$external": value.identity}
     if isinstance(value, np.ndarray):

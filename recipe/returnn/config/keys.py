@@ -21,7 +21,7 @@ _WITHOUT_EFFECT = """
 _UNSUPPORTED = """
     adadelta adagrad chunk_eval chunking_variance context_window dataset_pipeline dataset_random_seed_offset
     decouple_constraints distributed_tf dry_run enforce_min_len1 eval_output_file_per_seq eval_use_train_flag
-    extra_updates forward_callback forward_step forward_use_search get_model get_network global_norm_tag
+    extra_updates forward_callback forward_step forward_use_search get_model global_norm_tag
     grad_norm_to_clip_to_zero gradient_clip_avg_norm gradient_clip_global_norm_tag gradient_nan_inf_filter
     gradient_noise hyper_param_tuning inc_seq_length init_new_network_callback init_train_epoch_posthook max_pad_size
     maximize_grad_norm min_chunk_size model_outputs num_inputs num_outputs packed_batch_size param_variational_noise

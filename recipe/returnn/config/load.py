@@ -13,6 +13,15 @@ from recipe.returnn.errors import BoulderError
 
 def load_config(path: FilePath) -> Config:
     """Runs the Python file and checks the variables that it leaves."""
+    values, read_names = run_file(path)
+    try:
+        return check_config(values, read_names=read_names)
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def run_file(path: FilePath) -> tuple[dict[str, Any], set[str]]:
+    """The variables that the Python file leaves, and the names that it reads."""
     file = os.path.abspath(path)
     values: dict[str, Any] = {"__file__": file, "__name__": "__returnn_config__"}
     source = read_text(path)
@@ -21,11 +30,8 @@ def load_config(path: FilePath) -> Config:
         exec(compile(tree, file, "exec", dont_inherit=True), values)
     except Exception as error:
         raise ConfigError(_describe(error, file, path)) from error
-    read_names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
-    try:
-        return check_config(values, read_names=read_names)
-    except ConfigError as error:
-        raise ConfigError(f"{path}: {error}") from None
+    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
+    return values, {name.id for name in names if isinstance(name.ctx, ast.Load)}
 
 
 def _describe(error: Exception, file: str, path: FilePath) -> str:

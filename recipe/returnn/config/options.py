@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from recipe.returnn.config.keys import check_other_names
+from recipe.returnn.config.stages import Stage, Stages
 from recipe.returnn.data.options import DatasetOptions, parse_dataset
 from recipe.returnn.data.ordering import Method
 from recipe.returnn.data.schema import (
@@ -58,6 +59,7 @@ class Options:
     log_verbosity: Natural | list[Natural] = 3
 
     network: dict[str, Any]
+    get_network: Function | None = None
     extern_data: dict[str, Any]
     target: str = "classes"
     behavior_version: Natural = 0
@@ -142,6 +144,11 @@ class Config:
     decodes_ctc: bool
     ctc_gives_logits: bool
     notes: list[str]
+    stage: Stage | None = None  # with get_network
+
+    def at(self, epoch: int) -> "Config":
+        """The config of an epoch. It is the same object for as long as nothing changes."""
+        return self if self.stage is None else self.stage.siblings.at(epoch)
 
 
 _REQUIRED = {
@@ -156,7 +163,30 @@ def check_config(values: Mapping[str, Any], *, read_names: Collection[str] = ())
     """Checks a config's keys and its network, and raises a `BoulderError` for the first mistake.
 
     `read_names` are the names that the config's own code reads. They are never taken for typos.
+    With `get_network` the result is the config of one epoch, and `at` gives the others.
     """
+    if not values.get("get_network"):
+        return _check({**values, "get_network": None}, None, read_names)
+    stages = Stages(values, lambda staged, network: _check(staged, network, read_names))
+    keys = {name: values[name] for name in ("task", "num_epochs", "load_epoch") if name in values}
+    options = parse_options(Options, keys | {"network": {}, "extern_data": {}})
+    if options.task == "train":
+        for epoch in range(1, (options.num_epochs or 1) + 1):
+            stages.at(epoch)
+        return stages.at(1)
+    if options.load_epoch is not None:
+        return stages.at(options.load_epoch)
+    # Only the checkpoint knows its epoch, and an early network may lack the layer to search.
+    errors = []
+    for epoch in (options.num_epochs or 1, *(2**power for power in range(11))):
+        try:
+            return stages.at(epoch)
+        except ConfigError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _check(values: Mapping[str, Any], network: Network | None, read_names: Collection[str]) -> Config:
     known = option_types(Options)
     unused = check_other_names(values, known, read_names)
     options = parse_options(Options, {name: value for name, value in values.items() if name in known})
@@ -167,7 +197,7 @@ def check_config(values: Mapping[str, Any], *, read_names: Collection[str] = ())
             check_vocabulary(entry["vocab"], f"extern_data[{key!r}].vocab")
     searched = _layer_options(options.network, options.search_output_layer) if options.task == "search" else {}
     decodes_ctc = searched.get("loss") == "ctc"
-    network = _network(options, decodes_ctc)
+    network = network or _network(options, decodes_ctc)
     _check_task(options, network, decodes_ctc)
     datasets = _datasets(options)
     if searched and not decodes_ctc and "beam_size" in values and "beam_size" not in read_names:

@@ -39,6 +39,18 @@ def syntax_digest(tree: ast.AST) -> str:
     return sha256(json.dumps(_essence(tree), sort_keys=True).encode()).hexdigest()
 
 
+def plain_source(tree: ast.AST) -> str:
+    """The code with only what its digest counts, for people to read. Versions of Python may word it differently."""
+    tree = copy.deepcopy(tree)
+    for node in ast.walk(tree):
+        for name, value in ast.iter_fields(node):
+            if isinstance(value, list):
+                setattr(node, name, [item for item in value if not _does_nothing(item)])
+            elif name == "returns" or (name == "annotation" and isinstance(node, ast.arg)):
+                setattr(node, name, None)
+    return ast.unparse(tree)
+
+
 def _essence(node: Any) -> Any:
     """Like `ast.dump`, whose text differs between versions. Empty fields are left out, as new ones start empty."""
     if isinstance(node, ast.Constant):

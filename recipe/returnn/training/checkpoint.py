@@ -31,7 +31,8 @@ class Checkpoint:
     """Parameters, and what a training needs to go on.
 
     `epoch` counts finished epochs and `step` batches. With the seed they fix the position in the data and in the
-    schedule, and every random number still to come.
+    schedule, and every random number still to come. `network_epoch` is for a file without training state, such as
+    an average: it says which epoch's network the parameters belong to.
     """
 
     params: dict[str, np.ndarray]
@@ -40,6 +41,7 @@ class Checkpoint:
     step: int = 0
     history: History = field(default_factory=dict)
     network_hash: str = ""
+    network_epoch: int = 0
 
 
 def checkpoint_path(model: FilePath, epoch: int) -> Path:
@@ -61,6 +63,7 @@ def write_checkpoint(path: FilePath, checkpoint: Checkpoint) -> None:
         "epoch": checkpoint.epoch,
         "step": checkpoint.step,
         "network_hash": checkpoint.network_hash,
+        "network_epoch": checkpoint.network_epoch,
         "history": {epoch: vars(data) for epoch, data in checkpoint.history.items()},
     }
     with create_hdf(path) as file:
@@ -89,6 +92,7 @@ def read_checkpoint(path: FilePath, *, optimizer: bool = True) -> Checkpoint:
             step=state["step"],
             history={int(epoch): EpochData(**data) for epoch, data in state["history"].items()},
             network_hash=state["network_hash"],
+            network_epoch=state.get("network_epoch", 0),
         )
 
 
@@ -105,7 +109,8 @@ def average_checkpoints(paths: Sequence[FilePath]) -> Checkpoint:
         for name in sums:
             sums[name] += params[name]
     means = {name: np.asarray(total / len(paths), last.params[name].dtype) for name, total in sums.items()}
-    return Checkpoint(params=last.params | means, network_hash=last.network_hash)
+    epoch = last.epoch or last.network_epoch
+    return Checkpoint(params=last.params | means, network_hash=last.network_hash, network_epoch=epoch)
 
 
 def _shapes(params: Mapping[str, np.ndarray]) -> set[tuple[str, Any]]:

@@ -2,8 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import closing
 
 from recipe.returnn.backend import Model
 from recipe.returnn.config.options import Cleanup, Config
@@ -13,12 +12,16 @@ from recipe.returnn.training.checkpoint import Checkpoint, checkpoint_path, exis
 from recipe.returnn.training.evaluation import score_dataset, warn_of_unaligned
 from recipe.returnn.training.history import EpochData, write_history
 from recipe.returnn.training.loader import Loader
-from recipe.returnn.training.optimizer import Optimizer
 from recipe.returnn.training.retention import epochs_to_keep
-from recipe.returnn.training.schedule import epoch_learning_rate, error_measure, step_learning_rate
+from recipe.returnn.training.schedule import (
+    epoch_learning_rate,
+    error_measure,
+    overridden_learning_rate,
+    step_learning_rate,
+)
 from recipe.returnn.training.scores import Sums, format_scores
 from recipe.returnn.training.step_schedules import Progress
-from recipe.returnn.training.steps import Steps
+from recipe.returnn.training.trainee import Trainee
 
 log = logging.getLogger(__name__)
 
@@ -27,36 +30,33 @@ _SECONDS_BETWEEN_PROGRESS_LINES = 30
 
 def train(config: Config, model: Model, start: Checkpoint) -> None:
     """Trains `model`, which holds the parameters of `start`, from there up to `num_epochs`."""
-    with ExitStack() as stack:
-        keys = config.network.required_inputs()
-        loaders = {name: stack.enter_context(Loader(config, name, keys)) for name in config.datasets}
-        _Training(config, model, start).run(loaders.pop("train"), list(loaders.values()))
+    with closing(Trainee(config, model, start)) as trainee:
+        _Training(trainee, start).run()
 
 
 class _Training:
-    def __init__(self, config: Config, model: Model, start: Checkpoint) -> None:
-        options = config.options
+    def __init__(self, trainee: Trainee, start: Checkpoint) -> None:
+        options = trainee.config.options
         assert options.model is not None and options.num_epochs is not None
-        self._config, self._options, self._model = config, options, model
+        self._trainee, self._options = trainee, options  # No epoch's `#config` changes the options that are read here.
         self._prefix, self._num_epochs = options.model, options.num_epochs
-        trainable = {name: model.variables[name] for name, param in config.network.params.items() if param.trainable}
-        self._optimizer = Optimizer(trainable, config.update_rule, options)
-        if start.epoch and not self._optimizer.set_state(start.optimizer):
-            log.warning("The checkpoint has no state for this optimiser and these parameters, so it starts afresh.")
-        self._steps = Steps(model, config.network.required_inputs(), self._optimizer)
         self._epoch, self._step, self._history = start.epoch, start.step, dict(start.history)
 
-    def run(self, train_data: Loader, eval_data: Sequence[Loader]) -> None:
+    def run(self) -> None:
+        trainee = self._trainee
         if self._epoch:  # A kill may have come between the writes that end an epoch.
             self._write_history()
             self._remove_old_checkpoints()
         while self._epoch < self._num_epochs:
             self._epoch += 1
             started = time.monotonic()
-            rate = epoch_learning_rate(self._options, self._history, self._epoch)
-            scores, last_rate = self._train_epoch(train_data, rate)
-            for loader in eval_data:
-                scores |= score_dataset(self._config, self._steps, loader, self._epoch)
+            trainee.enter(self._epoch)
+            if (rate := overridden_learning_rate(trainee.config)) is None:
+                rate = epoch_learning_rate(trainee.config.options, self._history, self._epoch)
+            scores, last_rate = self._train_epoch(trainee.loaders["train"], rate)
+            for name, loader in trainee.loaders.items():
+                if name != "train":
+                    scores |= score_dataset(trainee.config, trainee.steps, loader, self._epoch)
             self._history[self._epoch] = EpochData(rate, scores)
             summary = f"{format_scores(scores)}, learning rate {last_rate:.3g}, {time.monotonic() - started:.1f} s"
             log.info("Epoch %d/%d: %s", self._epoch, self._num_epochs, summary)
@@ -66,15 +66,16 @@ class _Training:
 
     def _train_epoch(self, loader: Loader, epoch_rate: float) -> tuple[dict[str, float], float]:
         """The train scores, and the learning rate of the last step."""
+        config, steps = self._trainee.config, self._trainee.steps
         plan = loader.epoch_plan(self._epoch)
         title = f"Epoch {self._epoch}"
         sums, unusable, rate = Sums(), 0, epoch_rate
         last_line = time.monotonic()
-        for done, (indices, feed) in enumerate(loader.batches(plan, self._steps.feed), 1):
+        for done, (indices, feed) in enumerate(loader.batches(plan, steps.feed), 1):
             epochs = self._epoch - 1 + done / len(plan)
             progress = Progress(steps=self._step + 1, epochs=epochs, num_epochs=self._num_epochs)
-            rate = step_learning_rate(self._config, epoch_rate, progress)
-            batch_sums = self._steps.train(feed, step=self._step, learning_rate=rate)
+            rate = step_learning_rate(config, epoch_rate, progress)
+            batch_sums = steps.train(feed, step=self._step, learning_rate=rate)
             self._step += 1
             place = f"{title}, batch {done}/{len(plan)}"
             if batch_sums is None:
@@ -99,12 +100,12 @@ class _Training:
         self._write_history()
         if self._epoch % self._options.save_interval == 0 or self._epoch == self._num_epochs:
             checkpoint = Checkpoint(
-                params=self._model.get_params(),
-                optimizer=self._optimizer.get_state(),
+                params=self._trainee.model.get_params(),
+                optimizer=self._trainee.optimizer.get_state(),
                 epoch=self._epoch,
                 step=self._step,
                 history=self._history,
-                network_hash=self._config.network.hash,
+                network_hash=self._trainee.network_hash,
             )
             write_checkpoint(checkpoint_path(self._prefix, self._epoch), checkpoint)
             self._remove_old_checkpoints()

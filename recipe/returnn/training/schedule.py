@@ -49,6 +49,12 @@ def epoch_learning_rate(options: Options, history: History, epoch: int) -> float
     return rate
 
 
+def overridden_learning_rate(config: Config) -> float | None:
+    """The rate that the network's `#config` sets, which wins over `learning_rates` and Newbob."""
+    is_set = config.stage is not None and "learning_rate" in config.stage.overrides
+    return config.options.learning_rate if is_set else None
+
+
 def error_measure(options: Options, history: History) -> str:
     """The score that Newbob goes by."""
     try:

@@ -43,15 +43,34 @@ def trained_params(config: Config) -> Params:
     options, shapes = config.options, config.network.param_shapes
     params = _preload(options.preload_from_files or {}, shapes, training=False)
     rest = {name: shape for name, shape in shapes.items() if name not in params}
-    source = _named_checkpoint(options)
-    if source is None and options.model is not None:
-        source = next(reversed(existing_checkpoints(options.model).values()), None)
-    if source is not None:
+    if (source := _trained_checkpoint(options)) is not None:
         return params | _load(source, rest)
     if rest and not options.allow_random_model_init:
         found = "load is not set" if options.model is None else f"there is no checkpoint {options.model}.NNN.h5"
         raise BoulderError(f"the task {options.task!r} needs trained parameters, such as {min(rest)!r}, but {found}")
     return params
+
+
+def config_of_checkpoint(config: Config) -> Config:
+    """For every task but training: the config with the network of the checkpoint's epoch."""
+    if config.stage is None:
+        return config
+    options, epoch = config.options, 0
+    if (source := _trained_checkpoint(options)) is not None:
+        checkpoint = read_checkpoint(source, optimizer=False)
+        epoch = checkpoint.epoch or checkpoint.network_epoch
+    if not epoch:
+        epoch = options.num_epochs or 1
+        log.warning("No checkpoint gives the epoch for get_network, so it is num_epochs, or else 1.")
+    log.info("The network is that of epoch %d", epoch)
+    return config.at(epoch)
+
+
+def _trained_checkpoint(options: Options) -> Path | None:
+    source = _named_checkpoint(options)
+    if source is None and options.model is not None:
+        return next(reversed(existing_checkpoints(options.model).values()), None)
+    return source
 
 
 def _named_checkpoint(options: Options) -> Path | None:
@@ -62,6 +81,7 @@ def _named_checkpoint(options: Options) -> Path | None:
 
 def _continued(checkpoint: Checkpoint, path: FilePath, config: Config) -> Checkpoint:
     log.info("Resuming after epoch %d from %s", checkpoint.epoch, path)
+    config = config.at(checkpoint.epoch)
     if checkpoint.network_hash != config.network.hash:
         log.warning("The network has changed since %s was written.", path)
     shapes = config.network.param_shapes
