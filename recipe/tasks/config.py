@@ -2,20 +2,24 @@
 
 import ast
 import copy
+import json
+import linecache
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
-from recipe.returnn.config.canonical import canonical_form, digest
+from recipe.inspection.folders import RECORD_NAME, RECORD_VERSION
+from recipe.returnn.config.canonical import canonical_form, digest, readable_form
 from recipe.returnn.config.load import load_config
 from recipe.returnn.config.options import check_config
 from recipe.returnn.config.snapshot import CodeWrapper, External, refuse_own_imports, snapshot, walk
 from recipe.returnn.config.source import check_key, config_source
-from recipe.returnn.config.syntax import UnsupportedCode, imported_modules, syntax_digest
+from recipe.returnn.config.syntax import UnsupportedCode, imported_modules, plain_source, syntax_digest
 from recipe.returnn.data.files import FilePath, write_text
 from recipe.returnn.data.schema import ConfigError
 from recipe.returnn.errors import BoulderError, near_match
-from recipe.tasks.delayed import STAND_INS, split_off_functions, with_stand_in
+from recipe.tasks.delayed import STAND_INS, paths_in, split_off_functions, with_stand_in
 from recipe.workflow import DelayedBase, Job, Task, sis_hash_helper
 
 __all__ = ["CodeWrapper", "ReturnnConfig", "WriteReturnnConfigJob"]
@@ -82,6 +86,22 @@ class ReturnnConfig:
         """Writes the config as Python. The jobs whose outputs it holds must have run."""
         write_text(path, self._source(_resolve))
 
+    def _write_record(self, config_file: FilePath) -> None:
+        """Puts what is hashed beside a job's config file, as data that `boulder diff` can read without running it."""
+        externals: dict[str, list[str]] = {}
+
+        def identify(delayed: DelayedBase) -> Any:
+            identity = _identify(delayed)
+            for part in walk(identity):
+                if isinstance(part, External):
+                    externals.setdefault(part.identity, paths_in(delayed))
+            return identity
+
+        hashed = {key: value for key, value in self._snapshot(identify).items() if key not in UNHASHED_KEYS}
+        form = readable_form(hashed) | {"python_prolog": {"$source": plain_source(ast.parse(self.python_prolog))}}
+        record = {"version": RECORD_VERSION, "config": form, "externals": externals}
+        write_text(Path(config_file).with_name(RECORD_NAME), json.dumps(record, sort_keys=True) + "\n")
+
     def _values(self) -> dict[str, Any]:
         self._check_keys()
         return self.config | self.post_config
@@ -141,6 +161,8 @@ def _check_source(source: str) -> None:
     """Checks the values as the engine will find them in the written file."""
     tree = ast.parse(source)
     values: dict[str, Any] = {}
+    # The networks of `get_network` are compared by their canonical forms, which need their functions' source.
+    linecache.cache["<config>"] = (len(source), None, [f"{line}\n" for line in source.split("\n")], "<config>")
     try:
         exec(compile(tree, "<config>", "exec"), values)
     except Exception as error:
@@ -178,4 +200,5 @@ class WriteReturnnConfigJob(Job):
 
     def run(self) -> None:
         self.returnn_config.write(self.out_returnn_config_file.get_path())
+        self.returnn_config._write_record(self.out_returnn_config_file.get_path())
         load_config(self.out_returnn_config_file.get_path())  # checks it again, now with all of its values

@@ -30,6 +30,11 @@ def split_off_functions(delayed: DelayedBase) -> tuple[DelayedBase, list[Any]]:
     return copy.deepcopy(delayed, dict.fromkeys(map(id, functions))), functions
 
 
+def paths_in(delayed: DelayedBase) -> list[str]:
+    """The files that the value is, or is computed from."""
+    return [part.get_path() for part in _parts(delayed) if isinstance(part, tk.Path | tk.Variable)]
+
+
 def _parts(value: Any) -> Iterator[Any]:
     yield value
     if isinstance(value, DelayedBase) and not isinstance(value, tk.Path | tk.Variable):

@@ -46,6 +46,7 @@ class ReturnnJob(Job):
     def create_files(self) -> None:
         """Checks the config again, now with all of its values, before the job waits in a queue."""
         self.returnn_config.write(self.out_returnn_config_file.get_path())
+        self.returnn_config._write_record(self.out_returnn_config_file.get_path())
         load_config(self.out_returnn_config_file.get_path())
 
     def run(self) -> None:
