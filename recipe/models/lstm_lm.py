@@ -4,7 +4,7 @@ from recipe.models.encoders import NetDict
 
 
 def lstm_lm_layers(*, num_layers: int, dim: int, dropout: float = 0.1, target: str = "classes") -> NetDict:
-    """From `previous`, the label before, to `output`, the probabilities of the next. It serves in a loop and out of it."""
+    """From `previous`, the label before, to `output`, the next one's probabilities. In a loop or out of it."""
     net: NetDict = {"embedding": {"class": "linear", "from": "previous", "n_out": dim, "with_bias": False}}
     x = "embedding"
     for index in range(1, num_layers + 1):

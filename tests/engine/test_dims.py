@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from recipe.returnn import Dim, NetworkError, batch_dim
+from recipe.returnn import Dim, Network, NetworkError, batch_dim
 from recipe.returnn.dims import provably_equal, provably_unequal
 
 T, U, c = Dim(None, name="T"), Dim(None, name="U"), Dim(3, name="c")
@@ -71,3 +71,12 @@ def test_the_normal_form_keeps_the_value():
                 ]
             )
         assert dim.expression.evaluate(lambda symbol, sizes=sizes: sizes[symbol.name]) == value
+
+
+def test_a_tag_means_the_users_dim_of_that_name_as_it_does_for_the_hash():
+    heads, other = Dim(2, name="heads"), Dim(3, name="att_heads")
+    net = {
+        "heads": {"class": "split_dims", "from": "data", "axis": "F", "dims": [other, heads, 4]},
+        "output": {"class": "reduce", "from": "heads", "mode": "sum", "axis": "stag:heads"},
+    }
+    assert [dim.size for dim in Network(net, {"data": {"dim": 24}}).layer_type("output").static_dims] == [3, 4]

@@ -65,7 +65,7 @@ def test_a_cycle_that_leaves_a_type_open_names_the_option_that_settles_it():
         "a": layer("copy", ["prev:output", "data:source"]),
         "output": layer("reduce_out", "a", mode="max", num_pieces=2),
     }
-    with pytest.raises(NetworkError, match="output/output <- output/a <- output/output. Give it 'n_out'"):
+    with pytest.raises(NetworkError, match=r"output/output <- output/a <- output/output\. Give it 'n_out'"):
         Network({"output": layer("rec", "data", unit=unit)}, EXTERN_DATA)
     unit["output"]["n_out"] = 3
     assert Network({"output": layer("rec", "data", unit=unit)}, EXTERN_DATA).layer_type("output").feature.size == 3

@@ -1,9 +1,13 @@
 """From RETURNN's names for axes to dims."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Mapping
+from functools import cached_property
 
 from recipe.returnn.dims import Dim, batch_dim
+from recipe.returnn.dims.expression import Symbol
 from recipe.returnn.errors import NetworkError, near_match
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.layers.options import Axes, Axis
@@ -15,9 +19,9 @@ class MissingAxis(NetworkError):
     """A tensor lacks an axis. While types in a loop are still open, it may yet gain it."""
 
 
-def resolve_axes(x: TensorType, axes: Axes | None, inputs: Mapping[str, TensorType]) -> list[Dim]:
+def resolve_axes(x: TensorType, axes: Axes | None, tags: Tags) -> list[Dim]:
     names = [] if axes is None else [axes] if isinstance(axes, Axis) else axes
-    return list(dict.fromkeys(dim for name in names for dim in _resolve(x, name, inputs)))
+    return list(dict.fromkeys(dim for name in names for dim in _resolve(x, name, tags)))
 
 
 def time_of(x: TensorType) -> Dim | None:
@@ -31,7 +35,7 @@ def feature_of(x: TensorType) -> Dim:
     return x.feature
 
 
-def _resolve(x: TensorType, name: Axis, inputs: Mapping[str, TensorType]) -> list[Dim]:
+def _resolve(x: TensorType, name: Axis, tags: Tags) -> list[Dim]:
     visible = [dim for dim in x.dims if dim != x.beam]
     if isinstance(name, Dim):
         found = [name] if name in visible else []
@@ -42,7 +46,7 @@ def _resolve(x: TensorType, name: Axis, inputs: Mapping[str, TensorType]) -> lis
         kind = _SYNONYMS.get(kind, kind)
         groups = _groups(x, visible)
         if kind in ("stag", "tag"):
-            found = _tagged(groups["except_batch"], name.partition(":")[2], inputs)
+            found = tags.find(groups["except_batch"], name.partition(":")[2])
         elif kind == "dim" and argument.isdigit():
             found = [dim for dim in visible if dim.size == int(argument)]
         elif kind in groups and re.fullmatch(r"-?\d+", argument):
@@ -52,7 +56,7 @@ def _resolve(x: TensorType, name: Axis, inputs: Mapping[str, TensorType]) -> lis
             if kind not in ("b", "t", "f"):
                 return found
         elif re.fullmatch("[btf]+", name.lower()):
-            return [dim for letter in name for dim in _resolve(x, letter, inputs)]
+            return [dim for letter in name for dim in _resolve(x, letter, tags)]
         else:
             raise NetworkError(f"{name!r} is not a name for an axis.{near_match(name, groups)}")
         if kind in ("stag", "tag") and len(found) > 1:
@@ -84,10 +88,36 @@ def _pick(dims: list[Dim], index: int) -> list[Dim]:
     return [dims[index]] if -len(dims) <= index < len(dims) else []
 
 
-def _tagged(dims: list[Dim], tag: str, inputs: Mapping[str, TensorType]) -> list[Dim]:
-    """The dims with `tag` in their name. RETURNN's name for an input's time ends in `extern_data:KEY`."""
-    source = inputs.get(tag.partition("extern_data:")[2])
-    if source is not None and source.time is not None:
-        symbols = set(source.time.expression.symbols())
-        return [dim for dim in dims if symbols & set(dim.expression.symbols())]
-    return [dim for dim in dims if tag.lower() in dim.name.lower()]
+class Tags:
+    """What `stag:NAME` stands for. The hash goes by the same rule, so no renaming of dims changes a result unseen."""
+
+    def __init__(self, inputs: Mapping[str, TensorType], net_dict: object) -> None:
+        self._inputs, self._net_dict = inputs, net_dict
+
+    @cached_property
+    def _users_symbols(self) -> set[Symbol]:
+        symbols: set[Symbol] = set()
+        pending = [self._net_dict, *((*x.dims, x.sparse_dim) for x in self._inputs.values())]
+        seen = set()
+        while pending:
+            value = pending.pop()
+            if isinstance(value, Dim):
+                symbols.update(symbol for symbol in value.expression.symbols() if not symbol.automatic)
+            elif isinstance(value, Mapping | list | tuple | set | frozenset) and id(value) not in seen:
+                seen.add(id(value))
+                pending += [*value, *value.values()] if isinstance(value, Mapping) else value
+        return symbols
+
+    def find(self, dims: list[Dim], tag: str) -> list[Dim]:
+        """The dims that are the tagged ones, or failing that are derived from them."""
+        name = tag.lower()
+        tagged = {symbol for symbol in self._users_symbols if symbol.name.lower() == name}
+        tagged = tagged or {symbol for symbol in self._users_symbols if name in symbol.name.lower()}
+        # RETURNN's name for an input's time ends in `extern_data:KEY`.
+        if not tagged and (source := self._inputs.get(tag.partition("extern_data:")[2])) and source.time:
+            tagged = set(source.time.expression.symbols())
+        tagged = tagged or {
+            symbol for dim in dims for symbol in dim.expression.symbols() if name in symbol.name.lower()
+        }
+        itself = [dim for dim in dims if dim.expression.atom in tagged]
+        return itself or [dim for dim in dims if tagged & set(dim.expression.symbols())]

@@ -122,8 +122,11 @@ class CarriedTypes:
         if INITIAL in layer.reads:
             return _of_type(_with_batch(layer.reads[INITIAL].tensor.type))
         if common.out_shape is not None:
-            dims = sorted(common.out_shape, key=lambda dim: (dim == common.out_dim, dim.name))
-            return _of_type(TensorType(tuple(dims), (common.out_type or {}).get("dtype", "float32")))
+            others = TensorType(tuple({*common.out_shape} - {common.out_dim}))
+            # A set says nothing of the order, so it settles only a type whose dims can stand in no other.
+            if len(others.dynamic_dims) <= 1 and len(others.static_dims) <= 1:
+                dims = (*others.dims, *filter(None, [common.out_dim]))
+                return _of_type(TensorType(dims, (common.out_type or {}).get("dtype", "float32")))
         if common.n_out is None and common.out_dim is None and common.out_type is None:
             return None
         # The dynamic dims of a `shape` are not known yet. They come when the layer's inputs do.

@@ -8,6 +8,7 @@ from typing import Any
 from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph.ordering import components, post_order
 from recipe.returnn.graph.types import TensorType
+from recipe.returnn.layers.axes import Tags
 from recipe.returnn.layers.names import Names
 from recipe.returnn.layers.options import refs_in
 from recipe.returnn.layers.sharing import Sharing
@@ -29,6 +30,7 @@ class Plan:
         self.settings, self.inputs = settings, inputs
         root, self.specs = parse(net_dict, settings.behavior_version)
         self.names = Names(root, inputs)
+        self.tags = Tags(inputs, net_dict)
         self.sharing: dict[Spec, Sharing] = {}
         self.loss_targets: dict[Spec, Link | None] = {}
         self.needs: dict[Spec, list[Spec]] = defaultdict(list)  # within the block and the step
