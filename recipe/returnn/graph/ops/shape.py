@@ -29,7 +29,10 @@ class Rename(Op):
 
     def infer(self, x: TensorType, *like: TensorType) -> TensorType:
         if provably_unequal(self.old, self.new):
-            raise NetworkError(f"dim {self.old} cannot be the same as {self.new}")
+            sizes = [dim.expression.resolved().render() for dim in (self.old, self.new)]
+            is_plain = None not in (self.old.size, self.new.size) or sizes == [self.old.name, self.new.name]
+            reason = "" if is_plain else f": that would be {' = '.join(sizes)}"
+            raise NetworkError(f"dim {self.old} cannot be the same as {self.new}{reason}")
         return x.replacing(self.old, self.new)
 
     def defines(self) -> tuple[Dim, ...]:
