@@ -1,0 +1,101 @@
+"""Picking the scales of a search, such as a language model's, on a dev set."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from itertools import product
+from numbers import Real
+from typing import Any
+
+from recipe.returnn.data.files import write_text
+from recipe.returnn.data.schema import ConfigError
+from recipe.returnn.errors import near_match
+from recipe.tasks.config import ReturnnConfig
+from recipe.tasks.running import ReturnnJob, for_inference, given
+from recipe.workflow import tk
+
+MAX_SETTINGS = 1000
+
+
+class PickScalesJob(ReturnnJob):
+    """Searches with every combination of `candidates`, which gives values for `constant` layers of the network.
+
+    `out_scales[name]` are those with the fewest word errors against `manifest`. A tie goes to the fewest character
+    errors, and then to the earlier values. `out_table` (JSON) has the errors of each combination.
+    """
+
+    def __init__(
+        self,
+        search_data: Mapping[str, Any],
+        manifest: tk.Path,
+        model_checkpoint: tk.Path,
+        returnn_config: ReturnnConfig,
+        candidates: Mapping[str, Sequence[float]],
+        *,
+        device: str | None = None,
+        cpu_rqmt: int = 2,
+        mem_rqmt: float = 4,
+        time_rqmt: float = 4,
+    ) -> None:
+        self.manifest = manifest
+        self.candidates = _checked(candidates)
+        self.out_scales = {name: self.output_var(f"scale.{name}") for name in self.candidates}
+        self.out_table = self.output_path("table.json")
+        own_keys = {
+            "task": "search",
+            "load": model_checkpoint,
+            "search_data": search_data,
+            "search_output_file": "search_out",
+            "search_output_file_format": "py",
+        }
+        config = _with_first_values(returnn_config, candidates).updated(given(device=device))
+        self._set_up(config, own_keys, cpu=cpu_rqmt, mem=mem_rqmt, time=time_rqmt)
+
+    @classmethod
+    def hash(cls, parsed_args: dict[str, Any]) -> str:
+        inputs = {"search_data": parsed_args["search_data"], "load": parsed_args["model_checkpoint"]}
+        config = _with_first_values(parsed_args["returnn_config"], parsed_args["candidates"]).updated(inputs)
+        candidates = _checked(parsed_args["candidates"])
+        return super().hash({"returnn_config": config, "manifest": parsed_args["manifest"], "candidates": candidates})
+
+    def run(self) -> None:
+        from recipe.returnn.search.sweep import sweep
+        from recipe.scoring.score import score
+
+        path = self.out_returnn_config_file.get_path()
+        self.returnn_config.write(path)
+        settings = [dict(zip(self.candidates, values, strict=True)) for values in product(*self.candidates.values())]
+        rows: list[dict[str, Any]] = []
+        for setting, _ in zip(settings, sweep(path, self.candidates, settings), strict=True):
+            result = score("search_out", self.manifest.get_path(), "alignments.txt")
+            rows.append({"scales": setting, "wer": result.words.error_rate, "cer": result.characters.error_rate})
+            print(f"{setting}: WER {result.words.error_rate:.2f} %", flush=True)
+        write_text(self.out_table.get_path(), json.dumps(rows, indent=2) + "\n")
+        for name, value in min(rows, key=lambda row: (row["wer"], row["cer"]))["scales"].items():
+            self.out_scales[name].set(value)
+
+
+def with_scales(returnn_config: ReturnnConfig, scales: Mapping[str, Any]) -> ReturnnConfig:
+    """The config with other values, such as a `PickScalesJob`'s `out_scales`, for `constant` layers."""
+    network = dict(returnn_config.get("network", {}))
+    constants = [name for name, layer in network.items() if layer.get("class") == "constant" and not layer.get("shape")]
+    for name, value in scales.items():
+        if name not in constants:
+            raise ConfigError(f"the network has no scalar 'constant' layer {name!r}.{near_match(name, constants)}")
+        network[name] = {**network[name], "value": value, "dtype": "float32"}
+    return returnn_config.updated({"network": network})
+
+
+def _with_first_values(returnn_config: ReturnnConfig, candidates: Mapping[str, Sequence[float]]) -> ReturnnConfig:
+    """The values that the config came with don't count."""
+    return with_scales(for_inference(returnn_config), {name: xs[0] for name, xs in _checked(candidates).items()})
+
+
+def _checked(candidates: Mapping[str, Sequence[float]]) -> dict[str, list[float]]:
+    for name, values in candidates.items():
+        is_list = isinstance(values, Sequence) and len(values) > 0
+        if not is_list or not all(isinstance(value, Real) and math.isfinite(value) for value in values):
+            raise ConfigError(f"the candidates for {name!r} must be a list of numbers, not {values!r}")
+    if not candidates or math.prod(map(len, candidates.values())) > MAX_SETTINGS:
+        raise ConfigError(f"candidates must name a scale, and make at most {MAX_SETTINGS} combinations")
+    return {name: [float(value) for value in candidates[name]] for name in sorted(candidates)}
