@@ -198,3 +198,13 @@ def test_a_package_installed_outside_site_packages_counts_by_name(define, tmp_pa
     monkeypatch.syspath_prepend(tmp_path)
     source = source_of(define("from some_library import scale as function"))
     assert source == "import some_library\n\nfunction = some_library.scale\n"
+
+
+@pytest.mark.parametrize(
+    ("header", "encoding", "newline"), [("", "utf-8-sig", "\r\n"), ("# coding: latin-1\n", "latin-1", "\n")]
+)
+def test_how_a_file_is_saved_does_not_count(define, tmp_path, header, encoding, newline):
+    source = "def function(x):\n    return x + '''é\n'''\n"
+    (tmp_path / "saved.py").write_text(header + source, encoding=encoding, newline=newline)
+    saved = {"function": runpy.run_path(str(tmp_path / "saved.py"))["function"]}
+    assert (hash_of(saved), source_of(saved)) == (hash_of(define(source)), source_of(define(source)))
