@@ -205,3 +205,76 @@ def test_a_conformer_is_independent_of_its_batch_and_trains_every_parameter(vari
     _, gradients = model.losses_and_gradients(BATCH)
     assert gradients.keys() == encoder.named_parameters().keys()
     assert all(np.isfinite(gradient).all() and gradient.any() for gradient in gradients.values())
+
+
+def test_a_search_along_frames_feeds_only_the_labels_to_a_masked_decoder():
+    with_blank = LABELS + 1
+    options = {"num_layers": 1, "num_heads": 2, "ff_dim": HIDDEN}
+    root = Holder(
+        decoder=nn.TransformerDecoder(None, with_blank, HIDDEN, **options), joint=nn.Linear(FEATURES, with_blank)
+    )
+
+    def build(search):
+        with nn.Net(root, search=search) as net:
+            x = data()
+            alignment = nn.get_extern_data(
+                "alignment", [nn.batch_dim, TIME], sparse_dim=with_blank, available_for_inference=False
+            )
+            loop = nn.Loop(axis=TIME)
+            loop.state.label = nn.constant(0, sparse_dim=with_blank)
+            with loop:
+                with nn.MaskedComputation(loop.state.label != LABELS.size) as masked:
+                    context = masked.output(root.decoder(loop.state.label, spatial_dim=STEP))
+                scores = nn.log_softmax(context + root.joint(loop.unstack(x)), axis=with_blank)
+                label = nn.choice(scores, input_type="log_prob", beam_size=25) if search else loop.unstack(alignment)
+                loop.state.label = label
+                labels, picked = loop.stack(label), loop.stack(nn.gather(scores, position=label, axis=with_blank))
+            labels.mark_as_default_output(), nn.reduce(picked, mode="sum", axis=TIME).mark_as_output("score")
+        return model_of(net)
+
+    audio = make_batch((4,), (1,))["data"]
+    found = build(True).search({"data": audio}, ["output", "score"])
+    alignments = found["output"].values[0]
+    assert (alignments[:, :-2] == LABELS.size).any()
+    batch = {"data": tuple(part[[0] * 25] for part in audio), "alignment": (alignments, np.full(25, 4))}
+    assert_close(build(False).forward(batch, ["score"])["score"].values, found["score"].values[0])
+
+
+def test_the_axis_of_a_search_has_each_hypothesis_s_own_length():
+    embedding = nn.Embedding(LABELS, LABELS)
+    with nn.Net(embedding, search=True) as net:
+        data()
+        loop = nn.Loop(max_seq_len=TIME)
+        loop.state.label = nn.constant(1, sparse_dim=LABELS)
+        with loop:
+            loop.state.label = nn.choice(embedding(loop.state.label), input_type="logits", beam_size=5)
+            loop.end(loop.state.label == 0)
+            labels, last = loop.stack(loop.state.label), loop.last(loop.state.label)
+        labels.mark_as_default_output(), last.mark_as_output("last"), nn.length(loop.axis).mark_as_output("length")
+    found = model_of(net).search(make_batch((4, 3), (1, 1)), ["output", "last", "length"])
+    beam = found["output"]
+    assert len(set(beam.lengths[0])) > 1 and (found["length"].values == beam.lengths).all()
+    assert list(found["last"].values[0]) == [
+        row[-1] if len(row) else 0 for row in sequences(beam.values[0], beam.lengths[0])
+    ]
+
+
+def test_a_condition_in_a_loop_and_a_dim_that_leaves_a_branch():
+    def build():
+        x, loop = data(), nn.Loop(axis=TIME)
+        loop.state.best = nn.constant(-9.0, [FEATURES])
+        with loop:
+            frame = loop.unstack(x)
+            with nn.Cond(loop.iter_idx % 2 == 0) as cond:
+                cond.true = nn.maximum(loop.state.best, frame)
+                cond.false = loop.state.best
+            loop.state.best = cond.result
+            best = loop.stack(cond.result)
+        with nn.Cond(nn.train_flag()) as cond:
+            cond.true, end = nn.slice(x, axis=TIME, start=-2)
+            cond.false = nn.slice(-x, axis=TIME, start=-2, out_dim=end)[0]
+        return {"best": best, "end": cond.result * nn.length(end)}
+
+    results = outputs(build, BATCH)
+    assert_sequences(results["best"], [np.maximum.accumulate(a[::2]).repeat(2, 0)[: len(a)] for a in ROWS])
+    assert_sequences(results["end"], [-a[-2:] * min(len(a), 2) for a in ROWS])

@@ -129,3 +129,27 @@ def test_the_same_code_gives_the_same_config_in_any_process_whatever_came_before
     environment = os.environ | {"PYTHONHASHSEED": "7"}
     root = Path(__file__).parents[2]
     assert subprocess.check_output([sys.executable, "-c", code], cwd=root, env=environment, text=True) == f"{first}\n"
+
+
+def test_each_method_has_its_own_parameters_from_make_layer():
+    class Twice(nn.Module):
+        def __call__(self, x):
+            return self.once(self.once(nn.make_layer({"class": "layer_norm", "from": x})))
+
+        def once(self, x):
+            return nn.make_layer({"class": "layer_norm", "from": x})
+
+    module = Twice()
+    once = network_of(module, lambda: module.once(data())).params.keys()
+    assert once == {"once.layer_norm/scale", "once.layer_norm/bias"}
+    assert network_of(module, lambda: module(data())).params.keys() == once | {"layer_norm/scale", "layer_norm/bias"}
+
+
+def test_name_scope_in_a_net_dict_is_relative_or_from_the_root():
+    inner = {
+        "a": {"class": "variable", "shape": [1], "name_scope": "shared"},
+        "b": {"class": "variable", "shape": [1], "name_scope": "/shared"},
+        "output": {"class": "combine", "kind": "add", "from": ["a", "b"]},
+    }
+    network = Network({"output": {"class": "subnetwork", "from": [], "subnetwork": inner}}, {"data": {"dim": 1}})
+    assert network.params.keys() == {"output/shared/a", "shared/b"}

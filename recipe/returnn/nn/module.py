@@ -46,8 +46,8 @@ def _naming_layers(method: Callable[..., Any]) -> Callable[..., Any]:
         if current is None or (path := current.path_of(self)) is None:
             return method(self, *arguments, **keywords)
         caller = current.calls[-1]
-        is_own_call = len(current.calls) > 1 and caller.path == path
-        current.calls.append(caller if is_own_call else Call(path))
+        is_super_call = len(current.calls) > 1 and (caller.path, caller.method) == (path, method.__name__)
+        current.calls.append(caller if is_super_call else Call(path, method.__name__))
         try:
             return method(self, *arguments, **keywords)
         finally:

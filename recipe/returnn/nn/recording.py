@@ -74,10 +74,17 @@ class Call:
     """A running method of a module. `owners` counts its layers that own parameters."""
 
     path: str
+    method: str = "__call__"
     owners: Counter[str] = field(default_factory=Counter)
 
     def child(self, name: str) -> str:
         return f"{self.path}.{name}" if self.path else name
+
+    def parameter_scope(self, name: str) -> str:
+        """A name from the layer's place in the method, so that every call finds the same parameters."""
+        self.owners[name] += 1
+        name = name if self.owners[name] == 1 else f"{name}_{self.owners[name]}"
+        return "/" + self.child(name if self.method == "__call__" else f"{self.method}.{name}")
 
 
 class Recorder:
@@ -96,6 +103,7 @@ class Recorder:
         """Check a layer, whose options may hold records, and add it to the current scope."""
         scope, call, reads = self.scope, self.calls[-1], dict[str, Record]()
         layer_name = name if exact else scope.new_name(call.child(name))
+        scope.taken.add(layer_name)
         is_layer_target = isinstance(options.get("target"), Record)
         options = self.spelled(options, reads)
         if is_layer_target:
@@ -106,9 +114,7 @@ class Recorder:
         except NetworkError as error:
             raise locate(error).with_traceback(None) from None
         if owns_parameters and "name_scope" not in options:
-            # Named by its place in the module's method, so that every call finds the same parameters.
-            call.owners[name] += 1
-            options["name_scope"] = "/" + call.child(name if call.owners[name] == 1 else f"{name}_{call.owners[name]}")
+            options["name_scope"] = call.parameter_scope(name)
         return self.noted(Record(layer_name, scope, output, options, list(reads.values())))
 
     def spelled(self, value: Any, reads: dict[str, Record]) -> Any:
@@ -126,7 +132,8 @@ class Recorder:
         self.checker.builder.lengths.note(record.output.tensor)
         for dim in record.output.tensor.type.dynamic_dims:
             for symbol in dim.expression.resolved().symbols():
-                self._carriers.setdefault(symbol, record)
+                if symbol not in self._carriers or self._carriers[symbol].scope.parent is record.scope:
+                    self._carriers[symbol] = record
         return record
 
     def shape_deps(self, dims: Iterable[object]) -> dict[str, list[Record]]:
@@ -144,7 +151,8 @@ class Recorder:
                 record = self.add("copy", {"class": "copy", "from": record})
             if not any(other.name == "output" for other in scope.needs):
                 scope.needs.append(self.add("output", {"class": "copy", "from": record}, exact=True))
-        return Record(f"{scope.path}/{record.name}", scope.parent, placeholder(type_), needs=[record])
+        outside = Record(f"{scope.path}/{record.name}", scope.parent, placeholder(type_), needs=[record])
+        return self.noted(outside)
 
     @contextmanager
     def within(self, scope: Scope) -> Iterator[None]:

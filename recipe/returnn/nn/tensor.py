@@ -93,7 +93,6 @@ class Tensor:
             raise mistake(f"the name {name!r} is taken")
         options = {"class": "copy", "from": self, **options, **({} if target is None else {"target": target})}
         current.marked[name] = add_layer(name, options, exact=True)._recorded()
-        current.root.taken.add(name)
         return Tensor(current.marked[name])
 
     __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
@@ -159,7 +158,6 @@ class Parameter(Tensor):
             if (path := current.path_of(self)) is None:
                 raise mistake(f"the parameter {self.type} has no name, as no attribute of the model leads to it")
             name = scope.new_name(path) if path in scope.taken else path
-            scope.taken.add(name)
             options = {"class": "variable", "shape": self.dims, "name_scope": "/"}
             options |= {} if name == path else {"param_name": path}
             record = scope.variables[id(self)] = current.add(name, options | self._settings(), exact=True)
@@ -176,7 +174,7 @@ class Parameter(Tensor):
 def make_layer(layer: dict[str, Any], *, name: str | None = None) -> Tensor:
     """Any of the engine's layer classes, with Tensors where a net dict has the names of layers.
 
-    Parameters that the class makes are named after the running module and `name`, which defaults to the class.
+    Parameters that it makes are named after the running module, its method, and `name`, by default the class.
     """
     if "loss" in require(layer, dict, "a layer") or "is_output_layer" in layer:
         raise mistake("losses and outputs are made with mark_as_loss and mark_as_output")

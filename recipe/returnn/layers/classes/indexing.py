@@ -10,21 +10,21 @@ from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Window
 from recipe.returnn.graph.ops.shape import Slice, Truncate
-from recipe.returnn.layers.classes.reshaping import own_axes, own_axis
+from recipe.returnn.layers.classes.reshaping import having, own_axes, own_axis
 from recipe.returnn.layers.extern_data import Dtype
 from recipe.returnn.layers.layer import Layer, Output
 from recipe.returnn.layers.options import Axes, Axis, Count, Positive
 from recipe.returnn.layers.registry import layer_class
 
 
-@layer_class("length", sources="apart")
+@layer_class("length", sources="one")
 def length(layer: Layer, *, axis: Axis = "T", dtype: Dtype = "int32", sparse: Literal[False] = False) -> Tensor:
     """Each sequence's length along an axis."""
     x = layer.sources[0]
     return F.cast(F.length(own_axis(layer, x, axis), x), dtype)
 
 
-@layer_class("range_in_axis", sources="apart")
+@layer_class("range_in_axis", sources="one")
 def range_in_axis(layer: Layer, *, axis: Axis, dtype: Dtype = "int32") -> Tensor:
     """The positions along an axis."""
     x = layer.sources[0]
@@ -133,7 +133,7 @@ def pad(
         if mode == "constant" and fixed:
             x = Slice(dim, out, -left, fill=value)(x)
         else:
-            like = x if fixed else layer.broadcast(F.constant(0), [out])
+            like = x if fixed else having(layer, out)
             index = F.sub(F.positions(out, like), F.length(left, like) if isinstance(left, Dim) else left)
             end = F.sub(F.length(dim, x), 1)
             if mode == "reflect":

@@ -27,6 +27,12 @@ def own_axis(layer: Layer, x: Tensor, name: Axis) -> Dim:
     return own_axes(layer, x, layer.axis(x, name))[0]
 
 
+def having(layer: Layer, *dims: Dim) -> Tensor:
+    """A tensor to give an op as `like`: it has `dims`, and any beam between whose hypotheses their lengths differ."""
+    beams = [x.type.beam for x in layer.builder.lengths.carriers(dims) if x.type.beam is not None]
+    return layer.broadcast(F.constant(0), [*dict.fromkeys(beams), *dims])
+
+
 @layer_class("split_dims")
 def split_dims(
     layer: Layer,

@@ -9,7 +9,7 @@ from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.shape import Concat, Reshape, Slice, Truncate
-from recipe.returnn.layers.classes.reshaping import flat_index, merged_axes, own_axes, own_axis
+from recipe.returnn.layers.classes.reshaping import flat_index, having, merged_axes, own_axes, own_axis
 from recipe.returnn.layers.extern_data import Dtype
 from recipe.returnn.layers.layer import Layer
 from recipe.returnn.layers.options import Axes, Axis, Count
@@ -21,7 +21,7 @@ def range_over_dim(layer: Layer, *, dim: Dim, dtype: Dtype = "int32", shape_deps
     """The positions along a dim. `shape_deps` names the layers that give it its lengths, unless inputs do."""
     if dim.size is None and not dim.is_dynamic:
         raise NetworkError("cannot count along the batch dim, since a sequence's result must not depend on its batch")
-    return F.cast(F.positions(dim, layer.broadcast(F.constant(0), [dim])), dtype)
+    return F.cast(F.positions(dim, having(layer, dim)), dtype)
 
 
 @layer_class("concat", sources="apart")
@@ -33,7 +33,7 @@ def concat(layer: Layer, *, axes: Sequence[Axis]) -> Tensor:
     parts, out = F.promote(*layer.unify(layer.sources, apart=dims)), layer.derived("out", sum(dims[1:], dims[0]))
     if out.size is not None:
         return layer.declare_same(Concat(tuple(dims), out)(*parts), out, layer.common.out_dim)
-    like = layer.broadcast(F.constant(0), [out])
+    like = having(layer, out)
     index, sizes = F.positions(out, like), [F.length(dim, x) for x, dim in zip(parts, dims, strict=True)]
     x = F.take(parts[0], dims[0], index)
     for part, dim, size_before in zip(parts[1:], dims[1:], sizes, strict=False):
@@ -58,10 +58,10 @@ def slice_nd(
         if spare.is_constant and spare.constant < 0:
             raise NetworkError(f"a slice of {size} from {start} on does not fit into dim {dim}")
     if isinstance(start, Dim):
-        start = start.size if start.size is not None else F.length(start, layer.broadcast(F.constant(0), [start]))
+        start = start.size if start.size is not None else F.length(start, having(layer, start))
     if isinstance(start, int) and size.size is not None:
         return Slice(dim, size, start)(x)
-    return F.take(x, dim, F.add(F.positions(size, layer.broadcast(F.constant(0), [size])), start))
+    return F.take(x, dim, F.add(F.positions(size, having(layer, size)), start))
 
 
 @layer_class("reshape")
@@ -77,7 +77,7 @@ def reshape(layer: Layer, *, in_dims: Axes, out_dims: Sequence[Dim], shape_deps:
         x, merged = F.rename(x, merged, after, *layer.builder.lengths.carriers([after])), after
     if all(dim.size is not None for dim in out_dims[1:]):
         return Reshape((merged,), tuple(out_dims))(x)
-    return F.take(x, merged, flat_index(out_dims, layer.broadcast(F.constant(0), out_dims)))
+    return F.take(x, merged, flat_index(out_dims, having(layer, *out_dims)))
 
 
 @layer_class("boolean_mask")
