@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from recipe.returnn.dims import Dim
+from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import LoopId, Node, Tensor
 from recipe.returnn.graph.ops.loops import Carried, History, StepIndex, StepOf
@@ -40,6 +41,8 @@ class Recurrence:
 
     def carry(self, initial: Tensor) -> Tensor:
         """A value from the step before. Say with `hand_on` what it is in the next."""
+        if initial.node.loop is self.id:
+            raise NetworkError("its initial state must be the same in all steps, so it must come from outside the loop")
         return Carried(self.id)(initial)
 
     def hand_on(self, carried: Tensor, value: Tensor) -> None:

@@ -17,6 +17,7 @@ from recipe.returnn.graph.ops.shape import Slice
 from recipe.returnn.graph.recurrence import Recurrence
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.graph.unrolling import Unrolling
+from recipe.returnn.layers.axes import feature_of
 from recipe.returnn.layers.classes.basic import input_dim, project, weight_rows
 from recipe.returnn.layers.dropout import dropout
 from recipe.returnn.layers.layer import Layer, Output
@@ -72,34 +73,13 @@ class Cell(ABC):
         return Output(F.broadcast(result, dims), state=dict(zip(self.state_names, last, strict=True)))
 
     def _initial(self, x: Tensor, time: Sequence[Dim], given: InitialState) -> State:
-        names, layer = self.state_names, self.layer
         like = TensorType((*(dim for dim in x.dims if dim != x.type.feature and dim not in time), self.hidden))
-        parts: Sequence[Any] = [given] * len(names)
-        if isinstance(given, Tensor):
-            state = next(output.state for output in layer.reads.values() if output.tensor is given)
-            parts = list(state.values()) if tuple(state) == names else self._split_state(given)
-        elif isinstance(given, dict):
-            parts = [given[name] for name in names] if given.keys() == set(names) else []
-        elif isinstance(given, list):
-            parts = given
-        if len(parts) != len(names):
-            raise NetworkError(f"initial_state must have the parts {', '.join(names)}")
-        variables = [f"initial_{name}" for name in names] if len(names) > 1 else ["initial_var"]
-        return [
-            layer.initial(part, like, name, "its initial state") for part, name in zip(parts, variables, strict=True)
-        ]
-
-    def _split_state(self, x: Tensor) -> Sequence[Any]:
-        """One tensor as a whole state: all its parts joined, as `get_last_hidden_state` gives them, or the first."""
-        count, size = len(self.state_names), self.hidden.size or 0
-        if x.type.feature is None or x.type.feature.size != count * size:
-            return [x, *[0] * (count - 1)]
-        return [Slice(x.type.feature, self.hidden, part * size)(x) for part in range(count)]
+        return first_state(self.layer, self.state_names, like, given)
 
     def joint_weights(self, x: Tensor, scope: str, out: Dim, bias: float) -> tuple[Tensor, Tensor]:
         """For one `kernel` over input and state: the input's share with the bias, and the state's weights."""
         layer, rows = self.layer, self.layer.dim("rows", input_dim(x))
-        if self.inits.recurrent not in (None, self.inits.forward):
+        if self.inits.recurrent is not None and repr(self.inits.recurrent) != repr(self.inits.forward):
             raise NetworkError("this unit has one matrix, so it takes no recurrent_weights_init of its own")
         both = layer.dim("input-and-state", rows + self.hidden)
         kernel = layer.param(f"{scope}/kernel", (both, out), _or(self.inits.forward, "glorot_uniform"))
@@ -183,6 +163,30 @@ _CELLS: dict[str, type[Cell]] = {
 def make_cell(layer: Layer, unit: str, unit_opts: Mapping[str, Any] | None, inits: Inits) -> Cell:
     cell = _CELLS[unit]
     return cell(layer, inits, **options_of(cell.__init__).check(unit_opts or {}, f"unit {unit!r}"))
+
+
+def first_state(layer: Layer, names: Sequence[str], like: TensorType, given: InitialState) -> State:
+    """The state before the first step, from the option `initial_state`."""
+    parts: Sequence[Any] = [given] * len(names)
+    if isinstance(given, Tensor):
+        state = next(output.state for output in layer.reads.values() if output.tensor is given)
+        parts = list(state.values()) if [*state] == [*names] else _split_state(given, len(names), feature_of(like))
+    elif isinstance(given, dict):
+        parts = [given[name] for name in names] if given.keys() == set(names) else []
+    elif isinstance(given, list):
+        parts = given
+    if len(parts) != len(names):
+        raise NetworkError(f"initial_state must have the parts {', '.join(names)}")
+    variables = [f"initial_{name}" for name in names] if len(names) > 1 else ["initial_var"]
+    return [layer.initial(part, like, name, "its initial state") for part, name in zip(parts, variables, strict=True)]
+
+
+def _split_state(x: Tensor, count: int, hidden: Dim) -> Sequence[Any]:
+    """One tensor as a whole state: all its parts joined, as `get_last_hidden_state` gives them, or the first."""
+    size = hidden.size or 0
+    if x.type.feature is None or x.type.feature.size != count * size:
+        return [x, *[0] * (count - 1)]
+    return [Slice(x.type.feature, hidden, part * size)(x) for part in range(count)]
 
 
 def _or(given: Any, default: Any) -> Any:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from recipe.returnn.dims import Dim, batch_dim
@@ -43,7 +44,8 @@ class CarriedTypes:
             for reader in post_order([spec], lambda spec: self._plan.blocks.get(spec, [])) if spec.is_loop else [spec]:
                 self._needs[spec] += [self._in_block(link.spec) for link in reader.links.values() if link.prev is loop]
 
-    def infer(self) -> dict[Link, TensorType]:
+    def infer(self) -> dict[Link, Output]:
+        """For each value, a stand-in of its type."""
         relevant = set(post_order(self._gives, self._needs.__getitem__))
         order = [spec for spec in self._plan.blocks[self._loop] if spec in relevant]
         readers = defaultdict(list)
@@ -62,7 +64,7 @@ class CarriedTypes:
                         waiting.add(reader)
                         heapq.heappush(pending, (sweep + (reader <= place), reader))
         self._report(order)
-        return {link: self._builder.previous[link].tensor.type for link in self._plan.carried[self._loop]}
+        return {link: self._builder.previous[link] for link in self._plan.carried[self._loop]}
 
     def _in_block(self, spec: Spec) -> Spec:
         while spec.scope.loop is not self._loop and spec.scope.loop is not None:
@@ -81,7 +83,7 @@ class CarriedTypes:
                 self._known[spec], builder.outputs[spec] = knowledge, output
                 for link in self._gives.get(spec, ()):
                     if (value := builder.read(link._replace(prev=None))) is not None:
-                        builder.previous[link] = _of_type(_with_batch(value.tensor.type))
+                        builder.previous[link] = replace(_of_type(_with_batch(value.tensor.type)), state=value.state)
                 return True
         except NetworkError as fault:
             # It stands, unless one of the layer's inputs turns out to have more dims.
@@ -137,7 +139,7 @@ class CarriedTypes:
 
     def _knowledge(self, spec: Spec, output: Output) -> tuple[int, ...]:
         exported = [self._builder.outputs.get(link.spec) for link in self._plan.exports.get(spec, ())]
-        tensors = [output.tensor, *output.parts.values(), *(other.tensor for other in exported if other)]
+        tensors = [output.tensor, *output.parts.values(), *output.state.values(), *(x.tensor for x in exported if x)]
         dims = [dim for x in tensors for dim in x.dims]
         broadcasts, named = sum(dim.size == 1 for dim in dims), sum(not dim.is_automatic for dim in dims)
         main = output.tensor.type

@@ -4,6 +4,7 @@ import ast
 import math
 import operator
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
 from numbers import Real
 from typing import Any, Literal
@@ -88,8 +89,9 @@ def parse_initializer(given: Any, shape: tuple[int, ...]) -> Initializer:
         return float(given)
     if isinstance(given, Mapping) and isinstance(given.get("class"), str):
         return _make(given["class"], [], {key: value for key, value in given.items() if key != "class"})
-    if isinstance(given, np.ndarray | list | tuple) and np.shape(given) == shape:
-        return np.array(given)
+    with suppress(ValueError):  # a ragged list
+        if (array := np.array(given)).shape == shape and array.dtype.kind in "biuf":
+            return array
     raise NetworkError(f"an initialiser is a number, a name, a call or an array of shape {shape}")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from recipe.returnn.dims import Dim
@@ -11,11 +12,12 @@ from recipe.returnn.graph.core import Tensor, attribute
 from recipe.returnn.graph.recurrence import Recurrence
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.graph.unrolling import Ending, Unrolling
+from recipe.returnn.layers.cells import first_state
 from recipe.returnn.layers.inference import CarriedTypes
 from recipe.returnn.layers.layer import Layer, Output
 from recipe.returnn.layers.matching import conform, squeeze
 from recipe.returnn.layers.max_seq_len import step_limit
-from recipe.returnn.layers.options import Axis, Ref
+from recipe.returnn.layers.options import Axis, Ref, refs_in, with_tensors
 from recipe.returnn.layers.spec import END, INITIAL, TARGET, Link, Spec, blame
 
 if TYPE_CHECKING:
@@ -112,20 +114,38 @@ def _extent(layer: Layer, axis: Axis | None, searches: bool) -> tuple[Tensor | N
 
 
 def _build_step(builder: Builder, spec: Spec, loop: Recurrence) -> None:
-    types = CarriedTypes(builder, spec).infer() if builder.plan.carried[spec] else {}
-    for link, type_ in types.items():
-        builder.previous[link] = Output(loop.carry(initial_output(builder, link.spec, type_)))
-        attribute([builder.previous[link].tensor], link.spec.path)
-    builder.build_block(spec)
-    for link in types:
-        old, new = builder.previous[link].tensor, _read(builder, link)
+    stand_ins = CarriedTypes(builder, spec).infer() if builder.plan.carried[spec] else {}
+    for link, like in stand_ins.items():
         with blame(link.spec.path):
-            if new.type.dtype != old.type.dtype:
-                raise NetworkError(f"it is {new.type}, but 'prev:' was taken to be {old.type}. Give it an out_type.")
-            new = conform(new, old.type, "its value for the next step")
-            guards = builder.reads(link.spec) if link.spec.scope.loop is spec else {}
-            Layer(link.spec, builder, guards).hand_on(loop, old, new)
-            attribute([loop.carries[old]], link.spec.path)
+            value = loop.carry(initial_output(builder, link.spec, like.tensor.type))
+            state = _initial_state(builder, link.spec, like.state) if link in builder.plan.carried_states else {}
+            builder.previous[link] = previous = Output(value, state={key: loop.carry(x) for key, x in state.items()})
+        attribute([value, *previous.state.values()], link.spec.path)
+    builder.build_block(spec)
+    for link in stand_ins:
+        previous, state = builder.previous[link], builder.outputs[link.spec].state
+        pairs = [(previous.tensor, _read(builder, link)), *((x, state[key]) for key, x in previous.state.items())]
+        owner = Layer(link.spec, builder, builder.reads(link.spec) if link.spec.scope.loop is spec else {})
+        with blame(link.spec.path):
+            for old, new in pairs:
+                if new.type.dtype != old.type.dtype:
+                    cause = f"it is {new.type}, but 'prev:' was taken to be {old.type}. Give it an out_type."
+                    raise NetworkError(cause)
+                owner.hand_on(loop, old, conform(new, old.type, "its value for the next step"))
+                attribute([loop.carries[old]], link.spec.path)
+
+
+def _initial_state(builder: Builder, spec: Spec, like: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The hidden state that `prev:` has in the first step."""
+    if not like:
+        return {}
+    while not spec.is_loop and (inner := spec.links.get("/output")):
+        spec = inner.spec
+    layer, given = Layer(spec, builder, builder.reads(spec)), spec.options.get("initial_state")
+    if any(ref.name not in layer.reads for ref in refs_in(given)):
+        raise NetworkError("its initial_state must come from outside the loop", spec.path)
+    given = with_tensors(given, lambda name: layer.reads[name].tensor)
+    return dict(zip(like, first_state(layer, list(like), next(iter(like.values())).type, given), strict=True))
 
 
 def _read(builder: Builder, link: Link) -> Tensor:

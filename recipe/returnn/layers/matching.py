@@ -34,6 +34,7 @@ def unify(
     tensors = list(tensors)
     if all(x.dims == tensors[0].dims for x in tensors[1:]):
         return tensors
+    tensors = [squeeze(x, *_kept_time_axes(x, tensors)) for x in tensors]
     order = sorted(range(len(tensors)), key=lambda index: _seniority(tensors[index].type), reverse=True)
     common = [dim for dim in tensors[order[0]].dims if dim not in apart]
     for rank, index in enumerate(order[1:], start=1):
@@ -68,6 +69,15 @@ def conform(x: Tensor, wanted: TensorType, what: str) -> Tensor:
         else:
             raise NetworkError(f"{what} is {x.type}, whose dim {dim} has no place in {wanted}")
     return x
+
+
+def _kept_time_axes(x: Tensor, others: Sequence[Tensor]) -> list[Dim]:
+    """The axes of size 1, as `keep_dims` and `expand_dims` make them, that stand for another tensor's dynamic ones."""
+    spatial = [dim for dim in x.type.static_dims[:-1] if _is_placeholder(dim)]
+    lacking = max(len(other.type.dynamic_dims) for other in others) - len(x.type.dynamic_dims)
+    longer = (other.type for other in others if len(other.type.dynamic_dims) > len(x.type.dynamic_dims))
+    spare = len(x.type.static_dims) - max((len(other.static_dims) for other in longer), default=0)
+    return spatial[: max(min(lacking, spare), 0)]
 
 
 def _seniority(x: TensorType) -> tuple[int, ...]:

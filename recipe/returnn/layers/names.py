@@ -86,6 +86,8 @@ class Names:
                 owner, "data", owner.sources if owner.options.get("concat_sources", True) else owner.sources[:1]
             )
             return self._entry(scope, name, Link(joined)) if scope.kind == "unit" else joined
+        if not owner.options.get("concat_sources", True) and Ref(key) in owner.sources:
+            return self._sources(owner, name, [Ref(key)])
         if key.isdigit() and int(key) < len(owner.sources):
             return self._sources(owner, name, [owner.sources[int(key)]])
         return None

@@ -36,6 +36,7 @@ class Plan:
         self.needs: dict[Spec, list[Spec]] = defaultdict(list)  # within the block and the step
         self.exports: dict[Spec, dict[Link, None]] = defaultdict(dict)  # by loop: what is read outside it
         self.carried: dict[Spec, dict[Link, None]] = defaultdict(dict)  # by loop: what is read with `prev:`
+        self.carried_states: set[Link] = set()  # those of `carried` whose hidden state is read too
 
         requested = [self.names.resolve(root, name) for name in outputs]
         wanted = [*requested, *(Link(spec) for spec in self.specs if self._is_root(spec))]
@@ -137,6 +138,8 @@ class Plan:
             if link.prev not in theirs[:-1]:
                 raise NetworkError(f"'prev:' needs a layer of the loop, which {link.spec.path!r} is not", reader.path)
             self.carried[link.prev][link] = None
+            if reader.layer_class.name == "get_last_hidden_state":
+                self.carried_states.add(link)
             self._export(link, theirs[theirs.index(link.prev) + 1 : -1])
             return
         depth = 0

@@ -54,14 +54,14 @@ DROPOUT_OPTIONS = ("dropout", "dropout_axis", "dropout_noise_shape", "dropout_on
 class LayerClass:
     """`build` goes from a `Layer` and the class's own options to a tensor or an `Output`.
 
-    `sources` says what becomes of `from`: joined along the feature dim and dropped out, kept apart, or not taken.
+    `sources` says what becomes of `from`: joined along the feature dim and dropped out, kept apart, just one, or none.
     `foresight` says what is known of the output while some inputs' types are open: its feature dim comes
     from the `options`, it is like any of its `inputs`, or it is that of its `initial` output.
     """
 
     name: str
     build: Callable[..., Any]
-    sources: Literal["joined", "apart", "optional", "none"] = "joined"
+    sources: Literal["joined", "apart", "one", "optional", "none"] = "joined"
     foresight: Literal["options", "inputs", "initial"] | None = None
     param_scope: str = ""
     aliases: tuple[str, ...] = ()

@@ -123,9 +123,11 @@ def _parse_layer(scope: Scope, name: str, path: str, given: Any, behavior_versio
         raise NetworkError(f"{owner} has no option {option!r}. Put a 'dropout' layer before it.")
     if layer_class.sources == "none" and common.from_:
         raise NetworkError(f"{owner} takes no 'from'")
+    if layer_class.sources == "one" and isinstance(common.from_, list) and len(common.from_) != 1:
+        raise NetworkError(f"{owner} takes one source in 'from', not {len(common.from_)}")
     if common.loss is None and (common.loss_opts or common.loss_scale != 1):
         raise NetworkError("has 'loss_opts' or 'loss_scale', but no 'loss'")
-    if common.from_ is None and layer_class.sources in ("joined", "apart"):
+    if common.from_ is None and layer_class.sources in ("joined", "apart", "one"):
         if behavior_version >= 1:
             raise NetworkError("needs the option 'from'")
         common.from_ = Ref("data")  # type: ignore[assignment]

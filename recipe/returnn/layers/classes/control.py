@@ -16,7 +16,8 @@ from recipe.returnn.layers.registry import layer_class
 def subnetwork(layer: Layer, *, subnetwork: Mapping[str, Any], concat_sources: bool = True) -> Output:
     """A scope of names, whose result is its layer `output`.
 
-    Inside, `data` is the sources joined, or without `concat_sources` the first; `data:0`, `data:1` are each alone.
+    Inside, `data` is the sources joined, and `data:0`, `data:1` are each alone. Without `concat_sources`, `data` is
+    the first, and `data:NAME` the source of that name.
     """
     return layer.reads["/output"]
 
@@ -36,7 +37,7 @@ def masked_computation(layer: Layer, *, mask: Tensor, unit: Mapping[str, Any]) -
     ]
 
 
-@layer_class("unmask", sources="apart")
+@layer_class("unmask", sources="one")
 def unmask(layer: Layer, *, mask: Tensor) -> Tensor:
     """Spreads a masked sequence over all frames: each has the latest result, or before any the initial output."""
     x, time = layer.sources[0], mask.type.time

@@ -44,7 +44,7 @@ def rec(
     """
     is_loop = not isinstance(unit, str)
     for option in _CELL_OPTIONS if is_loop else _LOOP_OPTIONS:
-        if layer.spec.options.get(option) not in (None, False):
+        if (given := layer.spec.options.get(option)) is not None and given is not False:
             raise NetworkError(f"option {option!r} is for {'a named unit' if is_loop else 'a net dict as the unit'}")
     if not isinstance(unit, str):
         return build_loop(layer, axis, direction == -1, max_seq_len, include_eos, optimize_move_layers_out)

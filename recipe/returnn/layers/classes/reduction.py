@@ -72,7 +72,14 @@ def dot(
     """The product of two sources, summed over `red1` of the first and `red2` of the second.
 
     Axes in `var1` and `var2` belong to one source alone, and all others are paired. With `auto`, only equal dims are.
+    Before `behavior_version` 3 the defaults without `reduce` are a matrix product's: `red1` -1, `red2` -2, and unless
+    only `red1` and `red2` are given, `var1` -2 and `var2` -1.
     """
+    given = layer.spec.options
+    if layer.behavior_version < 3 and reduce is None:
+        red1, red2 = given.get("red1", -1), given.get("red2", -2)
+        if given.keys() != {"red1", "red2"} and "auto" not in (given.get("var1"), given.get("var2")):
+            var1, var2 = given.get("var1", -2), given.get("var2", -1)
     if len(layer.sources) != 2:
         raise NetworkError(f"needs two sources, not {len(layer.sources)}")
     if (reduce is None) == (red1 is None) or (red1 is None) != (red2 is None):
@@ -87,6 +94,8 @@ def dot(
     alone = [dim for dim in b.dims if dim in summed and dim not in partners]
     if var1 != "auto":
         first, second = layer.axes(a, var1), layer.axes(b, var2)
+        if both := [dim for dim in first if dim in summed] + [dim for dim in second if dim in partners]:
+            raise NetworkError(f"dim {both[0]} cannot be both summed over and kept by 'var1' or 'var2'")
         alone += [dim for dim in second if dim in a.dims and dim not in alone]
         pairs += _pair_up(a, [*summed, *first], b, [*partners, *second])
     for number, dim in enumerate(alone):

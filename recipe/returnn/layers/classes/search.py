@@ -91,18 +91,20 @@ def _with_blank(label_scores: Tensor, classes: Dim) -> Tensor:
     return Slice(labels, classes)(label_scores)
 
 
-@layer_class("decide", sources="apart")
+@layer_class("decide", sources="one")
 def decide(layer: Layer, *, length_normalization: bool = False) -> Tensor:
     """The best hypothesis: with `length_normalization`, by its score per label. Without a beam, the source."""
     x = layer.sources[0]
     if (beam := x.type.beam) is None:
         return x
-    scores, time = layer.builder.scores[beam], x.type.time
+    scores = layer.builder.scores[beam]
     if length_normalization:
         scores = F.div(scores, F.apply("maximum", F.length(layer.axis(x, "T"), x), 1))
     best = F.reduce("argmax", scores, beam)
     pick = Gather(beam, in_range=True)
+    result = pick(x, best)
     # The lengths of a dim that the search made, or that was made from its results, differ between hypotheses.
-    if time is None or all(carrier.type.beam is None for carrier in layer.builder.lengths.carriers([time])):
-        return pick(x, best)
-    return Truncate(time, layer.dim("time", None))(pick(x, best), pick(F.length(time, x), best))
+    for number, dim in enumerate(x.type.dynamic_dims):
+        if any(carrier.type.beam is not None for carrier in layer.builder.lengths.carriers([dim])):
+            result = Truncate(dim, layer.dim(f"time{number or ''}", None))(result, pick(F.length(dim, x), best))
+    return result

@@ -1,0 +1,95 @@
+"""Ways of writing a net dict that RETURNN's users have."""
+
+import numpy as np
+import pytest
+
+from recipe.returnn import Network, NetworkError
+from tests.engine.helpers import EXTERN_DATA, assert_close, layer, linear, make_batch, make_model, on_and_off
+from tests.engine.test_search import attention_model
+
+
+def outputs(net, *layers, batch=None, **options):
+    results = make_model(net, outputs=layers, **options).forward(batch or make_batch(), layers)
+    return [results[name].values for name in layers]
+
+
+def sizes(net, name="output", **options):
+    return [dim.size for dim in Network(net, EXTERN_DATA, **options).layer_type(name).dims]
+
+
+@pytest.mark.parametrize("in_subnetwork", [False, True])
+def test_the_hidden_state_of_the_step_before(in_subnetwork):
+    cell = layer("rnn_cell", "data" if in_subnetwork else "x", unit="LSTMBlock", n_out=2, initial_state=[0.5, -1])
+    unit = {
+        "before": layer("get_last_hidden_state", "prev:output", n_out=4),
+        "x": linear(["data:source", "before"], 3),
+        "output": layer("subnetwork", "x", subnetwork={"output": cell}) if in_subnetwork else cell,
+        "now": layer("get_last_hidden_state", "output", n_out=4),
+    }
+    layers = ["output/before", "output/now"]
+    model = on_and_off({"output": layer("rec", "data", unit=unit)}, make_batch(), layers)
+    before, now = (result.values[0] for result in map(model.forward(make_batch(), layers).get, layers))
+    assert_close(before, np.concatenate([[[0.5, 0.5, -1, -1]], now[:-1]]))
+
+
+def test_an_initial_state_that_changes_from_step_to_step_is_refused():
+    unit = {"x": linear("data:source", 2), "output": layer("rnn_cell", "x", unit="gru", n_out=2, initial_state="x")}
+    with pytest.raises(NetworkError, match=r"layer 'output/output': its initial state .* outside the loop"):
+        Network({"output": layer("rec", "data", unit=unit)}, EXTERN_DATA)
+
+
+def test_a_time_axis_that_was_kept_broadcasts_over_time():
+    net = {
+        "mean": layer("reduce", "data", mode="mean", axes="T", keep_dims=True),
+        "output": layer("combine", ["mean", "data"], kind="sub"),
+        "joined": layer("copy", ["data", "mean"]),
+    }
+    data = make_batch()["data"][0][0]
+    assert_close(outputs(net, "output")[0][0], data.mean(0) - data)
+    assert sizes(net, "joined") == [None, None, 6]
+
+
+def test_dot_is_a_matrix_product_by_default_before_version_3():
+    net = {"matrix": layer("variable", shape=[3, 2], add_batch_axis=True), "output": layer("dot", ["data", "matrix"])}
+    product, matrix = outputs(net, "output", "matrix")
+    assert_close(product, make_batch()["data"][0] @ matrix)
+    with pytest.raises(NetworkError, match="needs either 'reduce'"):
+        Network(net, EXTERN_DATA, behavior_version=3)
+    with pytest.raises(NetworkError, match="both summed over and kept"):
+        Network({"output": layer("dot", ["data", "data"], red1="F", red2="F", var1="T")}, EXTERN_DATA)
+
+
+def test_a_subnetwork_reads_a_source_by_its_name():
+    inner = {"output": layer("copy", "data:wide")}
+    net = {"wide": linear("data", 7), "output": layer("subnetwork", ["data", "wide"], subnetwork=inner)}
+    net["output"]["concat_sources"] = False
+    assert sizes(net) == [None, None, 7]
+
+
+def test_decide_cuts_every_axis_that_the_search_made():
+    net = attention_model(beam_size=3) | {
+        "all": linear("output", 4),
+        "best": linear("decision", 4, reuse_params="all"),
+        "all_pairs": layer("dot", ["encoder", "all"], reduce="F"),
+        "decided_late": layer("decide", "all_pairs"),
+        "decided_early": layer("dot", ["encoder", "best"], reduce="F"),
+    }
+    late, early = outputs(net, "decided_late", "decided_early", search=True)
+    assert early.any()
+    assert_close(late, early)
+
+
+@pytest.mark.parametrize(
+    ("faulty", "message"),
+    [
+        (layer("length", ["data", "data:classes"]), "takes one source"),
+        (layer("decide", ["data", "data"]), "takes one source"),
+        (linear("data", 2, bias_init=[1, [2]]), "an initialiser is"),
+        (linear("data", 2, bias_init=["a", "b"]), "an initialiser is"),
+        (layer("rec", "data", unit={"output": linear("data", 2)}, bias_init=np.zeros(2)), "for a named unit"),
+        (layer("rec", "data", unit={"output": linear("data", 2)}, initial_state=0), "for a named unit"),
+    ],
+)
+def test_an_option_that_cannot_be_followed_is_refused(faulty, message):
+    with pytest.raises(NetworkError, match=f"layer 'output': .*{message}"):
+        Network({"output": faulty}, EXTERN_DATA)
