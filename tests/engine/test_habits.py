@@ -38,6 +38,67 @@ def test_an_initial_state_that_changes_from_step_to_step_is_refused():
         Network({"output": layer("rec", "data", unit=unit)}, EXTERN_DATA)
 
 
+def test_a_unit_under_a_condition_starts_from_a_layer():
+    cell = layer("rnn_cell", "data:source", unit="gru", n_out=3, initial_state="base:mean")
+    always = layer("compare", ":i", kind="greater_equal", value=0)
+    net = {
+        "mean": layer("reduce", "data", mode="mean", axes="T"),
+        "plain": layer("rec", "data", unit={"output": cell}),
+        "output": layer(
+            "rec",
+            "data",
+            unit={"output": layer("cond", condition=always, true_layer=cell, false_layer="data:source")},
+            reuse_params="plain",
+        ),
+    }
+    assert_close(*outputs(net, "output", "plain"))
+
+
+def test_an_inner_lstm_goes_on_from_its_last_state_of_the_step_before():
+    unit = {
+        "lstm": layer("rec", "base:data", n_out=2, initial_state="prev:output"),
+        "output": layer("get_last_hidden_state", "lstm", n_out=4),
+    }
+    net = {"output": layer("rec", "data:classes", unit=unit)}
+    twice = {
+        "twice": layer("expand_dims", "data", axis="spatial", dim=2),
+        "flat": layer("merge_dims", "twice", axes=["dim:2", "T"], keep_order=True),
+        "long": layer("rec", "flat", n_out=2, reuse_params="output/lstm"),
+        "state": layer("get_last_hidden_state", "long"),
+    }
+    stepwise, at_once = outputs(net | twice, "output", "state")
+    assert_close(stepwise[0, 1], at_once[0])
+
+
+def test_learned_initial_states_have_returnns_names():
+    cell = layer("rnn_cell", "data", unit="gru", n_out=2, initial_state="var")
+    net = {"along": cell, "output": layer("rec", "along", unit={"output": cell})}
+    learned = {name for name in Network(net, EXTERN_DATA).param_shapes if "initial" in name}
+    assert learned == {"along/rec/initial_var", "output/rec/output/initial_var"}
+
+
+@pytest.mark.parametrize("sources", [[], "data"])
+def test_size_target_gives_a_loop_its_steps(sources):
+    loop = layer("rec", sources, unit={"output": layer("copy", ":i")}, size_target="classes", back_prop=True)
+    network = Network({"output": loop}, EXTERN_DATA)
+    assert network.layer_type("output").time == network.inputs["classes"].time
+
+
+def test_conv_makes_an_image_of_its_input():
+    def conv(source, **options):
+        return layer("conv", source, n_out=2, filter_size=[3, 2], padding="same", dropout=None, **options)
+
+    net = {
+        "x": linear("data", 6, "leaky_relu"),
+        "image": layer("split_dims", "x", axis="F", dims=[3, 2]),
+        "output": conv("image"),
+        "split": conv("x", input_split_feature_dim=2, reuse_params="output"),
+        "expanded": conv("x", input_expand_dims=1),
+    }
+    assert_close(*outputs(net, "output", "split"))
+    assert sizes(net, "expanded") == [None, None, 1, 2]
+
+
 def test_a_time_axis_that_was_kept_broadcasts_over_time():
     net = {
         "mean": layer("reduce", "data", mode="mean", axes="T", keep_dims=True),
@@ -84,6 +145,8 @@ def test_decide_cuts_every_axis_that_the_search_made():
     [
         (layer("length", ["data", "data:classes"]), "takes one source"),
         (layer("decide", ["data", "data"]), "takes one source"),
+        (layer("rec", "data", n_out=2, back_prop=False), "only in a search"),
+        (layer("rec", [], unit={"output": layer("copy", ":i")}, size_target="clases"), "Did you mean 'classes'"),
         (linear("data", 2, bias_init=[1, [2]]), "an initialiser is"),
         (linear("data", 2, bias_init=["a", "b"]), "an initialiser is"),
         (layer("rec", "data", unit={"output": linear("data", 2)}, bias_init=np.zeros(2)), "for a named unit"),

@@ -16,7 +16,7 @@ _SYNONYMS = {"batch": "b", "time": "t", "feature": "f", "s": "spatial", "d": "dy
 
 
 class MissingAxis(NetworkError):
-    """A tensor lacks an axis. While types in a loop are still open, it may yet gain it."""
+    """A layer's input lacks an axis, or a hidden state. While types in a loop are still open, it may yet gain it."""
 
 
 def resolve_axes(x: TensorType, axes: Axes | None, tags: Tags) -> list[Dim]:

@@ -23,6 +23,7 @@ from recipe.returnn.layers.dropout import dropout
 from recipe.returnn.layers.layer import Layer, Output
 from recipe.returnn.layers.options import Rate, options_of
 from recipe.returnn.layers.registry import Initial
+from recipe.returnn.layers.sharing import BESIDE
 
 Unit = Literal["nativelstm2", "lstm", "lstmblock", "standardlstm", "basiclstm", "gru"]
 InitialState = Initial | dict[str, Initial] | Sequence[Initial] | None
@@ -74,7 +75,7 @@ class Cell(ABC):
 
     def _initial(self, x: Tensor, time: Sequence[Dim], given: InitialState) -> State:
         like = TensorType((*(dim for dim in x.dims if dim != x.type.feature and dim not in time), self.hidden))
-        return first_state(self.layer, self.state_names, like, given)
+        return first_state(self.layer, self.state_names, like, given, in_step=not time)
 
     def joint_weights(self, x: Tensor, scope: str, out: Dim, bias: float) -> tuple[Tensor, Tensor]:
         """For one `kernel` over input and state: the input's share with the bias, and the state's weights."""
@@ -165,7 +166,7 @@ def make_cell(layer: Layer, unit: str, unit_opts: Mapping[str, Any] | None, init
     return cell(layer, inits, **options_of(cell.__init__).check(unit_opts or {}, f"unit {unit!r}"))
 
 
-def first_state(layer: Layer, names: Sequence[str], like: TensorType, given: InitialState) -> State:
+def first_state(layer: Layer, names: Sequence[str], like: TensorType, given: InitialState, in_step: bool) -> State:
     """The state before the first step, from the option `initial_state`."""
     parts: Sequence[Any] = [given] * len(names)
     if isinstance(given, Tensor):
@@ -177,7 +178,7 @@ def first_state(layer: Layer, names: Sequence[str], like: TensorType, given: Ini
         parts = given
     if len(parts) != len(names):
         raise NetworkError(f"initial_state must have the parts {', '.join(names)}")
-    variables = [f"initial_{name}" for name in names] if len(names) > 1 else ["initial_var"]
+    variables = [f"{BESIDE * in_step}initial_{name if len(names) > 1 else 'var'}" for name in names]
     return [layer.initial(part, like, name, "its initial state") for part, name in zip(parts, variables, strict=True)]
 
 

@@ -76,8 +76,7 @@ class CarriedTypes:
         builder = self._builder
         try:
             with blame(spec.path):
-                output = self._output(spec)
-                self._faults.pop(spec, None)
+                output = self._best_guess(spec)
                 if output is None or (knowledge := self._knowledge(spec, output)) <= self._known.get(spec, ()):
                     return False
                 self._known[spec], builder.outputs[spec] = knowledge, output
@@ -89,6 +88,16 @@ class CarriedTypes:
             # It stands, unless one of the layer's inputs turns out to have more dims.
             self._faults[spec] = fault
             return False
+
+    def _best_guess(self, spec: Spec) -> Output | None:
+        """What a layer declares may be just what its own input needs in order to gain a missing axis."""
+        self._faults.pop(spec, None)
+        try:
+            with blame(spec.path):
+                return self._output(spec)
+        except MissingAxis as fault:
+            self._faults[spec] = fault
+            return self._declared(Layer(spec, self._builder, self._builder.reads(spec)))
 
     def _output(self, spec: Spec) -> Output | None:
         builder, foresight = self._builder, spec.layer_class.foresight

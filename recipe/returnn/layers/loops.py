@@ -101,10 +101,14 @@ def _extent(layer: Layer, axis: Axis | None, searches: bool) -> tuple[Tensor | N
     """The sequence that the loop runs along."""
     spec, plan = layer.spec, layer.builder.plan
     if spec.sources:
-        return layer.input, layer.axis(layer.input, "T" if axis is None else axis)
+        x, time = layer.input, layer.axis(layer.input, "T" if axis is None else axis)
+        if searches or (key := spec.options.get("size_target")) is None:
+            return x, time
+        same = layer.axis(layer.builder.inputs[key], "T")
+        return layer.declare_same(x, time, same), same
     if searches:
         return None, None
-    if TARGET in layer.reads:
+    if TARGET in layer.reads and spec.options.get("size_target") is None:
         target = layer.reads[TARGET].tensor
     elif (key := plan.loop_target(spec)) is not None:
         target = layer.builder.inputs[key]
@@ -145,7 +149,8 @@ def _initial_state(builder: Builder, spec: Spec, like: Mapping[str, Tensor]) -> 
     if any(ref.name not in layer.reads for ref in refs_in(given)):
         raise NetworkError("its initial_state must come from outside the loop", spec.path)
     given = with_tensors(given, lambda name: layer.reads[name].tensor)
-    return dict(zip(like, first_state(layer, list(like), next(iter(like.values())).type, given), strict=True))
+    state = first_state(layer, list(like), next(iter(like.values())).type, given, in_step=True)
+    return dict(zip(like, state, strict=True))
 
 
 def _read(builder: Builder, link: Link) -> Tensor:

@@ -62,7 +62,7 @@ class Plan:
 
     def loop_target(self, loop: Spec) -> str | None:
         """The input that a loop without `from` runs along: its own target, or else one that its layers name."""
-        keys = [loop.common.target]
+        keys = [loop.options.get("size_target"), loop.common.target]
         for spec in self.blocks[loop]:
             keys += [self.target_key(spec), spec.path.partition(f"{loop.path}/data:")[2]]
         return next((key for key in keys if key in self.inputs), None)
@@ -102,10 +102,13 @@ class Plan:
         name, resolve = spec.layer_class.name, self.names.resolve
         # A subnetwork's sources are read by its `data`, if at all.
         sources = [] if name in ("subnetwork", "masked_computation") else spec.sources
-        for ref in (*sources, *refs_in(spec.options)):
+        # Initial values are the same in all steps, so they bypass masks and conditions.
+        for ref in refs_in(spec.options.get("initial_state")):
+            yield ref.name, resolve(spec.scope, ref.name, for_value=False)
+        for ref in (*sources, *refs_in({**spec.options, "initial_state": None})):
             yield ref.name, resolve(spec.scope, ref.name)
         for ref in refs_in(spec.common.initial_output):
-            yield INITIAL, resolve(spec.scope, ref.name)
+            yield INITIAL, resolve(spec.scope, ref.name, for_value=False)
         for scope in spec.inner:
             result = next(iter(scope.layers)) if scope.kind in ("unit", "branch") else "output"
             if result not in scope.layers:
@@ -120,6 +123,8 @@ class Plan:
                 layer,
                 resolve(spec.scope, beside if spec.scope.owner is None or beside in spec.scope.layers else layer),
             )
+        if (key := spec.options.get("size_target")) is not None:
+            self.names.input(key)
         key = spec.common.target
         if key is not None and key.startswith("layer:"):
             yield TARGET, resolve(spec.scope, key.removeprefix("layer:"))

@@ -41,7 +41,7 @@ class Common:
     name_scope: str | None = None
     batch_norm: bool | Mapping[str, Any] = False
     initial_output: Initial | None = None
-    dropout: Rate = 0.0
+    dropout: Rate | None = 0.0
     dropout_axis: Axes | None = None
     dropout_noise_shape: Mapping[Any, Any] | None = None
     dropout_on_forward: bool = False

@@ -16,9 +16,13 @@ from recipe.returnn.layers.spec import Spec, blame
 
 # Some of RETURNN's parameters have the name of their layer in their own.
 OWN_NAME = "{layer}"
+# Some stand beside the scope of their layer's other parameters.
+BESIDE = "../"
 
 
 def parameter_name(spec: Spec, pattern: str) -> str:
+    if pattern.startswith(BESIDE):
+        return spec.params.removesuffix(spec.layer_class.param_scope) + pattern.removeprefix(BESIDE)
     return spec.params + pattern.replace(OWN_NAME, spec.path.rpartition("/")[2])
 
 

@@ -19,6 +19,7 @@ _FUNCTIONS: dict[str, Callable[..., tf.Tensor]] = {
     "mod": tf.math.floormod,
     "elu": tf.nn.elu,
     "gelu": lambda x: tf.nn.gelu(x, approximate=True),
+    "leaky_relu": tf.nn.leaky_relu,
     "relu": tf.nn.relu,
     "relu6": tf.nn.relu6,
     "safe_log": _safe_log,

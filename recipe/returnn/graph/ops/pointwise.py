@@ -9,7 +9,7 @@ from recipe.returnn.graph.types import TensorType, union
 
 FLOAT_FUNCTIONS = frozenset(
     {"ceil", "cos", "elu", "exp", "floor", "gelu", "log", "log1p", "log_sigmoid", "relu6", "round", "rsqrt"}
-    | {"safe_log", "selu", "sigmoid", "sin", "softplus", "softsign", "sqrt", "swish", "tanh"}
+    | {"leaky_relu", "safe_log", "selu", "sigmoid", "sin", "softplus", "softsign", "sqrt", "swish", "tanh"}
 )
 UNARY = FLOAT_FUNCTIONS | {"abs", "negative", "relu", "sign", "square", "stop_gradient", "logical_not"}
 COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})

@@ -15,7 +15,7 @@ from recipe.returnn.layers.registry import layer_class
 Activation = Literal[
     "identity", "relu", "relu6", "elu", "selu", "gelu", "swish", "silu", "tanh", "sigmoid", "softplus", "softsign",
     "softmax", "log_softmax", "log_sigmoid", "exp", "log", "safe_log", "abs", "square", "sqrt", "rsqrt", "sin", "cos",
-    "negative",
+    "negative", "leaky_relu",
 ]  # fmt: skip
 
 
@@ -93,7 +93,7 @@ def copy(layer: Layer) -> Tensor:
 
 @layer_class("activation")
 def activation(layer: Layer, *, activation: Activation | None) -> Tensor:
-    """An activation function. `gelu` is the approximation by `tanh`."""
+    """An activation function. `gelu` is the approximation by `tanh`, and `leaky_relu` has the slope 0.2."""
     return activate(layer.input, activation)
 
 

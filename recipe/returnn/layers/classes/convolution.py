@@ -12,7 +12,7 @@ from recipe.returnn.graph.ops.shape import Reshape
 from recipe.returnn.layers.axes import MissingAxis, feature_of
 from recipe.returnn.layers.classes.basic import Activation, activate
 from recipe.returnn.layers.layer import Layer
-from recipe.returnn.layers.options import Axis, Positive
+from recipe.returnn.layers.options import Axis, Count, Positive
 from recipe.returnn.layers.registry import layer_class
 
 Sizes = Positive | Sequence[Positive]
@@ -30,14 +30,31 @@ def conv(
     groups: Positive = 1,
     in_spatial_dims: Sequence[Axis] | None = None,
     out_spatial_dims: Sequence[Dim] | None = None,
+    input_expand_dims: Count = 0,
+    input_split_feature_dim: Positive | None = None,
     input_add_feature_dim: bool = False,
+    auto_use_channel_first: bool | None = None,
     with_bias: bool | None = None,
     activation: Activation | None = None,
     forward_weights_init: Any = "glorot_uniform",
     bias_init: Any = 0.0,
 ) -> Tensor:
-    """A convolution along one to three axes. Parameters: `W`, and `bias` (by default from `behavior_version` 10)."""
+    """A convolution along one to three axes. Parameters: `W`, and `bias` (by default from `behavior_version` 10).
+
+    The `input_` options first add axes of size 1, split that many channels off the features, or add one channel.
+    `auto_use_channel_first` is a hint on the layout in memory, which the backend chooses by itself.
+    """
     x, out = layer.input, layer.out_dim()
+    if input_expand_dims > len(filter_size):
+        raise NetworkError(f"input_expand_dims cannot add more than the filter's {len(filter_size)} axes")
+    if input_expand_dims:
+        added = [layer.dim(f"added{axis}", 1) for axis in range(input_expand_dims)]
+        x = F.broadcast(x, [*x.dims[:-1], *added, feature_of(x.type)])
+    if count := input_split_feature_dim:
+        features = feature_of(x.type)
+        if (features.size or 0) % count:
+            raise NetworkError(f"dim {features} is no multiple of input_split_feature_dim, {count}")
+        x = Reshape((features,), (layer.dim("split", (features.size or 0) // count), layer.dim("channels", count)))(x)
     if input_add_feature_dim:
         x = Reshape((), (layer.dim("channel", 1),))(x)
     channels = feature_of(x.type)
@@ -64,8 +81,12 @@ def pool(
     dilation_rate: Sizes = 1,
     in_spatial_dims: Sequence[Axis] | None = None,
     out_spatial_dims: Sequence[Dim] | None = None,
+    use_channel_first: bool | None = None,
 ) -> Tensor:
-    """Pooling along one to three axes. Padding counts for neither the maximum nor the mean."""
+    """Pooling along one to three axes. Padding counts for neither the maximum nor the mean.
+
+    `use_channel_first` is a hint on the layout in memory, which the backend chooses by itself.
+    """
     x = layer.input
     windows = _windows(layer, x, pool_size, strides or pool_size, dilation_rate, padding, in_spatial_dims)
     if moving := tuple(window for window in windows if window.size > 1 or window.stride > 1):

@@ -8,7 +8,7 @@ from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.shape import Concat
-from recipe.returnn.layers.axes import feature_of
+from recipe.returnn.layers.axes import MissingAxis, feature_of
 from recipe.returnn.layers.cells import InitialState, Inits, Unit, make_cell
 from recipe.returnn.layers.classes.reshaping import own_axis
 from recipe.returnn.layers.layer import Layer, Output
@@ -18,7 +18,7 @@ from recipe.returnn.layers.options import Axis, Positive
 from recipe.returnn.layers.registry import layer_class
 
 _CELL_OPTIONS = ("unit_opts", "initial_state", "forward_weights_init", "recurrent_weights_init", "bias_init")
-_LOOP_OPTIONS = ("max_seq_len", "include_eos", "optimize_move_layers_out")
+_LOOP_OPTIONS = ("max_seq_len", "size_target", "include_eos", "optimize_move_layers_out")
 
 
 @layer_class("rec", foresight="options", param_scope="rec/", mentions=layers_in_max_seq_len)
@@ -34,14 +34,19 @@ def rec(
     recurrent_weights_init: Any = None,
     bias_init: Any = None,
     max_seq_len: Positive | str | None = None,
+    size_target: str | None = None,
     include_eos: bool = False,
+    back_prop: bool | None = None,
     optimize_move_layers_out: bool | None = None,
     cheating: Literal[False] = False,
 ) -> Output:
     """A named recurrent unit along time, or a loop with a net dict as its unit.
 
-    In a loop, a named unit whose input has no time axis takes one step.
+    In a loop, a named unit whose input has no time axis takes one step. Outside a search, a loop has as many steps
+    as the input `size_target` has frames. `back_prop` can be off only in a search, which has no gradients.
     """
+    if back_prop is False and not layer.builder.plan.settings.search:
+        raise NetworkError("back_prop can be off only in a search. To freeze the layer, turn off 'trainable'.")
     is_loop = not isinstance(unit, str)
     for option in _CELL_OPTIONS if is_loop else _LOOP_OPTIONS:
         if (given := layer.spec.options.get(option)) is not None and given is not False:
@@ -83,7 +88,7 @@ def get_last_hidden_state(
     for source in layer.spec.sources:
         state = layer.reads[source.name].state
         if not state or key not in ("*", *state):
-            raise NetworkError(f"{source.name!r} has no hidden state {key!r}")
+            raise MissingAxis(f"{source.name!r} has no hidden state {key!r}")
         states.append(_joined(layer, list(state.values())) if key == "*" else state[key])
     return _joined(layer, states) if combine == "concat" else reduce(F.add, layer.unify(states, outer=False))
 
