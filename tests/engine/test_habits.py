@@ -72,7 +72,7 @@ def test_an_inner_lstm_goes_on_from_its_last_state_of_the_step_before():
 
 def test_learned_initial_states_have_returnns_names():
     cell = layer("rnn_cell", "data", unit="gru", n_out=2, initial_state="var")
-    net = {"along": cell, "output": layer("rec", "along", unit={"output": cell})}
+    net = {"along": cell, "output": layer("rec", "along", unit={"output": cell | {"from": "data:source"}})}
     learned = {name for name in Network(net, EXTERN_DATA).param_shapes if "initial" in name}
     assert learned == {"along/rec/initial_var", "output/rec/output/initial_var"}
 
@@ -97,6 +97,45 @@ def test_conv_makes_an_image_of_its_input():
     }
     assert_close(*outputs(net, "output", "split"))
     assert sizes(net, "expanded") == [None, None, 1, 2]
+
+
+def test_data_in_a_loop_is_the_input_and_not_the_source():
+    net = {"wide": linear("data", 7), "output": layer("rec", "wide", unit={"output": layer("copy")})}
+    assert sizes(net) == [None, None, 3]
+
+
+def test_a_subnetwork_starts_from_its_own_initial_output():
+    inner = {"output": layer("copy", "data", initial_output=5)}
+    unit = {"inner": layer("subnetwork", "data:source", subnetwork=inner), "output": layer("copy", "prev:inner")}
+    net = {"output": layer("rec", "data", unit=unit)}
+    assert_close(outputs(net, "output")[0][0, 0], np.zeros(3))
+    unit["inner"]["initial_output"] = 2
+    assert_close(outputs(net, "output")[0][0, 0], np.full(3, 2))
+
+
+def test_end_stops_a_loop_along_a_sequence_unless_it_has_a_target():
+    unit = {"end": layer("compare", ":i", value=2), "output": linear(["data:source", "prev:output"], 2)}
+    for options, lengths in [({}, [2, 2, 1, 0]), ({"target": "classes"}, [7, 4, 1, 0])]:
+        model = on_and_off({"output": layer("rec", "data", unit=unit, **options)}, make_batch(), ["output"])
+        assert model.forward(make_batch(), ["output"])["output"].lengths.tolist() == lengths
+
+
+def test_booleans_count_as_numbers_when_joined_or_summed():
+    net = {
+        "signs": layer("compare", "data", kind="greater", value=0),
+        "output": layer("copy", ["signs", "data"]),
+        "counts": layer("cumsum", "signs"),
+    }
+    data, (joined, counts) = make_batch()["data"][0][0], outputs(net, "output", "counts")
+    assert_close(joined[0], np.concatenate([data > 0, data], -1))
+    assert_close(counts[0], np.cumsum(data > 0, 0))
+
+
+def test_a_softmax_of_many_axes():
+    net = {"split": layer("split_dims", "data", axis="F", dims=[1, 1, 1, 3])}
+    net["output"] = layer("activation", "split", activation="softmax")
+    weights = np.exp(make_batch()["data"][0][0])
+    assert_close(outputs(net, "output")[0][0].squeeze(), weights / weights.sum(-1, keepdims=True))
 
 
 def test_a_time_axis_that_was_kept_broadcasts_over_time():

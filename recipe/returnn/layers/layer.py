@@ -59,7 +59,7 @@ class Layer:
         if more:
             features = [feature_of(x.type) for x in sources]
             total = self.derived("in", sum(features[1:], features[0]))
-            x = Concat(tuple(features), total)(*self.unify(sources, apart=features))
+            x = Concat(tuple(features), total)(*self.unify(F.promote(*sources), apart=features))
         return input_dropout(self, x)
 
     def unify(self, tensors: Sequence[Tensor], outer: bool | None = None, apart: Sequence[Dim] = ()) -> list[Tensor]:

@@ -39,7 +39,7 @@ def build_loop(
         if inner.layer_class.name == "choice"
     )
     over, time = _extent(layer, axis, searches)
-    open_ended = over is None or (searches and END in spec.links)
+    open_ended = over is None or (END in spec.links and (searches or not plan.names_a_target(spec)))
     if over is None and END not in spec.links and max_seq_len is None:
         raise NetworkError("a loop needs a 'from' or a 'target' to run along, or an 'end' layer, or 'max_seq_len'")
     if backwards and open_ended:
@@ -80,12 +80,8 @@ def build_loop(
 
 
 def initial_output(builder: Builder, spec: Spec, like: TensorType) -> Tensor:
-    """What `prev:` gives in the first step. By default a subnetwork or a mask has that of its result."""
-    while (
-        spec.common.initial_output is None
-        and not spec.is_loop
-        and (inner := spec.links.get("/output") or spec.links.get("/unit"))
-    ):
+    """What `prev:` gives in the first step. By default a mask has that of its unit."""
+    while spec.common.initial_output is None and (inner := spec.links.get("/unit")):
         spec = inner.spec
     given: Any = spec.common.initial_output
     with blame(spec.path):

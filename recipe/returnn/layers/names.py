@@ -76,7 +76,7 @@ class Names:
         if owner is None:
             return self.input(key)
         if scope.kind == "loop":
-            if key == "source" or (key == "data" and owner.sources):
+            if key == "source":
                 return self._layer(scope, "data:source", implicit.STEP_SOURCE)
             if owner.scope.loop is None:
                 return self._layer(scope, f"data:{key}", implicit.STEP_OF, sequence=Ref(f"base:data:{key}"))

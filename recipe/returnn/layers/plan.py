@@ -67,6 +67,9 @@ class Plan:
             keys += [self.target_key(spec), spec.path.partition(f"{loop.path}/data:")[2]]
         return next((key for key in keys if key in self.inputs), None)
 
+    def names_a_target(self, loop: Spec) -> bool:
+        return bool(loop.options.get("size_target")) or any(map(self.target_key, (loop, *self.blocks[loop])))
+
     def _is_root(self, spec: Spec) -> bool:
         common = spec.common
         if (common.only_on_search or spec.scope.only_on_search) and not self.settings.search:

@@ -47,7 +47,11 @@ def _softmax(op: Softmax, context: Context, x: Named, keep: Named | None = None)
     inside = context.mask(op.dim)
     x = select(conjunction([inside, keep]), context.expand(x, [op.dim]), IMPOSSIBLE)
     dims = (*x.others(op.dim), op.dim)
-    result = Named((tf.nn.log_softmax if op.log else tf.nn.softmax)(x.aligned(dims)), dims)
+    softmax = tf.nn.log_softmax if op.log else tf.nn.softmax
+    if len(dims) <= 5:
+        result = Named(softmax(x.aligned(dims)), dims)
+    else:  # more than the CPU's kernel takes
+        result = context.ungrouped(softmax(context.grouped(x, dims[:-1], [op.dim])), dims)
     if op.log:
         return select(inside, select(keep, result, IMPOSSIBLE), 0)
     return select(keep, result, 0)

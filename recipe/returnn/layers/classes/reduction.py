@@ -51,8 +51,9 @@ def reduce_out(
 
 @layer_class("cumsum")
 def cumsum(layer: Layer, *, axis: Axis = "T") -> Tensor:
-    """The running sum along an axis, or in a step of a loop over the steps."""
+    """The running sum along an axis, or in a step of a loop over the steps. Booleans are counted."""
     x = layer.input
+    x = F.cast(x, "int32") if x.type.dtype == "bool" else x
     if layer.loop is not None and x.type.time is None and str(axis).lower() in ("t", "time"):
         return layer.recur([layer.initial(0, x.type, "", "")], lambda before: [F.add(before, x)])[0]
     return Cumsum(own_axis(layer, x, axis))(x)
