@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from recipe.returnn import Network, NetworkError
-from tests.engine.helpers import EXTERN_DATA, assert_close, layer, linear, make_batch, make_model, on_and_off
+from tests.engine.helpers import EXTERN_DATA, alone, assert_close, layer, linear, make_batch, make_model, on_and_off
 from tests.engine.test_search import attention_model
 
 
@@ -131,6 +131,18 @@ def test_booleans_count_as_numbers_when_joined_or_summed():
     assert_close(counts[0], np.cumsum(data > 0, 0))
 
 
+def test_computed_labels_may_be_out_of_range_in_the_padding():
+    net = {
+        "shifted": layer("eval", "data:classes", eval="source(0) - 1"),
+        "embedding": linear("shifted", 2, None, with_bias=False),
+        "output": layer("softmax", "embedding", target="layer:shifted", loss="ce"),
+    }
+    model, batch = make_model(net), {"classes": (np.array([[1, 3], [2, 0]]), np.array([2, 1]))}
+    assert_close(model.forward(batch, ["embedding"])["embedding"].values[0], model.get_params()["embedding/W"][[0, 2]])
+    losses = [model.losses_and_gradients(part)[0]["output"] for part in (batch, alone(batch, 0), alone(batch, 1))]
+    assert_close(losses[0], losses[1] + losses[2])
+
+
 def test_a_softmax_of_many_axes():
     net = {"split": layer("split_dims", "data", axis="F", dims=[1, 1, 1, 3])}
     net["output"] = layer("activation", "split", activation="softmax")
@@ -186,6 +198,9 @@ def test_decide_cuts_every_axis_that_the_search_made():
         (layer("decide", ["data", "data"]), "takes one source"),
         (layer("rec", "data", n_out=2, back_prop=False), "only in a search"),
         (layer("rec", [], unit={"output": layer("copy", ":i")}, size_target="clases"), "Did you mean 'classes'"),
+        (layer("subnetwork", "dta", subnetwork={"output": linear("base:data", 2)}), "no layer 'dta'"),
+        (layer("rec", "data", n_out=10**12), "go up to 10,000,000"),
+        (layer("softmax", "data", out_type={"dim": [1]}), "'dim' must be"),
         (linear("data", 2, bias_init=[1, [2]]), "an initialiser is"),
         (linear("data", 2, bias_init=["a", "b"]), "an initialiser is"),
         (layer("rec", "data", unit={"output": linear("data", 2)}, bias_init=np.zeros(2)), "for a named unit"),

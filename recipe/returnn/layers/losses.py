@@ -87,7 +87,8 @@ def cross_entropy(
             raise NetworkError("label_smoothing and focal_loss_factor need a sparse target")
         losses = F.mul(F.reduce("sum", F.mul(target, log_probs), classes), -1)
         return _summed(losses, F.apply("not_equal", best, F.reduce("argmax", target, classes)))
-    hits = Gather(classes, in_range=True)(log_probs, target)
+    computed = (prediction.layer.common.target or "").startswith("layer:")  # then its padding can be anything
+    hits = Gather(classes, in_range=not computed)(log_probs, target)
     losses = F.mul(hits, -1)
     if label_smoothing and classes.size and classes.size > 1:
         high, low = 1 - label_smoothing, label_smoothing / (classes.size - 1)

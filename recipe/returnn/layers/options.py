@@ -20,8 +20,9 @@ class Bound:
     holds: Callable[[Any], bool]
 
 
-Positive = Annotated[int, Bound("a positive integer", lambda n: n > 0)]
-Count = Annotated[int, Bound("an integer from 0", lambda n: n >= 0)]
+MAX_SIZE = 10_000_000
+Positive = Annotated[int, Bound("a positive integer", lambda n: 0 < n <= MAX_SIZE)]
+Count = Annotated[int, Bound("an integer from 0", lambda n: 0 <= n <= MAX_SIZE)]
 NonNegative = Annotated[float, Bound("a number from 0", lambda x: x >= 0)]
 Rate = Annotated[float, Bound("a number from 0 to below 1", lambda x: 0 <= x < 1)]
 Axis = str | int | Dim
@@ -66,6 +67,8 @@ class Options:
                 raise NetworkError(f"{owner} has no option {name!r}.{near_match(name, [*self.kinds, *also_known])}")
             if (converted := kind.convert(value)) is _UNFIT:
                 hint = near_match(value, kind.description.split("'")[1::2]) if isinstance(value, str) else ""
+                if isinstance(value, int) and value > MAX_SIZE:
+                    hint = f" Sizes and counts go up to {MAX_SIZE:,}."
                 raise NetworkError(f"option {name!r} must be {kind.description}, not {short_repr(value)}.{hint}")
             arguments[self._arguments[name]] = converted
         for name in self._required:

@@ -103,8 +103,13 @@ class Plan:
 
     def _links(self, spec: Spec) -> Iterator[tuple[str, Link]]:
         name, resolve = spec.layer_class.name, self.names.resolve
-        # A subnetwork's sources are read by its `data`, if at all.
-        sources = [] if name in ("subnetwork", "masked_computation") else spec.sources
+        # A subnetwork's sources are read by its `data`, if at all. Here only their names are checked.
+        sources = spec.sources
+        if name in ("subnetwork", "masked_computation"):
+            for ref in sources:
+                if ref.name != "data":  # the default, which need not exist
+                    resolve(spec.scope, ref.name)
+            sources = []
         # Initial values are the same in all steps, so they bypass masks and conditions.
         for ref in refs_in(spec.options.get("initial_state")):
             yield ref.name, resolve(spec.scope, ref.name, for_value=False)

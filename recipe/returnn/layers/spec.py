@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from recipe.returnn.errors import NetworkError, near_match
+from recipe.returnn.layers.extern_data import Description
 from recipe.returnn.layers.options import Ref, options_of
 from recipe.returnn.layers.registry import DROPOUT_OPTIONS, LAYER_CLASSES, Common, LayerClass
 
@@ -125,6 +126,8 @@ def _parse_layer(scope: Scope, name: str, path: str, given: Any, behavior_versio
         raise NetworkError(f"{owner} takes no 'from'")
     if layer_class.sources == "one" and isinstance(common.from_, list) and len(common.from_) != 1:
         raise NetworkError(f"{owner} takes one source in 'from', not {len(common.from_)}")
+    if common.out_type is not None:
+        Description.parse(common.out_type, "out_type")
     if common.loss is None and (common.loss_opts or common.loss_scale != 1):
         raise NetworkError("has 'loss_opts' or 'loss_scale', but no 'loss'")
     if common.from_ is None and layer_class.sources in ("joined", "apart", "one"):

@@ -34,7 +34,9 @@ def input_dim(x: Tensor) -> Dim:
 def project(x: Tensor, weights: Tensor, rows: Dim) -> Tensor:
     """`x` times the weights, whose dim `rows` meets its features. For labels that is a look-up."""
     if x.type.sparse_dim is not None:
-        return Gather(rows, in_range=True)(weights, x)
+        # Computed labels can be anything in the padding and under a mask, as a transducer's blank is.
+        known = F.both(F.apply("less_equal", 0, x), F.less(x, F.length(rows, x)))
+        return F.where(known, Gather(rows, in_range=True)(weights, F.where(known, x, 0)), 0)
     return Dot((rows,))(F.rename(F.cast(x, "float32"), feature_of(x.type), rows), weights)
 
 
@@ -54,7 +56,7 @@ def linear(
     bias_init: Any = 0.0,
     use_transposed_weights: bool = False,
 ) -> Tensor:
-    """An affine map of the features, or an embedding of labels. Parameters: `W`, `b`."""
+    """An affine map of the features, or an embedding of labels (zero for one out of range). Parameters: `W`, `b`."""
     x, out = layer.input, layer.out_dim()
     rows = weight_rows(layer, x, out)
     y = project(x, layer.param("W", (out, rows) if use_transposed_weights else (rows, out), forward_weights_init), rows)
