@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from reprlib import repr as short_repr
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,10 @@ def constant(value: Any, dtype: str | None = None, dims: Sequence[Dim] = ()) -> 
 
 
 def dtype_of(value: Any) -> str:
-    dtype = {"b": "bool", "i": "int32", "u": "int32", "f": "float32"}.get(np.asarray(value).dtype.kind)
-    if dtype is None:
-        raise NetworkError(f"{value!r} is not a number")
-    return dtype
+    try:
+        return {"b": "bool", "i": "int32", "u": "int32", "f": "float32"}[np.asarray(value).dtype.kind]
+    except (KeyError, ValueError):
+        raise NetworkError(f"{short_repr(value)} is not a number, nor an array of numbers") from None
 
 
 def cast(x: Operand, dtype: str) -> Tensor:

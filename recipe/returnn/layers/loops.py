@@ -123,8 +123,8 @@ def _build_step(builder: Builder, spec: Spec, loop: Recurrence) -> None:
         attribute([value, *previous.state.values()], link.spec.path)
     builder.build_block(spec)
     for link in stand_ins:
-        previous, state = builder.previous[link], builder.outputs[link.spec].state
-        pairs = [(previous.tensor, _read(builder, link)), *((x, state[key]) for key, x in previous.state.items())]
+        previous, now = builder.previous[link], builder.outputs[link.spec].state
+        pairs = [(previous.tensor, _read(builder, link)), *((x, now[key]) for key, x in previous.state.items())]
         owner = Layer(link.spec, builder, builder.reads(link.spec) if link.spec.scope.loop is spec else {})
         with blame(link.spec.path):
             for old, new in pairs:

@@ -43,7 +43,7 @@ def parse_expression(text: str, names: Mapping[str, Any], sources: int) -> ast.e
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and _name(node.func) == "source" and node.args:
             index = node.args[0]
-            if isinstance(index, ast.Constant) and index.value not in range(sources):
+            if isinstance(index, ast.Constant) and (type(index.value) is not int or index.value >= sources):
                 raise NetworkError(f"its eval code reads source({index.value!r}), but it has {sources} in 'from'")
     if _traceable(tree, names, 0):
         return tree

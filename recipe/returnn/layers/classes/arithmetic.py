@@ -132,6 +132,7 @@ def constant(
     shape_deps: Sequence[Tensor] = (),
 ) -> Tensor:
     """A number or an array. `shape_deps` names the layers that give dynamic dims their lengths, unless inputs do."""
+    F.dtype_of(value)  # refuses what is not an array of numbers
     dims = _dims(layer, np.shape(value) if shape is None else shape)
     if np.ndim(value) and tuple(dim.size for dim in dims) != np.shape(value):
         raise NetworkError(f"the value has the shape {np.shape(value)}, not {TensorType(tuple(dims))}")

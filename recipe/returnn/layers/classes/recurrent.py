@@ -84,6 +84,8 @@ def get_last_hidden_state(
     layer: Layer, *, key: Literal["*", "c", "h"] = "*", combine: Literal["concat", "add"] = "concat"
 ) -> Tensor:
     """The last state of recurrent units. An LSTM's is `c` and then `h`."""
+    if not layer.spec.sources:
+        raise NetworkError("needs at least one source in 'from'")
     states = []
     for source in layer.spec.sources:
         state = layer.reads[source.name].state
