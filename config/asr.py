@@ -1,4 +1,4 @@
-"""From speech to a word error rate, with a convolutional network and CTC.
+"""From speech to a word error rate.
 
     ./sis manager config/asr.py                         the synthetic demo corpus
     ASR_CORPUS=an4 ./sis manager config/asr.py          or a folder; see docs/corpora.md
@@ -7,13 +7,16 @@ The results are in output/asr/.
 """
 
 import os
+from functools import partial
 
-from recipe.models.ctc import ctc_network
-from recipe.models.encoders import conv_encoder
-from recipe.tasks.config import ReturnnConfig
+from recipe.models.convolutional import ConvCtc
 from recipe.tasks.corpus import get_corpus
-from recipe.tasks.pipeline import prepare_data, recognize, report, train
+from recipe.tasks.pipeline import prepare_data, report
+from recipe.tasks.systems import recognize_with, train_model
 
+MASKS = {"time_masks": 2, "time_mask_size": 10, "feature_masks": 2, "feature_mask_size": 8, "start_step": 500}
+# Or ConformerCtc, ConformerAttention or ConformerTransducer from recipe.models.conformer; see docs/models.md.
+MODEL = partial(ConvCtc, num_layers=5, dim=160, dropout=0.15, strides=(2, 3), spec_augment=MASKS)
 BEAM_SIZE = 8
 
 
@@ -22,24 +25,14 @@ def py() -> None:
     # Synthetic speech is learned quickly, and varies in speed already.
     num_epochs = 15 if corpus.synthetic else 30
     data = prepare_data(corpus, vocab_size=500, speeds=[1.0] if corpus.synthetic else [0.9, 1.0, 1.1])
-
-    masks = {"time_masks": 2, "time_mask_size": 10, "feature_masks": 2, "feature_mask_size": 8, "start_step": 500}
-    encoder = conv_encoder(num_layers=5, dim=160, dropout=0.15, strides=(2, 3), spec_augment=masks)
-    config = ReturnnConfig(
-        {
-            "behavior_version": 21,
-            "network": ctc_network(encoder),
-            "extern_data": data.extern_data,
-            "train": data.train,
-            "dev": data.dev,
-            # In frames. Small batches give a small corpus enough updates.
-            "batch_size": (data.train_frames // 300 + 500).function(min, 20_000),
-            "optimizer": {"class": "adamw", "beta2": 0.98, "epsilon": 1e-8, "weight_decay": 0.1},
-            "learning_rate": 3e-3,
-            "learning_rate_schedule": {"class": "one_cycle", "peak_at": 0.2},
-            "gradient_clip_global_norm": 5.0,
-        }
-    )
-    checkpoint = train("asr", config, num_epochs=num_epochs, average_last=num_epochs // 5)
-    scores = recognize("asr", config.updated({"beam_size": BEAM_SIZE}), checkpoint, data)
-    report("asr", corpus, {"conv-ctc": scores})
+    settings = {
+        # In frames. Small batches give a small corpus enough updates.
+        "batch_size": (data.train_frames // 300 + 500).function(min, 20_000),
+        "optimizer": {"class": "adamw", "beta2": 0.98, "epsilon": 1e-8, "weight_decay": 0.1},
+        "learning_rate": 3e-3,
+        "learning_rate_schedule": {"class": "one_cycle", "peak_at": 0.2},
+        "gradient_clip_global_norm": 5.0,
+    }
+    checkpoint = train_model("asr", MODEL, data, settings, num_epochs=num_epochs, average_last=num_epochs // 5)
+    scores = recognize_with("asr", MODEL, checkpoint, data, beam_size=BEAM_SIZE)
+    report("asr", corpus, {MODEL.func.__name__: scores})

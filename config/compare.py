@@ -17,8 +17,9 @@ from recipe.tasks.corpus import get_corpus
 from recipe.tasks.pipeline import prepare_data, report
 from recipe.tasks.systems import recognize_with, train_language_model, train_model
 
-MASKS = {"time_masks": 2, "time_mask_size": 15, "feature_masks": 2, "feature_mask_size": 6, "start_step": 500}
-ENCODER: dict[str, Any] = {"num_layers": 2, "dim": 128, "strides": (2, 3), "spec_augment": MASKS}
+MASKS = {"time_masks": 2, "time_mask_size": 10, "feature_masks": 2, "feature_mask_size": 8, "start_step": 500}
+SIZES = {"num_layers": 2, "dim": 128, "feed_forward_dim": 256, "kernel_size": 5}
+ENCODER: dict[str, Any] = {**SIZES, "strides": (2, 3), "spec_augment": MASKS}
 MODELS: dict[str, MakeRecognizer] = {
     "ctc": partial(ConformerCtc, **ENCODER),
     "attention": partial(ConformerAttention, **ENCODER),
@@ -33,11 +34,11 @@ SCALES = {"attention": {"ctc_scale": [0.3, 0.6]}}
 
 def py() -> None:
     corpus = get_corpus(os.environ.get("ASR_CORPUS") or "demo")
-    num_epochs = 12 if corpus.synthetic else 30
+    num_epochs = 12 if corpus.synthetic else 15
     data = prepare_data(corpus, vocab_size=500, speeds=[1.0] if corpus.synthetic else [0.9, 1.0, 1.1])
     settings = {
         "batch_size": (data.train_frames // 300 + 500).function(min, 20_000),
-        "optimizer": {"class": "adamw", "beta2": 0.98, "epsilon": 1e-8, "weight_decay": 0.01},
+        "optimizer": {"class": "adamw", "beta2": 0.98, "epsilon": 1e-8, "weight_decay": 0.1},
         "learning_rate": 3e-3,
         "learning_rate_schedule": {"class": "one_cycle", "peak_at": 0.2},
         "gradient_clip_global_norm": 5.0,

@@ -1,1 +1,1 @@
-"""Ready networks, as plain net dicts."""
+"""Ready networks: `nn` modules, and a few plain net dicts."""

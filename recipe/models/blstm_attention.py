@@ -24,7 +24,7 @@ def attention_network(
     With `internal_lm_scale`, a second decoder shares all the weights but sees a zero context. Its loss has that
     weight, and makes it an estimate of the internal language model.
     """
-    loss = {"target": target, "loss": "ce", "loss_opts": {"label_smoothing": label_smoothing}}
+    loss: dict[str, Any] = {"target": target, "loss": "ce", "loss_opts": {"label_smoothing": label_smoothing}}
     unit: NetDict = {
         "output": {"class": "choice", "from": "probabilities", "target": target, "beam_size": 1},
         "end": {"class": "compare", "from": "output", "value": 0},

@@ -3,28 +3,19 @@
 What they record is hashed, so the same arguments must keep giving the same net dict.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
+from recipe.models.convolutional import ConvEncoder
 from recipe.models.language_models import END, LanguageModel, LstmLm, with_end, with_start
+from recipe.models.recognizer import CtcRecognizer
 from recipe.models.searches import scale, search_by_frame, search_by_label
 from recipe.returnn import NetworkError, nn
 
 
-class Recognizer(nn.Module, ABC):
-    """What the pipeline needs of a model. It is made from the dim of the features and that of the labels."""
-
-    @abstractmethod
-    def mark_losses(self, speech: nn.Tensor, labels: nn.Tensor, *, time: nn.Dim, label_time: nn.Dim) -> None: ...
-
-    @abstractmethod
-    def search(self, speech: nn.Tensor, *, time: nn.Dim, beam_size: int, lm: LanguageModel | None) -> nn.Tensor:
-        """The label sequences of a beam."""
-
-
-class ConformerCtc(Recognizer):
-    """SpecAugment with the given options, a convolution for each stride, Conformer layers and CTC."""
+class ConformerCtc(CtcRecognizer):
+    """A `ConvEncoder` with `conv_layers` residual convolutions, Conformer layers and CTC."""
 
     def __init__(
         self,
@@ -38,42 +29,32 @@ class ConformerCtc(Recognizer):
         kernel_size: int = 15,
         dropout: float = 0.1,
         strides: Sequence[int] = (2, 2),
+        conv_layers: int = 4,
         spec_augment: Mapping[str, int] | None = None,
     ) -> None:
-        self.labels, self.classes, self.model_dim = labels, labels + 1, nn.FeatureDim("model", dim)
-        self.num_heads, self.dropout, self.spec_augment = num_heads, dropout, spec_augment
+        model_dim, self.num_heads, self.dropout = nn.FeatureDim("model", dim), num_heads, dropout
         self.ff_dim = nn.FeatureDim("ff", feed_forward_dim or 4 * dim)
-        self.encoder = nn.ConformerEncoder(
+        encoder = nn.ConformerEncoder(
             features,
-            self.model_dim,
+            model_dim,
             num_layers=num_layers,
-            input_layer=nn.Conv1dSubsample(features, nn.FeatureDim("subsampled", dim), strides=strides),
-            input_dropout=dropout,
+            input_layer=ConvEncoder(
+                features, nn.FeatureDim("subsampled", dim), strides=strides, num_layers=conv_layers, dropout=dropout
+            ),
+            input_dropout=0.0,
             ff_dim=self.ff_dim,
             conv_kernel_size=kernel_size,
+            conv_norm=partial(nn.BatchNorm, momentum=0.02),
             num_heads=num_heads,
             dropout=dropout,
             att_dropout=dropout,
         )
-        self.ctc = nn.Linear(self.model_dim, self.classes)
-
-    def encode(self, speech: nn.Tensor, *, time: nn.Dim) -> tuple[nn.Tensor, nn.Dim]:
-        if self.spec_augment is not None:
-            speech = nn.specaugment(speech, spatial_dim=time, feature_dim=None, **self.spec_augment)
-        return self.encoder(speech, in_spatial_dim=time)
-
-    def mark_losses(self, speech: nn.Tensor, labels: nn.Tensor, *, time: nn.Dim, label_time: nn.Dim) -> None:
-        self._mark_ctc_loss(self.encode(speech, time=time)[0], labels, 1.0)
-
-    def search(self, speech: nn.Tensor, *, time: nn.Dim, beam_size: int, lm: LanguageModel | None) -> nn.Tensor:
-        encoded, frames = self.encode(speech, time=time)
-        log_probs = nn.log_softmax(self.ctc(encoded), axis=self.classes)
-        return search_by_frame(
-            log_probs, lambda frame: frame, time=frames, labels=self.labels, merge="ctc", beam_size=beam_size, lm=lm
-        )
-
-    def _mark_ctc_loss(self, encoded: nn.Tensor, labels: nn.Tensor, weight: float) -> None:
-        self.ctc(encoded).mark_as_loss("ctc", scale=weight, loss="ctc", target=labels, output_in_log_space=True)
+        # Starting as the convolutions alone, CTC finds the alignments before attention can blur them.
+        for block in encoder.layers:
+            for last in (block.ff1.linear_out, block.self_att.proj, block.conv.linear_out, block.ff2.linear_out):
+                assert last is not None
+                last.weight.initial = 0.0
+        super().__init__(encoder, model_dim, labels, spec_augment=spec_augment)
 
 
 class ConformerAttention(ConformerCtc):
@@ -138,7 +119,8 @@ class ConformerAttention(ConformerCtc):
 class ConformerTransducer(ConformerCtc):
     """A monotonic transducer with an LSTM predictor. `encoder` are the options of `ConformerCtc`.
 
-    CTC has the share `ctc_weight` of the loss, which helps the encoder to start. The search doesn't use it.
+    CTC has the share `ctc_weight` of the loss, and no part in the search. With a small share on little speech, the
+    encoder learns to emit a label before it has heard it.
     """
 
     def __init__(
@@ -148,7 +130,7 @@ class ConformerTransducer(ConformerCtc):
         *,
         predictor_dim: int | None = None,
         predictor_dropout: float = 0.2,
-        ctc_weight: float = 0.3,
+        ctc_weight: float = 0.8,
         **encoder: Any,
     ) -> None:
         super().__init__(features, labels, **encoder)

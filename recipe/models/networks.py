@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from recipe.models.conformer import Recognizer
 from recipe.models.language_models import LanguageModel
+from recipe.models.recognizer import Recognizer
 from recipe.returnn import nn
 
 # A class, or a `functools.partial` of one with its options. It is called once the dims are known.

@@ -9,7 +9,7 @@ from tests.pipeline.tiny import write_corpus
 from tests.workflow.setup_folder import SetupFolder
 
 SCALED_DOWN = {
-    r"ENCODER: .*": 'ENCODER = {"num_layers": 1, "dim": 32, "strides": (2, 3), "spec_augment": MASKS}',
+    r"SIZES = .*": 'SIZES = {"num_layers": 1, "dim": 32, "conv_layers": 0}',
     r"FUSION = .*": 'FUSION = {"lm_scale": [0.1, 50.0]}',
     r"num_epochs = .*": "num_epochs = 15",
     r'    "ctc": .*\n    "attention": .*\n': "",

@@ -15,7 +15,7 @@ from tests.engine.alignments import hypotheses
 from tests.engine.helpers import assert_close, make_batch, make_model
 
 FEATURES, LABELS = nn.FeatureDim("features", 3), nn.FeatureDim("labels", 3)
-ENCODER = {"num_layers": 1, "dim": 8, "num_heads": 2, "kernel_size": 3, "strides": [2]}
+ENCODER = {"num_layers": 1, "dim": 8, "num_heads": 2, "kernel_size": 3, "conv_layers": 1, "strides": [2]}
 MODELS = {
     "ctc": partial(ConformerCtc, **ENCODER),
     "attention": partial(ConformerAttention, label_smoothing=0.0, **ENCODER),

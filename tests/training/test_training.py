@@ -124,7 +124,7 @@ def test_sequences_with_no_alignment_are_counted_and_teach_nothing(tmp_path, cap
     for name, sequences in (("clean", corpus), ("mixed", corpus | impossible)):
         train = write_dataset(tmp_path / name, sequences)
         run_config(tmp_path / name, train=train, network=network, optimizer="sgd", batch_size=1000)
-    warnings = [line for line in capsys.readouterr().out.splitlines() if "no CTC alignment" in line]
+    warnings = [line for line in capsys.readouterr().out.splitlines() if "no alignment" in line]
     assert [(line.split(",")[0], line.split()[-1]) for line in warnings] == [
         (f"Warning: Epoch {n}", "2") for n in (1, 2)
     ]

@@ -23,7 +23,7 @@ def score_dataset(config: Config, steps: Steps, loader: Loader, epoch: int) -> d
 def warn_of_unaligned(sums: Sums, what: str) -> None:
     for layer, count in sums.skipped.items():
         if count:
-            log.warning("%s, layer %r: sequences with no CTC alignment (too few frames): %d", what, layer, count)
+            log.warning("%s, layer %r: sequences with no alignment (too few frames): %d", what, layer, count)
 
 
 def evaluate(config: Config, model: Model) -> None:

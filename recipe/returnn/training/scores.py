@@ -8,7 +8,7 @@ from typing import Self
 
 @dataclass
 class Sums:
-    """By layer. `counts` are the labels or frames to divide by, `skipped` the sequences with no CTC alignment."""
+    """By layer. `counts` are the labels or frames to divide by, `skipped` the sequences with no alignment."""
 
     losses: dict[str, float] = field(default_factory=dict)
     errors: dict[str, float] = field(default_factory=dict)
