@@ -35,6 +35,21 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+def _copied(values: list[Any]) -> list[Any]:
+    """A copy of all the dicts, lists and sets within. Unlike `deepcopy`, it has no limit on their depth."""
+    copies: dict[int, Any] = {}
+    pending = [result := list(values)]
+    while pending:
+        container: Any = pending.pop()
+        for key, value in container.items() if isinstance(container, dict) else enumerate(container):
+            if isinstance(value, dict | list | set):
+                if id(value) not in copies:
+                    copies[id(value)] = value.copy()
+                    pending += [] if isinstance(value, set) else [copies[id(value)]]
+                container[key] = copies[id(value)]
+    return result
+
+
 class Network:
     """Raises `NetworkError` for a mistake in the net dict or in `extern_data`.
 
@@ -58,7 +73,9 @@ class Network:
             raise NetworkError(
                 f"behavior_version must be from 0 to {LATEST_BEHAVIOR_VERSION}, not {behavior_version!r}"
             )
-        self._net_dict, self._extern_data, self._outputs = net_dict, extern_data, tuple(outputs)
+        # The hash and further layers are made on request, by when the caller may have changed these dicts.
+        self._net_dict, self._extern_data = net_dict, extern_data = _copied([net_dict, extern_data])
+        self._outputs = tuple(outputs)
         self._settings = Settings(target, behavior_version, optimize_move_layers_out, search)
         self.inputs: dict[str, TensorType] = input_types(extern_data)
         self._plan = plan = Plan(net_dict, self.inputs, self._settings, outputs)
@@ -68,7 +85,9 @@ class Network:
             spec.path: self._loss(spec) for spec in sorted(builder.predictions, key=lambda spec: spec.path)
         }
         needed = set(plan.needed)
-        self._unbuilt = tuple(spec.params for spec in plan.specs if spec not in needed and not spec.inner)
+        self._unbuilt = tuple(
+            spec.params for spec in plan.specs if spec not in needed and spec.params and not spec.inner
+        )
         self.params: dict[str, Parameter] = ParameterTable(builder.requests, plan.sharing, self._unbuilt).resolve()
         self.searches = search
         self.averages = builder.averages

@@ -213,3 +213,20 @@ def test_decide_cuts_every_axis_that_the_search_made():
 def test_an_option_that_cannot_be_followed_is_refused(faulty, message):
     with pytest.raises(NetworkError, match=f"layer 'output': .*{message}"):
         Network({"output": faulty}, EXTERN_DATA)
+
+
+@pytest.mark.parametrize("search", [False, True])
+def test_a_decoder_may_leave_out_its_from(search):
+    net = attention_model(beam_size=2, max_seq_len=9)
+    (expected,) = outputs(net, "output", search=search)
+    del net["output"]["from"]
+    assert_close(*outputs(net, "output", search=search), expected)
+
+
+def test_changing_a_net_dict_afterwards_does_not_change_its_network():
+    net = {"output": linear("data", 2), "spare": linear(["data"], 2)}
+    first, expected = Network(net, EXTERN_DATA), Network(net, EXTERN_DATA).hash
+    net["spare"]["n_out"] = 5
+    net["spare"]["from"].append("output")
+    assert first.hash == expected != Network(net, EXTERN_DATA).hash
+    assert first.layer_type("spare").feature.size == 2

@@ -13,6 +13,7 @@ from recipe.returnn.graph.recurrence import Recurrence
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.graph.unrolling import Ending, Unrolling
 from recipe.returnn.layers.cells import first_state
+from recipe.returnn.layers.classes.implicit import STEP_SOURCE
 from recipe.returnn.layers.inference import CarriedTypes
 from recipe.returnn.layers.layer import Layer, Output
 from recipe.returnn.layers.matching import conform, squeeze
@@ -51,32 +52,34 @@ def build_loop(
     first_escaping = len(builder.escaping)
     _build_step(builder, spec, loop)
 
+    ending = _ending(layer, loop, max_seq_len) if open_ended else None
     exports = list(dict.fromkeys([spec.links["/output"], *plan.exports[spec]]))
     escaping = builder.escaping[first_escaping:]
-    last_state = builder.outputs[exports[0].spec].state
-    results = [*(_read(builder, link) for link in exports), *(item.tensor for item in escaping), *last_state.values()]
-    ending = _ending(layer, loop, max_seq_len) if open_ended else None
+    state = builder.outputs[exports[0].spec].state
+    results = [*(_read(builder, link) for link in exports), *(item.tensor for item in escaping), *state.values()]
     unrolled = Unrolling(loop, results, ending, include_eos, plan.settings.optimize if optimize is None else optimize)
-    sequences = iter(F.reverse(x, _steps(x, time)) if backwards else x for x in unrolled.sequences)
-
-    stacked: dict[Spec, dict[str | None, Tensor]] = {}
-    for link in exports:
-        stacked.setdefault(link.spec, {})[link.part] = next(sequences)
-    for item in escaping:
-        item.tensor = next(sequences)
-    for inner, tensors in stacked.items():
-        builder.outputs[inner] = Output(
-            next(iter(tensors.values())) if None not in tensors else tensors[None],
-            {k: x for k, x in tensors.items() if k},
-        )
     if unrolled.scores is not None and unrolled.scores.type.beam is not None:
         builder.scores[unrolled.scores.type.beam] = unrolled.scores
     builder.notes.append(_note(spec, plan.blocks[spec], unrolled))
-    finals = unrolled.sequences[len(results) - len(last_state) :]
-    return Output(
-        stacked[exports[0].spec][None],
-        state={name: F.last(x, _steps(x, time)) for name, x in zip(last_state, finals, strict=True)},
-    )
+
+    as_run = dict(zip(results, unrolled.sequences, strict=True))
+    in_order = {x: F.reverse(steps, _steps(steps, time)) if backwards else steps for x, steps in as_run.items()}
+    for item in escaping:
+        item.tensor = in_order[item.tensor]
+    _publish(builder, {link: in_order[_read(builder, link)] for link in exports})
+    last_state = {name: F.last(as_run[x], _steps(as_run[x], time)) for name, x in state.items()}
+    return Output(in_order[results[0]], state=last_state)
+
+
+def _publish(builder: Builder, sequences: Mapping[Link, Tensor]) -> None:
+    """From now on, these layers of the loop stand for their values at all steps."""
+    by_layer: dict[Spec, dict[str | None, Tensor]] = {}
+    for link, x in sequences.items():
+        by_layer.setdefault(link.spec, {})[link.part] = x
+    for spec, tensors in by_layer.items():
+        # Where only parts are read outside, nothing reads the whole.
+        whole = tensors.get(None) or next(iter(tensors.values()))
+        builder.outputs[spec] = Output(whole, {part: x for part, x in tensors.items() if part is not None})
 
 
 def initial_output(builder: Builder, spec: Spec, like: TensorType) -> Tensor:
@@ -96,7 +99,7 @@ def initial_output(builder: Builder, spec: Spec, like: TensorType) -> Tensor:
 def _extent(layer: Layer, axis: Axis | None, searches: bool) -> tuple[Tensor | None, Dim | None]:
     """The sequence that the loop runs along."""
     spec, plan = layer.spec, layer.builder.plan
-    if spec.sources:
+    if spec.sources and not _is_decoder_without_from(layer):
         x, time = layer.input, layer.axis(layer.input, "T" if axis is None else axis)
         if searches or (key := spec.options.get("size_target")) is None:
             return x, time
@@ -111,6 +114,13 @@ def _extent(layer: Layer, axis: Axis | None, searches: bool) -> tuple[Tensor | N
     else:
         return None, None
     return target, layer.axis(target, "T" if axis is None else axis)
+
+
+def _is_decoder_without_from(layer: Layer) -> bool:
+    """Old configs leave `from` out of a decoder, which makes it `data` although no step reads it."""
+    spec = layer.spec
+    reads_source = any(inner.layer_class is STEP_SOURCE for inner in layer.builder.plan.blocks[spec])
+    return spec.sources == [Ref("data")] and END in spec.links and bool(spec.common.target) and not reads_source
 
 
 def _build_step(builder: Builder, spec: Spec, loop: Recurrence) -> None:
