@@ -20,6 +20,15 @@ MODEL = Holder(
 state = MODEL.lstm.default_initial_state
 
 
+def scores(dim=LABELS):
+    classes()
+    return nn.zeros([nn.batch_dim, LABEL_TIME, dim])
+
+
+def ce():
+    return {"loss": "ce", "target": classes()}
+
+
 def assert_fails_at_its_line(function, cause, *arguments):
     with pytest.raises(NetworkError, match=cause) as error:
         function(*arguments)
@@ -57,6 +66,14 @@ MISTAKES = {
     "gives dim nowhere its lengths": lambda: nn.zeros([nn.SpatialDim("nowhere")]),
     "one more class for the blank": lambda: data().mark_as_loss("ctc", loss="ctc", target=classes()),
     "has no option 'smoothing'": lambda: data().mark_as_loss("ce", loss="ce", target=data(), smoothing=0.1),
+    "Give output_in_log_space=True": lambda: scores(LABELS + 1).mark_as_loss("ctc", loss="ctc", target=classes()),
+    "Give input_type='logits'": lambda: nn.log_softmax(scores(), axis=LABELS).mark_as_loss("ce", **ce()),
+    "nn.softmax over labels": lambda: nn.softmax(scores(), axis=LABEL_TIME).mark_as_loss("ce", **ce()),
+    "axis must be a Dim, not -1": lambda: nn.softmax(data(), axis=-1),
+    "out_dim must be a Dim, not 8": lambda: nn.Conv1d(FEATURES, 8, 3, padding="same"),
+    "in_dim must be a Dim, not 8": lambda: nn.LayerNorm(8),
+    "argument of its own, not a list": lambda: nn.Sequential([nn.relu]),
+    r"must be a Tensor, not \(<Tensor": lambda: MODEL.linear(MODEL.lstm(data(), spatial_dim=TIME)),
     "needs a target": lambda: data().mark_as_loss("ce", loss="ce"),
     "'y' is taken": lambda: data().mark_as_output("y").mark_as_output("y"),
     "described differently": lambda: data() + nn.get_extern_data("data", [nn.batch_dim, TIME]),

@@ -93,10 +93,12 @@ def dot(a: Tensor, b: Tensor, *, reduce: Dim | Sequence[Dim]) -> Tensor:
 
 
 def softmax(x: Tensor, *, axis: Dim) -> Tensor:
+    require(axis, Dim, "axis")
     return make_layer({"class": "softmax_over_spatial", "from": x, "axis": axis}, name="softmax")
 
 
 def log_softmax(x: Tensor, *, axis: Dim) -> Tensor:
+    require(axis, Dim, "axis")
     return make_layer({"class": "softmax_over_spatial", "from": x, "axis": axis, "log_space": True}, name="log_softmax")
 
 

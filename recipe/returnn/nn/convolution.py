@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from recipe.returnn.dims import Dim
 from recipe.returnn.graph.ops.contractions import Window
-from recipe.returnn.nn.dims import FeatureDim, divided, listed
+from recipe.returnn.nn.dims import FeatureDim, divided, listed, static
 from recipe.returnn.nn.mistakes import mistake
 from recipe.returnn.nn.module import Module
 from recipe.returnn.nn.tensor import Parameter, Tensor, layer
@@ -27,6 +27,7 @@ class _Conv(Module):
         groups: int = 1,
         with_bias: bool = True,
     ) -> None:
+        static(in_dim, "in_dim"), static(out_dim, "out_dim")
         self.in_dim, self.out_dim, self.padding, self.groups = in_dim, out_dim, padding, groups
         self.filter_size, self.strides, self.dilation_rate = (
             _for_each_axis(sizes, self._rank) for sizes in (filter_size, strides, dilation_rate)

@@ -103,6 +103,8 @@ class Sequential(ModuleList[Callable[..., Tensor]]):
     """Applies modules or functions in turn. Each gets the keyword arguments."""
 
     def __init__(self, *modules: Callable[..., Tensor]) -> None:
+        if stray := [module for module in modules if not callable(module)]:
+            raise mistake(f"Sequential takes each module as an argument of its own, not a {type(stray[0]).__name__}")
         super().__init__(modules)
 
     def __call__(self, x: Tensor, **keywords: Any) -> Tensor:

@@ -2,6 +2,7 @@
 
 from recipe.returnn.dims import Dim
 from recipe.returnn.nn.arithmetic import reduce, rsqrt, square
+from recipe.returnn.nn.dims import static
 from recipe.returnn.nn.mistakes import mistake
 from recipe.returnn.nn.module import Module
 from recipe.returnn.nn.recording import recorder
@@ -13,6 +14,7 @@ class LayerNorm(Module):
     """Zero mean and unit variance along `in_dim`, and then a learned scale and bias."""
 
     def __init__(self, in_dim: Dim, *, eps: float = 1e-6) -> None:
+        static(in_dim, "in_dim")
         self.in_dim, self.eps = in_dim, eps
         self.scale, self.bias = Parameter((in_dim,), initial=1.0), Parameter((in_dim,))
 
@@ -24,6 +26,7 @@ class RMSNorm(Module):
     """A root mean square of one along `in_dim`, and then a learned scale."""
 
     def __init__(self, in_dim: Dim, *, eps: float = 1e-6) -> None:
+        static(in_dim, "in_dim")
         self.in_dim, self.eps = in_dim, eps
         self.scale = Parameter((in_dim,), initial=1.0)
 
@@ -38,6 +41,7 @@ class BatchNorm(Module):
     """
 
     def __init__(self, in_dim: Dim, *, momentum: float = 0.1, eps: float = 1e-3) -> None:
+        static(in_dim, "in_dim")
         self.in_dim, self.momentum, self.eps = in_dim, momentum, eps
         self.gamma, self.beta = Parameter((in_dim,), initial=1.0), Parameter((in_dim,))
 

@@ -22,6 +22,14 @@ def _operator(kind: str, *, swapped: bool = False) -> Callable[[Tensor, Operand]
     return lambda a, b: combine(b, kind, a) if swapped else combine(a, kind, b)
 
 
+# For each loss that takes probabilities: its option that says otherwise, with the values for logits and probabilities.
+_INPUT_OPTIONS = {
+    "ce": ("input_type", "logits", "prob"),
+    "ctc": ("output_in_log_space", True, False),
+    "transducer": ("output_in_log_space", True, False),
+}
+
+
 class Tensor:
     """The result of a layer. It has a type and no values; axes are named by their dims, never by position."""
 
@@ -73,7 +81,22 @@ class Tensor:
         if (target is None) != (loss == "as_is"):
             raise mistake(f"the loss {loss!r} {'needs a' if target is None else 'takes no'} target")
         options = {"loss_scale": scale} if scale != 1 else {}
-        return self._mark(name, target, loss=loss, **options, **({"loss_opts": loss_opts} if loss_opts else {}))
+        marked = self._mark(name, target, loss=loss, **options, **({"loss_opts": loss_opts} if loss_opts else {}))
+        if loss in _INPUT_OPTIONS and not self._is_softmax():
+            # Logits taken for probabilities would train without any error, and learn little or nothing.
+            option, logits, probabilities = _INPUT_OPTIONS[loss]
+            if option not in loss_opts:
+                raise mistake(
+                    f"the loss {loss!r} takes the result of nn.softmax over {self.feature_dim}. Give "
+                    f"{option}={logits!r} for logits or log-probabilities, or {probabilities!r} for probabilities."
+                )
+        return marked
+
+    def _is_softmax(self) -> bool:
+        options = self._recorded().options or {}
+        if options.get("class") == "softmax_over_spatial":
+            return options.get("axis") == self.feature_dim and not options.get("log_space")
+        return "softmax" in (options.get("class"), options.get("activation"))
 
     def mark_as_output(self, name: str, *, target: Tensor | None = None) -> Tensor:
         """Make the layer `name`. Its labels are those of `target`: by default, of the input with its sparse dim."""
@@ -190,9 +213,9 @@ def add_layer(name: str, options: dict[str, Any], *, exact: bool = False) -> Ten
     return Tensor(current.add(name, options, exact=exact))
 
 
-def layer(class_: str, source: Tensor | Sequence[Tensor] | None = None, /, **options: Any) -> Tensor:
+def layer(class_: str, source: Tensor | list[Tensor] | None = None, /, **options: Any) -> Tensor:
     """`make_layer`, leaving out the options that are None."""
-    for x in source if isinstance(source, list | tuple) else () if source is None else [source]:
+    for x in source if isinstance(source, list) else () if source is None else [source]:
         require(x, Tensor, f"the input of {class_}")
     given = {key: value for key, value in {"from": source, **options}.items() if value is not None}
     return add_layer(class_, {"class": class_, **given})
