@@ -56,6 +56,12 @@ def test_own_variables_pass_and_unused_ones_are_listed(tmp_path):
     assert config.notes == ["Not used: gradient_noise, model_dim, use_tensorflow, window, train.name"]
 
 
+def test_a_future_import_is_no_unused_key(tmp_path):
+    path = write_config(tmp_path)
+    path.write_text("from __future__ import annotations\n" + path.read_text())
+    assert load_config(path).notes == []
+
+
 def test_numpy_values_are_taken():
     options = check_config(config_values(learning_rates=np.linspace(1, 2, 3), batch_size=np.int64(9))).options
     assert (options.learning_rates, options.batch_size) == ([1.0, 1.5, 2.0], 9)

@@ -31,7 +31,9 @@ def run_file(path: FilePath) -> tuple[dict[str, Any], set[str]]:
     except Exception as error:
         raise ConfigError(_describe(error, file, path)) from error
     names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
-    return values, {name.id for name in names if isinstance(name.ctx, ast.Load)}
+    directives = (node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module == "__future__")
+    read_names = {name.id for name in names if isinstance(name.ctx, ast.Load)}
+    return values, read_names | {alias.name for node in directives for alias in node.names}
 
 
 def _describe(error: Exception, file: str, path: FilePath) -> str:
