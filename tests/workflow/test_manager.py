@@ -199,6 +199,9 @@ def test_a_terminal_shows_live_progress(folder):
         shown += os.read(screen, 4096) if select.select([screen], [], [], 1)[0] else b""
     assert b"[red]model" in shown
     (folder / "gate").touch()
+    while manager.poll() is None:  # a terminal that nobody reads fills up, and blocks the manager
+        if select.select([screen], [], [], 0.1)[0]:
+            os.read(screen, 4096)
     folder.output_of(manager)
     os.close(screen)
     os.close(terminal)
