@@ -1,4 +1,4 @@
-"""The same experiment has the same hashes and written config everywhere (pitfall 15), and another one has others."""
+"""The same experiment has the same hashes and written config everywhere, and another one has others."""
 
 import json
 import os

@@ -109,7 +109,7 @@ def test_meta_dataset_joins_by_tag(tmp_path):
 
 
 def test_nested_partitions_apply_once(tmp_path):
-    """Pitfall 13: a dataset and its part both partitioned, and most of the data was never seen."""
+    """Pitfall: a dataset and its part both partitioned, and most of the data was never seen."""
     part = write(tmp_path / "f", {str(n): [1] for n in range(10)}) | {"partition_epoch": 3}
     options = parse_dataset(meta(part, part, partition_epoch=3, seq_ordering="random"))
     with options.open() as dataset:

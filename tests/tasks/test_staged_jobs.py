@@ -43,7 +43,6 @@ def config(values, tmp_path):
 
 
 def test_editing_get_network_changes_the_id_and_editing_a_comment_does_not(config):
-    """Pitfall 14."""
     edits = [("# grows", "# widens"), ("* 0.5", "* 0.25"), ("[4, 8, 8]", "[4, 8, 9]")]
     comment, body, constant = (ReturnnTrainingJob(config(SOURCE.replace(*edit)), num_epochs=3) for edit in edits)
     assert comment is ReturnnTrainingJob(config(), num_epochs=3)

@@ -76,7 +76,7 @@ def test_clipping(options, expected):
 
 
 def test_accumulation_updates_at_the_same_steps_every_time():
-    """Pitfall 10: the step counter's increment raced with the read that decides on an update."""
+    """Pitfall: the step counter's increment raced with the read that decides on an update."""
     for _ in range(5):
         weights = weights_after_each_step([[n, n] for n in range(1, 11)], accum_grad_multiple_step=2)
         assert (1 - weights[:, 0]).tolist() == [0, 3, 3, 10, 10, 21, 21, 36, 36, 55]

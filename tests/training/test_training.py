@@ -87,7 +87,7 @@ sys.exit(main(["run", sys.argv[4]]))
 
 
 def test_a_killed_training_ends_with_the_same_bits(tmp_path, data):
-    """Pitfall 11: a half-written checkpoint blocked resuming."""
+    """Pitfall: a half-written checkpoint blocked resuming."""
 
     def start(folder, *kill_at):
         command = [sys.executable, "-c", KILL_AT, *kill_at, write_config(folder, **data, **STATEFUL)]
@@ -117,7 +117,7 @@ def test_training_falls_back_to_the_last_whole_checkpoint(tmp_path, data, capsys
 
 
 def test_sequences_with_no_alignment_are_counted_and_teach_nothing(tmp_path, capsys):
-    """Pitfall 9: they had a loss of 0 but a gradient."""
+    """Pitfall: they had a loss of 0 but a gradient."""
     corpus = utterances(3, seed=0)
     impossible = {"long": (np.ones((2, 4)), "abc"), "double": (np.ones((2, 4)), "aa")}
     network = NETWORK | {"output": NETWORK["output"] | {"dropout": 0}}

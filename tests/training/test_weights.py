@@ -49,7 +49,7 @@ def test_a_search_joins_a_model_and_an_lm():
 
 
 def test_a_prefix_that_matches_nothing_is_an_error():
-    """Pitfall 12: it was ignored, and the model trained without the weights."""
+    """Pitfall: it was ignored, and the model trained without the weights."""
     with pytest.raises(BoulderError, match=r"\['lm'\]: the prefix 'lm_' matches no parameter. Did you mean 'lm/'"):
         preloaded(prefix="lm_")
 
