@@ -35,6 +35,8 @@ def prepare_data(
     corpus: Corpus, *, vocab_size: int, num_mel_bins: int = 40, speeds: Sequence[float] = (0.9, 1.0, 1.1)
 ) -> SpeechData:
     """Log-mel features as `data`, at most `vocab_size` subwords as `classes`, and training speech at each speed."""
+    if isinstance(corpus, str):
+        raise BoulderError(f"prepare_data takes what get_corpus({corpus!r}) gives, not the name")
     train = corpus.train if list(speeds) == [1] else PerturbSpeedJob(corpus.train, speeds=speeds).out_manifest
     manifests = {"train": train, "dev": corpus.dev, "test": corpus.test}
     text = CorpusToTxtJob(corpus.train).out_txt
@@ -74,7 +76,11 @@ def train(name: str, config: ReturnnConfig, *, num_epochs: int, average_last: in
     if average_last < 1:
         raise BoulderError(f"average_last must be at least 1, not {average_last}")
     epochs = list(range(1, num_epochs + 1))[-average_last:]
+    if len(epochs) > 1 and (config.get("cleanup_old_models") or options.get("keep_epochs") is not None):
+        options["keep_epochs"] = {*(options.get("keep_epochs") or ()), *epochs}
     training = ReturnnTrainingJob(config, num_epochs=num_epochs, **options)
+    if lost := [epoch for epoch in epochs if epoch not in training.out_checkpoints]:
+        raise BoulderError(f"average_last={average_last} needs epoch {lost[0]}, which the training doesn't keep")
     training.add_alias(f"{name}/training")
     if len(epochs) == 1:
         return training.out_checkpoints[num_epochs]
@@ -91,6 +97,8 @@ def recognize(
     **options: Any,
 ) -> dict[str, tk.Path]:
     """Searches and scores, and gives the score of each split. `options` are those of `ReturnnSearchJobV2`."""
+    if isinstance(splits, str) or not set(splits) <= set(data.features):
+        raise BoulderError(f"splits must be a list of some of {list(data.features)}, not {splits!r}")
     scores = {}
     for split in splits:
         search = ReturnnSearchJobV2(_hdf(data.features[split]), checkpoint, config, **options)

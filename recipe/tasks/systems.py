@@ -14,6 +14,7 @@ from recipe.models.networks import (
     training_net,
 )
 from recipe.returnn import nn
+from recipe.returnn.errors import BoulderError
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.late_dims import with_late_dim
 from recipe.tasks.perplexity import PerplexityJob
@@ -33,7 +34,7 @@ def train_model(
 ) -> tk.Path:
     """Gives the checkpoint. `settings` are config keys, such as the optimiser's, and `options` those of `train`."""
     network = _network_keys(partial(training_net, model, _features(data)), data)
-    return train(name, ReturnnConfig({"train": data.train, "dev": data.dev, **settings, **network}), **options)
+    return train(name, _config({"train": data.train, "dev": data.dev, **settings}, network), **options)
 
 
 def train_language_model(
@@ -41,7 +42,7 @@ def train_language_model(
 ) -> TrainedLanguageModel:
     """Like `train_model`, on the transcripts unless `settings` has `train`. Asks for `output/NAME/perplexity.dev`."""
     texts = {"train": _hdf(data.labels["train"]) | {"seq_ordering": "random"}, "dev": _hdf(data.labels["dev"])}
-    config = ReturnnConfig({**texts, **settings, **_network_keys(partial(language_model_net, model), data)})
+    config = _config({**texts, **settings}, _network_keys(partial(language_model_net, model), data))
     checkpoint = train(name, config, **options)
     tk.register_output(f"{name}/perplexity.dev", PerplexityJob(texts["dev"], checkpoint, config).out_perplexity)
     return TrainedLanguageModel(model=model, checkpoint=checkpoint)
@@ -63,9 +64,11 @@ def recognize_with(
 
     `scales` has values for `lm_scale`, `label_bonus` or `ctc_scale`. Of a list, the best on the dev set is taken.
     """
+    if not isinstance(lm, TrainedLanguageModel | None):
+        raise BoulderError(f"lm must be what train_language_model gives, not a {type(lm).__name__}")
     build = partial(search_net, model, _features(data), beam_size=beam_size, lm=lm.model if lm else None)
     preload = {"preload_from_files": {"lm": {"filename": lm.checkpoint, "prefix": f"{LM_NAME}."}}} if lm else {}
-    config = ReturnnConfig({**(settings or {}), **preload, **_network_keys(build, data)})
+    config = _config(settings or {}, preload | _network_keys(build, data))
     candidates = {key: values for key, values in (scales or {}).items() if isinstance(values, Sequence)}
     config = with_scales(config, {key: value for key, value in (scales or {}).items() if key not in candidates})
     if candidates:
@@ -75,6 +78,12 @@ def recognize_with(
         tk.register_output(f"{name}/scales.json", picking.add_alias(f"{name}/scales").out_table)
         config = with_scales(config, picking.out_scales)
     return recognize(name, config, checkpoint, data, **options)
+
+
+def _config(settings: Mapping[str, Any], own_keys: Mapping[str, Any]) -> ReturnnConfig:
+    if taken := sorted(settings.keys() & own_keys.keys()):
+        raise BoulderError(f"settings cannot have {taken[0]!r}, which comes from the model")
+    return ReturnnConfig({**settings, **own_keys})
 
 
 def _features(data: SpeechData) -> nn.Dim:

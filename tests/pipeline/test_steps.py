@@ -1,0 +1,57 @@
+"""The pipeline's steps refuse, when the config loads, what would fail late or be ignored."""
+
+from functools import partial
+
+import pytest
+
+from recipe.models.convolutional import ConvCtc
+from recipe.models.language_models import LstmLm
+from recipe.returnn.errors import BoulderError
+from recipe.tasks.corpus import get_corpus
+from recipe.tasks.pipeline import prepare_data
+from recipe.tasks.systems import recognize_with, train_model
+from tests.corpora.jobs import enter_setup
+from tests.pipeline.tiny import write_corpus
+
+MODEL = partial(ConvCtc, num_layers=1, dim=8)
+SETTINGS = {"learning_rate": 0.1}
+
+
+@pytest.fixture
+def data(tmp_path, monkeypatch):
+    enter_setup(monkeypatch, tmp_path)
+    write_corpus(tmp_path / "tones")
+    return prepare_data(get_corpus(tmp_path / "tones"), vocab_size=30)
+
+
+@pytest.mark.parametrize(
+    ("settings", "options", "kept"),
+    [({"cleanup_old_models": True}, {}, [7, 8, 9]), ({}, {"keep_epochs": [2]}, [2, 7, 8, 9])],
+)
+def test_a_cleanup_keeps_the_epochs_to_average(data, settings, options, kept):
+    average = train_model("a", MODEL, data, SETTINGS | settings, num_epochs=9, average_last=3, **options).creator
+    assert average.model_dir.creator.returnn_config.get("cleanup_old_models")["keep"] == kept
+
+
+def test_mistakes_in_training(data):
+    with pytest.raises(BoulderError, match="average_last=3 needs epoch 5"):
+        train_model("a", MODEL, data, SETTINGS, num_epochs=6, average_last=3, save_interval=2)
+    with pytest.raises(BoulderError, match="settings cannot have 'network'"):
+        train_model("a", MODEL, data, SETTINGS | {"network": {}}, num_epochs=1)
+    with pytest.raises(BoulderError, match=r"get_corpus\('demo'\)"):
+        prepare_data("demo", vocab_size=30)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"splits": "test"}, "splits must be a list"),
+        ({"splits": ["eval"]}, "splits must be a list"),
+        ({"lm": partial(LstmLm, dim=4)}, "what train_language_model gives"),
+        ({"settings": {"extern_data": {}}}, "settings cannot have 'extern_data'"),
+    ],
+)
+def test_mistakes_in_search(data, options, message):
+    checkpoint = train_model("a", MODEL, data, SETTINGS, num_epochs=1)
+    with pytest.raises(BoulderError, match=message):
+        recognize_with("a", MODEL, checkpoint, data, beam_size=2, **options)
