@@ -56,6 +56,7 @@ MISTAKES = {
     "Did you mean 'glorot_uniform'": lambda: nn.Parameter([HIDDEN], initial="glorot_unifrom"),
     "must be a positive integer or None, not 'time'": lambda: nn.SpatialDim("time", "time"),
     "no value for Python to test": lambda: bool(data() > 0),
+    "cannot be indexed or unpacked": lambda: data()[0],
     "Use nn.length": lambda: data() / TIME,
     "Use nn.constant": lambda: data() * np.ones(3),
     "must be a Tensor": lambda: nn.relu((data(), TIME)),

@@ -144,6 +144,9 @@ class Tensor:
     def __bool__(self) -> NoReturn:
         raise mistake("a Tensor has no value for Python to test. Use nn.where or nn.Cond, or `is None`.")
 
+    def __getitem__(self, index: object) -> NoReturn:
+        raise mistake(f"{self} cannot be indexed or unpacked. For a part of it, use nn.gather or nn.slice.")
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.type}>"
 
