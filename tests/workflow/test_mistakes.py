@@ -16,6 +16,15 @@ def test_a_users_error_names_the_configs_line(folder):
     ]
 
 
+@pytest.mark.parametrize(
+    ("package", "status", "text"), [("", 1, "name a config"), ("def main(): from . import x", 0, "output/x")]
+)
+def test_without_a_config_only_a_main_function_runs(folder, package, status, text):
+    folder.config(OUTPUT)
+    (folder / "config/__init__.py").write_text(package)
+    assert text in folder.run(config="-r", status=status)
+
+
 def test_a_crash_shows_a_traceback_from_the_config_on(folder):
     folder.config("Write('a', minni=True)")
     output = folder.run(status=1)

@@ -55,7 +55,12 @@ def _default_config() -> str:
     if os.path.isfile("config.py"):
         return "config.py"
     if os.path.isfile("config/__init__.py"):
-        return "config.main"
+        try:
+            package = importlib.import_module("config")
+        except Exception as error:
+            raise BoulderError(_explain(error, "config", "config.main")) from None
+        if hasattr(package, "main"):
+            return "config.main"
     raise BoulderError("name a config, as in: sis manager config/asr.py")
 
 
