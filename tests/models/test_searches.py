@@ -73,7 +73,11 @@ def test_scores_are_the_weighted_losses(name, lm):
 def test_every_parameter_is_trained(name):
     model = Model(training_net(MODELS[name], FEATURES, LABELS).network())
     speech = make_batch((12, 7, 0), (0, 0, 0))["data"]
-    _, gradients = model.losses_and_gradients({"data": speech, "classes": ([[1, 2], [2, 0], [0, 0]], [2, 1, 0])})
+    batch = {"data": speech, "classes": ([[1, 2], [2, 0], [0, 0]], [2, 1, 0])}
+    # A block's last weights start at zero, so gradients reach the rest of it from the second step on.
+    _, gradients = model.losses_and_gradients(batch)
+    model.set_params({key: x - 0.01 * gradients.get(key, 0) for key, x in model.get_params().items()})
+    _, gradients = model.losses_and_gradients(batch)
     assert [key for key, x in gradients.items() if not (x.any() and np.isfinite(x).all())] == []
 
 
