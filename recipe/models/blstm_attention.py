@@ -32,7 +32,7 @@ def attention_network(
         **_attention(dim),
         **_decoder("", "prev:context", "context", dim, dropout, loss),
     }
-    net = encoder | {
+    net: NetDict = encoder | {
         "keys": _projection("encoder", dim) | {"with_bias": True},
         "inverse_fertility": _projection("encoder", 1) | {"activation": "sigmoid"},
         "output": {"class": "rec", "from": [], "unit": unit, "target": target},

@@ -84,10 +84,8 @@ class Network:
         self.losses: dict[str, Loss] = {
             spec.path: self._loss(spec) for spec in sorted(builder.predictions, key=lambda spec: spec.path)
         }
-        needed = set(plan.needed)
-        self._unbuilt = tuple(
-            spec.params for spec in plan.specs if spec not in needed and spec.params and not spec.inner
-        )
+        unbuilt = set(plan.specs) - set(plan.needed)
+        self._unbuilt = tuple(spec.params for spec in unbuilt if spec.params and not spec.inner)
         self.params: dict[str, Parameter] = ParameterTable(builder.requests, plan.sharing, self._unbuilt).resolve()
         self.searches = search
         self.averages = builder.averages
