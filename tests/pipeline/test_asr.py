@@ -86,7 +86,7 @@ def test_a_typo_fails_at_load_without_tensorflow(tmp_path):
     experiment.edit('"time_masks"', '"time_mask"')
     (tmp_path / "tensorflow.py").write_text("raise SystemExit('TensorFlow was imported')")
     printed = experiment.run(status=1, PYTHONPATH=str(tmp_path))
-    assert re.search(r"layer 'masked'.*'time_mask'.*Did you mean 'time_masks'", printed, re.DOTALL), printed
+    assert re.search(r"layer 'spec_augment_1'.*'time_mask'.*Did you mean 'time_masks'", printed, re.DOTALL), printed
     assert len(printed.splitlines()) <= 6 and "Traceback" not in printed
     assert not experiment.jobs()
 
