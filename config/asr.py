@@ -33,6 +33,6 @@ def py() -> None:
         "learning_rate_schedule": {"class": "one_cycle", "peak_at": 0.2},
         "gradient_clip_global_norm": 5.0,
     }
-    checkpoint = train_model("asr", MODEL, data, settings, num_epochs=num_epochs, average_last=num_epochs // 5)
+    checkpoint = train_model("asr", MODEL, data, settings, num_epochs=num_epochs, average_last=max(num_epochs // 5, 1))
     scores = recognize_with("asr", MODEL, checkpoint, data, beam_size=BEAM_SIZE)
     report("asr", corpus, {MODEL.func.__name__: scores})

@@ -48,7 +48,9 @@ def py() -> None:
     scores = {}
     for system, model in MODELS.items():
         name, scales = f"compare/{system}", SCALES.get(system, {})
-        checkpoint = train_model(name, model, data, settings, num_epochs=num_epochs, average_last=num_epochs // 5)
+        checkpoint = train_model(
+            name, model, data, settings, num_epochs=num_epochs, average_last=max(num_epochs // 5, 1)
+        )
         search = partial(recognize_with, model=model, checkpoint=checkpoint, data=data, beam_size=8)
         scores[system] = search(name, scales=scales)
         scores[f"{system}+lm"] = search(f"{name}+lm", scales=scales | FUSION, lm=lm)
