@@ -24,15 +24,14 @@ LATEST_BEHAVIOR_VERSION = 30
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def _without_full_collections() -> Iterator[None]:
     """A graph is many small objects that all stay alive. Scanning them again and again would take most of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*thresholds[:2], 2**30)
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.set_threshold(*thresholds)
 
 
 def _copied(values: list[Any]) -> list[Any]:
@@ -57,7 +56,7 @@ class Network:
     With `search`, choices search and there are no losses.
     """
 
-    @_collector_paused()
+    @_without_full_collections()
     def __init__(
         self,
         net_dict: Mapping[str, Any],

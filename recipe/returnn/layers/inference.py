@@ -79,7 +79,11 @@ class CarriedTypes:
                 output = self._best_guess(spec)
                 if output is None or (knowledge := self._knowledge(spec, output)) <= self._known.get(spec, ()):
                     return False
-                self._known[spec], builder.outputs[spec] = knowledge, output
+                self._known[spec], builder.outputs[spec] = (
+                    knowledge,
+                    replace(output, tensor=Source(output.tensor.type)()),
+                )
+                builder.requests.clear()  # with the stand-in above, this lets the scratch nodes go at once
                 for link in self._gives.get(spec, ()):
                     if (value := builder.read(link._replace(prev=None))) is not None:
                         builder.previous[link] = replace(_of_type(_with_batch(value.tensor.type)), state=value.state)
