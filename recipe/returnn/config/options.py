@@ -55,6 +55,7 @@ class Options:
     task: Literal["train", "eval", "forward", "search"] = "train"
     device: Literal["cpu", "gpu"] | None = None
     random_seed: Natural = 0
+    precision: Literal["float32", "bfloat16"] = "float32"
     log: str | list[str] | None = None
     log_verbosity: Natural | list[Natural] = 3
 
