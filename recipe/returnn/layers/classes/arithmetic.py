@@ -1,6 +1,6 @@
 """Layers that compute element by element, and those that make values from nothing."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 from itertools import pairwise
 from typing import Any, Literal
@@ -11,20 +11,18 @@ from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
-from recipe.returnn.graph.ops.pointwise import IfTraining, Opaque
-from recipe.returnn.graph.types import TensorType, union
+from recipe.returnn.graph.ops.pointwise import IfTraining
+from recipe.returnn.graph.types import TensorType
 from recipe.returnn.layers.axes import feature_of
 from recipe.returnn.layers.classes.basic import Activation, activate
-from recipe.returnn.layers.declarations import declared_type
+from recipe.returnn.layers.classes.evaluation import Code, evaluate
 from recipe.returnn.layers.extern_data import Dtype
 from recipe.returnn.layers.layer import Layer
 from recipe.returnn.layers.options import Positive
 from recipe.returnn.layers.registry import layer_class
 from recipe.returnn.layers.sharing import OWN_NAME
-from recipe.returnn.layers.tracing import parse_expression, trace
 
 Scalar = bool | int | float
-Code = str | Callable[..., Any]
 
 
 @layer_class("combine", sources="apart", foresight="inputs")
@@ -45,7 +43,7 @@ def combine(
     if (kind == "eval") != (eval is not None) or (eval_locals and eval is None):
         raise NetworkError("'eval' and 'eval_locals' go with kind 'eval', which needs the first")
     if eval is not None:
-        x = _evaluate(layer, eval, eval_locals or {}, allow_broadcast_all_sources)
+        x = evaluate(layer, eval, eval_locals or {}, allow_broadcast_all_sources)
     else:
         sources = layer.unify(layer.sources, allow_broadcast_all_sources)
         x = reduce(partial(F.apply, "add" if kind == "average" else kind), sources)
@@ -54,37 +52,6 @@ def combine(
     if with_bias:
         x = F.add(x, layer.param("b", (feature_of(x.type),), 0.0))
     return activate(x, activation)
-
-
-@layer_class("eval", sources="apart", foresight="inputs")
-def eval_(
-    layer: Layer,
-    *,
-    eval: Code,
-    eval_locals: Mapping[str, Any] | None = None,
-    activation: Activation | None = None,
-    allow_broadcast_all_sources: bool | None = None,
-) -> Tensor:
-    """An expression over `source(0)`, `source(1)` and so on.
-
-    Arithmetic and known elementwise functions become primitives. Any other code, and any function, runs as
-    TensorFlow code on batch-major tensors, and has the type of the sources unless `out_type` says otherwise.
-    """
-    return activate(_evaluate(layer, eval, eval_locals or {}, allow_broadcast_all_sources), activation)
-
-
-def _evaluate(layer: Layer, code: Code, names: Mapping[str, Any], outer: bool | None) -> Tensor:
-    sources = layer.sources if layer.spec.sources else []
-    if isinstance(code, str) and (expression := parse_expression(code, names, len(sources))) is not None:
-        x = trace(expression, layer.unify(sources, outer) if sources else [], names)
-        wanted = declared_type(layer, x.type) if layer.common.out_type and x.type.sparse_dim is None else x.type
-        return F.retype(x, wanted) if wanted.dtype == x.type.dtype else x
-    if layer.common.out_type is None and sources:
-        sources = layer.unify(sources, outer)
-    dims = union([(batch_dim,), *(x.dims for x in sources)])
-    result = declared_type(layer, sources[0].type.with_dims(dims) if sources else TensorType(dims))
-    ties = [*layer.step_indices(), *layer.builder.lengths.carriers(dim for dim in result.dims if dim not in dims)]
-    return Opaque(code, dict(names), result, len(sources))(*sources, *ties)
 
 
 @layer_class("compare", sources="apart", foresight="inputs")

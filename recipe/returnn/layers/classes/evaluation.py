@@ -1,0 +1,48 @@
+"""The `eval` layer: the user's own expression or function."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from recipe.returnn.dims import batch_dim
+from recipe.returnn.graph import functions as F
+from recipe.returnn.graph.core import Tensor
+from recipe.returnn.graph.ops.pointwise import Opaque
+from recipe.returnn.graph.types import TensorType, union
+from recipe.returnn.layers.classes.basic import Activation, activate
+from recipe.returnn.layers.declarations import declared_type
+from recipe.returnn.layers.layer import Layer
+from recipe.returnn.layers.registry import layer_class
+from recipe.returnn.layers.tracing import parse_expression, trace
+
+Code = str | Callable[..., Any]
+
+
+@layer_class("eval", sources="apart", foresight="inputs")
+def eval_(
+    layer: Layer,
+    *,
+    eval: Code,
+    eval_locals: Mapping[str, Any] | None = None,
+    activation: Activation | None = None,
+    allow_broadcast_all_sources: bool | None = None,
+) -> Tensor:
+    """An expression over `source(0)`, `source(1)` and so on.
+
+    Arithmetic and known elementwise functions become primitives. Any other code, and any function, runs as
+    TensorFlow code on batch-major tensors, and has the type of the sources unless `out_type` says otherwise.
+    """
+    return activate(evaluate(layer, eval, eval_locals or {}, allow_broadcast_all_sources), activation)
+
+
+def evaluate(layer: Layer, code: Code, names: Mapping[str, Any], outer: bool | None) -> Tensor:
+    sources = layer.sources if layer.spec.sources else []
+    if isinstance(code, str) and (expression := parse_expression(code, names, len(sources))) is not None:
+        x = trace(expression, layer.unify(sources, outer) if sources else [], names)
+        wanted = declared_type(layer, x.type) if layer.common.out_type and x.type.sparse_dim is None else x.type
+        return F.retype(x, wanted) if wanted.dtype == x.type.dtype else x
+    if layer.common.out_type is None and sources:
+        sources = layer.unify(sources, outer)
+    dims = union([(batch_dim,), *(x.dims for x in sources)])
+    result = declared_type(layer, sources[0].type.with_dims(dims) if sources else TensorType(dims))
+    ties = [*layer.step_indices(), *layer.builder.lengths.carriers(dim for dim in result.dims if dim not in dims)]
+    return Opaque(code, dict(names), result, len(sources))(*sources, *ties)
