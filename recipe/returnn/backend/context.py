@@ -35,8 +35,17 @@ def lowers(op_class: type[Op]) -> Callable[[Lowering], Lowering]:
 class Context:
     """Along a dynamic dim, every tensor is exactly as long as the batch's longest sequence."""
 
-    def __init__(self, params: Mapping[str, tf.Tensor], batch_size: tf.Tensor, train: bool, seed: int, step: tf.Tensor):
+    def __init__(
+        self,
+        params: Mapping[str, tf.Tensor],
+        batch_size: tf.Tensor,
+        train: bool,
+        seed: int,
+        step: tf.Tensor,
+        precision: tf.DType = tf.float32,
+    ) -> None:
         self.params, self.train, self.seed, self.step = params, train, seed, step
+        self.precision = precision  # of products
         self.inputs: dict[str, Named] = {}
         self.values: dict[Tensor, Named] = {}
         self.layer: str | None = None

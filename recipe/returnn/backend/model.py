@@ -12,6 +12,7 @@ from recipe.returnn.backend import lowerings  # noqa: F401
 from recipe.returnn.backend.checks import network_errors
 from recipe.returnn.backend.context import Context
 from recipe.returnn.backend.feed import Batch, Feed
+from recipe.returnn.backend.kernels.precision import PRECISIONS
 from recipe.returnn.dims import batch_dim
 from recipe.returnn.errors import NetworkError, near_match
 from recipe.returnn.graph import functions as F
@@ -41,10 +42,15 @@ class Evaluation:
 
 
 class Model:
-    """A batch is `{key: (padded, lengths)}`. Nothing but `set_params` changes the parameters."""
+    """A batch is `{key: (padded, lengths)}`. Nothing but `set_params` changes the parameters.
 
-    def __init__(self, network: Network, seed: int = 0) -> None:
-        self.network, self.seed = network, seed
+    With the `precision` "bfloat16", matrix products and convolutions round their operands and results to that format.
+    """
+
+    def __init__(self, network: Network, seed: int = 0, precision: str = "float32") -> None:
+        if precision not in PRECISIONS:
+            raise NetworkError(f"precision must be {' or '.join(map(repr, PRECISIONS))}, not {precision!r}")
+        self.network, self.seed, self.precision = network, seed, precision
         self.variables = {name: _variable(network, name, seed) for name in network.params}
         self._spare: dict[str, np.ndarray] = {}  # values for layers that are built only on request
         self._traces: dict[Hashable, Callable[..., Any]] = {}
@@ -167,7 +173,7 @@ class Model:
             )
             _require_shape(network, name, value)
             params[name] = tf.convert_to_tensor(value, parameter.dtype)
-        context = Context(params, tf.shape(feed[min(feed)][0])[0], train, self.seed, step)
+        context = Context(params, tf.shape(feed[min(feed)][0])[0], train, self.seed, step, PRECISIONS[self.precision])
         feeding.bind_inputs(context, network.inputs, feed)
         return context
 

@@ -4,16 +4,21 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from recipe.returnn.backend.kernels.precision import product
 from recipe.returnn.backend.kernels.scan import scan
 
 Pair = tuple[tf.Tensor, tf.Tensor]
 
 
-def lstm_step(x: tf.Tensor, weights: tf.Tensor, h: tf.Tensor, c: tf.Tensor, *, order: str) -> Pair:
-    return _advance(x + tf.matmul(h, weights), c, order)
+def lstm_step(
+    x: tf.Tensor, weights: tf.Tensor, h: tf.Tensor, c: tf.Tensor, *, order: str, dtype: tf.DType = tf.float32
+) -> Pair:
+    return _advance(x + product(tf.matmul, h, weights, dtype), c, order)
 
 
-def lstm(x: tf.Tensor, weights: tf.Tensor, h0: tf.Tensor, c0: tf.Tensor, *, order: str) -> Pair:
+def lstm(
+    x: tf.Tensor, weights: tf.Tensor, h0: tf.Tensor, c0: tf.Tensor, *, order: str, dtype: tf.DType = tf.float32
+) -> Pair:
     """All `h` and `c` for projected inputs `[time, batch, 4 * hidden]`.
 
     No mask is needed: padding comes last, stays bounded, and receives no gradient.
@@ -21,10 +26,10 @@ def lstm(x: tf.Tensor, weights: tf.Tensor, h0: tf.Tensor, c0: tf.Tensor, *, orde
 
     @tf.custom_gradient
     def run(x: tf.Tensor, weights: tf.Tensor, h0: tf.Tensor, c0: tf.Tensor) -> tuple[Pair, Callable[..., tuple]]:
-        fixed_weights = tf.stop_gradient(weights)
+        fixed_weights = tf.stop_gradient(tf.cast(weights, dtype))
 
         def step(state: Pair, inputs: list[tf.Tensor]) -> tuple[Pair, list[tf.Tensor]]:
-            gates = inputs[0] + tf.matmul(state[0], fixed_weights)
+            gates = inputs[0] + product(tf.matmul, state[0], fixed_weights, dtype)
             state = _advance(gates, state[1], order)
             return state, [gates, *state]
 
@@ -64,11 +69,13 @@ def _backward(gates: tf.Tensor, weights: tf.Tensor, initial: Pair, states: Pair,
         dh = carried[0] + dh_out
         dc = tf.add_n([carried[1], dc_out, dh * h_by_c])
         dgates = tf.concat([dc, dc, dc, dh], -1) * slope
-        return (tf.matmul(dgates, transposed), dc * forget), [dgates]
+        return (product(tf.matmul, dgates, transposed, weights.dtype), dc * forget), [dgates]
 
     inputs = [*map(tf.convert_to_tensor, gradients), tanh_grad(y=squashed, dy=o), f]
     inputs.append(tf.concat([slopes[gate] for gate in order], -1))
     (dh0, dc0), (dgates,) = scan(step, tuple(map(tf.zeros_like, initial)), inputs, [gates], reverse=True)
     hidden, width = weights.shape
-    dweights = tf.matmul(tf.reshape(hs_before, [-1, hidden]), tf.reshape(dgates, [-1, width]), transpose_a=True)
+    dweights = product(
+        tf.matmul, tf.reshape(hs_before, [-1, hidden]), tf.reshape(dgates, [-1, width]), weights.dtype, transpose_a=True
+    )
     return dgates, dweights, dh0, dc0

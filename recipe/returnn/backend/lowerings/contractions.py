@@ -1,3 +1,4 @@
+from functools import partial
 from math import prod
 from string import ascii_letters
 
@@ -5,6 +6,7 @@ import tensorflow as tf
 
 from recipe.returnn.backend.context import Context, lowers
 from recipe.returnn.backend.kernels.normalization import normalize
+from recipe.returnn.backend.kernels.precision import product
 from recipe.returnn.backend.named import Named, conjunction, pointwise, select
 from recipe.returnn.dims import batch_dim
 from recipe.returnn.graph.ops.contractions import Cumsum, Dot, Normalize, Reduce, Softmax
@@ -83,7 +85,9 @@ def dot(op: Dot, context: Context, a: Named, b: Named) -> Named:
     if not shared:
         flipped = b.dims == (*columns, *op.dims)
         right = context.grouped(b, columns, op.dims) if flipped else context.grouped(b, op.dims, columns)
-        return context.ungrouped(tf.matmul(context.grouped(a, rows, op.dims), right, transpose_b=flipped), out)
+        return context.ungrouped(
+            product(tf.matmul, context.grouped(a, rows, op.dims), right, context.precision, transpose_b=flipped), out
+        )
     letters = dict(zip((*out, *op.dims), ascii_letters, strict=False))
     left, right, result = ("".join(map(letters.__getitem__, dims)) for dims in (a.dims, b.dims, out))
-    return Named(tf.einsum(f"{left},{right}->{result}", a.tensor, b.tensor), out)
+    return Named(product(partial(tf.einsum, f"{left},{right}->{result}"), a.tensor, b.tensor, context.precision), out)

@@ -24,7 +24,7 @@ def _lstm(op: Lstm, context: Context, x: Named, weights: Named, h: Named, c: Nam
     inputs = context.grouped(x, *([dim] for dim in time), batch, [op.gates])
     matrix = weights.aligned((op.hidden, op.gates))
     state = (context.grouped(part, batch, [op.hidden]) for part in (h, c))
-    results = (lstm if time else lstm_step)(inputs, matrix, *state, order=op.order)
+    results = (lstm if time else lstm_step)(inputs, matrix, *state, order=op.order, dtype=context.precision)
     return tuple(context.ungrouped(result, (*time, *batch, op.hidden)) for result in results)
 
 

@@ -1,10 +1,12 @@
 """Convolution and pooling. Each sequence is padded as if it were alone, and then the window slides unpadded."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import tensorflow as tf
 
 from recipe.returnn.backend.context import Context, lowers
+from recipe.returnn.backend.kernels.precision import product
 from recipe.returnn.backend.lowerings.contractions import IMPOSSIBLE
 from recipe.returnn.backend.lowerings.shape import gather, strided
 from recipe.returnn.backend.named import Named, pointwise
@@ -18,6 +20,7 @@ def _conv(op: Conv, context: Context, x: Named, filters: Named) -> Named:
     images = _padded(context, x, op.windows, outer, [op.channels], fill=0)
     weights = filters.aligned(op.filter_dims)
     strides, dilations = [w.stride for w in op.windows], [w.dilation for w in op.windows]
+    convolve = partial(product, tf.nn.convolution, dtype=context.precision, strides=strides, dilations=dilations)
     channels, per_group = op.channels.size, weights.shape[-2]
     assert channels is not None
     if per_group == 1 < channels and len(op.windows) == 1 and strides == dilations == [1]:
@@ -25,10 +28,10 @@ def _conv(op: Conv, context: Context, x: Named, filters: Named) -> Named:
         weights = tf.reshape(weights, [op.windows[0].size, 1, channels, -1])
         result = tf.squeeze(tf.nn.depthwise_conv2d(tf.expand_dims(images, 2), weights, [1, 1, 1, 1], "VALID"), 2)
     elif per_group == channels:
-        result = tf.nn.convolution(images, weights, strides, "VALID", dilations=dilations)
+        result = convolve(images, weights)
     else:  # grouped convolutions have no gradient on the CPU
         pairs = zip(*(tf.split(tensor, channels // per_group, -1) for tensor in (images, weights)), strict=True)
-        result = tf.concat([tf.nn.convolution(*pair, strides, "VALID", dilations=dilations) for pair in pairs], -1)
+        result = tf.concat([convolve(*pair) for pair in pairs], -1)
     return _restored(context, result, op.windows, outer, [op.out])
 
 

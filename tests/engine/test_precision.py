@@ -1,0 +1,35 @@
+"""Products in bfloat16."""
+
+import numpy as np
+import pytest
+
+from recipe.returnn import Network, NetworkError
+from recipe.returnn.backend import Model
+from tests.engine.helpers import EXTERN_DATA, assert_close, layer, linear, make_batch, make_model, probe
+
+PRODUCTS = {
+    "linear": linear("data", 5),
+    "conv": layer("conv", "data", n_out=4, filter_size=[3], strides=2, padding="same"),
+    "lstm": layer("rec", "data", unit="nativelstm2", n_out=4),
+    "attention": layer("self_attention", "data", num_heads=2, total_key_dim=4, n_out=4),
+    "loop": layer("rec", "data", unit={"output": linear(["data:source", "prev:output"], 4)}),
+}
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_bfloat16_rounds_products_and_keeps_weights_and_results_in_float32(name):
+    exact, batch = make_model({"output": PRODUCTS[name], "loss": probe("output")}), make_batch()
+    rounded = Model(exact.network, precision="bfloat16")
+    rounded.set_params(exact.get_params())
+
+    (losses, gradients), (exact_losses, exact_gradients) = (m.losses_and_gradients(batch) for m in (rounded, exact))
+
+    assert_close(losses, exact_losses, 0.03)
+    assert_close(gradients, exact_gradients, 0.03)
+    assert max(np.abs(gradients[key] - exact_gradients[key]).max() for key in gradients) > 1e-4
+    assert {x.dtype.name for x in (*gradients.values(), *rounded.get_params().values())} == {"float32"}
+
+
+def test_an_unknown_precision_is_refused():
+    with pytest.raises(NetworkError, match="'float32' or 'bfloat16', not 'float16'"):
+        Model(Network({"output": PRODUCTS["linear"]}, EXTERN_DATA), precision="float16")
