@@ -61,7 +61,7 @@ def _build_model(config: Config, params: Mapping[str, np.ndarray]) -> "Model":
     start_tensorflow(config.options.device)
     from recipe.returnn.backend import Model
 
-    model = Model(config.network, seed=config.options.random_seed)
+    model = Model(config.network, seed=config.options.random_seed, precision=config.options.precision)
     model.set_params(params)
     return model
 

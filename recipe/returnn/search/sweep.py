@@ -32,7 +32,7 @@ def sweep(path: FilePath, names: Iterable[str], settings: Iterable[Mapping[str, 
     from recipe.returnn.backend import Model
     from recipe.returnn.search.recognition import search
 
-    model = Model(network, seed=options.random_seed)
+    model = Model(network, seed=options.random_seed, precision=options.precision)
     model.set_params(params)
     for setting in settings:
         model.set_params({f"{name}/value": value for name, value in setting.items()})

@@ -5,7 +5,7 @@ import os
 import re
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -17,6 +17,7 @@ from recipe.returnn.data.files import DataError, FilePath
 from recipe.returnn.data.hdf import create_hdf, reading_hdf
 from recipe.returnn.errors import BoulderError
 from recipe.returnn.training.history import EpochData, History
+from recipe.returnn.training.scores import Sums
 
 FORMAT = "boulder-checkpoint"
 VERSION = 1
@@ -26,13 +27,22 @@ class NewerFormatError(BoulderError):
     """The checkpoint is whole, but of a format that a later release introduced."""
 
 
+@dataclass(kw_only=True)
+class EpochSoFar:
+    """How many sequences of an epoch's order are done, the sums of their scores, and how many batches counted."""
+
+    sequences: int = 0
+    sums: Sums = field(default_factory=Sums)
+    usable_batches: int = 0
+
+
 @dataclass(frozen=True, kw_only=True)
 class Checkpoint:
     """Parameters, and what a training needs to go on.
 
-    `epoch` counts finished epochs and `step` batches. With the seed they fix the position in the data and in the
-    schedule, and every random number still to come. `network_epoch` is for a file without training state, such as
-    an average: it says which epoch's network the parameters belong to.
+    `epoch` is finished unless there is `within`, and `step` counts batches. With the seed they fix the position in
+    the data and in the schedule, and every random number still to come. `network_epoch` is for a file without
+    training state, such as an average: it says which epoch's network the parameters belong to.
     """
 
     params: dict[str, np.ndarray]
@@ -42,20 +52,43 @@ class Checkpoint:
     history: History = field(default_factory=dict)
     network_hash: str = ""
     network_epoch: int = 0
+    within: EpochSoFar | None = None
+
+    @property
+    def position(self) -> str:
+        """For the log."""
+        if self.within is None:
+            return f"after epoch {self.epoch}"
+        return f"in epoch {self.epoch} (sequences done: {self.within.sequences})"
 
 
-def checkpoint_path(model: FilePath, epoch: int) -> Path:
+def checkpoint_path(model: FilePath, epoch: int, *, unfinished: bool = False) -> Path:
     """The file of an epoch, given the config's `model`."""
-    return Path(f"{os.fspath(model)}.{epoch:03d}.h5")
+    return Path(f"{os.fspath(model)}.{epoch:03d}{_suffix(unfinished)}")
 
 
-def existing_checkpoints(model: FilePath) -> dict[int, Path]:
+def existing_checkpoints(model: FilePath, *, unfinished: bool = False) -> dict[int, Path]:
     """The files that exist for the config's `model`, by rising epoch."""
     folder, prefix = os.path.split(model)
-    pattern = re.compile(re.escape(prefix) + r"\.([0-9]{3}|[1-9][0-9]{3,})\.h5")
+    pattern = re.compile(re.escape(prefix) + r"\.([0-9]{3}|[1-9][0-9]{3,})" + re.escape(_suffix(unfinished)))
     names = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
     epochs = sorted(int(match[1]) for match in map(pattern.fullmatch, names) if match)
-    return {epoch: checkpoint_path(model, epoch) for epoch in epochs}
+    return {epoch: checkpoint_path(model, epoch, unfinished=unfinished) for epoch in epochs}
+
+
+def resumable_checkpoints(model: FilePath, num_epochs: int) -> list[Path]:
+    """The files that a training could go on from, the latest first."""
+    found = [
+        (-epoch, unfinished, path)
+        for unfinished in (False, True)
+        for epoch, path in existing_checkpoints(model, unfinished=unfinished).items()
+        if epoch <= num_epochs
+    ]
+    return [path for *_, path in sorted(found)]
+
+
+def _suffix(unfinished: bool) -> str:
+    return ".unfinished.h5" if unfinished else ".h5"
 
 
 def write_checkpoint(path: FilePath, checkpoint: Checkpoint) -> None:
@@ -65,6 +98,7 @@ def write_checkpoint(path: FilePath, checkpoint: Checkpoint) -> None:
         "network_hash": checkpoint.network_hash,
         "network_epoch": checkpoint.network_epoch,
         "history": {epoch: vars(data) for epoch, data in checkpoint.history.items()},
+        "within": None if checkpoint.within is None else asdict(checkpoint.within),
     }
     with create_hdf(path) as file:
         file.attrs.update(format=FORMAT, version=VERSION)
@@ -85,6 +119,7 @@ def read_checkpoint(path: FilePath, *, optimizer: bool = True) -> Checkpoint:
         if file.attrs["version"] > VERSION:
             raise NewerFormatError(f"{path}: has format version {file.attrs['version']}. It needs a newer Boulder.")
         state = json.loads(_read_array(file["state"]).tobytes())
+        within = state.get("within")
         return Checkpoint(
             params=_read_group(file["params"]),
             optimizer=_read_group(file["optimizer"]) if optimizer else {},
@@ -93,6 +128,7 @@ def read_checkpoint(path: FilePath, *, optimizer: bool = True) -> Checkpoint:
             history={int(epoch): EpochData(**data) for epoch, data in state["history"].items()},
             network_hash=state["network_hash"],
             network_epoch=state.get("network_epoch", 0),
+            within=None if within is None else EpochSoFar(**within | {"sums": Sums(**within["sums"])}),
         )
 
 

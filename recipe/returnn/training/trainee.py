@@ -73,7 +73,8 @@ class Trainee:
             for name, param in network.params.items()
             if name in old and (old[name].shape, old[name].dtype.name) == (param.shape, param.dtype)
         }
-        self.model, self.network_hash = Model(network, seed=self.config.options.random_seed), network.hash
+        options = self.config.options
+        self.model, self.network_hash = Model(network, options.random_seed, options.precision), network.hash
         self.model.set_params(kept)
         log.info("Parameters carried over: %d of %d", len(kept), len(network.params))
         for title, names in (("New", network.params.keys() - kept), ("Dropped", old.keys() - network.params)):
