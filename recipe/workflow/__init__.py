@@ -16,6 +16,7 @@ else:
     from sisyphus.delayed_ops import DelayedBase
     from sisyphus.hash import sis_hash_helper
 
+from recipe.workflow.cluster import on_cluster
 from recipe.workflow.inputs import input_path
 
-__all__ = ["DelayedBase", "Job", "Task", "gs", "input_path", "sis_hash_helper", "tk"]
+__all__ = ["DelayedBase", "Job", "Task", "gs", "input_path", "on_cluster", "sis_hash_helper", "tk"]
