@@ -1,52 +1,132 @@
-"""Audio files as blocks of mono samples."""
+"""Reading WAV, FLAC, Ogg, MP3 and SPHERE files, as float32 samples with full scale at 1."""
 
+import io
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import soundfile
 import soxr
 
 from recipe.corpora.errors import CorpusError
+from recipe.corpora.manifest import Utterance
+from recipe.returnn.data.files import FilePath, reading
 
-MAX_SECONDS = 3600
 BLOCK_FRAMES = 2**18
+# Segment times are rounded, or come from another copy of the audio. Kaldi allows as much.
+MAX_OVERSHOOT_SECONDS = 0.5
+# The frames of these formats depend on earlier ones, so a decoder that has jumped needs a run-up.
+_RUN_UP_FORMATS = ("MP3", "OGG")
+_RUN_UP_SECONDS = 2
+_UNKNOWN_LENGTH = 2**62
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[soundfile.SoundFile]:
-    if not path.is_file():
-        raise CorpusError(f"there is no audio file {path}")
-    try:
-        with soundfile.SoundFile(path) as file:
-            yield file
-    except soundfile.LibsndfileError as error:
-        raise CorpusError(f"{path} cannot be read as WAV or FLAC: {error.error_string}") from None
-    except TypeError:  # soundfile asks for a sample rate where the name ends in .raw
-        raise CorpusError(f"{path} cannot be read as WAV or FLAC: it has no header") from None
+class Header(NamedTuple):
+    seconds: float
+    channels: int
 
 
-def checked_duration(path: Path) -> float:
-    """In seconds, from the header."""
+class _Decoder(soundfile.SoundFile):
+    def seekable(self) -> bool:
+        """Otherwise soundfile seeks after every read, which makes MP3 click."""
+        return False
+
+
+def read_header(path: FilePath) -> Header:
     with _opened(path) as file:
-        seconds: float = file.frames / file.samplerate
-    if seconds == 0:
-        raise CorpusError(f"{path} has no samples")
-    if seconds > MAX_SECONDS:
-        raise CorpusError(f"{path} is longer than the limit of {MAX_SECONDS} s, or does not state its length")
-    return seconds
+        return Header(file.frames / file.samplerate, file.channels)
 
 
-def read_blocks(path: Path, sample_rate: int, *, speed: float = 1.0) -> Iterator[np.ndarray]:
-    """Float32 samples with full scale at 1. Channels are averaged. `speed` changes tempo and pitch together."""
+def audio_seconds(path: FilePath) -> float:
+    return read_header(path).seconds
+
+
+def check_segment(path: FilePath, header: Header, start: float, end: float | None, channel: int | None) -> None:
+    if channel is not None and channel >= header.channels:
+        raise CorpusError(f"{path} has no channel {channel}: it has {header.channels}, counted from 0")
+    if start < 0 or (end is not None and end < start):
+        raise CorpusError(f"{path} has no segment from {start:g} to {end} s")
+    if (start and start >= header.seconds) or (end or 0) > header.seconds + MAX_OVERSHOOT_SECONDS:
+        raise CorpusError(f"{path} ends at {header.seconds:g} s, but the segment reaches {end or start:g} s")
+
+
+def read_audio(
+    path: FilePath, *, content: bytes | None = None, start: float = 0.0, end: float | None = None
+) -> tuple[np.ndarray, int]:
+    """[frames, channels] and the sample rate. Given the file's `content`, `path` only names it in errors."""
+    with _opened(path, content) as file:
+        nothing = np.zeros((0, file.channels), np.float32)
+        return np.concatenate([nothing, *_decode(file, path, start, end, None)]), file.samplerate
+
+
+def read_blocks(
+    path: FilePath,
+    sample_rate: int,
+    *,
+    speed: float = 1.0,
+    start: float = 0.0,
+    end: float | None = None,
+    channel: int | None = None,
+) -> Iterator[np.ndarray]:
+    """Mono samples of one channel, or of the average. `speed` changes tempo and pitch together."""
     with _opened(path) as file:
         rate = file.samplerate * speed
         resampler = None if rate == sample_rate else soxr.ResampleStream(rate, sample_rate, 1)
-        while len(channels := file.read(BLOCK_FRAMES, dtype="float32", always_2d=True)):
-            block = channels.mean(axis=1) if file.channels > 1 else channels[:, 0]
-            if not np.isfinite(block).all():
-                raise CorpusError(f"{path} has samples that are not finite")
+        for channels in _decode(file, path, start, end, channel):
+            block = channels.mean(axis=1) if channels.shape[1] > 1 else np.ascontiguousarray(channels[:, 0])
             yield resampler.resample_chunk(block) if resampler else block
         if resampler:
             yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+
+
+def read_utterance(utterance: Utterance, sample_rate: int) -> Iterator[np.ndarray]:
+    start, end, channel = utterance.start, utterance.end, utterance.channel
+    return read_blocks(utterance.audio, sample_rate, speed=utterance.speed, start=start, end=end, channel=channel)
+
+
+@contextmanager
+def _opened(path: FilePath, content: bytes | None = None) -> Iterator[_Decoder]:
+    if content is None and not os.path.isfile(path):
+        raise CorpusError(f"there is no audio file {path}")
+    try:
+        with _Decoder(os.fsencode(path) if content is None else io.BytesIO(content)) as file:
+            if file.frames >= _UNKNOWN_LENGTH:
+                raise CorpusError(f"{path} cannot be read as audio: it does not state its length")
+            yield file
+    except soundfile.LibsndfileError as error:
+        raise CorpusError(f"{path} cannot be read as audio: {_cause(path, content, error)}") from None
+    except TypeError:  # soundfile asks for a sample rate where the name ends in .raw
+        raise CorpusError(f"{path} cannot be read as audio: it has no header") from None
+
+
+def _cause(path: FilePath, content: bytes | None, error: soundfile.LibsndfileError) -> str:
+    if content is None:
+        with reading(path), open(path, "rb") as file:
+            content = file.read(1024)
+    if content.startswith(b"NIST_1A") and b"shorten" in content[:1024]:
+        return "it is SPHERE packed with shorten. Unpack it with sph2pipe."
+    return str(error.error_string)
+
+
+def _decode(
+    file: _Decoder, path: FilePath, start: float, end: float | None, channel: int | None
+) -> Iterator[np.ndarray]:
+    check_segment(path, Header(file.frames / file.samplerate, file.channels), start, end, channel)
+    position = round(start * file.samplerate)
+    last = file.frames if end is None else min(round(end * file.samplerate), file.frames)
+    if position:
+        run_up = min(position, _RUN_UP_SECONDS * file.samplerate) if file.format in _RUN_UP_FORMATS else 0
+        file.seek(position - run_up)
+        file.read(run_up, dtype="float32")
+    while position < last:
+        block = file.read(min(BLOCK_FRAMES, last - position), dtype="float32", always_2d=True)
+        if not len(block):
+            if file.format == "MP3" and end is None:  # Its length may be an estimate.
+                return
+            raise CorpusError(f"{path} is cut off at {position / file.samplerate:g} s")
+        if not np.isfinite(block).all():
+            raise CorpusError(f"{path} has samples that are not finite")
+        position += len(block)
+        yield block if channel is None else block[:, channel : channel + 1]

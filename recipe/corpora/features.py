@@ -10,7 +10,7 @@ from itertools import islice
 import kaldi_native_fbank as knf
 import numpy as np
 
-from recipe.corpora.audio import read_blocks
+from recipe.corpora.audio import read_utterance
 from recipe.corpora.errors import CorpusError
 from recipe.corpora.feature_options import LOWEST_HERTZ, LogMelOptions
 from recipe.corpora.manifest import Utterance
@@ -65,7 +65,7 @@ def _extract(utterances: list[Utterance], options: LogMelOptions) -> list[Tagged
     result = []
     for utterance in utterances:
         try:
-            features = log_mel(read_blocks(utterance.audio, options.sample_rate, speed=utterance.speed), options)
+            features = log_mel(read_utterance(utterance, options.sample_rate), options)
             if not np.isfinite(features).all():
                 raise CorpusError(f"{utterance.audio} has samples far beyond full scale")
         except CorpusError as error:

@@ -40,7 +40,7 @@ def import_corpus(folder: FilePath, audio_folder: FilePath, *, dev_fraction: flo
 
     A job's id stands for the content, so its output must outlast moving or editing the corpus. A link would not.
     """
-    from recipe.corpora.audio import checked_duration
+    from recipe.corpora.audio import audio_seconds
 
     listing = list_corpus(folder)
     splits: dict[str, list[Utterance]] = {}
@@ -49,7 +49,7 @@ def import_corpus(folder: FilePath, audio_folder: FilePath, *, dev_fraction: flo
         for index, entry in enumerate(entries.values()):
             source = listing.folder / entry.audio
             try:
-                duration = checked_duration(source)
+                duration = audio_seconds(source)
             except CorpusError as error:
                 listing.problems.append(f"{entry.place}: {error}")
                 continue

@@ -1,6 +1,7 @@
 """The manifest: a header line, then one utterance a line, all JSON."""
 
 import json
+import math
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
@@ -12,11 +13,16 @@ from recipe.returnn.data.files import FilePath, atomic_path
 FORMAT = "boulder-manifest"
 VERSION = 1
 SPLITS = ("train", "dev", "test")
+# Left out of a line unless they are set.
+_SEGMENT_DEFAULTS = {"start": 0.0, "end": None, "channel": None, "recording": None}
 
 
 @dataclass(frozen=True)
 class Utterance:
-    """A recording and its transcript. It is played `speed` times as fast, and then lasts `duration` seconds."""
+    """Speech and its transcript. It is played `speed` times as fast, and then lasts `duration` seconds.
+
+    It may be the part of `audio` from `start` to `end`, in one `channel`. `recording` names the whole in STM and CTM.
+    """
 
     id: str
     _: KW_ONLY
@@ -25,6 +31,10 @@ class Utterance:
     duration: float
     speaker: str | None = None
     speed: float = 1.0
+    start: float = 0.0
+    end: float | None = None
+    channel: int | None = None
+    recording: str | None = None
 
 
 def write_manifest(path: FilePath, utterances: Iterable[Utterance]) -> None:
@@ -38,6 +48,7 @@ def write_manifest(path: FilePath, utterances: Iterable[Utterance]) -> None:
                 raise CorpusError(f"{path}: the id {utterance.id!r} occurs twice")
             seen.add(utterance.id)
             fields = {**vars(utterance), "audio": os.path.relpath(utterance.audio.resolve(), folder)}
+            fields = {name: value for name, value in fields.items() if (name, value) not in _SEGMENT_DEFAULTS.items()}
             print(json.dumps(fields, ensure_ascii=False), file=file)
 
 
@@ -73,6 +84,10 @@ def _parse(line: bytes, folder: Path, place: str) -> Utterance:
             raise ValueError("id and text must be strings")
         if not (utterance.speed > 0 and utterance.duration >= 0):
             raise ValueError("speed must be positive and duration not negative")
+        if not 0 <= utterance.start < (math.inf if utterance.end is None else utterance.end):
+            raise ValueError("start must lie between 0 and end")
+        if not (isinstance(utterance.channel, int | None) and (utterance.channel or 0) >= 0):
+            raise ValueError("channel must be a whole number, counted from 0")
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise CorpusError(f"{place}: not an utterance ({type(error).__name__}: {error})") from None
     return utterance
