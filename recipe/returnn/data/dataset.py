@@ -1,25 +1,61 @@
-"""What every dataset is: tagged sequences whose lengths are known, and whose values are read on request."""
+"""What every dataset is: tagged sequences whose lengths can be asked for, and whose values are read on request."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from recipe.returnn.data.ordering import Ordering
 from recipe.returnn.data.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
-class Stream:
-    """One data key: the length of each sequence, and the vocabulary where the dataset has one."""
+class ComputedLengths:
+    """Stands in for an array of lengths that would take long to fill, or much memory."""
 
-    lengths: np.ndarray
+    size: int
+    compute: Callable[[np.ndarray], np.ndarray]
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, indices: int | slice | np.ndarray) -> np.ndarray:
+        wanted = np.arange(*indices.indices(self.size)) if isinstance(indices, slice) else np.asarray(indices)
+        return self.compute(wanted.ravel()).reshape(wanted.shape)
+
+    @classmethod
+    def measured(cls, size: int, measure: Callable[[int], int]) -> Self:
+        """Measures a sequence when its length is first asked for."""
+        known = np.full(size, -1, np.int64)
+
+        def compute(indices: np.ndarray) -> np.ndarray:
+            for index in np.unique(indices[known[indices] < 0]):  # In corpus order, which is that on disk.
+                known[index] = measure(int(index))
+            return known[indices]
+
+        return cls(size, compute)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One data key: the length of each sequence, and the vocabulary where the dataset has one.
+
+    `lengths[indices]` and `lengths[:]` are arrays.
+    """
+
+    lengths: np.ndarray | ComputedLengths
     vocabulary: Vocabulary | None = None
+
+    def select(self, indices: np.ndarray) -> "Stream":
+        if isinstance(self.lengths, np.ndarray):
+            return Stream(self.lengths[indices], self.vocabulary)
+        return Stream(ComputedLengths(len(indices), lambda wanted: self.lengths[indices[wanted]]), self.vocabulary)
 
 
 class Dataset(ABC):
-    """Sequences in corpus order. A dataset has no position and no epoch: ordering is done from outside."""
+    """Sequences in corpus order. A dataset has no position and no current epoch."""
 
     tags: Sequence[str]
     streams: Mapping[str, Stream]
@@ -30,7 +66,16 @@ class Dataset(ABC):
     @property
     def sort_lengths(self) -> np.ndarray:
         """The lengths that orderings go by."""
-        return self.streams["data" if "data" in self.streams else min(self.streams)].lengths
+        return self.streams["data" if "data" in self.streams else min(self.streams)].lengths[:]
+
+    def epoch_order(self, ordering: Ordering, *, epoch: int, seed: int = 0) -> np.ndarray:
+        """The indices that an epoch sees. They follow from the arguments alone."""
+        order = ordering.indices(self.sort_lengths, epoch=epoch, seed=seed)
+        return order[self.filter_epoch(order, epoch)]
+
+    def filter_epoch(self, order: np.ndarray, epoch: int) -> np.ndarray:
+        """The positions in `order` that the epoch keeps, in their new order."""
+        return np.arange(len(order))
 
     @abstractmethod
     def read(self, index: int, key: str) -> np.ndarray:

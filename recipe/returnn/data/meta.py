@@ -1,13 +1,12 @@
 """Datasets that are views of other datasets."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from recipe.returnn.data.dataset import Dataset, Stream
-from recipe.returnn.data.files import DataError, FilePath, read_text
-from recipe.returnn.data.literals import parse_literal
+from recipe.returnn.data.dataset import Dataset
+from recipe.returnn.data.files import DataError, FilePath
+from recipe.returnn.data.tags import TagIndex, read_tags, selected
 from recipe.returnn.errors import near_match
 
 
@@ -33,24 +32,29 @@ class MetaDataset(Dataset):
                     f"data_map[{key!r}]: the dataset {name!r} has no data key {inner_key!r}."
                     f"{near_match(inner_key, inner)} It has {', '.join(inner)}."
                 )
-            streams[key] = Stream(inner[inner_key].lengths[self._indices[name]], inner[inner_key].vocabulary)
+            streams[key] = inner[inner_key].select(self._indices[name])
         self.streams = streams
 
     def _find_tags(self, name: str, dataset: Dataset) -> np.ndarray:
-        if dataset.tags == self.tags:
+        if dataset.tags is self.tags or dataset.tags == self.tags:
             return np.arange(len(dataset))
-        positions = {tag: index for index, tag in enumerate(dataset.tags)}
-        if len(positions) < len(dataset):
-            raise DataError(f"the dataset {name!r} has the sequence {repeated_tag(dataset)!r} more than once")
-        if missing := [tag for tag in self.tags if tag not in positions]:
+        index = TagIndex(dataset.tags)
+        if len(repeats := index.repeats()):
+            raise DataError(f"the dataset {name!r} has the sequence {dataset.tags[repeats[0]]!r} more than once")
+        positions = index.find(self.tags)
+        if len(missing := np.flatnonzero(positions < 0)):
             raise DataError(
-                f"the dataset {name!r} lacks {len(missing)} of the {len(self.tags)} sequences, such as {missing[0]!r}"
+                f"the dataset {name!r} lacks {len(missing)} of the {len(self.tags)} sequences,"
+                f" such as {self.tags[missing[0]]!r}"
             )
-        return np.array([positions[tag] for tag in self.tags], np.int64)
+        return positions
 
     @property
     def sort_lengths(self) -> np.ndarray:
         return self._datasets[self._control].sort_lengths[self._indices[self._control]]
+
+    def filter_epoch(self, order: np.ndarray, epoch: int) -> np.ndarray:
+        return self._datasets[self._control].filter_epoch(self._indices[self._control][order], epoch)
 
     def read(self, index: int, key: str) -> np.ndarray:
         name, inner_key = self._data_map[key]
@@ -62,25 +66,19 @@ class MetaDataset(Dataset):
 
 
 class Subset(Dataset):
-    """The sequences whose tag is among `tags` (all, for None), and with `unique` only the first of each tag."""
+    """The sequences at `indices`, in that order."""
 
-    def __init__(self, dataset: Dataset, tags: Collection[str] | None, *, unique: bool = False) -> None:
-        wanted = set(dataset.tags if tags is None else tags)
-        indices = []
-        for index, tag in enumerate(dataset.tags):
-            if tag in wanted:
-                indices.append(index)
-                if unique:
-                    wanted.remove(tag)
-        self._dataset, self._indices = dataset, np.array(indices, np.int64)
-        self.tags = [dataset.tags[index] for index in indices]
-        self.streams = {
-            key: Stream(stream.lengths[self._indices], stream.vocabulary) for key, stream in dataset.streams.items()
-        }
+    def __init__(self, dataset: Dataset, indices: np.ndarray) -> None:
+        self._dataset, self._indices = dataset, indices
+        self.tags = selected(dataset.tags, indices)
+        self.streams = {key: stream.select(indices) for key, stream in dataset.streams.items()}
 
     @property
     def sort_lengths(self) -> np.ndarray:
         return self._dataset.sort_lengths[self._indices]
+
+    def filter_epoch(self, order: np.ndarray, epoch: int) -> np.ndarray:
+        return self._dataset.filter_epoch(self._indices[order], epoch)
 
     def read(self, index: int, key: str) -> np.ndarray:
         return self._dataset.read(int(self._indices[index]), key)
@@ -89,16 +87,14 @@ class Subset(Dataset):
         self._dataset.close()
 
 
+def listed_sequences(dataset: Dataset, path: FilePath) -> Dataset:
+    """The sequences whose tags the file names."""
+    indices = np.flatnonzero(TagIndex(read_tags(path)).find(dataset.tags) >= 0)
+    if len(dataset) and not len(indices):
+        raise DataError(f"{path}: names none of the sequences, like {dataset.tags[0]!r}")
+    return Subset(dataset, indices)
+
+
 def repeated_tag(dataset: Dataset) -> str | None:
-    return next((tag for tag, count in Counter(dataset.tags).items() if count > 1), None)
-
-
-def read_tags(path: FilePath) -> list[str]:
-    """Sequence tags, one a line or as a Python list."""
-    text = read_text(path)
-    if not text.lstrip().startswith("["):
-        return [line.strip() for line in text.split("\n") if line.strip()]
-    tags = parse_literal(text, path)
-    if not isinstance(tags, list) or not all(isinstance(tag, str) for tag in tags):
-        raise DataError(f"{path}: expected a list of sequence tags")
-    return tags
+    repeats = TagIndex(dataset.tags).repeats()
+    return dataset.tags[repeats[0]] if len(repeats) else None

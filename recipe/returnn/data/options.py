@@ -3,17 +3,21 @@
 import dataclasses
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+import numpy as np
+
+from recipe.returnn.data.chunking import ChunkingOption, ContextWindow, MinChunkSize, cut
 from recipe.returnn.data.dataset import Dataset
 from recipe.returnn.data.files import DataError
-from recipe.returnn.data.meta import MetaDataset, Subset, read_tags
+from recipe.returnn.data.meta import MetaDataset, Subset, listed_sequences
 from recipe.returnn.data.ordering import Method, Ordering
 from recipe.returnn.data.orthography import Spelling, read_replacements, read_symbol_map, replace_symbols
 from recipe.returnn.data.schema import ConfigError, Count, Natural, Rule, option_types, parse_class
+from recipe.returnn.data.tags import TagIndex, read_tags
 from recipe.returnn.data.text import TextDataset, TextSource
 from recipe.returnn.data.vocabulary import LabelTable, check_vocabulary, load_vocabulary, read_labels
 from recipe.returnn.errors import near_match
@@ -33,22 +37,36 @@ class DatasetOptions(ABC):
     random_seed_offset: Natural | None = None
     seq_list_filter_file: str | None = None
     unique_seq_tags: bool = False
+    chunking: ChunkingOption = None
+    min_chunk_size: MinChunkSize | None = None
+    context_window: ContextWindow | None = None
     name: Hint = None
     estimated_num_seqs: Hint = None
     use_cache_manager: Hint = None
 
     def open(self) -> Dataset:
-        dataset = self._open()
-        if self.seq_list_filter_file is None and not self.unique_seq_tags:
-            return dataset
+        """The whole sequences."""
         with ExitStack() as stack:
-            stack.enter_context(dataset)
-            tags = None if self.seq_list_filter_file is None else read_tags(self.seq_list_filter_file)
-            subset = Subset(dataset, tags, unique=self.unique_seq_tags)
-            if tags is not None and len(dataset) and not len(subset):
-                raise DataError(f"{self.seq_list_filter_file}: names none of the sequences, like {dataset.tags[0]!r}")
+            dataset = self._select(stack.enter_context(self._open()))
             stack.pop_all()
-        return subset
+        return dataset
+
+    def open_chunks(self, keys: Collection[str]) -> Dataset:
+        """What a network gets: with `chunking`, chunks of the data keys `keys`, and with `context_window`, context."""
+        with ExitStack() as stack:
+            whole = stack.enter_context(self.open())
+            chunks = cut(
+                whole, keys, chunking=self.chunking, min_size=self.min_chunk_size, context_window=self.context_window
+            )
+            stack.pop_all()
+        return chunks
+
+    def _select(self, dataset: Dataset) -> Dataset:
+        if self.seq_list_filter_file is not None:
+            dataset = listed_sequences(dataset, self.seq_list_filter_file)
+        if self.unique_seq_tags:
+            dataset = Subset(dataset, np.delete(np.arange(len(dataset)), TagIndex(dataset.tags).repeats()))
+        return dataset
 
     @abstractmethod
     def _open(self) -> Dataset: ...
@@ -120,6 +138,7 @@ class MetaOptions(DatasetOptions):
         yield from super().hints()
         for part in self._parts().values():
             yield from part.hints()
+            yield from (f"{name} of a part" for name in ("chunking", "context_window") if getattr(part, name))
 
     def _open(self) -> Dataset:
         with ExitStack() as stack:
