@@ -46,6 +46,7 @@ class Context:
     ) -> None:
         self.params, self.train, self.seed, self.step = params, train, seed, step
         self.precision = precision  # of products
+        self.first_row: tf.Tensor | int = 0  # where these sequences stand in a batch that several devices share
         self.inputs: dict[str, Named] = {}
         self.values: dict[Tensor, Named] = {}
         self.layer: str | None = None

@@ -13,6 +13,7 @@ from recipe.returnn.backend.checks import network_errors
 from recipe.returnn.backend.context import Context
 from recipe.returnn.backend.feed import Batch, Feed
 from recipe.returnn.backend.kernels.precision import PRECISIONS
+from recipe.returnn.backend.named import Named
 from recipe.returnn.dims import batch_dim
 from recipe.returnn.errors import NetworkError, near_match
 from recipe.returnn.graph import functions as F
@@ -34,6 +35,8 @@ class Evaluation:
     """One batch's sums, by layer. `updates` has new values for running statistics, for the caller to assign."""
 
     objective: tf.Tensor
+    penalty: tf.Tensor  # the L2 part of the objective
+    values: dict[Tensor, Named]  # of the graph's tensors, in the order of their computation
     losses: dict[str, tf.Tensor] = field(default_factory=dict)
     errors: dict[str, tf.Tensor] = field(default_factory=dict)
     counts: dict[str, tf.Tensor] = field(default_factory=dict)
@@ -112,10 +115,16 @@ class Model:
     def feed(self, batch: Batch, keys: Iterable[str]) -> Feed:
         return feeding.checked(self.network.inputs, batch, keys)
 
-    def evaluate(self, feed: Feed, *, train: bool, step: tf.Tensor, errors: bool = False) -> Evaluation:
-        """Add the losses to the current trace. A loss that is only an error count is always among the errors."""
+    def evaluate(
+        self, feed: Feed, *, train: bool, step: tf.Tensor, errors: bool = False, first_row: tf.Tensor | int = 0
+    ) -> Evaluation:
+        """Add the losses to the current trace. A loss that is only an error count is always among the errors.
+
+        For a part of a batch, `first_row` says where it begins, so that it gets the random masks of those rows.
+        """
         context = self._context(self.network, feed, train, step)
-        result = Evaluation(tf.constant(0.0))
+        context.first_row = first_row
+        result = Evaluation(tf.constant(0.0), tf.constant(0.0), context.values)
         for name, loss in self.network.losses.items():
             result.counts[name] = _lower(context, loss.count)
             if loss.error and (errors or not loss.value):
@@ -128,7 +137,8 @@ class Model:
                 result.objective += result.losses[name] * (loss.scale / divisor)
         for name, parameter in self.network.params.items():
             if parameter.l2 and parameter.trainable:
-                result.objective += 2 * parameter.l2 * tf.nn.l2_loss(context.params[name])
+                result.penalty += 2 * parameter.l2 * tf.nn.l2_loss(context.params[name])
+        result.objective += result.penalty
         for average in self.network.averages if train else ():
             if set(inputs_of([average.value.tensor])) <= feed.keys():
                 current = result.updates.get(average.name, context.params[average.name])

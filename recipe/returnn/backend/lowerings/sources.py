@@ -44,7 +44,9 @@ def _random(op: Random, context: Context, *counters_and_like: Named) -> Named:
     """Tabulation hashing: each coordinate is hashed alone, so the full-size work is one xor and one product."""
     key = _mix(_mix(tf.cast(context.step, tf.uint32)) ^ _word(crc32(f"{context.seed}/{op.key}".encode())))
     bits = Named(key)
-    coordinates = [*counters_and_like[: op.counters], *map(context.range, op.dims)]
+    rows = context.range(batch_dim).map(lambda rows: rows + context.first_row)
+    positions = [rows if dim == batch_dim else context.range(dim) for dim in op.dims]
+    coordinates = [*counters_and_like[: op.counters], *positions]
     for place, coordinate in enumerate(coordinates, start=1):
         hashed = _mix(_mix(tf.cast(coordinate.tensor, tf.uint32) + key) ^ _word(place * 0x9E3779B9))
         dims = tuple(dict.fromkeys((*bits.dims, *coordinate.dims)))
