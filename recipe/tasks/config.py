@@ -25,10 +25,18 @@ from recipe.workflow import DelayedBase, Job, Task, sis_hash_helper
 __all__ = ["CodeWrapper", "ReturnnConfig", "WriteReturnnConfigJob"]
 
 # These never change results. Adding a key that configs can hold already would change job ids.
-_RUN_KEYS = ("cleanup_old_models", "device", "log", "log_verbosity", "save_interval")
+_RUN_KEYS = (
+    "cleanup_old_models",
+    "device",
+    "log",
+    "log_verbosity",
+    "save_interval",
+    "save_interval_minutes",
+    "tf_log_dir",
+)
 _RETURNN_DIAGNOSTICS = """
     cache_size debug_print_layer_output_shape debug_print_layer_output_template log_batch_size log_format
-    log_grad_norm tf_log_dir tf_log_memory_usage tf_session_opts watch_memory
+    log_grad_norm tf_log_memory_usage tf_session_opts watch_memory
 """
 UNHASHED_KEYS = frozenset({*_RUN_KEYS, *_RETURNN_DIAGNOSTICS.split()})
 

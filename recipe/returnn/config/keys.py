@@ -12,20 +12,21 @@ _WITHOUT_EFFECT = """
     debug_grad_summaries debug_print_layer_output_shape debug_print_layer_output_template debug_save_updater_vars
     deterministic_train flat_net_construction horovod_dataset_distribution horovod_param_sync_step
     horovod_param_sync_time_diff horovod_reduce_type log_batch_size log_format log_grad_norm multiprocessing need_data
-    optimizer_use_locking patch_atfork share_batches store_metadata_mod_step store_tf_profile tf_cudnn_autotune
-    tf_data_provider_capacity tf_jit tf_log_dir tf_log_memory_usage tf_run_options tf_session_opts update_on_device
+    optimizer_use_locking patch_atfork search_do_eval share_batches sprint_interface_dataset_opts
+    store_metadata_mod_step store_tf_profile tf_cudnn_autotune
+    tf_data_provider_capacity tf_jit tf_log_memory_usage tf_run_options tf_session_opts update_on_device
     use_learning_rate_control_always use_tensorflow use_train_proc_manager watch_memory
 """
 
 # RETURNN's keys that we don't implement, and that would change the result unless they are switched off.
 _UNSUPPORTED = """
-    adadelta adagrad chunk_eval chunking_variance context_window dataset_pipeline dataset_random_seed_offset
+    adadelta adagrad chunking_variance dataset_pipeline dataset_random_seed_offset
     decouple_constraints distributed_tf dry_run enforce_min_len1 eval_output_file_per_seq eval_use_train_flag
     extra_updates forward_callback forward_step forward_use_search get_model global_norm_tag
     grad_norm_to_clip_to_zero gradient_clip_avg_norm gradient_clip_global_norm_tag gradient_nan_inf_filter
-    gradient_noise hyper_param_tuning inc_seq_length init_new_network_callback init_train_epoch_posthook max_pad_size
-    maximize_grad_norm min_chunk_size model_outputs num_inputs num_outputs packed_batch_size param_variational_noise
-    pretrain reinit_network_each_epoch reset_updater_vars_mod_step rmsprop save_epoch1_initial_model search_do_eval
+    hyper_param_tuning inc_seq_length init_new_network_callback init_train_epoch_posthook max_pad_size
+    maximize_grad_norm model_outputs num_inputs num_outputs packed_batch_size param_variational_noise
+    pretrain reinit_network_each_epoch reset_updater_vars_mod_step rmsprop save_epoch1_initial_model
     search_train_network_layers seq_drop shuffle_batches shuffle_frames_of_nseqs startup_callback tf_amp
     torch_distributed train_in_eval train_step use_horovod use_last_best_model use_theano
 """
@@ -34,7 +35,6 @@ _UNSUPPORTED = """
 _HARMLESS_VALUES: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(_UNSUPPORTED.split(), ()),
     "backend": ("tensorflow", "tensorflow-net-dict"),
-    "chunking": ("", "0", "0:0"),
     "default_input": ("data",),
     "start_batch": ("auto",),
     "start_epoch": ("auto",),
@@ -45,6 +45,8 @@ _HARMLESS_VALUES: dict[str, tuple[Any, ...]] = {
 _ADVICE = {
     "num_inputs": " (use extern_data)",
     "num_outputs": " (use extern_data)",
+    "pretrain": " (use get_network)",
+    **dict.fromkeys(("use_horovod", "torch_distributed", "distributed_tf"), " (use num_replicas: see docs/workers.md)"),
     "gradient_nan_inf_filter": " (batches with such gradients are always left out)",
 }
 

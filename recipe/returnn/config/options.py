@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from recipe.returnn.config.keys import check_other_names
 from recipe.returnn.config.stages import Stage, Stages
+from recipe.returnn.data.chunking import ChunkingOption, ContextWindow, MinChunkSize
 from recipe.returnn.data.options import DatasetOptions, parse_dataset
 from recipe.returnn.data.ordering import Method
 from recipe.returnn.data.schema import (
@@ -35,6 +36,7 @@ class Cleanup:
     keep_last_n: Count = 2
     keep_best_n: Natural = 4
     keep: list[Natural] | None = None
+    ignore_score_keys: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,12 +54,14 @@ class Preload:
 class Options:
     """Every key that a config may set. docs/training.md says what they mean."""
 
-    task: Literal["train", "eval", "forward", "search"] = "train"
+    task: Literal["train", "eval", "forward", "search", "compute_priors"] = "train"
     device: Literal["cpu", "gpu"] | None = None
     random_seed: Natural = 0
     precision: Literal["float32", "bfloat16"] = "float32"
     log: str | list[str] | None = None
     log_verbosity: Natural | list[Natural] = 3
+    tf_log_dir: str | bool | None = True
+    num_replicas: Count = 1
 
     network: dict[str, Any]
     get_network: Function | None = None
@@ -75,10 +79,15 @@ class Options:
     max_seqs: Count | Literal[-1] | None = None
     max_seq_length: float | dict[str, Positive] | None = None
     min_seq_length: NonNegative | dict[str, NonNegative] | None = None
+    chunking: ChunkingOption = None
+    chunk_eval: bool = False
+    min_chunk_size: MinChunkSize | None = None
+    context_window: ContextWindow | None = None
 
     model: str | None = None
     num_epochs: Count | None = None
     save_interval: Count = 1
+    save_interval_minutes: NonNegative | None = 15
     cleanup_old_models: bool | Cleanup | None = None
     load: str | None = None
     load_epoch: Count | None = None
@@ -91,6 +100,7 @@ class Options:
     nadam: bool = False
     momentum: Fraction = 0.0
     optimizer_epsilon: Positive | None = None
+    gradient_noise: NonNegative = 0.0
     gradient_clip: NonNegative = 0.0
     gradient_clip_norm: NonNegative = 0.0
     gradient_clip_global_norm: NonNegative = 0.0
@@ -157,6 +167,7 @@ _REQUIRED = {
     "eval": (),
     "forward": ("output_file",),
     "search": ("search_output_file",),
+    "compute_priors": ("train", "output_file"),
 }
 
 
@@ -218,7 +229,8 @@ def _check(values: Mapping[str, Any], network: Network | None, read_names: Colle
 
 
 def _network(options: Options, decodes_ctc: bool) -> Network:
-    outputs = {"forward": [options.forward_output_layer], "search": [options.search_output_layer]}
+    outputs = dict.fromkeys(("forward", "compute_priors"), (options.forward_output_layer,))
+    outputs["search"] = (options.search_output_layer,)
     return Network(
         options.network,
         options.extern_data,
@@ -226,7 +238,7 @@ def _network(options: Options, decodes_ctc: bool) -> Network:
         behavior_version=options.behavior_version,
         optimize_move_layers_out=options.optimize_move_layers_out,
         search=options.task == "search" and not decodes_ctc,
-        outputs=outputs.get(options.task, []),
+        outputs=outputs.get(options.task, ()),
     )
 
 
@@ -282,7 +294,22 @@ def _datasets(options: Options) -> dict[str, DatasetOptions]:
         named.pop("train", None)
         if not named:
             raise ConfigError("the task 'eval' needs dev, eval or eval_datasets")
-    return {name: parse_dataset(dataset, name) for name, dataset in named.items()}
+    elif options.task == "compute_priors":
+        named = {name: dataset for name, dataset in named.items() if name == "train"}
+    return {name: parse_dataset(_with_shared_keys(dataset, name, options), name) for name, dataset in named.items()}
+
+
+def _with_shared_keys(dataset: DatasetDict, name: str, options: Options) -> DatasetDict:
+    """A dataset's own value wins over the config's, but `forward` and `search` always take whole sequences."""
+    shared = {
+        "chunking": options.chunking if name == "train" or options.chunk_eval else None,
+        "min_chunk_size": options.min_chunk_size,
+        "context_window": options.context_window,
+    }
+    merged = {key: value for key, value in shared.items() if value} | dataset
+    if options.task in ("forward", "search"):
+        merged.pop("chunking", None)
+    return merged
 
 
 def _update_rule(options: Options) -> UpdateRule:

@@ -19,11 +19,13 @@ if TYPE_CHECKING:
 RATE_KEYS = frozenset({"learning_rate", "learning_rate_schedule", "dynamic_learning_rate"})
 DATA_KEYS = frozenset(
     {"train", "dev", "eval", "eval_datasets", "batching", "batch_size", "max_seqs", "max_seq_length", "min_seq_length"}
+    | {"chunking", "min_chunk_size"}
 )
 OPTIMIZER_KEYS = frozenset(
     {"optimizer", "adam", "nadam", "momentum", "optimizer_epsilon", "accum_grad_multiple_step"}
-    | {"gradient_clip", "gradient_clip_norm", "gradient_clip_global_norm"}
+    | {"gradient_clip", "gradient_clip_norm", "gradient_clip_global_norm", "gradient_noise"}
 )
+_COPY_PARAM_MODES = ("ifpossible", "subset", "reset")
 _OVERRIDABLE = RATE_KEYS | DATA_KEYS | OPTIMIZER_KEYS
 
 
@@ -34,6 +36,7 @@ class Stage:
     overrides: Mapping[str, Any]
     form: dict[str, Any]
     siblings: "Stages"
+    copy_param_mode: str = "ifpossible"
 
 
 class Stages:
@@ -49,7 +52,7 @@ class Stages:
             raise ConfigError("give either network or get_network")
         self._values, self._check = values, check
         self._by_epoch: dict[int, Config] = {}
-        self._by_form: dict[tuple[str, str], Config] = {}
+        self._by_form: dict[tuple[str, str, str], Config] = {}
         self._networks: dict[str, Network] = {}
 
     def at(self, epoch: int) -> "Config":
@@ -71,31 +74,31 @@ class Stages:
             kind = "" if isinstance(error, BoulderError) else f"{type(error).__name__}: "
             raise ConfigError(f"{place}{kind}{error}") from None
 
-    def _config(self, net_dict: dict[str, Any], overrides: Mapping[str, Any]) -> "Config":
+    def _config(self, net_dict: dict[str, Any], overrides: Mapping[str, Any], mode: str) -> "Config":
         values = self._values
         unused = sorted(overrides) if values.get("task", "train") != "train" else []
         overrides = {} if unused else overrides
         inputs = values.get("extern_data")
         form = readable_form(network_values(net_dict, inputs if isinstance(inputs, Mapping) else {}))
         override_form = readable_form(snapshot(overrides, "#config"))
-        key = network_key, _ = digest(form), digest(override_form)
+        key = network_key, _, _ = digest(form), digest(override_form), mode
         if key not in self._by_form:
             config = self._check({**values, **overrides, "network": net_dict}, self._networks.get(network_key))
             self._networks[network_key] = config.network
             notes = config.notes + ([f"#config is for training. Not used: {', '.join(unused)}"] if unused else [])
-            stage = Stage(overrides, form | {"#config": override_form}, self)
+            stage = Stage(overrides, form | {"#config": override_form}, self, mode)
             self._by_form[key] = replace(config, notes=notes, stage=stage)
         return self._by_form[key]
 
 
-def _split(net_dict: Any) -> tuple[dict[str, Any], Mapping[str, Any]]:
-    """The layers, and the `#config`."""
+def _split(net_dict: Any) -> tuple[dict[str, Any], Mapping[str, Any], str]:
+    """The layers, the `#config` and the `#copy_param_mode`."""
     if not isinstance(net_dict, Mapping):
         raise ConfigError(f"it must return a net dict, not {net_dict!r:.80}")
     layers = dict(net_dict)
     overrides = layers.pop("#config", {})
-    if (mode := layers.pop("#copy_param_mode", None)) not in (None, "ifpossible"):
-        raise ConfigError(f"#copy_param_mode {mode!r} is not supported, only 'ifpossible'")
+    if (mode := layers.pop("#copy_param_mode", None) or "ifpossible") not in _COPY_PARAM_MODES:
+        raise ConfigError(f"#copy_param_mode {mode!r} is not supported, only {', '.join(_COPY_PARAM_MODES)}")
     if others := sorted(name for name in layers if isinstance(name, str) and name.startswith("#")):
         raise ConfigError(f"{', '.join(others)}: not supported in a net dict.{near_match(others[0], ['#config'])}")
     if not isinstance(overrides, Mapping):
@@ -105,4 +108,4 @@ def _split(net_dict: Any) -> tuple[dict[str, Any], Mapping[str, Any]]:
             f"#config can't set {', '.join(refused)}.{near_match(refused[0], _OVERRIDABLE)}"
             f" It can set {', '.join(sorted(_OVERRIDABLE))}."
         )
-    return layers, overrides
+    return layers, overrides, mode

@@ -1,7 +1,9 @@
 """Where a run's parameters come from: `load`, earlier epochs and `preload_from_files`."""
 
 import logging
+import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,16 @@ import numpy as np
 from recipe.returnn.config.options import Config, Options, Preload
 from recipe.returnn.data.files import DataError, FilePath
 from recipe.returnn.errors import BoulderError, near_match
-from recipe.returnn.training.checkpoint import Checkpoint, checkpoint_path, existing_checkpoints, read_checkpoint
+from recipe.returnn.training.checkpoint import (
+    Checkpoint,
+    checkpoint_path,
+    existing_checkpoints,
+    read_checkpoint,
+    resumable_checkpoints,
+)
+from recipe.returnn.training.former_names import with_present_names
+from recipe.returnn.training.history import read_history
+from recipe.returnn.training.returnn_checkpoint import returnn_checkpoints
 
 log = logging.getLogger(__name__)
 
@@ -21,14 +32,13 @@ def start_of_training(config: Config) -> Checkpoint:
     """The last whole checkpoint of `model`, or else `load`, or else a start with only the preloaded parameters."""
     options, shapes = config.options, config.network.param_shapes
     assert options.model is not None and options.num_epochs is not None
-    for epoch, path in reversed(existing_checkpoints(options.model).items()):
-        if epoch <= options.num_epochs:
-            try:
-                checkpoint = read_checkpoint(path)
-            except DataError as error:
-                log.warning("%s. Falling back to what came before it.", error)
-            else:
-                return _continued(checkpoint, path, config)
+    for path in _resumable(options.model, options.num_epochs):
+        try:
+            checkpoint = read_checkpoint(path)
+        except DataError as error:
+            log.warning("%s. Falling back to what came before it.", error)
+        else:
+            return _continued(checkpoint, path, config)
     named = _named_checkpoint(options)
     if named is not None and (checkpoint := read_checkpoint(named)).epoch:
         return _continued(checkpoint, named, config)
@@ -66,27 +76,45 @@ def config_of_checkpoint(config: Config) -> Config:
     return config.at(epoch)
 
 
+def _finished(model: str) -> dict[int, Path]:
+    """By rising epoch. Ours wins where RETURNN wrote the same epoch."""
+    return dict(sorted((returnn_checkpoints(model) | existing_checkpoints(model)).items()))
+
+
+def _resumable(model: str, num_epochs: int) -> list[Path]:
+    """The latest first. RETURNN's stand in for the epochs of which we have no file."""
+    own = resumable_checkpoints(model, num_epochs)
+    finished = _finished(model)
+    ranks = {path: (epoch, True) for epoch, path in finished.items()}
+    ranks |= {path: (epoch, False) for epoch, path in existing_checkpoints(model, unfinished=True).items()}
+    foreign = [path for epoch, path in finished.items() if epoch <= num_epochs and path not in own]
+    return sorted(own + foreign, key=ranks.__getitem__, reverse=True)
+
+
 def _trained_checkpoint(options: Options) -> Path | None:
     source = _named_checkpoint(options)
     if source is None and options.model is not None:
-        return next(reversed(existing_checkpoints(options.model).values()), None)
+        return next(reversed(_finished(options.model).values()), None)
     return source
 
 
 def _named_checkpoint(options: Options) -> Path | None:
     if options.model is not None and options.load_epoch is not None:
-        return checkpoint_path(options.model, options.load_epoch)
+        return _finished(options.model).get(options.load_epoch) or checkpoint_path(options.model, options.load_epoch)
     return None if options.load is None else Path(options.load)
 
 
 def _continued(checkpoint: Checkpoint, path: FilePath, config: Config) -> Checkpoint:
-    log.info("Resuming after epoch %d from %s", checkpoint.epoch, path)
+    log.info("Resuming %s from %s", checkpoint.position, path)
     config = config.at(checkpoint.epoch)
-    if checkpoint.network_hash != config.network.hash:
+    history, rates_file = checkpoint.history, config.options.learning_rate_file
+    if not history and rates_file is not None and os.path.exists(rates_file):  # RETURNN keeps it only there.
+        history = {epoch: data for epoch, data in read_history(rates_file).items() if epoch <= checkpoint.epoch}
+    if checkpoint.network_hash not in ("", config.network.hash):
         log.warning("The network has changed since %s was written.", path)
     shapes = config.network.param_shapes
     params = _take(checkpoint.params, path, shapes, {name: name for name in shapes})
-    return Checkpoint(**{**vars(checkpoint), "params": params})
+    return replace(checkpoint, params=params, history=history)
 
 
 def _load(path: FilePath, shapes: Shapes) -> Params:
@@ -96,6 +124,7 @@ def _load(path: FilePath, shapes: Shapes) -> Params:
 
 def _take(stored: Params, path: FilePath, shapes: Shapes, names: Mapping[str, str]) -> Params:
     """`names` maps the network's parameters to their names in the file."""
+    stored = with_present_names(stored, {source: shapes[name] for name, source in names.items()})
     if missing := sorted(source for source in names.values() if source not in stored):
         others = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
         hint = near_match(missing[0], stored.keys() - names.values())
@@ -120,6 +149,7 @@ def _preload(entries: Mapping[str, Preload], shapes: Shapes, *, training: bool) 
         try:
             names = _names_in_file(entry, shapes, where)
             stored = read_checkpoint(entry.filename, optimizer=False).params
+            stored = with_present_names(stored, {source: shapes[name] for name, source in names.items()})
             absent = sorted(name for name, source in names.items() if source not in stored)
             if entry.ignore_missing and 0 < len(absent) < len(names):
                 log.info("%s: %s lacks %s", where, entry.filename, ", ".join(absent))

@@ -1,0 +1,53 @@
+"""Parameters that earlier versions of RETURNN, or its other LSTM units, stored under other names."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+Params = Mapping[str, np.ndarray]
+
+_LSTM = re.compile(r"(?P<scope>.*/rec)/(?:(?P<native>W|W_re|b)|(?:rnn/)?(?:basic_)?lstm_cell/(?P<cell>kernel|bias))")
+_BATCH_NORM = re.compile(r"(?P<scope>(?:.*/)?batch_norm)/(?:[^/]*_)?(?P<kind>beta|gamma|mean|variance)")
+_CELL_SCOPES = ("lstm_cell", "rnn/lstm_cell", "basic_lstm_cell", "rnn/basic_lstm_cell")
+
+
+def with_present_names(stored: Params, wanted: Mapping[str, Sequence[int]]) -> dict[str, np.ndarray]:
+    """`stored`, and those of the `wanted` parameters that it holds in another form. `wanted` has their shapes."""
+    found = dict(stored)
+    for name in wanted.keys() - stored.keys():
+        value = None
+        if match := _LSTM.fullmatch(name):
+            value = _lstm(stored, match["scope"]).get(match["native"] or match["cell"])
+        elif match := _BATCH_NORM.fullmatch(name):
+            value = _batch_norm(stored, match.groups(), wanted[name])
+        if value is not None:
+            found[name] = value
+    return found
+
+
+def _lstm(stored: Params, scope: str) -> dict[str, np.ndarray]:
+    """The weights in both layouts. As in RETURNN, a cell's `forget_bias` is no part of them."""
+    native = [stored.get(f"{scope}/{name}") for name in ("W", "W_re", "b")]
+    if len(parts := [part for part in native if part is not None]) == 3 and len({x.shape[-1] for x in parts}) == 1:
+        return {"kernel": _other_gate_order(np.concatenate(parts[:2])), "bias": _other_gate_order(parts[2])}
+    for cell in _CELL_SCOPES:
+        for names in (("kernel", "bias"), ("weights", "biases")):
+            kernel, bias = (stored.get(f"{scope}/{cell}/{name}") for name in names)
+            if kernel is not None and bias is not None:
+                inputs, state = np.split(_other_gate_order(kernel), [-(len(bias) // 4)])
+                return {"kernel": kernel, "bias": bias, "W": inputs, "W_re": state, "b": _other_gate_order(bias)}
+    return {}
+
+
+def _other_gate_order(weights: np.ndarray) -> np.ndarray:
+    first, second, *rest = np.array_split(weights, 4, axis=-1)
+    return np.concatenate([second, first, *rest], axis=-1)
+
+
+def _batch_norm(stored: Params, scope_and_kind: tuple[str, ...], shape: Sequence[int]) -> np.ndarray | None:
+    """The names once held the layer's own, and the shapes had axes of size 1."""
+    matches = filter(None, map(_BATCH_NORM.fullmatch, stored))
+    values = [stored[match[0]] for match in matches if match.groups() == scope_and_kind]
+    return values[0].reshape(shape) if len(values) == 1 and values[0].size == math.prod(shape) else None

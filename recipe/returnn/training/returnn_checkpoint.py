@@ -1,0 +1,84 @@
+"""RETURNN's TensorFlow checkpoints: `PREFIX.index`, `PREFIX.data-00000-of-00001` and `PREFIX.meta`."""
+
+import os
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recipe.returnn.data.files import DataError, FilePath, reason, writing
+from recipe.returnn.training.runtime import prepare_environment
+
+_STEP = "global_step"
+_DATA = ".data-00000-of-00001"
+_EXTENSION = re.compile(r"\.(index|meta|data-[0-9]{5}-of-[0-9]{5})$")
+
+
+class Variables(NamedTuple):
+    """`epoch` is the number that ends the file's name, or else 0."""
+
+    params: dict[str, np.ndarray]
+    epoch: int
+    step: int
+
+
+def returnn_prefix(path: FilePath) -> str | None:
+    """The prefix, if `path` is that of an existing checkpoint of RETURNN's or one of its files."""
+    prefix = _EXTENSION.sub("", os.fspath(path))
+    return prefix if os.path.isfile(f"{prefix}.index") else None
+
+
+def returnn_checkpoints(model: FilePath) -> dict[int, Path]:
+    """The `.index` files that RETURNN wrote for the config's `model`, by rising epoch."""
+    folder, prefix = os.path.split(model)
+    pattern = re.compile(re.escape(prefix) + r"(?:\.pretrain)?\.([0-9]{3,})\.index")
+    names = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+    matches = filter(None, map(pattern.fullmatch, names))
+    return dict(sorted((int(match[1]), Path(folder, match[0])) for match in matches))
+
+
+def read_variables(prefix: str) -> Variables:
+    tf = _tensorflow()
+    try:
+        reader = tf.train.load_checkpoint(prefix)
+        params = {name: np.asarray(reader.get_tensor(name)) for name in reader.get_variable_to_shape_map()}
+    except (tf.errors.OpError, RuntimeError, ValueError, IndexError) as error:
+        raise DataError(f"{prefix}: can't be read as a TensorFlow checkpoint: {reason(error)}") from None
+    # A link such as best.index leads to the file whose name has the epoch.
+    names = (prefix, os.path.realpath(f"{prefix}.index").removesuffix(".index"))
+    epoch = next((int(match[1]) for name in names if (match := re.search(r"\.([0-9]+)$", name))), 0)
+    step = int(params.pop(_STEP, 0))
+    return Variables(params, epoch, step)
+
+
+def write_variables(path: FilePath, params: Mapping[str, np.ndarray], step: int = 0) -> Path:
+    """Writes the three files and returns the index, which comes last, so that a checkpoint is whole or absent."""
+    tf = _tensorflow()
+    prefix = Path(_EXTENSION.sub("", os.fspath(path)))
+    arrays = {**params, _STEP: np.int64(step)}
+    with writing(prefix):
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".{prefix.name}.", dir=prefix.parent) as folder, tf.device("CPU"):
+            partial = os.path.join(folder, "partial")
+            tensors = [tf.constant(array) for array in arrays.values()]
+            try:
+                tf.raw_ops.SaveV2(
+                    prefix=partial, tensor_names=list(arrays), shape_and_slices=[""] * len(arrays), tensors=tensors
+                )
+            except tf.errors.OpError as error:
+                raise OSError(error.message) from None
+            Path(f"{partial}.meta").touch()  # RETURNN only asks whether the graph's file exists.
+            Path(f"{prefix}.index").unlink(missing_ok=True)
+            for extension in (_DATA, ".meta", ".index"):
+                os.replace(partial + extension, f"{prefix}{extension}")
+    return Path(f"{prefix}.index")
+
+
+def _tensorflow() -> Any:
+    prepare_environment()
+    import tensorflow
+
+    return tensorflow
