@@ -196,7 +196,6 @@ def test_decide_cuts_every_axis_that_the_search_made():
     [
         (layer("length", ["data", "data:classes"]), "takes one source"),
         (layer("decide", ["data", "data"]), "takes one source"),
-        (layer("rec", "data", n_out=2, back_prop=False), "only in a search"),
         (layer("rec", [], unit={"output": layer("copy", ":i")}, size_target="clases"), "Did you mean 'classes'"),
         (layer("subnetwork", "dta", subnetwork={"output": linear("base:data", 2)}), "no layer 'dta'"),
         (layer("rec", "data", n_out=10**12), "go up to 10,000,000"),

@@ -166,6 +166,10 @@ def make_cell(layer: Layer, unit: str, unit_opts: Mapping[str, Any] | None, init
     return cell(layer, inits, **options_of(cell.__init__).check(unit_opts or {}, f"unit {unit!r}"))
 
 
+def unit_faults(unit: str, unit_opts: Mapping[str, Any] | None) -> list[str]:
+    return options_of(_CELLS[unit].__init__).sift(unit_opts or {}, f"unit {unit!r}")[1]
+
+
 def first_state(layer: Layer, names: Sequence[str], like: TensorType, given: InitialState, in_step: bool) -> State:
     """The state before the first step, from the option `initial_state`."""
     parts: Sequence[Any] = [given] * len(names)

@@ -6,6 +6,7 @@ from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.layers.extern_data import Description
 from recipe.returnn.layers.layer import Layer
+from recipe.returnn.layers.spec import SIZE_TARGET
 
 
 def declared_type(layer: Layer, default: TensorType) -> TensorType:
@@ -37,6 +38,8 @@ def apply_declarations(layer: Layer, x: Tensor) -> Tensor:
         if x.type.feature is None:
             raise NetworkError(f"out_dim is {common.out_dim}, but the result is {x.type}")
         x = layer.declare_same(x, x.type.feature, common.out_dim)
+    if SIZE_TARGET in layer.reads and not layer.spec.is_loop:
+        x = layer.declare_same(x, layer.axis(x, "T"), layer.axis(layer.reads[SIZE_TARGET].tensor, "T"))
     if common.out_type is not None:
         x = _apply_out_type(layer, x, Description.parse(common.out_type, "out_type"))
     if common.out_shape is not None and {*common.out_shape} - {x.type.sparse_dim} != {*x.dims} - {x.type.beam}:

@@ -21,11 +21,13 @@ class Description:
     dim_tags: Sequence[Dim] | None = None
     sparse: bool | None = None
     sparse_dim: Dim | None = None
-    dtype: Dtype | None = None
+    dtype: Dtype | Literal["string"] | None = None
     same_dim_tags_as: Mapping[Any, Any] | None = None
     available_for_inference: bool | None = None
     vocab: Any = None
-    batch_dim_axis: Literal[0] = 0
+    batch_dim_axis: Literal[0] | None = 0
+    time_dim_axis: Literal[1] | None = 1
+    feature_dim_axis: int | None = None
 
     @staticmethod
     def parse(options: Mapping[str, Any], owner: str) -> "Description":
@@ -33,6 +35,8 @@ class Description:
 
     def type(self, name: str, default: TensorType | None = None) -> TensorType:
         """What is left unsaid is taken from `default`, or else is as for an input with a time axis."""
+        if self.dtype == "string":
+            raise NetworkError("tensors of text are not supported")
         sparse = self.sparse
         if sparse is None:
             inherits = default is not None and default.sparse_dim is not None and self.shape is None
@@ -48,6 +52,8 @@ class Description:
         result = TensorType(tuple(dims), self.dtype or inherited or ("int32" if sparse else "float32"), sparse_dim)
         if list(result.dims) != dims:
             raise NetworkError(f"the axes must be in the order batch, dynamic, static, as in {result}")
+        if self.feature_dim_axis not in (None, -1, len(dims) - 1):
+            raise NetworkError(f"the feature dim is always the last, but feature_dim_axis is {self.feature_dim_axis}")
         if self.dim is not None and (last := result.sparse_dim or result.feature) is not None and last.size != self.dim:
             raise NetworkError(f"'dim' is {self.dim}, but the other options say {result}")
         return result
@@ -65,8 +71,10 @@ class Description:
             sizes = [None] if sparse else [None, self.dim]
         else:
             raise NetworkError("needs 'dim', 'shape' or 'dim_tags'")
+        if self.time_dim_axis is None and self.shape is None:
+            sizes = [size for size in sizes if size is not None]
         spare = [dim for dim in default.dims if dim not in default.batch_dims] if default else []
-        dims = [batch_dim]
+        dims = [] if self.batch_dim_axis is None else [batch_dim]
         for axis, size in enumerate(sizes):
             dim = next((dim for dim in spare if dim.size == size and dim not in dims), None)
             if dim is None and size is None and default is not None:

@@ -17,7 +17,7 @@ from recipe.returnn.graph.parameters import Parameter
 from recipe.returnn.graph.recurrence import Recurrence
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.layers.axes import MissingAxis, feature_of, resolve_axes
-from recipe.returnn.layers.dropout import input_dropout
+from recipe.returnn.layers.dropout import dropout, input_dropout
 from recipe.returnn.layers.initializers import parse_initializer
 from recipe.returnn.layers.matching import conform, unify
 from recipe.returnn.layers.options import Axes
@@ -44,6 +44,7 @@ class Layer:
         self.spec, self.builder, self.reads = spec, builder, reads
         self.path, self.common = spec.path, spec.common
         self.behavior_version = builder.plan.settings.behavior_version
+        self.searches = builder.plan.searches(spec)
 
     @property
     def sources(self) -> list[Tensor]:
@@ -136,7 +137,9 @@ class Layer:
         parameter = Parameter(name, shape, parse_initializer(initializer, shape), self.path, trainable, l2, dtype)
         op = Param(TensorType(tuple(dims), dtype), name)
         self.builder.requests.append(Request(self.spec, pattern, parameter, op))
-        return op()
+        if not trainable or len(dims) < (self.common.param_dropout_min_ndim or 0):
+            return op()
+        return dropout(self, op(), self.common.param_dropout or 0, dims, per_step=False, key=name)
 
     # Loops
 

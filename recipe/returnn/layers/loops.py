@@ -19,7 +19,7 @@ from recipe.returnn.layers.layer import Layer, Output
 from recipe.returnn.layers.matching import conform, squeeze
 from recipe.returnn.layers.max_seq_len import step_limit
 from recipe.returnn.layers.options import Axis, Ref, refs_in, with_tensors
-from recipe.returnn.layers.spec import END, INITIAL, TARGET, Link, Spec, blame
+from recipe.returnn.layers.spec import END, INITIAL, SIZE_TARGET, TARGET, Link, Spec, blame
 
 if TYPE_CHECKING:
     from recipe.returnn.layers.build import Builder
@@ -32,10 +32,11 @@ def build_loop(
     max_seq_len: int | str | None,
     include_eos: bool,
     optimize: bool | None,
+    back_prop: bool,
 ) -> Output:
     builder, spec, plan = layer.builder, layer.spec, layer.builder.plan
     searches = any(
-        inner.options.get("search", plan.settings.search)
+        inner.options.get("search", plan.searches(inner))
         for inner in plan.blocks[spec]
         if inner.layer_class.name == "choice"
     )
@@ -59,16 +60,21 @@ def build_loop(
     results = [*(_read(builder, link) for link in exports), *(item.tensor for item in escaping), *state.values()]
     unrolled = Unrolling(loop, results, ending, include_eos, plan.settings.optimize if optimize is None else optimize)
     if unrolled.scores is not None and unrolled.scores.type.beam is not None:
-        builder.scores[unrolled.scores.type.beam] = unrolled.scores
+        builder.scores[unrolled.scores.type.beam] = unrolled.scores if back_prop else without_gradient(unrolled.scores)
     builder.notes.append(_note(spec, plan.blocks[spec], unrolled))
 
-    as_run = dict(zip(results, unrolled.sequences, strict=True))
+    sequences = unrolled.sequences if back_prop else map(without_gradient, unrolled.sequences)
+    as_run = dict(zip(results, sequences, strict=True))
     in_order = {x: F.reverse(steps, _steps(steps, time)) if backwards else steps for x, steps in as_run.items()}
     for item in escaping:
         item.tensor = in_order[item.tensor]
     _publish(builder, {link: in_order[_read(builder, link)] for link in exports})
     last_state = {name: F.last(as_run[x], _steps(as_run[x], time)) for name, x in state.items()}
     return Output(in_order[results[0]], state=last_state)
+
+
+def without_gradient(x: Tensor) -> Tensor:
+    return F.apply("stop_gradient", x) if x.type.is_float else x
 
 
 def _publish(builder: Builder, sequences: Mapping[Link, Tensor]) -> None:
@@ -93,7 +99,7 @@ def initial_output(builder: Builder, spec: Spec, like: TensorType) -> Tensor:
                 raise NetworkError(f"its initial_output {given.name!r} must be a layer outside the loop")
             given = output.tensor
         beside = Layer(spec, builder, {})
-        return beside.initial(given, like, f"init_{spec.path.rpartition('/')[2]}_var", "its initial_output")
+        return beside.initial(given, like, f"init_{spec.name}_var", "its initial_output")
 
 
 def _extent(layer: Layer, axis: Axis | None, searches: bool) -> tuple[Tensor | None, Dim | None]:
@@ -101,16 +107,20 @@ def _extent(layer: Layer, axis: Axis | None, searches: bool) -> tuple[Tensor | N
     spec, plan = layer.spec, layer.builder.plan
     if spec.sources and not _is_decoder_without_from(layer):
         x, time = layer.input, layer.axis(layer.input, "T" if axis is None else axis)
-        if searches or (key := spec.options.get("size_target")) is None:
+        if searches or SIZE_TARGET not in layer.reads:
             return x, time
-        same = layer.axis(layer.builder.inputs[key], "T")
+        same = layer.axis(layer.reads[SIZE_TARGET].tensor, "T")
         return layer.declare_same(x, time, same), same
     if searches:
         return None, None
-    if TARGET in layer.reads and spec.options.get("size_target") is None:
+    if TARGET in layer.reads and spec.common.size_target is None:
         target = layer.reads[TARGET].tensor
     elif (key := plan.loop_target(spec)) is not None:
-        target = layer.builder.inputs[key]
+        target = (
+            layer.builder.outputs[plan.names.input(key)].tensor
+            if key in plan.names.registered
+            else layer.builder.inputs[key]
+        )
     else:
         return None, None
     return target, layer.axis(target, "T" if axis is None else axis)

@@ -18,6 +18,7 @@ from recipe.returnn.layers.axes import feature_of
 from recipe.returnn.layers.layer import Layer
 from recipe.returnn.layers.matching import conform
 from recipe.returnn.layers.options import NonNegative, Rate, options_of
+from recipe.returnn.layers.spec import TARGET
 
 if TYPE_CHECKING:
     from recipe.returnn.layers.build import Escaping
@@ -53,14 +54,23 @@ class Prediction:
 
     def loss(self, target: Tensor | None) -> Loss:
         kind, options = self.layer.common.loss or "", dict(self.layer.common.loss_opts or {})
-        if kind not in LOSSES:
-            raise NetworkError(f"there is no loss {kind!r}.{near_match(kind, LOSSES)}")
+        if faults := loss_faults(kind, options):
+            raise NetworkError(faults[0])
         shared = options_of(every_loss)
         general = shared.check({key: options.pop(key) for key in shared.kinds if key in options}, "a loss")
-        own = options_of(LOSSES[kind]).check(options, f"loss {kind!r}", also_known=list(shared.kinds))
+        own = options_of(LOSSES[kind]).check(options, f"loss {kind!r}")
         scale, normalized = every_loss(**general)
         loss = LOSSES[kind](self, target, **own)
         return replace(loss, kind=kind, scale=scale * self.layer.common.loss_scale, normalized=normalized)
+
+
+def loss_faults(kind: str, options: Mapping[str, Any]) -> list[str]:
+    if kind not in LOSSES:
+        return [f"there is no loss {kind!r}.{near_match(kind, LOSSES)}"]
+    shared = options_of(every_loss)
+    general = {key: value for key, value in options.items() if key in shared.kinds}
+    own = {key: value for key, value in options.items() if key not in shared.kinds}
+    return shared.sift(general, "a loss")[1] + options_of(LOSSES[kind]).sift(own, f"loss {kind!r}", [*shared.kinds])[1]
 
 
 def every_loss(*, scale: float = 1.0, use_normalized_loss: bool = False) -> tuple[float, bool]:
@@ -87,7 +97,7 @@ def cross_entropy(
             raise NetworkError("label_smoothing and focal_loss_factor need a sparse target")
         losses = F.mul(F.reduce("sum", F.mul(target, log_probs), classes), -1)
         return _summed(losses, F.apply("not_equal", best, F.reduce("argmax", target, classes)))
-    computed = (prediction.layer.common.target or "").startswith("layer:")  # then its padding can be anything
+    computed = TARGET in prediction.layer.reads  # then its padding can be anything
     hits = Gather(classes, in_range=not computed)(log_probs, target)
     losses = F.mul(hits, -1)
     if label_smoothing and classes.size and classes.size > 1:

@@ -1,6 +1,6 @@
 """What a name in a layer's options stands for."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,18 +9,28 @@ from recipe.returnn.graph.types import TensorType
 from recipe.returnn.layers.classes import implicit
 from recipe.returnn.layers.options import Ref
 from recipe.returnn.layers.registry import DROPOUT_OPTIONS, Common, LayerClass
-from recipe.returnn.layers.spec import Link, Scope, Spec
+from recipe.returnn.layers.spec import EXTRA, Link, Scope, Spec
 
 
 class Names:
     """Resolves names. Those that no dict defines, such as `data:source` and `:i`, get layers of their own."""
 
-    def __init__(self, root: Scope, inputs: Mapping[str, TensorType]) -> None:
-        self.root, self.inputs = root, inputs
+    def __init__(
+        self, root: Scope, specs: Iterable[Spec], inputs: Mapping[str, TensorType], add_extra: Callable[[str], None]
+    ) -> None:
+        self.root, self.inputs, self._add_extra = root, inputs, add_extra
         self._implicit: dict[tuple[Scope, str], Spec] = {}
+        self._defined = set(root.layers)
+        self.registered: dict[str, Spec] = {}  # layers that stand for an input
+        for spec in specs:
+            if (key := spec.common.register_as_extern_data) and self.registered.setdefault(key, spec) is not spec:
+                raise NetworkError(f"layer {self.registered[key].path!r} is registered as {key!r} too", spec.path)
 
-    def resolve(self, scope: Scope, name: str, for_value: bool = True) -> Link:
-        """A value passes the masks and conditions on its way. A layer that only lends parameters doesn't."""
+    def resolve(self, scope: Scope, name: str, for_value: bool = True, extra: str = "") -> Link:
+        """A value passes the masks and conditions on its way. A layer that only lends parameters doesn't.
+
+        A reader with an `extra` prefix prefers the layers that the net dict defines with that prefix.
+        """
         given, prev = name, None
         while True:
             if name.startswith("prev:"):
@@ -42,15 +52,22 @@ class Names:
                 assert scope.owner is not None
                 scope = scope.owner.scope
             else:
+                if scope is self.root and extra + name.partition("/")[0] in self._defined:
+                    name = extra + name
                 return self._descend(scope, name, given)._replace(prev=prev)
 
     def input(self, key: str) -> Spec:
+        if key in self.registered:
+            return self.registered[key]
         if key not in self.inputs:
-            raise NetworkError(f"there is no {key!r} in extern_data.{near_match(key, self.inputs)}")
+            known = [*self.inputs, *self.registered]
+            raise NetworkError(f"there is no {key!r} in extern_data.{near_match(key, known)}")
         return self._layer(self.root, f"data:{key}", implicit.INPUT, key=key)
 
     def _descend(self, scope: Scope, name: str, given: str) -> Link:
         first, *rest = name.split("/")
+        if scope is self.root and first not in scope.layers and EXTRA.sub("", first) in self._defined:
+            self._add_extra(first)
         if (spec := scope.layers.get(first)) is None:
             outer = scope.owner is not None and first in scope.owner.scope.layers
             hint = f" Did you mean 'base:{name}'?" if outer else near_match(first, scope.layers)
@@ -85,7 +102,7 @@ class Names:
             joined = self._sources(
                 owner, "data", owner.sources if owner.options.get("concat_sources", True) else owner.sources[:1]
             )
-            return self._entry(scope, name, Link(joined)) if scope.kind == "unit" else joined
+            return self._entry(scope, name, Link(joined)) if owner.options.get("mask") else joined
         if not owner.options.get("concat_sources", True) and Ref(key) in owner.sources:
             return self._sources(owner, name, [Ref(key)])
         if key.isdigit() and int(key) < len(owner.sources):

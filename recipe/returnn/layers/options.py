@@ -61,20 +61,30 @@ class Options:
 
     def check(self, given: Mapping[str, Any], owner: str, also_known: Sequence[str] = ()) -> dict[str, Any]:
         """The arguments to call the declaration with."""
-        arguments = {}
+        arguments, faults = self.sift(given, owner, also_known)
+        if faults:
+            raise NetworkError(faults[0])
+        return arguments
+
+    def sift(
+        self, given: Mapping[str, Any], owner: str, also_known: Sequence[str] = ()
+    ) -> tuple[dict[str, Any], list[str]]:
+        """The arguments that fit, and what is wrong with the others."""
+        arguments, faults = {}, []
         for name, value in given.items():
             if (kind := self.kinds.get(name)) is None:
-                raise NetworkError(f"{owner} has no option {name!r}.{near_match(name, [*self.kinds, *also_known])}")
-            if (converted := kind.convert(value)) is _UNFIT:
+                faults.append(f"{owner} has no option {name!r}.{near_match(name, [*self.kinds, *also_known])}")
+            elif (converted := kind.convert(value)) is _UNFIT:
                 hint = near_match(value, kind.description.split("'")[1::2]) if isinstance(value, str) else ""
                 if isinstance(value, int) and value > MAX_SIZE:
                     hint = f" Sizes and counts go up to {MAX_SIZE:,}."
-                raise NetworkError(f"option {name!r} must be {kind.description}, not {short_repr(value)}.{hint}")
-            arguments[self._arguments[name]] = converted
-        for name in self._required:
-            if name not in given:
-                raise NetworkError(f"{owner} needs the option {name!r}")
-        return arguments
+                faults.append(f"option {name!r} must be {kind.description}, not {short_repr(value)}.{hint}")
+            else:
+                arguments[self._arguments[name]] = converted
+        missing = [name for name in self._required if name not in given]
+        # A required option that is merely misspelt has been named already.
+        faults += [f"{owner} needs the option {name!r}" for name in missing if repr(name) not in "".join(faults)]
+        return arguments, faults
 
 
 options_of = cache(Options)

@@ -3,16 +3,32 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph.ordering import components, post_order
 from recipe.returnn.graph.types import TensorType
+from recipe.returnn.layers.audit import audit
 from recipe.returnn.layers.axes import Tags
 from recipe.returnn.layers.names import Names
 from recipe.returnn.layers.options import refs_in
 from recipe.returnn.layers.sharing import Sharing
-from recipe.returnn.layers.spec import END, GUARD, INITIAL, TARGET, Link, Spec, blame, describe_cycle, find_cycle, parse
+from recipe.returnn.layers.spec import (
+    END,
+    EXTRA,
+    GUARD,
+    INITIAL,
+    SIZE_TARGET,
+    TARGET,
+    Link,
+    Spec,
+    blame,
+    describe_cycle,
+    find_cycle,
+    parse,
+    parse_into,
+)
 
 
 @dataclass(frozen=True)
@@ -28,8 +44,9 @@ class Plan:
 
     def __init__(self, net_dict: Any, inputs: Mapping[str, TensorType], settings: Settings, outputs: Sequence[str]):
         self.settings, self.inputs = settings, inputs
-        root, self.specs = parse(net_dict, settings.behavior_version)
-        self.names = Names(root, inputs)
+        self._net_dict, self._audit = net_dict, partial(audit, search=settings.search)
+        root, self.specs = parse(net_dict, settings.behavior_version, self._audit)
+        self.names = Names(root, self.specs, inputs, self._add_extra)
         self.tags = Tags(inputs, net_dict)
         self.sharing: dict[Spec, Sharing] = {}
         self.loss_targets: dict[Spec, Link | None] = {}
@@ -53,30 +70,39 @@ class Plan:
             self.blocks[spec.scope.loop].append(spec)
 
     def has_loss(self, spec: Spec) -> bool:
-        return spec.common.loss is not None and not self.settings.search
+        return spec.common.loss is not None and spec.counts_loss(self.settings.search)
+
+    def searches(self, spec: Spec) -> bool:
+        return spec.searches(self.settings.search)
 
     def target_key(self, spec: Spec) -> str | None:
-        if spec.common.target is None and spec.common.loss not in (None, "as_is"):
+        if spec.common.target is None and spec.common.loss not in (None, "as_is", "search_score"):
             return self.settings.target
         return spec.common.target
 
     def loop_target(self, loop: Spec) -> str | None:
         """The input that a loop without `from` runs along: its own target, or else one that its layers name."""
-        keys = [loop.options.get("size_target"), loop.common.target]
+        keys = [loop.common.size_target, loop.common.target]
         for spec in self.blocks[loop]:
             keys += [self.target_key(spec), spec.path.partition(f"{loop.path}/data:")[2]]
-        return next((key for key in keys if key in self.inputs), None)
+        return next((key for key in keys if key in self.inputs or key in self.names.registered), None)
 
     def names_a_target(self, loop: Spec) -> bool:
-        return bool(loop.options.get("size_target")) or any(map(self.target_key, (loop, *self.blocks[loop])))
+        return bool(loop.common.size_target) or any(map(self.target_key, (loop, *self.blocks[loop])))
+
+    def _add_extra(self, name: str) -> None:
+        layers = {name: self._net_dict[EXTRA.sub("", name)]}
+        self.specs += parse_into(self.names.root, layers, self.settings.behavior_version, self._audit)
 
     def _is_root(self, spec: Spec) -> bool:
         common = spec.common
         if (common.only_on_search or spec.scope.only_on_search) and not self.settings.search:
             return False
-        if spec.path == "output" or common.is_output_layer:
+        if common.only_on_eval and self.settings.search:
+            return False
+        if spec.path == spec.extra + "output" or common.is_output_layer or common.register_as_extern_data:
             return True
-        return common.loss is not None and not (self.settings.search and spec.scope.loop)
+        return common.loss is not None and not (self.searches(spec) and spec.scope.loop)
 
     def _resolve(self, spec: Spec) -> Iterable[Spec]:
         """Fill in the layer's links, and give all the layers that must exist for it."""
@@ -102,7 +128,7 @@ class Plan:
         return [*others, *([spec.scope.loop] if spec.scope.loop else [])]
 
     def _links(self, spec: Spec) -> Iterator[tuple[str, Link]]:
-        name, resolve = spec.layer_class.name, self.names.resolve
+        name, resolve = spec.layer_class.name, partial(self.names.resolve, extra=spec.extra)
         # A subnetwork's sources are read by its `data`, if at all. Here only their names are checked.
         sources = spec.sources
         if name in ("subnetwork", "masked_computation"):
@@ -131,13 +157,15 @@ class Plan:
                 layer,
                 resolve(spec.scope, beside if spec.scope.owner is None or beside in spec.scope.layers else layer),
             )
-        if (key := spec.options.get("size_target")) is not None:
-            self.names.input(key)
-        key = spec.common.target
+        if (key := spec.common.size_target) is not None and not self.searches(spec):
+            yield SIZE_TARGET, Link(self.names.input(key))
+        key = self.target_key(spec)
         if key is not None and key.startswith("layer:"):
             yield TARGET, resolve(spec.scope, key.removeprefix("layer:"))
-        elif name == "choice" and not spec.options.get("search", self.settings.search):
+        elif name == "choice" and not spec.options.get("search", self.searches(spec)):
             yield TARGET, resolve(spec.scope, f"data:{key or self.settings.target}")
+        elif key in self.names.registered and self.names.registered[key] is not spec:
+            yield TARGET, Link(self.names.registered[key])
 
     def _loss_target(self, spec: Spec) -> Link | None:
         if (key := self.target_key(spec)) is None:

@@ -1,12 +1,12 @@
 """The table of layer classes, and the options that all of them share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
 from recipe.returnn.dims import Dim
 from recipe.returnn.graph.core import Tensor
-from recipe.returnn.layers.options import Axes, Bound, NonNegative, Options, Positive, Rate, options_of
+from recipe.returnn.layers.options import Axes, Bound, Count, NonNegative, Options, Positive, Rate, options_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Dims = Annotated[
@@ -30,13 +30,18 @@ class Common:
     out_shape: Dims | None = None
     is_output_layer: bool = False
     only_on_search: bool = False
+    only_on_eval: bool = False
+    register_as_extern_data: str | None = None
     target: str | None = None
+    size_target: str | None = None
     loss: str | None = None
     loss_opts: Mapping[str, Any] | None = None
     loss_scale: float = 1.0
     loss_only_on_non_search: bool = False
     L2: NonNegative | None = None
     trainable: bool = True
+    param_dropout: Rate | None = None
+    param_dropout_min_ndim: Count | None = None
     reuse_params: str | Mapping[str, Any] | None = None
     name_scope: str | None = None
     batch_norm: bool | Mapping[str, Any] = False
@@ -45,6 +50,9 @@ class Common:
     dropout_axis: Axes | None = None
     dropout_noise_shape: Mapping[Any, Any] | None = None
     dropout_on_forward: bool = False
+    # Hints on where to compute, which change no result. The passes and TensorFlow decide that.
+    collocate_with: str | Sequence[str] | None = None
+    param_device: str | None = None
 
 
 DROPOUT_OPTIONS = ("dropout", "dropout_axis", "dropout_noise_shape", "dropout_on_forward")
@@ -57,6 +65,7 @@ class LayerClass:
     `sources` says what becomes of `from`: joined along the feature dim and dropped out, kept apart, just one, or none.
     `foresight` says what is known of the output while some inputs' types are open: its feature dim comes
     from the `options`, it is like any of its `inputs`, or it is that of its `initial` output.
+    `faults` finds what the signature can't, from those options that fit it and whether the layer is in a search.
     """
 
     name: str
@@ -66,6 +75,7 @@ class LayerClass:
     param_scope: str = ""
     aliases: tuple[str, ...] = ()
     mentions: Callable[[Mapping[str, Any]], Sequence[str]] = lambda options: ()  # layers named within other text
+    faults: Callable[[Mapping[str, Any], bool], Iterable[str]] = lambda options, search: ()
 
     @property
     def options(self) -> Options:

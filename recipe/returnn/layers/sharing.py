@@ -23,7 +23,7 @@ BESIDE = "../"
 def parameter_name(spec: Spec, pattern: str) -> str:
     if pattern.startswith(BESIDE):
         return spec.params.removesuffix(spec.layer_class.param_scope) + pattern.removeprefix(BESIDE)
-    return spec.params + pattern.replace(OWN_NAME, spec.path.rpartition("/")[2])
+    return spec.params + pattern.replace(OWN_NAME, spec.name)
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from recipe.returnn.errors import NetworkError, near_match
-from recipe.returnn.layers.extern_data import Description
+from recipe.returnn.layers.faults import refuse
 from recipe.returnn.layers.options import Ref, options_of
 from recipe.returnn.layers.registry import DROPOUT_OPTIONS, LAYER_CLASSES, Common, LayerClass
 
 # Keys of `Spec.links` for what a layer reads without naming it. No layer's name has a leading slash.
-TARGET, INITIAL, END, GUARD = "/target", "/initial_output", "/end", "/guard/"
+TARGET, SIZE_TARGET, INITIAL, END, GUARD = "/target", "/size_target", "/initial_output", "/end", "/guard/"
+# `extra.search:NAME` is a second layer with the parameters of NAME, which searches even in training.
+EXTRA = re.compile(r"^extra(\.[\w.()]+)?:")
 
 MAX_LOOP_DEPTH = 4
 MAX_SCOPE_DEPTH = 2000  # reached only by a net dict that contains itself
@@ -68,6 +71,21 @@ class Spec:
     def is_loop(self) -> bool:
         return bool(self.inner) and self.inner[0].kind == "loop"
 
+    @property
+    def name(self) -> str:
+        return EXTRA.sub("", self.path).rpartition("/")[2]
+
+    @property
+    def extra(self) -> str:
+        """The `extra` prefix that it or a layer around it has, if any."""
+        return match[0] if (match := EXTRA.match(self.path)) else ""
+
+    def searches(self, network_searches: bool) -> bool:
+        return ".search" in self.extra if self.extra else network_searches
+
+    def counts_loss(self, network_searches: bool) -> bool:
+        return not network_searches and not (self.scope.loop and self.searches(False))
+
     def loops(self) -> list[Spec]:
         """The loops around it, outermost first."""
         loops, loop = [], self.scope.loop
@@ -91,53 +109,81 @@ class blame(AbstractContextManager[None]):
         return None
 
 
-def parse(net_dict: Any, behavior_version: int) -> tuple[Scope, list[Spec]]:
+def parse(
+    net_dict: Any, behavior_version: int, audit: Callable[[Spec], Iterable[str]] = lambda spec: ()
+) -> tuple[Scope, list[Spec]]:
     """The outermost scope, and all layers in an order that doesn't depend on that of the dicts."""
     root = Scope("root")
+    return root, parse_into(root, net_dict, behavior_version, audit)
+
+
+def parse_into(
+    scope: Scope, net_dict: Any, behavior_version: int, audit: Callable[[Spec], Iterable[str]]
+) -> list[Spec]:
+    """Add the layers to the scope. One error names the faults of all of them, with those that `audit` finds."""
     specs: list[Spec] = []
-    pending = [(root, net_dict)]
+    faults: list[NetworkError] = []
+    pending = [(scope, net_dict)]
     while pending:
         scope, layers = pending.pop()
         prefix = "" if scope.owner is None else scope.owner.path + "/"
         if not isinstance(layers, Mapping) or not all(isinstance(name, str) for name in layers):
             raise NetworkError("a net dict maps names to layers", prefix[:-1] or None)
         for name in sorted(layers):
-            with blame(prefix + name):
-                spec = scope.layers[name] = _parse_layer(scope, name, prefix + name, layers[name], behavior_version)
-                pending.extend(_inner_scopes(spec))
-            specs.append(spec)
-    return root, specs
+            spec, causes = _parse_layer(scope, name, prefix + name, layers[name], behavior_version)
+            if spec is not None:
+                scope.layers[name] = spec
+                specs.append(spec)
+                causes += audit(spec)
+                with blame(spec.path):
+                    pending.extend(_inner_scopes(spec))
+            faults += [NetworkError(cause, prefix + name) for cause in dict.fromkeys(causes)]
+    refuse(faults)
+    return specs
 
 
-def _parse_layer(scope: Scope, name: str, path: str, given: Any, behavior_version: int) -> Spec:
+def _parse_layer(scope: Scope, name: str, path: str, given: Any, version: int) -> tuple[Spec | None, list[str]]:
+    """The layer with those of its options that fit, and its faults."""
     if not name or "/" in name or name.startswith(("base:", "prev:", "data:", "#")) or name in ("data", ":i"):
-        raise NetworkError("this name is reserved, or has a '/' in it")
+        return None, ["this name is reserved, or has a '/' in it"]
+    if EXTRA.match(name) and scope.kind != "root":
+        return None, ["an 'extra' layer must stand at the top of the network"]
     if not isinstance(given, Mapping) or not isinstance(given.get("class"), str):
-        raise NetworkError("a layer is a dict with a 'class'")
+        return None, ["a layer is a dict with a 'class'"]
     if (layer_class := LAYER_CLASSES.get(given["class"].lower())) is None:
-        raise NetworkError(f"there is no layer class {given['class']!r}.{near_match(given['class'], LAYER_CLASSES)}")
+        return None, [f"there is no layer class {given['class']!r}.{near_match(given['class'], LAYER_CLASSES)}"]
     owner, shared = f"class {layer_class.name!r}", options_of(Common)
+    if layer_class.name == "rec" and isinstance(targets := given.get("target"), list | tuple) and targets:
+        given = {**given, "target": targets[0]}  # a loop's layers can read the others anyway
     own = {key: value for key, value in given.items() if key not in shared.kinds and key != "class"}
-    options = layer_class.options.check(own, owner, also_known=list(shared.kinds))
-    common = Common(**shared.check({key: value for key, value in given.items() if key in shared.kinds}, owner))
-    if layer_class.sources != "joined" and (option := next((o for o in DROPOUT_OPTIONS if given.get(o)), None)):
-        raise NetworkError(f"{owner} has no option {option!r}. Put a 'dropout' layer before it.")
-    if layer_class.sources == "none" and common.from_:
-        raise NetworkError(f"{owner} takes no 'from'")
-    if layer_class.sources == "one" and isinstance(common.from_, list) and len(common.from_) != 1:
-        raise NetworkError(f"{owner} takes one source in 'from', not {len(common.from_)}")
-    if common.out_type is not None:
-        Description.parse(common.out_type, "out_type")
-    if common.loss is None and (common.loss_opts or common.loss_scale != 1):
-        raise NetworkError("has 'loss_opts' or 'loss_scale', but no 'loss'")
+    options, faults = layer_class.options.sift(own, owner, also_known=list(shared.kinds))
+    arguments, more = shared.sift({key: value for key, value in given.items() if key in shared.kinds}, owner)
+    common = Common(**arguments)
+    if options.get("masked_from"):
+        common.from_, options["mask"] = options["masked_from"], None
+    faults += [*more, *_misplaced(layer_class, given, common)]
     if common.from_ is None and layer_class.sources in ("joined", "apart", "one"):
-        if behavior_version >= 1:
-            raise NetworkError("needs the option 'from'")
+        if version >= 1 and given.get("from") is None:
+            faults.append("needs the option 'from'")
         common.from_ = Ref("data")  # type: ignore[assignment]
-    params = scope.params if scope.kind in ("unit", "branch") else f"{scope.params}{name}/"
+    params = scope.params if scope.kind in ("unit", "branch") else f"{scope.params}{EXTRA.sub('', name)}/"
     if (given_scope := common.name_scope) is not None:
         params = ("" if given_scope.startswith("/") else scope.params) + f"{given_scope.strip('/')}/".lstrip("/")
-    return Spec(path, layer_class, scope, common, options, params + layer_class.param_scope)
+    return Spec(path, layer_class, scope, common, options, params + layer_class.param_scope), faults
+
+
+def _misplaced(layer_class: LayerClass, given: Mapping[str, Any], common: Common) -> Iterator[str]:
+    """Shared options that this layer has no use for."""
+    owner = f"class {layer_class.name!r}"
+    if layer_class.sources != "joined" and (option := next((o for o in DROPOUT_OPTIONS if given.get(o)), None)):
+        yield f"{owner} has no option {option!r}. Put a 'dropout' layer before it."
+    if layer_class.sources == "none" and common.from_:
+        yield f"{owner} takes no 'from'"
+    if layer_class.sources == "one" and isinstance(common.from_, list) and len(common.from_) != 1:
+        yield f"{owner} takes one source in 'from', not {len(common.from_)}"
+    # Configs switch a loss off with None, and leave its options.
+    if "loss" not in given and (common.loss_opts or common.loss_scale != 1):
+        yield "has 'loss_opts' or 'loss_scale', but no 'loss'"
 
 
 def _inner_scopes(spec: Spec) -> Iterator[tuple[Scope, Mapping[str, Any]]]:
@@ -157,15 +203,15 @@ def _inner_scopes(spec: Spec) -> Iterator[tuple[Scope, Mapping[str, Any]]]:
         spec.inner.append(inner)
         return inner
 
-    if name == "subnetwork":
+    if name == "subnetwork" and "subnetwork" in options:
         yield scope("subnetwork"), options["subnetwork"]
     elif name == "rec" and isinstance(options.get("unit"), Mapping):
         yield scope("loop"), options["unit"]
-    elif name == "masked_computation":
-        yield scope("unit", guard=True), {"unit": options["unit"]}
+    elif name == "masked_computation" and "unit" in options:
+        yield scope("unit", guard=None if options.get("masked_from") else True), {"unit": options["unit"]}
     elif name == "cond":
         for option, guard in (("condition", None), ("true_layer", True), ("false_layer", False)):
-            if isinstance(options[option], Mapping):
+            if isinstance(options.get(option), Mapping):
                 yield scope("branch", guard), {option: options[option]}
 
 

@@ -23,12 +23,21 @@ def subnetwork(layer: Layer, *, subnetwork: Mapping[str, Any], concat_sources: b
 
 
 @layer_class("masked_computation")
-def masked_computation(layer: Layer, *, mask: Tensor, unit: Mapping[str, Any]) -> Output | Tensor:
+def masked_computation(
+    layer: Layer, *, mask: Tensor | None, unit: Mapping[str, Any], masked_from: Tensor | None = None
+) -> Output | Tensor:
     """Runs the layer `unit`, whose `data` is the sources, only where `mask` holds.
 
     On a sequence, the other frames are left out. In a step of a loop, result and state stay as they were.
+    `masked_from` is the sequence that masking would give. The unit then runs along all of it, also in a loop.
     """
     result = layer.reads["/unit"]
+    if masked_from is not None:
+        if result.tensor.node.loop is not masked_from.node.loop:
+            raise NetworkError("with 'masked_from', its unit cannot read other layers of the loop")
+        return result
+    if mask is None:
+        raise NetworkError("needs a 'mask' or 'masked_from'")
     if mask.type.time is not None:
         return result
     x = result.tensor

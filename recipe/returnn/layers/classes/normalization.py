@@ -97,7 +97,7 @@ def batch_norm(
         running = [F.add(old, F.mul(F.sub(new, old), momentum)) for old, new in zip(running, own, strict=True)]
     mean, variance = running
     # Batch statistics would tie the hypotheses of a search together, and a search is never trained.
-    if not layer.builder.plan.settings.search:
+    if not layer.searches:
         batch = _moments(F.broadcast(x, [batch_dim]), [batch_dim, *frames], layer.guard)
         ran = (
             F.constant(1.0)

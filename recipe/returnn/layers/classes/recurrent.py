@@ -1,6 +1,6 @@
 """`rec` and `rnn_cell`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, Literal
 
@@ -9,19 +9,32 @@ from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.shape import Concat
 from recipe.returnn.layers.axes import MissingAxis, feature_of
-from recipe.returnn.layers.cells import InitialState, Inits, Unit, make_cell
+from recipe.returnn.layers.cells import InitialState, Inits, Unit, make_cell, unit_faults
 from recipe.returnn.layers.classes.reshaping import own_axis
+from recipe.returnn.layers.classes.search import Cheating, search_faults
 from recipe.returnn.layers.layer import Layer, Output
-from recipe.returnn.layers.loops import build_loop
+from recipe.returnn.layers.loops import build_loop, without_gradient
 from recipe.returnn.layers.max_seq_len import layers_in_max_seq_len
 from recipe.returnn.layers.options import Axis, Positive
 from recipe.returnn.layers.registry import layer_class
 
 _CELL_OPTIONS = ("unit_opts", "initial_state", "forward_weights_init", "recurrent_weights_init", "bias_init")
-_LOOP_OPTIONS = ("max_seq_len", "size_target", "include_eos", "optimize_move_layers_out")
+_LOOP_OPTIONS = ("max_seq_len", "include_eos", "optimize_move_layers_out")
 
 
-@layer_class("rec", foresight="options", param_scope="rec/", mentions=layers_in_max_seq_len)
+def _rec_faults(options: Mapping[str, Any], search: bool) -> Iterator[str]:
+    is_loop = isinstance(options.get("unit"), Mapping)
+    for option in _CELL_OPTIONS if is_loop else _LOOP_OPTIONS:
+        if (given := options.get(option)) is not None and given is not False:
+            yield f"option {option!r} is for {'a named unit' if is_loop else 'a net dict as the unit'}"
+    yield from search_faults(options, search) if is_loop else _cell_faults(options, search)
+
+
+def _cell_faults(options: Mapping[str, Any], search: bool) -> list[str]:
+    return unit_faults(options["unit"], options.get("unit_opts")) if "unit" in options else []
+
+
+@layer_class("rec", foresight="options", param_scope="rec/", mentions=layers_in_max_seq_len, faults=_rec_faults)
 def rec(
     layer: Layer,
     *,
@@ -34,36 +47,36 @@ def rec(
     recurrent_weights_init: Any = None,
     bias_init: Any = None,
     max_seq_len: Positive | str | None = None,
-    size_target: str | None = None,
     include_eos: bool = False,
     back_prop: bool | None = None,
     optimize_move_layers_out: bool | None = None,
-    cheating: Literal[False] = False,
+    cheating: Cheating = False,
 ) -> Output:
     """A named recurrent unit along time, or a loop with a net dict as its unit.
 
     In a loop, a named unit whose input has no time axis takes one step. Outside a search, a loop has as many steps
-    as the input `size_target` has frames. `back_prop` can be off only in a search, which has no gradients.
+    as the input `size_target` has frames. Without `back_prop`, no gradient passes through its results.
+    `cheating` bears only on a search, where it is refused.
     """
-    if back_prop is False and not layer.builder.plan.settings.search:
-        raise NetworkError("back_prop can be off only in a search. To freeze the layer, turn off 'trainable'.")
-    is_loop = not isinstance(unit, str)
-    for option in _CELL_OPTIONS if is_loop else _LOOP_OPTIONS:
-        if (given := layer.spec.options.get(option)) is not None and given is not False:
-            raise NetworkError(f"option {option!r} is for {'a named unit' if is_loop else 'a net dict as the unit'}")
     if not isinstance(unit, str):
-        return build_loop(layer, axis, direction == -1, max_seq_len, include_eos, optimize_move_layers_out)
+        return build_loop(
+            layer, axis, direction == -1, max_seq_len, include_eos, optimize_move_layers_out, back_prop is not False
+        )
     x = layer.input
     inits = Inits(forward_weights_init, recurrent_weights_init, bias_init)
     cell = make_cell(layer, "nativelstm2" if unit == "lstmblock" else unit, unit_opts, inits)
     if layer.loop is not None and x.type.time is None and axis is None:
         if direction == -1:
             raise NetworkError("in a step of a loop it cannot run backwards")
-        return cell.one_step(x, initial_state)
-    return cell.along(x, own_axis(layer, x, "T" if axis is None else axis), direction == -1, initial_state)
+        result = cell.one_step(x, initial_state)
+    else:
+        result = cell.along(x, own_axis(layer, x, "T" if axis is None else axis), direction == -1, initial_state)
+    if back_prop is not False:
+        return result
+    return Output(without_gradient(result.tensor), state={key: without_gradient(x) for key, x in result.state.items()})
 
 
-@layer_class("rnn_cell", foresight="options", param_scope="rec/")
+@layer_class("rnn_cell", foresight="options", param_scope="rec/", faults=_cell_faults)
 def rnn_cell(
     layer: Layer,
     *,
@@ -74,7 +87,7 @@ def rnn_cell(
 ) -> Output:
     """One step of a recurrent unit in a loop. Outside a loop, it runs along time."""
     x, cell = layer.input, make_cell(layer, unit, unit_opts, Inits(weights_init, weights_init, None))
-    if layer.loop is not None:
+    if layer.loop is not None and (x.type.time is None or x.node.loop is not None):
         return cell.one_step(x, initial_state)
     return cell.along(x, own_axis(layer, x, "T"), False, initial_state)
 

@@ -1,6 +1,7 @@
 """Choosing labels, and picking the best hypothesis."""
 
-from typing import Literal
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal
 
 from recipe.returnn.dims import BeamDim, Dim, batch_dim
 from recipe.returnn.errors import NetworkError
@@ -17,20 +18,39 @@ from recipe.returnn.layers.options import Positive
 from recipe.returnn.layers.registry import layer_class
 from recipe.returnn.layers.spec import TARGET
 
+Cheating = bool | Literal["exclusive"] | None
 
-@layer_class("choice", sources="apart", foresight="options")
+_NOT_IN_A_SEARCH = {
+    "cheating": "",
+    "keep_beams": "",
+    "random_sample_scale": "",
+    "custom_score_combine": " To sum alignments of the same labels, use 'merge'.",
+}
+
+
+def search_faults(options: Mapping[str, Any], search: bool) -> Iterator[str]:
+    for option, hint in _NOT_IN_A_SEARCH.items() if options.get("search", search) else ():
+        if options.get(option):
+            yield f"option {option!r} is not supported in a search.{hint}"
+
+
+@layer_class("choice", sources="apart", foresight="options", faults=search_faults)
 def choice(
     layer: Layer,
     *,
     beam_size: Positive,
-    input_type: Literal["prob", "log_prob", "logits"] = "prob",
+    input_type: Literal["prob", "log_prob", "logits", "regression"] = "prob",
     search: bool | None = None,
     length_normalization: bool | None = None,
     length_normalization_exponent: float = 1.0,
     prob_scale: float = 1.0,
     base_beam_score_scale: float = 1.0,
     merge: Literal["transducer", "ctc"] | None = None,
-    cheating: Literal[False] = False,
+    cheating: Cheating = False,
+    keep_beams: bool = False,
+    random_sample_scale: float = 0.0,
+    custom_score_combine: Callable[..., Any] | None = None,
+    explicit_search_sources: Sequence[str] | None = None,
 ) -> Tensor:
     """In a search, the label that each hypothesis of the beam goes on with. Otherwise, the target's label.
 
@@ -41,11 +61,18 @@ def choice(
     summed before pruning, so the loop's state must depend on those labels alone. The result is the new label, or
     the blank where there is none, as for a repeat under `ctc`. A second source has a score for appending each
     label, such as a language model's.
+
+    With `regression`, a search feeds back the source itself. The last five options bear only on a search, which refuses
+    all but `explicit_search_sources`: that names the layers for `custom_score_combine` to read.
     """
-    if not (layer.builder.plan.settings.search if search is None else search):
+    if not (layer.searches if search is None else search):
         if merge:
             raise NetworkError("'merge' works only in a search")
         return layer.reads[TARGET].tensor
+    if input_type == "regression":
+        if beam_size != 1:
+            raise NetworkError("with input_type 'regression' the beam_size must be 1")
+        return layer.input
     loop = layer.require_loop()
     if len(layer.spec.sources) not in (1, 2 if merge else 1) or len(layer.spec.loops()) > 1 or layer.spec.scope.guards:
         raise NetworkError("a search needs one source, and no mask, condition or second loop around it")
@@ -108,3 +135,15 @@ def decide(layer: Layer, *, length_normalization: bool = False) -> Tensor:
         if any(carrier.type.beam is not None for carrier in layer.builder.lengths.carriers([dim])):
             result = Truncate(dim, layer.dim(f"time{number or ''}", None))(result, pick(F.length(dim, x), best))
     return result
+
+
+@layer_class("choice_get_beam_scores", sources="one")
+def choice_get_beam_scores(layer: Layer) -> Tensor:
+    """The score of each hypothesis of a finished search."""
+    return beam_scores(layer, layer.sources[0])
+
+
+def beam_scores(layer: Layer, x: Tensor) -> Tensor:
+    if x.type.beam is None:
+        raise NetworkError(f"needs the hypotheses of a finished search, unlike {x.type}")
+    return layer.builder.scores[x.type.beam]
