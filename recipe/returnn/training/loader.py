@@ -25,7 +25,7 @@ class Loader:
         self._ordering = config.datasets[name].ordering(options.batching if name == "train" else "sorted")
         self._formats = {key: _input_format(key, config.network.inputs[key]) for key in keys}
         try:
-            self.dataset = config.datasets[name].open()
+            self.dataset = config.datasets[name].open_chunks([key for key in keys if self._formats[key].has_time])
         except DataError as error:
             raise DataError(f"{name}: {error}") from None
         if not len(self.dataset) and options.task in ("train", "eval"):
@@ -33,7 +33,7 @@ class Loader:
         for key in keys:
             self._require_key(key, "the network")
         if len(self.dataset):
-            self._collate(np.arange(1))  # A dev set of the wrong dim shows now, and not after the first epoch.
+            self.collate(np.arange(1))  # A dev set of the wrong dim shows now, and not after the first epoch.
         log.info("%s: %d sequences", name, len(self.dataset))
 
     def __enter__(self) -> Self:
@@ -45,7 +45,7 @@ class Loader:
     def epoch_plan(self, epoch: int) -> list[np.ndarray]:
         """Only training leaves out sequences by their length."""
         options = self._options
-        order = self._ordering.indices(self.dataset.sort_lengths, epoch=epoch, seed=options.random_seed)
+        order = self.dataset.epoch_order(self._ordering, epoch=epoch, seed=options.random_seed)
         if self.name == "train":
             longest = options.max_seq_length
             if isinstance(longest, float) and longest < 0:  # RETURNN's way to limit the target alone.
@@ -72,13 +72,13 @@ class Loader:
 
     def batches(self, plan: Sequence[np.ndarray], convert: Callable[[Batch], T]) -> Iterator[tuple[np.ndarray, T]]:
         """The indices of each batch and `convert(batch)`, prepared in the background."""
-        return prefetched(lambda indices: convert(self._collate(indices)), plan)
+        return prefetched(lambda indices: convert(self.collate(indices)), plan)
 
     def describe(self, indices: np.ndarray, limit: int = 20) -> str:
         tags = ", ".join(repr(self.dataset.tags[index]) for index in indices[:limit])
         return tags if len(indices) <= limit else f"{tags} and {len(indices) - limit} more"
 
-    def _collate(self, indices: np.ndarray) -> Batch:
+    def collate(self, indices: np.ndarray) -> Batch:
         try:
             return collate(self.dataset, indices, self._formats)
         except DataError as error:
