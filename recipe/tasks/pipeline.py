@@ -1,20 +1,26 @@
 """The usual steps of a speech experiment, each a few jobs. They keep configs short."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from recipe.returnn.errors import BoulderError
 from recipe.tasks.checkpoints import AverageTFCheckpointsJob
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.corpus import Corpus, CorpusToTxtJob, PerturbSpeedJob
+from recipe.tasks.export import ExportModelJob
 from recipe.tasks.features import LogMelFeaturesJob
+from recipe.tasks.report import ReportJob
 from recipe.tasks.results import ResultsJob
 from recipe.tasks.scoring import ScoreJob
 from recipe.tasks.search import ReturnnSearchJobV2
 from recipe.tasks.training import ReturnnTrainingJob
 from recipe.tasks.vocabulary import LabelsToHDFJob, TrainSentencePieceJob
 from recipe.workflow import Job, Task, tk
+
+# The exported model behind each ScoreJob, so that `recognize` can give plain scores and `report` still has plots.
+_models: WeakKeyDictionary[Any, tk.Path] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,9 +100,14 @@ def recognize(
     data: SpeechData,
     *,
     splits: Sequence[str] = ("dev", "test"),
+    export: bool = True,
+    ctc_config: ReturnnConfig | None = None,
     **options: Any,
 ) -> dict[str, tk.Path]:
-    """Searches and scores, and gives the score of each split. `options` are those of `ReturnnSearchJobV2`."""
+    """Searches and scores, and gives the score of each split. `options` are those of `ReturnnSearchJobV2`.
+
+    With `export` it asks for `output/NAME/model`. `ctc_config` is that of `ExportModelJob`.
+    """
     if isinstance(splits, str) or not set(splits) <= set(data.features):
         raise BoulderError(f"splits must be a list of some of {list(data.features)}, not {splits!r}")
     scores = {}
@@ -106,14 +117,28 @@ def recognize(
         score = ScoreJob(search.out_search_file, getattr(data.corpus, split))
         tk.register_output(f"{name}/{split}.alignments.txt", score.out_alignments)
         scores[split] = score.out_score
+    if export and isinstance(features := data.features["train"].creator, LogMelFeaturesJob):
+        manifests = [features.manifest, data.corpus.dev, data.corpus.test]
+        settings = asdict(features.options)
+        job = ExportModelJob(
+            checkpoint, config, features=settings, manifests=manifests, ctc_config=ctc_config, optional=True
+        )
+        tk.register_output(f"{name}/model", job.add_alias(f"{name}/export").out_model)
+        _models.update({score.creator: job.out_model for score in scores.values()})
     return scores
 
 
 def report(name: str, corpus: Corpus, scores: Mapping[str, Mapping[str, tk.Path]]) -> None:
-    """Asks for `output/NAME/results.json` and `summary.txt`, from what `recognize` gave for each system."""
+    """Asks for `output/NAME/results.json`, `summary.txt` and `report.html`, from each system's `recognize`."""
     results = ResultsJob(scores, synthetic=corpus.synthetic)
     tk.register_output(f"{name}/results.json", results.out_results)
     tk.register_output(f"{name}/summary.txt", results.out_summary)
+    models = {
+        system: {split: _models[score.creator] for split, score in splits.items() if score.creator in _models}
+        for system, splits in scores.items()
+    }
+    page = ReportJob(name, scores, corpus=corpus.name, synthetic=corpus.synthetic, models=models)
+    tk.register_output(f"{name}/report.html", page.out_report)
 
 
 class CountFramesJob(Job):
@@ -130,7 +155,7 @@ class CountFramesJob(Job):
         from recipe.returnn.data.hdf import HDFDataset
 
         with HDFDataset([self.hdf.get_path()]) as dataset:
-            self.out_num_frames.set(int(dataset.streams["data"].lengths.sum()))
+            self.out_num_frames.set(int(dataset.streams["data"].lengths[:].sum()))
 
 
 def with_end_label(data: SpeechData) -> SpeechData:

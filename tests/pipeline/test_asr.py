@@ -77,7 +77,7 @@ def test_another_beam_size_reruns_only_search_and_scoring(moved):
     moved.edit(r"BEAM_SIZE = \d+", "BEAM_SIZE = 3")
     moved.run()
     added = sorted(name.partition(".")[0] for name in moved.jobs() - jobs)
-    assert added == ["ResultsJob", "ReturnnSearchJobV2", "ReturnnSearchJobV2", "ScoreJob", "ScoreJob"]
+    assert added == ["ExportModelJob", "ReportJob", "ResultsJob", *["ReturnnSearchJobV2"] * 2, *["ScoreJob"] * 2]
     assert attempts.items() <= moved.attempts().items()
 
 

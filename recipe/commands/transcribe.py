@@ -1,0 +1,77 @@
+"""Turn audio files into text with an exported model."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from recipe.returnn.errors import BoulderError
+from recipe.scoring.ctm import ctm_lines, field_name
+
+if TYPE_CHECKING:
+    from recipe.transcription import Transcript
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="FOLDER", help="an exported model, such as output/asr/model")
+    parser.add_argument("audio", metavar="AUDIO", nargs="+", help="WAV, FLAC, Ogg, MP3 or SPHERE, at any sample rate")
+    parser.add_argument("--format", choices=_WRITERS, default="text", help="json is an object a line (default: text)")
+    parser.add_argument("--word-times", action="store_true", help="say when each word was spoken, as ctm always does")
+    parser.add_argument("--max-seconds", type=float, metavar="S", help="cut longer recordings (default: the model's)")
+    parser.add_argument("--device", choices=("cpu", "gpu"), default="cpu")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from recipe.corpora.errors import CorpusError
+    from recipe.returnn.data.files import DataError
+    from recipe.transcription import Transcriber
+
+    files, is_ctm = arguments.audio, arguments.format == "ctm"
+    if is_ctm:
+        _require_distinct_names(files)
+    transcriber = Transcriber(arguments.model, device=arguments.device, max_seconds=arguments.max_seconds)
+    failures = 0
+    for file in files:
+        try:
+            transcript = transcriber.transcribe(file, word_times=arguments.word_times or is_ctm)
+        except (CorpusError, DataError) as error:
+            if len(files) == 1:
+                raise
+            failures += 1
+            print(f"Error: {error}", file=sys.stderr)
+        else:
+            print(_WRITERS[arguments.format](file, transcript, len(files) > 1), end="", flush=True)
+    if failures:
+        raise BoulderError(f"{failures} of {len(files)} files could not be transcribed")
+
+
+def _as_text(file: str, transcript: "Transcript", is_one_of_many: bool) -> str:
+    lines = [" ".join(transcript.text.splitlines())]
+    if transcript.words is not None:
+        lines = [f"{word.start:.2f}\t{word.end:.2f}\t{word.word}" for word in transcript.words]
+    name = file if file.isprintable() else repr(file)
+    return "".join(f"{name}\t{line}\n" if is_one_of_many else f"{line}\n" for line in lines)
+
+
+def _as_json(file: str, transcript: "Transcript", is_one_of_many: bool) -> str:
+    words = {} if transcript.words is None else {"words": [word._asdict() for word in transcript.words]}
+    return json.dumps({"audio": file, "duration": transcript.duration, "text": transcript.text, **words}) + "\n"
+
+
+def _as_ctm(file: str, transcript: "Transcript", is_one_of_many: bool) -> str:
+    return "".join(ctm_lines(_recording(file), transcript.words or []))
+
+
+def _recording(file: str) -> str:
+    return field_name(Path(file).stem)
+
+
+def _require_distinct_names(files: list[str]) -> None:
+    owners: dict[str, str] = {}
+    for file in files:
+        if (other := owners.setdefault(name := _recording(file), file)) != file:
+            raise BoulderError(f"a CTM would call both {other} and {file} {name!r}. Use --format json, or two runs.")
+
+
+_WRITERS = {"text": _as_text, "json": _as_json, "ctm": _as_ctm}

@@ -1,0 +1,1 @@
+"""An experiment's report: one HTML file that needs nothing else."""

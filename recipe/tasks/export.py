@@ -1,0 +1,24 @@
+"""Handing a model to RETURNN."""
+
+from collections.abc import Iterator
+
+from recipe.workflow import Job, Task, tk
+
+
+class ExportTFCheckpointJob(Job):
+    """`out_checkpoint` is the `.index` file of a checkpoint that RETURNN loads.
+
+    RETURNN takes the epoch from the file's name, and needs one. With pretraining it must be that of the weights.
+    """
+
+    def __init__(self, checkpoint: tk.Path, epoch: int) -> None:
+        self.checkpoint = checkpoint
+        self.out_checkpoint = self.output_path(f"epoch.{epoch:03d}.index")
+
+    def tasks(self) -> Iterator[Task]:
+        yield Task("run", resume="run", rqmt={"cpu": 1, "mem": 4, "time": 1})
+
+    def run(self) -> None:
+        from recipe.returnn.training.conversion import convert_checkpoint
+
+        convert_checkpoint(self.checkpoint.get_path(), self.out_checkpoint.get_path(), overwrite=True)
