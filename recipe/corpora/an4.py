@@ -4,7 +4,8 @@ import re
 from pathlib import Path, PurePosixPath
 
 from recipe.corpora.errors import CorpusError
-from recipe.corpora.listing import Entry, Listing, numbered_lines, tidy
+from recipe.corpora.listing import Entry, Listing
+from recipe.corpora.values import tidy
 from recipe.returnn.errors import BoulderError
 
 COMMIT = "b567d132f43304e70a2b2eca6077f22255311812"
@@ -29,10 +30,8 @@ def has_an4_layout(folder: Path) -> bool:
 def list_an4_corpus(folder: Path) -> Listing:
     listing = Listing(folder)
     for split in ("train", "test"):
-        names = [f"etc/an4_{split}.fileids", f"etc/an4_{split}.transcription"]
-        listing.text_files += names
         try:
-            _read_split(listing, split, *names)
+            _read_split(listing, split, f"etc/an4_{split}.fileids", f"etc/an4_{split}.transcription")
         except BoulderError as error:
             listing.problems.append(str(error))
     return listing
@@ -40,7 +39,7 @@ def list_an4_corpus(folder: Path) -> Listing:
 
 def _read_split(listing: Listing, split: str, fileids: str, transcription: str) -> None:
     transcripts: dict[str, tuple[str, str]] = {}
-    for place, line in numbered_lines(listing.folder, transcription):
+    for place, line in listing.lines(transcription):
         match = _TRANSCRIPT_LINE.fullmatch(tidy(line))
         if not match:
             listing.problems.append(f"{place}: expected words and then an id in round brackets")
@@ -49,7 +48,7 @@ def _read_split(listing: Listing, split: str, fileids: str, transcription: str) 
         else:
             transcripts[name] = place, " ".join(word for word in match["text"].split() if word not in _SILENCE_MARKS)
 
-    recordings = numbered_lines(listing.folder, fileids)
+    recordings = listing.lines(fileids)
     if not recordings:
         raise CorpusError(f"{fileids} lists no utterances")
     unused = dict(transcripts)
@@ -59,7 +58,8 @@ def _read_split(listing: Listing, split: str, fileids: str, transcription: str) 
         if name in transcripts:
             unused.pop(name, None)
             speaker = recording.parent.name or None
-            listing.add(split, Entry(name, f"wav/{recording}.wav", transcripts[name][1], speaker, place))
+            audio = listing.find_audio(f"wav/{recording}.wav", place)
+            listing.add(split, Entry(name, audio, transcripts[name][1], speaker, place))
         else:
             listing.problems.append(f"{place}: {name!r} is not in {transcription}")
     listing.problems += [f"{place}: {name!r} is not in {fileids}" for name, (place, _) in unused.items()]

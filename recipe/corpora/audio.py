@@ -24,8 +24,13 @@ _UNKNOWN_LENGTH = 2**62
 
 
 class Header(NamedTuple):
-    seconds: float
+    frames: int
+    sample_rate: int
     channels: int
+
+    @property
+    def seconds(self) -> float:
+        return self.frames / self.sample_rate
 
 
 class _Decoder(soundfile.SoundFile):
@@ -34,9 +39,9 @@ class _Decoder(soundfile.SoundFile):
         return False
 
 
-def read_header(path: FilePath) -> Header:
-    with _opened(path) as file:
-        return Header(file.frames / file.samplerate, file.channels)
+def read_header(path: FilePath, *, content: bytes | None = None) -> Header:
+    with _opened(path, content) as file:
+        return Header(file.frames, file.samplerate, file.channels)
 
 
 def audio_seconds(path: FilePath) -> float:
@@ -113,7 +118,7 @@ def _cause(path: FilePath, content: bytes | None, error: soundfile.LibsndfileErr
 def _decode(
     file: _Decoder, path: FilePath, start: float, end: float | None, channel: int | None
 ) -> Iterator[np.ndarray]:
-    check_segment(path, Header(file.frames / file.samplerate, file.channels), start, end, channel)
+    check_segment(path, Header(file.frames, file.samplerate, file.channels), start, end, channel)
     position = round(start * file.samplerate)
     last = file.frames if end is None else min(round(end * file.samplerate), file.frames)
     if position:

@@ -43,9 +43,9 @@ class Segment:
 
 def read_bliss(path: FilePath) -> Iterator[Segment]:
     """The segments in the order of the file, read as they are needed. Opens no audio."""
-    reader = BlissReader(Path())
-    yield from reader.segments(os.fspath(path))
-    raise_problems(f"{path} cannot be used", reader.problems)
+    problems: list[str] = []
+    yield from BlissReader(Path(), problems).segments(os.fspath(path))
+    raise_problems(f"{path} cannot be used", problems)
 
 
 @dataclass
@@ -67,10 +67,10 @@ class _Element:
 class BlissReader:
     """Reads a file in `folder` and those it includes. Faulty segments are left out, and noted in `problems`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, problems: list[str]) -> None:
         self.folder = folder
         self.files: list[str] = []
-        self.problems: list[str] = []
+        self.problems = problems
         self._bytes_read = 0
 
     def segments(self, name: str, within: _Element | None = None, chain: tuple[Path, ...] = ()) -> Iterator[Segment]:

@@ -6,13 +6,15 @@ import tarfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 from recipe.corpora.errors import CorpusError
-from recipe.returnn.data.files import FilePath, atomic_path
+from recipe.returnn.data.files import FilePath, atomic_path, writing
 
 TIMEOUT_SECONDS = 30
 MAX_UNPACKED_BYTES = 2**37
 MAX_MEMBERS = 2_000_000
+MAX_DEPTH = 64
 
 
 def download(url: str, target: FilePath, *, checksum: str | None = None, advice: str = "") -> None:
@@ -23,6 +25,8 @@ def download(url: str, target: FilePath, *, checksum: str | None = None, advice:
         try:
             pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS, chunk_size=2**20)(url, str(partial), None)
         except OSError as error:  # All errors of the requests library are of this kind.
+            if error.errno:  # Those of the disk have a number.
+                raise
             response = getattr(error, "response", None)
             cause = error.strerror or type(error).__name__
             cause = cause if response is None else f"the server answered {response.status_code}"
@@ -38,7 +42,9 @@ def download_archive(url: str, folder: FilePath, *, content: Sequence[str], chec
     shutil.rmtree(partial, ignore_errors=True)
     try:
         download(url, archive, advice=advice)
-        root = _unpack(archive, partial, url)
+        unpack(archive, partial, url)
+        top = list(partial.iterdir())
+        root = top[0] if len(top) == 1 and top[0].is_dir() else partial
         if checksum is not None:
             _verify(url, content_digest(root, content), checksum)
         shutil.rmtree(folder, ignore_errors=True)
@@ -66,9 +72,10 @@ def _verify(url: str, found: str, expected: str) -> None:
         raise CorpusError(f"{url} is not what was expected: its checksum is {found}, not {expected}")
 
 
-def _unpack(archive: Path, folder: Path, url: str) -> Path:
-    """Writes plain files only, so that nothing can point out of `folder`. Gives the folder that holds them all."""
-    folder.mkdir(parents=True)
+def unpack(archive: FilePath, folder: Path, origin: str) -> None:
+    """Writes plain files only, so that nothing can point out of `folder`. `origin` names the archive in errors."""
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
     size = 0
     try:
         with tarfile.open(archive) as tar:
@@ -76,17 +83,25 @@ def _unpack(archive: Path, folder: Path, url: str) -> Path:
                 name = PurePosixPath(member.name)
                 size += member.size
                 if name.is_absolute() or ".." in name.parts:
-                    raise CorpusError(f"{url} has a file outside its own folder: {member.name!r}")
+                    raise CorpusError(f"{origin} has a file outside its own folder: {member.name!r}")
                 if size > MAX_UNPACKED_BYTES or count > MAX_MEMBERS:
-                    raise CorpusError(f"{url} holds over {MAX_UNPACKED_BYTES // 2**30} GiB or {MAX_MEMBERS} files")
+                    raise CorpusError(f"{origin} holds over {MAX_UNPACKED_BYTES // 2**30} GiB or {MAX_MEMBERS} files")
+                if len(name.parts) > MAX_DEPTH:
+                    raise CorpusError(f"{origin} has folders nested over the limit of {MAX_DEPTH} deep")
                 if member.isfile() and (source := tar.extractfile(member)):
-                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                    with (folder / name).open("wb") as target:
-                        shutil.copyfileobj(source, target)
+                    _save(source, folder / name)
                 elif not member.isdir():
                     print(f"Skipping {member.name!r}, which is not a plain file")
-    except (tarfile.TarError, EOFError, zlib.error, OSError) as error:
+    except (tarfile.TarError, EOFError, zlib.error, OSError, ValueError) as error:
         cause = str(error).splitlines()[0].rstrip(":")
-        raise CorpusError(f"{url} cannot be unpacked as a tar archive: {cause}") from None
-    top = list(folder.iterdir())
-    return top[0] if len(top) == 1 and top[0].is_dir() else folder
+        raise CorpusError(f"{origin} cannot be unpacked as a tar archive: {cause}") from None
+
+
+def _save(source: IO[bytes], path: Path) -> None:
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as target:
+            try:
+                shutil.copyfileobj(source, target)
+            except OSError as error:  # A full disk has a number, and a damaged archive has none.
+                raise (error if error.errno else tarfile.ReadError(str(error))) from None

@@ -1,65 +1,67 @@
 """From a user's folder to manifests."""
 
 import hashlib
-import shutil
-from collections import Counter
-from collections.abc import Sequence
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from recipe.corpora.an4 import has_an4_layout, list_an4_corpus
 from recipe.corpora.errors import CorpusError, raise_problems
-from recipe.corpora.listing import Listing
+from recipe.corpora.listing import Command, Entry, Listing
 from recipe.corpora.manifest import Utterance
-from recipe.corpora.tsv import has_tsv_layout, list_tsv_corpus
-from recipe.returnn.data.files import FilePath, writing
+from recipe.corpora.sources import Sources, find_sources, read_source
+from recipe.returnn.data.files import FilePath
+from recipe.returnn.errors import BoulderError
 
 MAX_DEV_UTTERANCES = 2000
-FILES_PER_FOLDER = 1000
 
 
-def list_corpus(folder: FilePath) -> Listing:
-    """Reads and checks the transcripts, and that the audio exists. Opens no audio."""
+def list_corpus(folder: FilePath, *, sources: Sources | None = None, run_commands: bool = False) -> Listing:
+    """Reads and checks the transcripts, and that the audio exists. Opens no audio, and runs no command."""
     folder = Path(folder)
-    if has_tsv_layout(folder):
-        listing = list_tsv_corpus(folder)
-    elif has_an4_layout(folder):
+    if has_an4_layout(folder) and not sources and not (folder / "train.tsv").exists():
         listing = list_an4_corpus(folder)
     else:
-        raise CorpusError(f"{folder} has neither train.tsv and test.tsv nor AN4's etc/an4_train.fileids")
-    training_places = {entry.audio: entry.place for entry in listing.splits.get("train", {}).values()}
-    for entry in listing.splits.get("test", {}).values():
-        if entry.audio in training_places:
-            place = training_places[entry.audio]
-            listing.problems.append(f"{entry.place}: {entry.audio!r} is also training data ({place})")
+        listing = Listing(folder, run_commands)
+        for split, names in find_sources(folder, sources or {}).items():
+            for name in names:
+                try:
+                    read_source(listing, split, name)
+                except BoulderError as error:
+                    listing.problems.append(str(error))
+    listing.problems += _tested_on_training_data(listing)
     raise_problems(f"The corpus in {folder} cannot be used", listing.problems)
     return listing
 
 
-def import_corpus(folder: FilePath, audio_folder: FilePath, *, dev_fraction: float = 0.1) -> dict[str, list[Utterance]]:
-    """The train, dev and test utterances, with their audio copied into `audio_folder`.
+def _tested_on_training_data(listing: Listing) -> Iterator[str]:
+    training: defaultdict[str | Command, list[Entry]] = defaultdict(list)
+    for entry in listing.splits.get("train", {}).values():
+        training[entry.audio].append(entry)
+    for entry in listing.splits.get("test", {}).values():
+        if heard := next((other for other in training.get(entry.audio, ()) if _overlap(entry, other)), None):
+            yield f"{entry.place}: {str(entry.audio)!r} is also training data ({heard.place})"
 
-    A job's id stands for the content, so its output must outlast moving or editing the corpus. A link would not.
-    """
-    from recipe.corpora.audio import audio_seconds
 
-    listing = list_corpus(folder)
-    splits: dict[str, list[Utterance]] = {}
-    for split, entries in listing.splits.items():
-        splits[split] = []
-        for index, entry in enumerate(entries.values()):
-            source = listing.folder / entry.audio
-            try:
-                duration = audio_seconds(source)
-            except CorpusError as error:
-                listing.problems.append(f"{entry.place}: {error}")
-                continue
-            audio = Path(audio_folder, split, str(index // FILES_PER_FOLDER), f"{index}{source.suffix}")
-            with writing(audio):
-                audio.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(source, audio)
-            splits[split].append(
-                Utterance(entry.id, audio=audio, text=entry.text, duration=duration, speaker=entry.speaker)
-            )
+def _overlap(one: Entry, other: Entry) -> bool:
+    same_channel = one.channel == other.channel or None in (one.channel, other.channel)
+    return same_channel and max(one.start, other.start) < min(one.end or math.inf, other.end or math.inf)
+
+
+def import_corpus(
+    folder: FilePath,
+    audio_folder: FilePath | None,
+    *,
+    dev_fraction: float = 0.1,
+    sources: Sources | None = None,
+    run_commands: bool = False,
+) -> dict[str, list[Utterance]]:
+    """The train, dev and test utterances, with their audio copied into `audio_folder`, if one is given."""
+    from recipe.corpora.importing import import_utterances
+
+    listing = list_corpus(folder, sources=sources, run_commands=run_commands)
+    splits = import_utterances(listing, None if audio_folder is None else Path(audio_folder))
     raise_problems(f"The corpus in {folder} cannot be used", listing.problems)
     if "dev" not in splits:
         splits["train"], splits["dev"] = split_off_dev(splits["train"], dev_fraction)

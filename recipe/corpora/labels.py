@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from recipe.corpora.errors import CorpusError
-from recipe.corpora.listing import tidy
 from recipe.corpora.manifest import Utterance
+from recipe.corpora.values import tidy
 from recipe.returnn.data.files import FilePath, atomic_path, not_utf8, reading, reason, write_text
 from recipe.returnn.data.vocabulary import load_vocabulary
 

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
+from itertools import islice
 from pathlib import Path
 
 from recipe.corpora.errors import CorpusError
@@ -52,15 +53,15 @@ def write_manifest(path: FilePath, utterances: Iterable[Utterance]) -> None:
             print(json.dumps(fields, ensure_ascii=False), file=file)
 
 
-def read_manifest(path: FilePath) -> Iterator[Utterance]:
-    """The utterances in their stored order, read as they are needed."""
+def read_manifest(path: FilePath, rows: range | None = None) -> Iterator[Utterance]:
+    """All the utterances, or those in consecutive `rows`, in their stored order and read as they are needed."""
     folder = Path(path).resolve().parent
     try:
         with open(path, "rb") as file:
             _check_header(path, file.readline(1000))
-            for number, line in enumerate(file, start=2):
-                if line.strip():
-                    yield _parse(line, folder, f"{path}, line {number}")
+            lines = ((number, line) for number, line in enumerate(file, start=2) if not line.isspace())
+            for number, line in lines if rows is None else islice(lines, rows.start, rows.stop):
+                yield _parse(line, folder, f"{path}, line {number}")
     except OSError as error:
         raise CorpusError(f"cannot read {path}: {error.strerror}") from None
 

@@ -17,5 +17,11 @@ def perturb_speed(utterances: Iterable[Utterance], speeds: Sequence[float]) -> I
     check_speeds(speeds)
     for utterance in utterances:
         for speed in speeds:
-            name = utterance.id if speed == 1 else f"sp{float(speed)}-{utterance.id}"
-            yield replace(utterance, id=name, speed=utterance.speed * speed, duration=utterance.duration / speed)
+            prefix = "" if speed == 1 else f"sp{float(speed)}-"
+            yield replace(
+                utterance,
+                id=prefix + utterance.id,
+                recording=utterance.recording and prefix + utterance.recording,
+                speed=utterance.speed * speed,
+                duration=utterance.duration / speed,
+            )

@@ -2,10 +2,11 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 MAX_RECORDING_SECONDS = 10**7
-_NUMBER = re.compile(r"\+?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
-_THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2},\d{3}")
+_NUMBER = re.compile(r"\+?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
+_THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
 def tidy(text: str) -> str:
@@ -14,16 +15,22 @@ def tidy(text: str) -> str:
 
 
 def seconds(value: object, name: str, *, decimal_comma: bool = False) -> float:
-    """`decimal_comma` says that the file is known to have them, so that 1,500 is not 1500."""
+    """`decimal_comma` says that the file is known to have them, so that 1,500 is not 1500, and 1.500 may be."""
     text = str(value).strip()
     if len(text) > 50 or not _NUMBER.fullmatch(text):
         raise ValueError(f"{name} must be a number of seconds, such as 1.5, not {text[:50]!r}")
-    if not decimal_comma and _THOUSANDS_OR_DECIMALS.fullmatch(text):
-        readings = text.replace(",", "."), text.replace(",", "")
-        raise ValueError(f"{name} {text!r} is ambiguous: write {readings[0]} or {readings[1]}")
+    if _THOUSANDS_OR_DECIMALS.fullmatch(text) and ("." in text) == decimal_comma:
+        raise ValueError(f"{name} {text!r} is ambiguous: write {text}0 or {re.sub('[.,]', '', text)}")
     if (number := float(text.replace(",", "."))) > MAX_RECORDING_SECONDS:
         raise ValueError(f"{name} {text!r} is over the limit of {MAX_RECORDING_SECONDS} seconds")
     return number
+
+
+def has_decimal_commas(numbers: Sequence[str], *, likely: bool = False) -> bool:
+    """Whether one of a file's numbers proves it, or it is `likely` and none has a point."""
+    with_comma = [number for number in numbers if "," in number]
+    proven = any(_NUMBER.fullmatch(number) and not _THOUSANDS_OR_DECIMALS.fullmatch(number) for number in with_comma)
+    return proven or (likely and not any("." in number for number in numbers))
 
 
 def channel_number(value: object, name: str) -> int:

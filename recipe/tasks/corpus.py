@@ -1,7 +1,7 @@
 """Corpora: `get_corpus` for configs, and the jobs that make and change manifests."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,17 +9,21 @@ from typing import Any
 from recipe.corpora import an4, espeak
 from recipe.corpora.errors import CorpusError
 from recipe.corpora.folder import import_corpus, list_corpus
+from recipe.corpora.formats import librispeech
 from recipe.corpora.labels import write_transcripts
-from recipe.corpora.manifest import SPLITS, read_manifest, write_manifest
+from recipe.corpora.manifest import SPLITS, Utterance, read_manifest, write_manifest
 from recipe.corpora.speed import check_speeds, perturb_speed
 from recipe.returnn.errors import near_match
 from recipe.tasks.download import DownloadJob
 from recipe.workflow import Job, Task, input_path, tk
 
-AN4_ADVICE = (
-    "Without a network, get AN4 on another machine, copy it here and pass its folder:"
-    " ASR_CORPUS=/path/to/an4 ./sis manager config/asr.py"
+NAMED_CORPORA = ("demo", "an4", "librispeech-100")
+_ADVICE = (
+    "Without a network, get {0} on another machine, copy it here and pass its folder:"
+    " ASR_CORPUS=/path/to/{1} ./sis manager config/asr.py"
 )
+
+Names = str | Sequence[str] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,22 +37,58 @@ class Corpus:
     synthetic: bool = False
 
 
-def get_corpus(name_or_folder: str | os.PathLike[str]) -> Corpus:
-    """The corpus "demo" or "an4", or the one in a folder. A folder's transcripts are checked at once."""
+def get_corpus(
+    name_or_folder: str | os.PathLike[str],
+    *,
+    train: Names = None,
+    dev: Names = None,
+    test: Names = None,
+    run_commands: bool = False,
+) -> Corpus:
+    """The corpus "demo", "an4" or "librispeech-100", or the one in a folder, whose transcripts are checked at once.
+
+    `train`, `dev` and `test` name files or subfolders, where their own names don't tell. `run_commands` allows the
+    import job to run the commands in a wav.scp or a lhotse manifest.
+    """
     name = os.fspath(name_or_folder)
-    if name_or_folder == "demo":
-        demo = SynthesizeCorpusJob(synthesizer_version=espeak.version())
-        return Corpus(name=name, synthetic=True, **demo.out_manifests)
-    if name_or_folder == "an4":
-        folder = DownloadJob(an4.URL, "an4", an4.DIGEST, unpack=an4.CONTENT, advice=AN4_ADVICE).out_file
-        return Corpus(name=name, synthetic=False, **ImportCorpusJob(folder).out_manifests)
-    if name_or_folder == "librispeech-100":
-        raise CorpusError("The corpus 'librispeech-100' is not supported yet. Use 'demo', 'an4' or a folder.")
+    sources = _sources({"train": train, "dev": dev, "test": test})
+    if name_or_folder in NAMED_CORPORA:
+        if sources or run_commands:
+            raise CorpusError(f"{next(iter(sources), 'run_commands')}= is for a folder, not for the corpus {name!r}")
+        return Corpus(name=name, synthetic=name == "demo", **_named_manifests(name))
     location = os.path.abspath(os.path.expanduser(name))
     if not name or not os.path.isdir(location):
-        raise CorpusError(f"The corpus {name!r} is not 'demo', 'an4' or a folder.{near_match(name, ['demo', 'an4'])}")
-    folder = input_path(location, files=list_corpus(location).files)
-    return Corpus(name=os.path.basename(location), synthetic=False, **ImportCorpusJob(folder).out_manifests)
+        known = ", ".join(map(repr, NAMED_CORPORA))
+        raise CorpusError(f"The corpus {name!r} is not {known} or a folder.{near_match(name, NAMED_CORPORA)}")
+    folder = input_path(location, files=sorted(list_corpus(location, sources=sources, run_commands=run_commands).files))
+    job = ImportCorpusJob(folder, sources=sources, run_commands=run_commands)
+    return Corpus(name=os.path.basename(location), synthetic=False, **job.out_manifests)
+
+
+def _named_manifests(name: str) -> dict[str, tk.Path]:
+    if name == "demo":
+        return SynthesizeCorpusJob(synthesizer_version=espeak.version()).out_manifests
+    if name == "an4":
+        download = DownloadJob(an4.URL, "an4", an4.DIGEST, unpack=an4.CONTENT, advice=_ADVICE.format("AN4", "an4"))
+        return ImportCorpusJob(download.out_file).out_manifests
+    advice = _ADVICE.format("LibriSpeech", "LibriSpeech")
+    archives = [
+        DownloadJob(f"{librispeech.URL}/{subset}.tar.gz", checksum=checksum, advice=advice).out_file
+        for subset, checksum in librispeech.CHECKSUMS.items()
+    ]
+    return UnpackCorpusJob(archives).out_manifests
+
+
+def _sources(given: Mapping[str, Names]) -> dict[str, list[str]]:
+    sources = {}
+    for split, names in given.items():
+        if split not in SPLITS:
+            raise CorpusError(f"the splits are {SPLITS}, not {split!r}")
+        if names is not None:
+            sources[split] = [os.fspath(name) for name in ([names] if isinstance(names, str | os.PathLike) else names)]
+            if not sources[split] and split != "dev":
+                raise CorpusError(f"{split} must name at least one file or folder")
+    return sources
 
 
 class SynthesizeCorpusJob(Job):
@@ -80,13 +120,50 @@ class SynthesizeCorpusJob(Job):
 
 
 class ImportCorpusJob(Job):
-    """Manifests from a folder of .tsv files or in AN4's layout. Without a dev set, one is split from train."""
+    """Manifests from a folder, in any format that `get_corpus` knows. Without a dev set, one is split from train."""
 
-    def __init__(self, folder: tk.Path, *, dev_fraction: float = 0.1) -> None:
+    def __init__(
+        self,
+        folder: tk.Path,
+        *,
+        dev_fraction: float = 0.1,
+        sources: Mapping[str, Names] | None = None,
+        run_commands: bool = False,
+    ) -> None:
         if not 0 < dev_fraction < 1:
             raise CorpusError(f"dev_fraction must be between 0 and 1, not {dev_fraction!r}")
         self.folder = folder
         self.dev_fraction = dev_fraction
+        self.sources = _sources(sources or {})
+        self.run_commands = run_commands
+        self.out_audio = self.output_path("audio", directory=True)
+        self.out_manifests = {split: self.output_path(f"{split}.jsonl") for split in SPLITS}
+
+    @classmethod
+    def hash(cls, parsed_args: dict[str, Any]) -> str:
+        arguments = {**parsed_args, "sources": _sources(parsed_args["sources"] or {})}
+        unset = [name for name in ("sources", "run_commands") if not arguments[name]]
+        return super().hash({name: value for name, value in arguments.items() if name not in unset})
+
+    def tasks(self) -> Iterator[Task]:
+        yield Task("run", resume="run", rqmt={"cpu": 1, "mem": 2, "time": 4})
+
+    def run(self) -> None:
+        splits = import_corpus(
+            self.folder.get_path(),
+            self.out_audio.get_path(),
+            dev_fraction=self.dev_fraction,
+            sources=self.sources,
+            run_commands=self.run_commands,
+        )
+        _write_manifests(self.out_manifests, splits)
+
+
+class UnpackCorpusJob(Job):
+    """Like `ImportCorpusJob`, for a corpus in tar archives. They are unpacked into one folder, `out_audio`."""
+
+    def __init__(self, archives: Sequence[tk.Path]) -> None:
+        self.archives = archives
         self.out_audio = self.output_path("audio", directory=True)
         self.out_manifests = {split: self.output_path(f"{split}.jsonl") for split in SPLITS}
 
@@ -94,11 +171,19 @@ class ImportCorpusJob(Job):
         yield Task("run", resume="run", rqmt={"cpu": 1, "mem": 2, "time": 4})
 
     def run(self) -> None:
-        splits = import_corpus(self.folder.get_path(), self.out_audio.get_path(), dev_fraction=self.dev_fraction)
-        for split, utterances in splits.items():
-            write_manifest(self.out_manifests[split].get_path(), utterances)
-            minutes = sum(utterance.duration for utterance in utterances) / 60
-            print(f"{split}: {len(utterances)} utterances, {minutes:.1f} minutes")
+        from recipe.corpora.download import unpack
+
+        folder = Path(self.out_audio.get_path())
+        for archive in self.archives:
+            unpack(archive.get_path(), folder, archive.get_path())
+        _write_manifests(self.out_manifests, import_corpus(folder, None))
+
+
+def _write_manifests(manifests: Mapping[str, tk.Path], splits: Mapping[str, Sequence[Utterance]]) -> None:
+    for split, utterances in splits.items():
+        write_manifest(manifests[split].get_path(), utterances)
+        minutes = sum(utterance.duration for utterance in utterances) / 60
+        print(f"{split}: {len(utterances)} utterances, {minutes:.1f} minutes")
 
 
 class PerturbSpeedJob(Job):

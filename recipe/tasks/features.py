@@ -1,11 +1,15 @@
 """Feature extraction."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from recipe.corpora.feature_options import LogMelOptions
 from recipe.corpora.manifest import read_manifest
+from recipe.corpora.parts import manifest_parts
 from recipe.workflow import Job, Task, tk
+
+UTTERANCES_PER_TASK = 5_000
 
 
 class LogMelFeaturesJob(Job):
@@ -45,10 +49,38 @@ class LogMelFeaturesJob(Job):
         return super().hash(hashed | {name: float(hashed[name]) for name in ("window_ms", "step_ms")})
 
     def tasks(self) -> Iterator[Task]:
-        yield Task("run", resume="run", rqmt=self.rqmt)
+        count = len(self._parts())
+        if count == 1:
+            yield Task("run", resume="run", rqmt=self.rqmt)
+            return
+        yield Task("extract_part", resume="extract_part", args=list(range(count)), rqmt=self.rqmt)
+        yield Task("join", resume="join", rqmt=self.rqmt | {"cpu": 1})
 
     def run(self) -> None:
+        self._extract(None, Path(self.out_hdf.get_path()))
+
+    def extract_part(self, index: int) -> None:
+        self._extract(self._parts()[index], _part_file(index))
+
+    def join(self) -> None:
+        from recipe.corpora.features import join_features
+
+        parts = [_part_file(index) for index in range(len(self._parts()))]
+        # An attempt that was killed while it removed the parts has written the whole.
+        if not Path(self.out_hdf.get_path()).exists():
+            join_features(self.out_hdf.get_path(), parts)
+        for part in parts:
+            part.unlink(missing_ok=True)
+
+    def _parts(self) -> list[range]:
+        return manifest_parts(self.manifest.get_path(), UTTERANCES_PER_TASK)
+
+    def _extract(self, rows: range | None, target: Path) -> None:
         from recipe.corpora.features import write_features
 
-        utterances = read_manifest(self.manifest.get_path())
-        write_features(self.out_hdf.get_path(), utterances, self.options, cpus=int(self.rqmt["cpu"]))
+        write_features(target, read_manifest(self.manifest.get_path(), rows), self.options, cpus=int(self.rqmt["cpu"]))
+
+
+def _part_file(index: int) -> Path:
+    """In the job's working folder."""
+    return Path(f"features.{index}.hdf")

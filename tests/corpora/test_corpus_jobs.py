@@ -53,7 +53,7 @@ def test_finished_jobs_outlast_moving_the_setup_and_the_corpus(tmp_path, setup_f
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("librispeech-100", "'librispeech-100' is not supported"), ("dmeo", "Did you mean 'demo'"), ("", "a folder")],
+    [("librispeech", "Did you mean 'librispeech-100'"), ("dmeo", "Did you mean 'demo'"), ("", "a folder")],
 )
 def test_unknown_corpora(name, message):
     with pytest.raises(CorpusError, match=message):
@@ -61,7 +61,7 @@ def test_unknown_corpora(name, message):
 
 
 def test_a_folder_in_no_known_layout(tmp_path):
-    with pytest.raises(CorpusError, match=r"neither train\.tsv"):
+    with pytest.raises(CorpusError, match=r"has no train set.*Kaldi"):
         get_corpus(tmp_path)
 
 
@@ -101,7 +101,7 @@ def test_released_ids_stay():
 def test_loading_an_experiment_imports_no_heavy_library(tmp_path):
     code = (
         "import sys; from recipe.tasks import corpus, download, features, results, scoring, vocabulary\n"
-        "for name in ('demo', 'an4', sys.argv[1]): corpus.get_corpus(name)\n"
+        "for name in ('demo', 'an4', 'librispeech-100', sys.argv[1]): corpus.get_corpus(name)\n"
         "print({'numpy', 'h5py', 'soundfile', 'sentencepiece', 'pooch', 'tensorflow'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", code, write_tsv_corpus(tmp_path / "corpus")]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from recipe.corpora import audio
+from recipe.corpora import importing
 from recipe.corpora.errors import CorpusError
 from recipe.corpora.folder import import_corpus, list_corpus, split_off_dev
 from recipe.corpora.manifest import Utterance
@@ -27,6 +27,10 @@ SAVED_AS = {
     "quoted": ('"' + CLEAN.rstrip().replace("\t", '"\t"').replace("\n", '"\n"') + '"').encode(),
     "decomposed": unicodedata.normalize("NFD", CLEAN).encode(),
     "spaces": CLEAN.replace(" ", " \u00a0").encode(),
+    "commas": CLEAN.replace("\t", ",").encode(),
+    "commas and spaces": CLEAN.replace("café au lait", '"café au lait"').replace("\t", ", ").encode(),
+    "semicolons": ("sep=;\n" + CLEAN.replace("\t", ";")).encode("utf-8-sig"),
+    "other names": CLEAN.replace("audio\ttext\tspeaker", "File name\tTranscript\tSpeaker ID").encode(),
     "backslash": CLEAN.replace("/", "\\").encode(),
 }
 
@@ -56,20 +60,23 @@ def test_a_table_reads_the_same_however_it_was_saved(folder, form):
     ]
 
 
-def test_whatever_a_spreadsheet_writes_comes_back(folder):
+@pytest.mark.parametrize("delimiter", "\t,;")
+def test_whatever_a_spreadsheet_writes_comes_back(folder, delimiter):
     generator = random.Random(0)
-    alphabets = ["ab\"', \\=é\t", "ab\"', \\=é\n"] * 150  # A cell with both a tab and a line break is taken for rows.
+    alphabets = ["ab\"',; \\=é\t", "ab\"',; \\=é\n"] * 150  # A cell with a tab and a line break is taken for rows.
     texts = ["".join(generator.choices(alphabet, k=generator.randint(0, 8))) + "x" for alphabet in alphabets]
     with (folder / "train.tsv").open("w", newline="", encoding="utf-8") as file:
         rows = [(text, index, "0.wav") for index, text in enumerate(texts)]
-        csv.writer(file, dialect="excel-tab").writerows([("text", "id", "audio"), *rows])
+        csv.writer(file, delimiter=delimiter).writerows([("text", "id", "audio"), *rows])
     assert [entry.text for entry in training_entries(folder)] == [" ".join(text.split()) for text in texts]
 
 
+@pytest.mark.parametrize("delimiter", "\t,")
 @pytest.mark.parametrize("last", ['the end"', "the end"])
-def test_quotation_marks_in_a_plain_table_are_text(folder, last):
+def test_quotation_marks_in_a_plain_table_are_text(folder, last, delimiter):
     texts = ['"stop" she said', 'a 5" disk', '"it begins', last]
-    (folder / "train.tsv").write_text("audio\ttext\n" + "".join(f"{n}.wav\t{text}\n" for n, text in enumerate(texts)))
+    table = "audio\ttext\n" + "".join(f"{n}.wav\t{text}\n" for n, text in enumerate(texts))
+    (folder / "train.tsv").write_text(table.replace("\t", delimiter))
     assert [entry.text for entry in training_entries(folder)] == texts
 
 
@@ -91,10 +98,16 @@ def test_all_problems_are_reported_by_line(folder):
     [
         (b"", "train.tsv is empty"),
         (b"audio\ttext\n", "lists no utterances"),
-        (b"audio,text\n0.wav,a\n", "line 1: expected a header .* between tabs"),
+        (b"audio text\n0.wav a\n", "line 1: expected a header .* found 'audio text'"),
+        (b"audio,text\n0.wav,a, b\n", "line 2: 3 cells, .* quotation marks around a cell that holds ','"),
+        (b"path\tfile\ttext\n0.wav\t1.wav\ta\n", "both 'path' and 'file' could be the audio"),
+        (b"audio\ttext\tend\n0.wav\ta\t1,500\n", "line 2: end '1,500' is ambiguous: write 1,5000 or 1500"),
+        (b"audio;text;start;end\n0.wav;a;0,5;1.500\n", "line 2: end '1.500' is ambiguous"),
+        (b"audio;text;start;end\n0.wav;a;0:01;nan\n", "line 2: start must be a number of seconds"),
+        (b"audio;text;start;end\n0.wav;a;2;1\n", "line 2: the end, 1, is not after the start, 2"),
         (b"audio\ttxet\n0.wav\ta\n", "Did you mean 'text'"),
         (b"audio\ttext\tText\n0.wav\ta\tb\n", "'text' occurs twice"),
-        (b"audio\ttext\tstart\n0.wav\ta\t1\n", "'start' is not supported"),
+        (b"audio\ttext\tstart\n0.wav\ta\t1\n", "'start' needs a column 'end' or 'duration'"),
         (b"audio\ttext\n0.wav\tcaf\xe9\n", "line 2: .*UTF-8"),
         (b"audio\ttext\n0.wav\ta\x1bb\n", "line 2: .*control character"),
         pytest.param(b"audio\ttext\n0.wav\t" + b"a" * 10_001, "line 2: .*over 10000 characters", id="long"),
@@ -107,16 +120,17 @@ def test_unusable_tables(folder, content, message):
 
 
 def test_a_missing_and_an_oversized_table(folder):
-    (folder / "test.tsv").unlink()
     with (folder / "train.tsv").open("wb") as file:
         file.truncate(MAX_WHOLE_FILE_BYTES + 1)
-    oversized, missing = problems_of(folder)
+    (oversized,) = problems_of(folder)
     assert "train.tsv" in oversized and "limit" in oversized
-    assert "test.tsv" in missing
+    (folder / "test.tsv").unlink()
+    with pytest.raises(CorpusError, match=r"has no test set.*test\.tsv"):
+        list_corpus(folder)
 
 
 def test_all_unusable_audio_is_reported_by_line(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(audio, "MAX_SECONDS", 1)
+    monkeypatch.setattr(importing, "MAX_UTTERANCE_SECONDS", 1)
     (folder / "0.wav").write_text("not audio")
     soundfile.write(folder / "2.wav", np.zeros(0), 16000)
     write_tone(folder / "6.wav", seconds=2)

@@ -1,0 +1,49 @@
+"""Shell commands in the place of audio files, as Kaldi and lhotse allow them. None is run here."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from recipe.corpora.listing import Command, Listing
+
+MAX_COMMAND_CHARACTERS = 10_000
+_FILE = r"""(?P<file>"[^"$`\\]+"|'[^']+'|[\w/.][\w/.,+=@%:-]*)"""
+_WORD = re.compile(r""""[^"]*"|'[^']*'|\S+""")
+_FORMAT = r"( -t \w+| -[rb] \w+| -e [\w-]+)*"
+# Commands that only decode a file, which is then read directly.
+_DECODERS = [
+    re.compile(rf"([\w/.-]*/)?{pattern}")
+    for pattern in (
+        rf"cat {_FILE}",
+        rf"flac( -[cds]+| --silent| --decode| --stdout)+ {_FILE}",
+        rf"sph2pipe( -f (wav|rif)| -p| -c (?P<channel>[12]))+ {_FILE}",
+        rf"sox{_FORMAT} {_FILE}{_FORMAT}( -c 1{_FORMAT})? -",
+    )
+]
+
+
+def command_audio(listing: Listing, line: str, place: str, folders: Sequence[str]) -> tuple[str | Command, int | None]:
+    """The audio that a command stands for, and its channel."""
+    if len(line) > MAX_COMMAND_CHARACTERS:
+        raise ValueError(f"the command has over {MAX_COMMAND_CHARACTERS} characters")
+    if listing.run_commands:
+        return _command(listing, line, folders), None
+    for decoder in _DECODERS:
+        if match := decoder.fullmatch(" ".join(_WORD.findall(line))):
+            channel = match.groupdict().get("channel")
+            return listing.find_audio(match["file"].strip("\"'"), place, folders), int(channel) - 1 if channel else None
+    raise ValueError(
+        f"the command {line.strip()[:100]!r} was not run. If you trust it, use get_corpus(folder, run_commands=True)."
+    )
+
+
+def _command(listing: Listing, line: str, folders: Sequence[str]) -> Command:
+    """It runs in the folder that has most of the files that it names. They count as part of the corpus."""
+    words = [word.strip("\"'") for word in re.findall(r""""[^"]+"|'[^']+'|[^\s|<>;&()]+""", line)]
+    named = {folder: [os.path.join(folder, word) for word in words] for folder in folders}
+    files = {
+        folder: [name for name in names if os.path.isfile(listing.folder / name)] for folder, names in named.items()
+    }
+    folder = max(files, key=lambda folder: len(files[folder]))
+    listing.files.update(files[folder])
+    return Command(line.strip(), folder)
