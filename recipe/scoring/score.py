@@ -4,20 +4,18 @@ import json
 import string
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Self
 
-from recipe.corpora.errors import raise_problems
-from recipe.corpora.listing import tidy
-from recipe.corpora.manifest import read_manifest
+from recipe.corpora.manifest import Utterance
+from recipe.corpora.values import tidy
 from recipe.returnn.data.files import FilePath, atomic_path, read_text, write_text
 from recipe.scoring.alignment import Step, align
 from recipe.scoring.errors import ScoringError
-from recipe.scoring.hypotheses import read_hypotheses
+from recipe.scoring.hypotheses import paired
 
 VERSION = 1
-MAX_ALIGNMENT_CELLS = 2**28
 # sclite ignores the case of A to Z, and of no other letter.
 _FOLD_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
@@ -34,6 +32,9 @@ class Counts:
     @classmethod
     def of(cls, kinds: Counter[str]) -> Self:
         return cls(correct=kinds["C"], substitutions=kinds["S"], deletions=kinds["D"], insertions=kinds["I"])
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(**{name: count + getattr(other, name) for name, count in vars(self).items()})
 
     @property
     def errors(self) -> int:
@@ -70,6 +71,20 @@ class Score:
             raise ScoringError(f"{path} is not the out_score of a ScoreJob") from None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Aligned:
+    """The words of one utterance and of its hypothesis. `steps` has positions in the two."""
+
+    utterance: Utterance
+    reference: list[str]
+    hypothesis: list[str]
+    steps: list[Step]
+
+    @property
+    def counts(self) -> Counts:
+        return Counts.of(Counter(step.kind for step in self.steps))
+
+
 def align_texts(reference: str, hypothesis: str, *, characters: bool, case_sensitive: bool = False) -> list[Step]:
     """The alignment of the words, or of the characters without the spaces."""
     texts = [text if case_sensitive else text.translate(_FOLD_CASE) for text in (reference, hypothesis)]
@@ -77,38 +92,44 @@ def align_texts(reference: str, hypothesis: str, *, characters: bool, case_sensi
     return align(said, heard)
 
 
+def aligned_utterances(search_file: FilePath, manifest: FilePath, *, case_sensitive: bool = False) -> Iterator[Aligned]:
+    """The word alignments that `score` counts, in the manifest's order."""
+    for utterance, hypothesis in paired(search_file, manifest):
+        said, heard = tidy(utterance.text), tidy(hypothesis)
+        steps = align_texts(said, heard, characters=False, case_sensitive=case_sensitive)
+        yield Aligned(utterance=utterance, reference=said.split(), hypothesis=heard.split(), steps=steps)
+
+
 def score(search_file: FilePath, manifest: FilePath, alignments: FilePath, *, case_sensitive: bool = False) -> Score:
     """Scores every utterance of the manifest, and writes the word alignments as text."""
-    hypotheses = read_hypotheses(search_file)
-    references = [(utterance.id, utterance.text) for utterance in read_manifest(manifest)]
-    raise_problems(f"{search_file} does not fit {manifest}", _mismatches(references, hypotheses), ScoringError)
-    if not any(text.split() for _, text in references):
-        raise ScoringError(f"{manifest} has no words, so there is no error rate")
+    texts = ((utterance.id, utterance.text, hypothesis) for utterance, hypothesis in paired(search_file, manifest))
+    return total([score_texts(texts, alignments, case_sensitive=case_sensitive)], manifest)
+
+
+def score_texts(texts: Iterable[Sequence[str]], alignments: FilePath, *, case_sensitive: bool) -> Score:
+    """`texts` has the tag, the reference and the hypothesis of each utterance."""
+    count = 0
     words: Counter[str] = Counter()
     characters: Counter[str] = Counter()
     with atomic_path(alignments) as partial, partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
-        for tag, text in references:
-            pair = tidy(text), tidy(hypotheses[tag])
+        for tag, reference, hypothesis in texts:
+            pair = tidy(reference), tidy(hypothesis)
             steps = align_texts(*pair, characters=False, case_sensitive=case_sensitive)
+            count += 1
             words.update(step.kind for step in steps)
             characters.update(step.kind for step in align_texts(*pair, characters=True, case_sensitive=case_sensitive))
             print(_show_alignment(tag, pair[0].split(), pair[1].split(), steps), file=file)
-    return Score(utterances=len(references), words=Counts.of(words), characters=Counts.of(characters))
+    return Score(utterances=count, words=Counts.of(words), characters=Counts.of(characters))
 
 
-def _mismatches(references: Sequence[tuple[str, str]], hypotheses: Mapping[str, str]) -> list[str]:
-    tags = Counter(tag for tag, _ in references)
-    return [
-        *(f"{tag!r} is repeated in the manifest" for tag, count in tags.items() if count > 1),
-        *(f"{tag!r} has no hypothesis" for tag in tags if tag not in hypotheses),
-        *(f"{tag!r} is not in the manifest" for tag in hypotheses if tag not in tags),
-        *(
-            f"{tag!r} is too long to align: {len(text)} by {len(hypotheses[tag])} characters"
-            f" is over the limit of {MAX_ALIGNMENT_CELLS}"
-            for tag, text in references
-            if len(text) * len(hypotheses.get(tag, "")) > MAX_ALIGNMENT_CELLS
-        ),
-    ]
+def total(parts: Sequence[Score], manifest: FilePath) -> Score:
+    """The score of a whole manifest, from those of its parts."""
+    nothing = Counts.of(Counter())
+    words = sum((part.words for part in parts), nothing)
+    if not words.reference_length:
+        raise ScoringError(f"{manifest} has no words, so there is no error rate")
+    characters = sum((part.characters for part in parts), nothing)
+    return Score(utterances=sum(part.utterances for part in parts), words=words, characters=characters)
 
 
 def _show_alignment(tag: str, reference: Sequence[str], hypothesis: Sequence[str], steps: Iterable[Step]) -> str:

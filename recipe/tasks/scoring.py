@@ -1,8 +1,19 @@
-"""Scoring."""
+"""Scoring, and files for NIST's sclite."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from recipe.corpora.parts import manifest_parts
 from recipe.workflow import Job, Task, tk
+
+if TYPE_CHECKING:
+    from recipe.scoring.score import Score
+
+UTTERANCES_PER_TASK = 20_000
+_PARTS = Path("parts")  # in the job's working folder
 
 
 class ScoreJob(Job):
@@ -23,15 +34,76 @@ class ScoreJob(Job):
         self.out_ref_words = self.output_var("ref_words")
 
     def tasks(self) -> Iterator[Task]:
-        yield Task("run", resume="run", mini_task=True)
+        count = len(self._parts())
+        if count == 1:
+            yield Task("run", resume="run", mini_task=True)
+            return
+        yield Task("split", resume="split", mini_task=True)
+        yield Task("score_part", resume="score_part", args=list(range(count)), rqmt={"cpu": 1, "mem": 2, "time": 1})
+        yield Task("join", resume="join", mini_task=True)
 
     def run(self) -> None:
         from recipe.scoring.score import score
 
         paths = self.search_file.get_path(), self.manifest.get_path(), self.out_alignments.get_path()
-        result = score(*paths, case_sensitive=self.case_sensitive)
+        self._set_outputs(score(*paths, case_sensitive=self.case_sensitive))
+
+    def split(self) -> None:
+        from recipe.scoring.parts import split
+
+        split(self.search_file.get_path(), self.manifest.get_path(), self._parts(), _PARTS)
+
+    def score_part(self, index: int) -> None:
+        from recipe.scoring.parts import score_part
+
+        score_part(_PARTS, index, case_sensitive=self.case_sensitive)
+
+    def join(self) -> None:
+        from recipe.scoring.parts import join
+
+        self._set_outputs(join(_PARTS, len(self._parts()), self.manifest.get_path(), self.out_alignments.get_path()))
+
+    def _parts(self) -> list[range]:
+        return manifest_parts(self.manifest.get_path(), UTTERANCES_PER_TASK)
+
+    def _set_outputs(self, result: Score) -> None:
         result.write(self.out_score.get_path())
         self.out_wer.set(result.words.error_rate)
         self.out_cer.set(result.characters.error_rate)
         self.out_num_errors.set(result.words.errors)
         self.out_ref_words.set(result.words.reference_length)
+
+
+class CorpusToStmJob(Job):
+    """`out_stm_path` has the transcripts as they are, as sclite's reference."""
+
+    def __init__(self, manifest: tk.Path) -> None:
+        self.manifest = manifest
+        self.out_stm_path = self.output_path("corpus.stm")
+
+    def tasks(self) -> Iterator[Task]:
+        yield Task("run", resume="run", mini_task=True)
+
+    def run(self) -> None:
+        from recipe.scoring.nist import write_stm
+
+        write_stm(self.out_stm_path.get_path(), self.manifest.get_path())
+
+
+class SearchWordsToCTMJob(Job):
+    """`out_ctm_file` has the best hypotheses of a search file, at the `word_times` or else spread evenly."""
+
+    def __init__(self, recog_words_file: tk.Path, manifest: tk.Path, *, word_times: tk.Path | None = None) -> None:
+        self.recog_words_file = recog_words_file
+        self.manifest = manifest
+        self.word_times = word_times
+        self.out_ctm_file = self.output_path("search.ctm")
+
+    def tasks(self) -> Iterator[Task]:
+        yield Task("run", resume="run", mini_task=True)
+
+    def run(self) -> None:
+        from recipe.scoring.nist import write_ctm
+
+        times = None if self.word_times is None else self.word_times.get_path()
+        write_ctm(self.out_ctm_file.get_path(), self.recog_words_file.get_path(), self.manifest.get_path(), times)
