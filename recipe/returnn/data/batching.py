@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from recipe.returnn.data.dataset import Dataset
+from recipe.returnn.data.dataset import Dataset, Draw
 from recipe.returnn.data.files import DataError
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ def plan_batches(
     for key, budget in frames.items():
         capacities = np.minimum(capacities, budget / np.maximum(dataset.streams[key].lengths[order], 1))
     starts, size, capacity = [], 0, math.inf
-    for position, own_capacity in enumerate(capacities.tolist()):
+    for position, own_capacity in enumerate(memoryview(capacities)):
         size, capacity = size + 1, min(capacity, own_capacity)
         if size > max(capacity, 1):
             starts.append(position)
@@ -58,11 +58,21 @@ def plan_batches(
     return np.split(order, starts) if len(order) else []
 
 
-def collate(dataset: Dataset, indices: Sequence[int] | np.ndarray, formats: Mapping[str, InputFormat]) -> Batch:
-    """Reads the sequences and pads them with zeros."""
+def collate(
+    dataset: Dataset, indices: Sequence[int] | np.ndarray, formats: Mapping[str, InputFormat], *, draw: Draw = (0, 1)
+) -> Batch:
+    """Reads the sequences, augmented if the dataset's options say so, and pads them with zeros."""
     batch: Batch = {}
     for key, wanted in formats.items():
-        sequences = [_read(dataset, int(index), key, wanted) for index in indices]
+        sequences = [dataset.read_augmented(int(index), key, draw) for index in indices]
+        if not wanted.has_time:
+            sequences = [
+                values.reshape(wanted.shape) if values.shape == (1, *wanted.shape) else values for values in sequences
+            ]
+        if not _all_fit(sequences, wanted):
+            for index, values in zip(indices, sequences, strict=True):
+                if cause := _form_fault(values, wanted) or _label_fault(values, wanted.num_labels):
+                    raise DataError(f"sequence {dataset.tags[index]!r}: {key!r} {cause}")
         if not wanted.has_time:
             batch[key] = np.stack(sequences).astype(wanted.dtype), None
             continue
@@ -74,23 +84,29 @@ def collate(dataset: Dataset, indices: Sequence[int] | np.ndarray, formats: Mapp
     return batch
 
 
-def _read(dataset: Dataset, index: int, key: str, wanted: InputFormat) -> np.ndarray:
-    values = dataset.read(index, key)
-    if not wanted.has_time and values.shape == (1, *wanted.shape):
-        values = values.reshape(wanted.shape)
+def _all_fit(sequences: Sequence[np.ndarray], wanted: InputFormat) -> bool:
+    """Labels are checked for the whole batch at once, which is several times cheaper."""
+    if any(_form_fault(values, wanted) for values in sequences):
+        return False
+    return wanted.num_labels is None or not _label_fault(np.concatenate(sequences, axis=None), wanted.num_labels)
+
+
+def _form_fault(values: np.ndarray, wanted: InputFormat) -> str | None:
     if values.shape[wanted.has_time :] != wanted.shape:
         expected = ", ".join(["time"] * wanted.has_time + [str(size) for size in wanted.shape])
-        cause = f"has the shape {list(values.shape)}, but extern_data says [{expected}]"
-    elif wanted.num_labels is None or not values.size:
-        return values
-    elif values.dtype.kind == "f" and (values % 1 != 0).any():
-        cause = "holds fractions, but extern_data says that it is sparse"
-    elif values.min() < 0 or values.max() >= wanted.num_labels:
+        return f"has the shape {list(values.shape)}, but extern_data says [{expected}]"
+    return None if values.dtype.kind in "biuf" else "doesn't hold numbers"
+
+
+def _label_fault(values: np.ndarray, num_labels: int | None) -> str | None:
+    if num_labels is None or not values.size:
+        return None
+    if values.dtype.kind == "f" and (values % 1 != 0).any():
+        return "holds fractions, but extern_data says that it is sparse"
+    if values.min() < 0 or values.max() >= num_labels:
         label = values.min() if values.min() < 0 else values.max()
-        cause = f"holds the label {label}, but extern_data allows 0 to {wanted.num_labels - 1}"
-    else:
-        return values
-    raise DataError(f"sequence {dataset.tags[index]!r}: {key!r} {cause}")
+        return f"holds the label {label}, but extern_data allows 0 to {num_labels - 1}"
+    return None
 
 
 def prefetched(prepare: Callable[[T], R], items: Iterable[T]) -> Iterator[tuple[T, R]]:

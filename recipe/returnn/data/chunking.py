@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from recipe.returnn.data.dataset import ComputedLengths, Dataset, Stream
+from recipe.returnn.data.dataset import ComputedLengths, Dataset, Draw, Stream
 from recipe.returnn.data.files import DataError
 from recipe.returnn.data.ordering import Ordering
 from recipe.returnn.data.schema import Natural, Rule
@@ -117,7 +117,7 @@ class _Chunks(Dataset):
         self._dataset, self._strides, self._left, self._right = dataset, strides, left, right
         self._counts = np.ones(len(dataset), np.int64) if counts is None else counts
         self._ends = np.cumsum(self._counts)
-        self._last_read: dict[str, tuple[int, np.ndarray]] = {}
+        self._last_read: dict[str, tuple[tuple[int, Draw | None], np.ndarray]] = {}
         size = int(self._counts.sum())
         self.tags = Strings(size, lambda chunk: dataset.tags[int(self._locate(chunk)[0])])
         self.streams = {
@@ -149,11 +149,26 @@ class _Chunks(Dataset):
         return np.repeat(self._ends[order] - np.cumsum(counts), counts) + np.arange(counts.sum())
 
     def read(self, index: int, key: str) -> np.ndarray:
-        sequence, number = map(int, self._locate(index))
+        return self._read(index, key, None)
+
+    def read_augmented(self, index: int, key: str, draw: Draw) -> np.ndarray:
+        return self._read(index, key, draw)
+
+    def _whole(self, sequence: int, key: str, draw: Draw | None) -> np.ndarray:
+        """A sequence's chunks follow one another, so the last one read is kept."""
         last = self._last_read.get(key)
-        if last is None or last[0] != sequence:
-            last = self._last_read[key] = sequence, self._dataset.read(sequence, key)
-        values = last[1]
+        if last is not None and last[0] == (sequence, draw):
+            return last[1]
+        dataset = self._dataset
+        values = dataset.read(sequence, key) if draw is None else dataset.read_augmented(sequence, key, draw)
+        if key in self._strides and len(values) != dataset.streams[key].lengths[sequence]:
+            raise DataError(f"chunking: sequence {dataset.tags[sequence]!r} changes its length when it is augmented")
+        self._last_read[key] = (sequence, draw), values
+        return values
+
+    def _read(self, index: int, key: str, draw: Draw | None) -> np.ndarray:
+        sequence, number = map(int, self._locate(index))
+        values = self._whole(sequence, key, draw)
         size, step = self._strides.get(key, (len(values), 0))
         start = number * step - self._left.get(key, 0)
         end = min(number * step + size, len(values)) + self._right.get(key, 0)

@@ -2,13 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from recipe.returnn.data.ordering import Ordering
 from recipe.returnn.data.vocabulary import Vocabulary
+
+# The seed and the epoch, which with a sequence's tag decide how it is augmented.
+Draw = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ class Dataset(ABC):
 
     tags: Sequence[str]
     streams: Mapping[str, Stream]
+    seq_ordering: str | None = None  # Where the dataset's files say in which order it is read.
 
     def __len__(self) -> int:
         return len(self.tags)
@@ -70,6 +74,7 @@ class Dataset(ABC):
 
     def epoch_order(self, ordering: Ordering, *, epoch: int, seed: int = 0) -> np.ndarray:
         """The indices that an epoch sees. They follow from the arguments alone."""
+        ordering = replace(ordering, seq_ordering=self.seq_ordering or ordering.seq_ordering)
         order = ordering.indices(self.sort_lengths, epoch=epoch, seed=seed)
         return order[self.filter_epoch(order, epoch)]
 
@@ -80,6 +85,10 @@ class Dataset(ABC):
     @abstractmethod
     def read(self, index: int, key: str) -> np.ndarray:
         """The values of one sequence, time first."""
+
+    def read_augmented(self, index: int, key: str, draw: Draw) -> np.ndarray:
+        """Like `read`, with the random changes that the options ask for. They may change the length."""
+        return self.read(index, key)
 
     @abstractmethod
     def close(self) -> None: ...

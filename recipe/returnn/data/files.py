@@ -42,13 +42,21 @@ def read_bytes(path: FilePath) -> bytes:
     with reading(path), opener(path, "rb") as file:
         content = file.read(MAX_WHOLE_FILE_BYTES + 1)
     if len(content) > MAX_WHOLE_FILE_BYTES:
-        raise DataError(f"{path}: is larger than the limit of {MAX_WHOLE_FILE_BYTES // 2**20} MiB")
+        raise too_large(path)
     return content
+
+
+def too_large(path: FilePath) -> DataError:
+    return DataError(f"{path}: is larger than the limit of {MAX_WHOLE_FILE_BYTES // 2**20} MiB")
 
 
 def read_text(path: FilePath) -> str:
     """The text of a UTF-8 or UTF-16 file, without a byte-order mark and with \\n for every kind of line end."""
-    content = read_bytes(path)
+    return decode_text(read_bytes(path), path)
+
+
+def decode_text(content: bytes, path: FilePath) -> str:
+    """Like `read_text`, for what has been read from `path` already."""
     try:
         text = content.decode("utf-16" if content.startswith(UTF16_MARKS) else "utf-8-sig")
     except UnicodeDecodeError as error:

@@ -1,5 +1,7 @@
 """RETURNN's HDF5 layout: sequences joined along time, with a table of their tags and lengths."""
 
+from array import array as typed_array
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self
@@ -10,9 +12,14 @@ from numpy.typing import ArrayLike
 
 from recipe.returnn.data.dataset import Dataset, Stream
 from recipe.returnn.data.files import DataError, FilePath, atomic_path, reason
+from recipe.returnn.data.pool import FilePool
+from recipe.returnn.data.tags import PackedStrings, TagIndex
 
 _CHUNK_VALUES = 2**14
-_MAX_OPEN_FILES = 64
+_BUFFER_BYTES = 2**18
+_ARRAY_OVERHEAD_BYTES = 128
+_TAGS_AT_ONCE = 2**12
+_MAX_COMPRESSION = 1100  # Deflate reaches 1032.
 
 
 @contextmanager
@@ -37,18 +44,19 @@ class HDFWriter:
 
     def __init__(self, path: FilePath, dim: int, sparse: bool = False) -> None:
         self._path, self._dim, self._sparse = path, dim, sparse
-        self._lengths: dict[str, int] = {}
+        self._frame, self._dtype = ((), np.int32) if sparse else ((dim,), np.float32)
+        self._tags, self._lengths, self._buffer = PackedStrings(), typed_array("i"), list[np.ndarray]()
+        self._buffered_bytes = 0
 
     def __enter__(self) -> Self:
-        frame = () if self._sparse else (self._dim,)
         with ExitStack() as stack:
             self._file = stack.enter_context(create_hdf(self._path))
             self._inputs = self._file.create_dataset(
                 "inputs",
-                shape=(0, *frame),
-                maxshape=(None, *frame),
+                shape=(0, *self._frame),
+                maxshape=(None, *self._frame),
                 chunks=(_CHUNK_VALUES,) if self._sparse else (max(1, _CHUNK_VALUES // self._dim), self._dim),
-                dtype=np.int32 if self._sparse else np.float32,
+                dtype=self._dtype,
             )
             self._stack = stack.pop_all()
         return self
@@ -56,27 +64,40 @@ class HDFWriter:
     def add(self, tag: str, array: ArrayLike) -> None:
         values = np.asarray(array)
         where = f"{self._path}: sequence {tag!r}"
-        if tag in self._lengths:
-            raise DataError(f"{where} is repeated")
-        if values.ndim != self._inputs.ndim or values.shape[1:] != self._inputs.shape[1:]:
+        if not values.ndim or values.shape[1:] != self._frame:
             expected = "[frames]" if self._sparse else f"[frames, {self._dim}]"
             raise DataError(f"{where} has the shape {list(values.shape)}, not {expected}")
         if self._sparse and values.size and (values.dtype.kind not in "iub" or not _within(values, self._dim)):
             raise DataError(f"{where} must hold whole numbers from 0 to {self._dim - 1}")
-        start = len(self._inputs)
-        self._inputs.resize(start + len(values), axis=0)
-        self._inputs[start:] = values.astype(self._inputs.dtype, copy=False)
-        self._lengths[tag] = len(values)
+        self._buffer.append(values.astype(self._dtype))
+        self._buffered_bytes += self._buffer[-1].nbytes + _ARRAY_OVERHEAD_BYTES
+        self._tags.append(tag)
+        self._lengths.append(len(values))
+        if self._buffered_bytes >= _BUFFER_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        if not self._buffer:
+            return
+        frames, start = np.concatenate(self._buffer), len(self._inputs)
+        self._buffer, self._buffered_bytes = [], 0
+        self._inputs.resize(start + len(frames), axis=0)
+        self._inputs[start:] = frames
 
     def __exit__(self, *exception: Any) -> None:
         if exception[0] is not None:
             self._stack.__exit__(*exception)
             return
         with self._stack:
+            if len(repeats := TagIndex(self._tags).repeats()):
+                raise DataError(f"{self._path}: sequence {self._tags[repeats[0]]!r} is repeated")
+            self._flush()
             lengths = np.zeros((len(self._lengths), 2), np.int32)  # RETURNN wants a second column, even if unused.
-            lengths[:, 0] = list(self._lengths.values())
+            lengths[:, 0] = self._lengths
             self._file["seqLengths"] = lengths
-            self._file.create_dataset("seqTags", data=np.array(list(self._lengths), dtype=h5py.string_dtype()))
+            tags = self._file.create_dataset("seqTags", shape=(len(lengths),), dtype=h5py.string_dtype())
+            for start in range(0, len(tags), _TAGS_AT_ONCE):
+                tags[start : start + _TAGS_AT_ONCE] = self._tags[start : start + _TAGS_AT_ONCE]
             self._file.create_dataset("labels", shape=(0,), dtype="S5")
             self._file.attrs.update(
                 inputPattSize=self._dim,
@@ -91,73 +112,81 @@ def _within(indices: np.ndarray, dim: int) -> bool:
     return bool(indices.min() >= 0 and indices.max() < dim)
 
 
-class _File:
-    """One file's table of contents. The values stay on disk."""
+class _Contents:
+    """One file's table of contents. Its tags are added to `tags`, and its values stay on disk."""
 
-    def __init__(self, path: FilePath) -> None:
-        self.path = path
-        self._file: h5py.File | None = None
-        self._arrays: dict[str, h5py.Dataset] = {}
+    def __init__(self, path: FilePath, tags: PackedStrings) -> None:
+        self.path, self.first = path, len(tags)
         with reading_hdf(path, "an HDF dataset"), h5py.File(path, "r", locking=False) as file:
-            self.tags = [tag.split(b"\0")[0].decode() for tag in file["seqTags"][()]]
-            table = file["seqLengths"][()].astype(np.int64)
+            self.entries = {"data": "inputs"} if "inputs" in file else {}
+            self.entries |= {key: f"targets/data/{key}" for key in sorted(file.get("targets/data", ()))}
+            for name in ("seqTags", "seqLengths", *self.entries.values()):
+                _check_size(file[name])
+            stored_tags, table = file["seqTags"], file["seqLengths"][()].astype(np.int64)
             table = table[:, None] if table.ndim == 1 else table
-            self._entries = {"data": "inputs"} if "inputs" in file else {}
-            self._entries |= {key: f"targets/data/{key}" for key in sorted(file.get("targets/data", ()))}
-            if len(table) != len(self.tags) or not 0 < len(self._entries) <= table.shape[1]:
+            if table.ndim != 2 or len(table) != len(stored_tags) or not 0 < len(self.entries) <= table.shape[1]:
                 raise ValueError(f"seqLengths has the shape {table.shape}, which fits neither its tags nor its data")
-            self.lengths = {key: table[:, column] for column, key in enumerate(self._entries)}
-            self.frame_shapes = {key: file[entry].shape[1:] for key, entry in self._entries.items()}
-            for key, lengths in self.lengths.items():
-                frames = len(file[self._entries[key]])
-                if (lengths < 0).any() or lengths.sum() != frames:
+            for start in range(0, len(table), _TAGS_AT_ONCE):
+                for tag in stored_tags[start : start + _TAGS_AT_ONCE]:
+                    tags.append(tag.split(b"\0")[0].decode())
+            self.frame_shapes = {key: file[entry].shape[1:] for key, entry in self.entries.items()}
+            self.offsets: dict[str, np.ndarray] = {}
+            for (key, entry), lengths in zip(self.entries.items(), table.T, strict=False):
+                frames = len(file[entry])
+                if (lengths < 0).any() or (lengths > frames).any() or lengths.sum() != frames:
                     raise ValueError(f"the lengths of {key!r} add up to {lengths.sum()}, but it has {frames} frames")
-        self._ends = {key: np.cumsum(lengths) for key, lengths in self.lengths.items()}
+                self.offsets[key] = np.concatenate([[0], np.cumsum(lengths)])
 
-    def read(self, index: int, key: str) -> np.ndarray:
-        end = int(self._ends[key][index])
-        with reading_hdf(self.path, "an HDF dataset"):
-            if self._file is None:
-                self._file = h5py.File(self.path, "r", locking=False)
-                self._arrays = {key: self._file[entry] for key, entry in self._entries.items()}
-            return self._arrays[key][end - int(self.lengths[key][index]) : end]
+
+def _check_size(values: h5py.Dataset) -> None:
+    """HDF5 fills in what was never written, so a small file can claim any shape."""
+    if not values.is_virtual and values.nbytes > _MAX_COMPRESSION * values.file.id.get_filesize():
+        raise ValueError(f"{values.name} has the shape {values.shape}, which is more than the file can hold")
+
+
+class _OpenFile:
+    def __init__(self, contents: _Contents) -> None:
+        self._file = h5py.File(contents.path, "r", locking=False)
+        self.arrays = {key: self._array(entry) for key, entry in contents.entries.items()}
+
+    def _array(self, entry: str) -> h5py.Dataset:
+        if (values := self._file[entry]).compression:
+            return values
+        del values  # HDF5 shares the cache of an array that is open already.
+        # In random order, a cache would fetch a whole chunk for each sequence, and never be asked for it again.
+        access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+        access.set_chunk_cache(0, 0, 1.0)
+        return h5py.Dataset(h5py.h5d.open(self._file.id, entry.encode(), access), readonly=True)
 
     def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
-            self._file = None
+        self._file.close()
 
 
 class HDFDataset(Dataset):
     """The sequences of several files, one after the other. `inputs` is the data key "data"."""
 
     def __init__(self, files: Sequence[FilePath]) -> None:
-        self._files = [_File(path) for path in files]
-        first = self._files[0]
-        for file in self._files:
+        self.tags = tags = PackedStrings()
+        self._contents = contents = [_Contents(path, tags) for path in files]
+        first = contents[0]
+        for file in contents:
             if file.frame_shapes != first.frame_shapes:
                 raise DataError(
                     f"{file.path}: its data keys and frame shapes are {file.frame_shapes},"
                     f" but those of {first.path} are {first.frame_shapes}"
                 )
-        self.tags = [tag for file in self._files for tag in file.tags]
         self.streams = {
-            key: Stream(np.concatenate([file.lengths[key] for file in self._files])) for key in first.lengths
+            key: Stream(np.concatenate([np.diff(file.offsets[key]) for file in contents])) for key in first.entries
         }
-        self._starts = np.cumsum([0] + [len(file.tags) for file in self._files])
-        self._open: dict[_File, None] = {}  # The least recently used comes first.
+        self._firsts = [file.first for file in contents]
+        self._files = FilePool(lambda number: _OpenFile(contents[number]))
 
     def read(self, index: int, key: str) -> np.ndarray:
-        number = int(np.searchsorted(self._starts, index, side="right")) - 1
-        file = self._files[number]
-        self._open[file] = self._open.pop(file, None)
-        if len(self._open) > _MAX_OPEN_FILES:
-            oldest = next(iter(self._open))
-            oldest.close()
-            del self._open[oldest]
-        return file.read(index - self._starts[number], key)
+        number = bisect_right(self._firsts, index) - 1
+        file = self._contents[number]
+        start, end = file.offsets[key][index - file.first : index - file.first + 2].tolist()
+        with self._files.lock, reading_hdf(file.path, "an HDF dataset"):
+            return self._files[number].arrays[key][start:end]
 
     def close(self) -> None:
-        for file in self._open:
-            file.close()
-        self._open.clear()
+        self._files.close()

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from recipe.returnn.data.dataset import Dataset
-from recipe.returnn.data.files import DataError, FilePath
-from recipe.returnn.data.tags import TagIndex, read_tags, selected
+from recipe.returnn.data.dataset import Dataset, Draw
+from recipe.returnn.data.files import DataError
+from recipe.returnn.data.tags import TagIndex, selected
 from recipe.returnn.errors import near_match
 
 
@@ -60,6 +60,10 @@ class MetaDataset(Dataset):
         name, inner_key = self._data_map[key]
         return self._datasets[name].read(int(self._indices[name][index]), inner_key)
 
+    def read_augmented(self, index: int, key: str, draw: Draw) -> np.ndarray:
+        name, inner_key = self._data_map[key]
+        return self._datasets[name].read_augmented(int(self._indices[name][index]), inner_key, draw)
+
     def close(self) -> None:
         for dataset in self._datasets.values():
             dataset.close()
@@ -70,7 +74,7 @@ class Subset(Dataset):
 
     def __init__(self, dataset: Dataset, indices: np.ndarray) -> None:
         self._dataset, self._indices = dataset, indices
-        self.tags = selected(dataset.tags, indices)
+        self.tags, self.seq_ordering = selected(dataset.tags, indices), dataset.seq_ordering
         self.streams = {key: stream.select(indices) for key, stream in dataset.streams.items()}
 
     @property
@@ -83,16 +87,11 @@ class Subset(Dataset):
     def read(self, index: int, key: str) -> np.ndarray:
         return self._dataset.read(int(self._indices[index]), key)
 
+    def read_augmented(self, index: int, key: str, draw: Draw) -> np.ndarray:
+        return self._dataset.read_augmented(int(self._indices[index]), key, draw)
+
     def close(self) -> None:
         self._dataset.close()
-
-
-def listed_sequences(dataset: Dataset, path: FilePath) -> Dataset:
-    """The sequences whose tags the file names."""
-    indices = np.flatnonzero(TagIndex(read_tags(path)).find(dataset.tags) >= 0)
-    if len(dataset) and not len(indices):
-        raise DataError(f"{path}: names none of the sequences, like {dataset.tags[0]!r}")
-    return Subset(dataset, indices)
 
 
 def repeated_tag(dataset: Dataset) -> str | None:

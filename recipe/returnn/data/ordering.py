@@ -8,11 +8,16 @@ import numpy as np
 
 from recipe.returnn.data.schema import Rule
 
-_METHOD = re.compile(r"default|reverse|sorted|sorted_reverse|random|laplace(:\.?[1-9][0-9]*)?")
+_COUNT = "[1-9][0-9]{0,8}"
+_METHOD = re.compile(
+    rf"default|reverse|sorted|sorted_reverse|random|(laplace|sort_bin_shuffle(_x2)?)(:\.?{_COUNT})?"
+    rf"|sorted_runs(:{_COUNT})?"
+)
 Method = Annotated[
     str,
     Rule(
-        "'default', 'reverse', 'sorted', 'sorted_reverse', 'random', 'laplace:BINS' or 'laplace:.SEQS_PER_BIN'",
+        "'default', 'reverse', 'sorted', 'sorted_reverse', 'random', 'sorted_runs:SEQS', or 'laplace',"
+        " 'sort_bin_shuffle' or 'sort_bin_shuffle_x2' with ':BINS' or ':.SEQS_PER_BIN'",
         lambda method: _METHOD.fullmatch(method) is not None,
     ),
 ]
@@ -38,6 +43,8 @@ class Ordering:
             state = self.fixed_random_seed
         # Unlike NumPy's newer generators, RandomState promises the same numbers in every release.
         order = self._whole_pass(lengths, np.random.RandomState(state % 2**32))
+        if self.seq_ordering.startswith("sorted_runs"):  # So each part has all lengths, even if there is one run.
+            return order[part :: self.partition_epoch]
         return np.array_split(order, self.partition_epoch)[part]
 
     def _whole_pass(self, lengths: np.ndarray, random: np.random.RandomState) -> np.ndarray:
@@ -50,7 +57,16 @@ class Ordering:
         shuffled = random.permutation(count)
         if method == "random":
             return shuffled
-        # Laplace: random bins, sorted upwards and downwards in turn, so that neighbours are of similar length.
+        if method == "sorted_runs":
+            return shuffled[np.lexsort((lengths[shuffled], np.arange(count) // int(size or count or 1)))]
         bins = max(count // int(size[1:]), 2) if size.startswith(".") else int(size or 2)
-        bin_numbers = (np.arange(1, count + 1) * bins - 1) // max(count, 1)
-        return shuffled[np.lexsort((np.where(bin_numbers % 2, -1, 1) * lengths[shuffled], bin_numbers))]
+        if method == "laplace":
+            # Random bins, sorted upwards and downwards in turn, so that neighbours are of similar length.
+            bin_numbers = (np.arange(1, count + 1) * bins - 1) // max(count, 1)
+            return shuffled[np.lexsort((np.where(bin_numbers % 2, -1, 1) * lengths[shuffled], bin_numbers))]
+        bins = min(bins, max(count, 2))
+        by_length = shuffled[np.argsort(lengths[shuffled], kind="stable")]
+        parts = [
+            by_length[number * count // bins : (number + 1) * count // bins] for number in random.permutation(bins)
+        ]
+        return np.concatenate([random.permutation(part) for part in parts] if method.endswith("_x2") else parts)

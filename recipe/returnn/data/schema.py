@@ -54,10 +54,12 @@ def parse_options(declaration: type[T], options: Mapping[str, Any], where: str =
     """An instance of the dataclass `declaration`. An unknown, missing or ill-typed option is an error."""
     known = option_types(declaration)
     prefix = f"{where}: " if where else ""
+    if unknown := [name for name in options if name not in known]:
+        names = ", ".join(map(repr, unknown))
+        subject = f"the option {names} is" if len(unknown) == 1 else f"the options {names} are"
+        raise ConfigError(f"{prefix}{subject} not supported.{''.join(near_match(name, known) for name in unknown)}")
     values = {}
     for name, value in options.items():
-        if name not in known:
-            raise ConfigError(f"{prefix}the option {name!r} is not supported.{near_match(name, known)}")
         try:
             values[name] = _convert(value, known[name], f"{where}.{name}" if where else name)
         except _Mismatch:

@@ -1,5 +1,7 @@
 """Lists of sequence tags, held without a Python string for each."""
 
+import operator
+import re
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -7,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from recipe.returnn.data.files import DataError, FilePath, read_text
-from recipe.returnn.data.literals import parse_literal
+from recipe.returnn.data.literals import parse_literal, read_plain_pickle
 
 
 class Strings(Sequence[str]):
@@ -26,8 +28,11 @@ class Strings(Sequence[str]):
     def __iter__(self) -> Any:
         return map(self._make, range(self._size))
 
+    def __repr__(self) -> str:
+        return f"<{self._size} strings: {', '.join(map(repr, self[:5]))}{', ...' * (self._size > 5)}>"
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sequence) and len(other) == self._size and all(map(str.__eq__, self, other))
+        return isinstance(other, Sequence) and len(other) == self._size and all(map(operator.eq, self, other))
 
 
 class PackedStrings(Strings):
@@ -57,17 +62,18 @@ class TagIndex:
         self._tags, self._order = tags, np.argsort(hashes, kind="stable")
         self._hashes = hashes[self._order]
 
-    def find(self, tags: Sequence[str]) -> np.ndarray:
-        """The first position of each of `tags`, or -1."""
+    def find(self, tags: Sequence[str], *, last: bool = False) -> np.ndarray:
+        """The first or the last position of each of `tags`, or -1."""
         hashes = _hashes(tags)
-        firsts, ends = np.searchsorted(self._hashes, hashes), np.searchsorted(self._hashes, hashes, side="right")
-        return np.fromiter(map(self._first_equal, tags, firsts, ends), np.int64, len(tags))
+        starts, ends = np.searchsorted(self._hashes, hashes), np.searchsorted(self._hashes, hashes, side="right")
 
-    def _first_equal(self, tag: str, first: int, end: int) -> int:
-        for place in range(first, end):
-            if self._tags[position := int(self._order[place])] == tag:
-                return position
-        return -1
+        def position(tag: str, start: int, end: int) -> int:
+            for candidate in self._order[start:end][:: -1 if last else 1]:
+                if self._tags[candidate] == tag:
+                    return int(candidate)
+            return -1
+
+        return np.fromiter(map(position, tags, starts, ends), np.int64, len(tags))
 
     def repeats(self) -> np.ndarray:
         """The positions of the tags that came before, ascending."""
@@ -80,11 +86,24 @@ def _hashes(tags: Sequence[str]) -> np.ndarray:
 
 
 def read_tags(path: FilePath) -> Sequence[str]:
-    """Sequence tags, one a line or as a Python list."""
-    text = read_text(path)
-    if not text.lstrip().startswith("["):
-        return PackedStrings(tag for line in text.split("\n") if (tag := line.strip()))
-    tags = parse_literal(text, path)
+    """Sequence tags: one a line, a Python list, or as .pkl a pickled list."""
+    if str(path).removesuffix(".gz").endswith(".pkl"):
+        tags = read_plain_pickle(path)
+    elif (text := read_text(path)).lstrip().startswith("["):
+        tags = parse_literal(text, path)
+    else:
+        return PackedStrings(tag for line in re.finditer(".+", text) if (tag := line[0].strip()))
     if not isinstance(tags, list) or not all(isinstance(tag, str) for tag in tags):
         raise DataError(f"{path}: expected a list of sequence tags")
     return PackedStrings(tags)
+
+
+def listed_positions(tags: Sequence[str], path: FilePath, *, other_names: Sequence[str] | None = None) -> np.ndarray:
+    """The positions of the tags that a file names, by themselves or by their `other_names`."""
+    index = TagIndex(read_tags(path))
+    listed = index.find(tags) >= 0
+    if other_names is not None:
+        listed |= index.find(other_names) >= 0
+    if len(tags) and not listed.any():
+        raise DataError(f"{path}: names none of the sequences, like {tags[0]!r}")
+    return np.flatnonzero(listed)

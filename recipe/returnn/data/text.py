@@ -9,12 +9,12 @@ from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from recipe.returnn.data.dataset import Dataset, Stream
 from recipe.returnn.data.files import UTF16_MARKS, DataError, FilePath, not_utf8, reading, writing
+from recipe.returnn.data.tags import Strings
 from recipe.returnn.data.vocabulary import Vocabulary
 
 MAX_LINE_CHARACTERS = 2**20
@@ -81,20 +81,6 @@ def _encoded_lines(source: TextSource) -> Iterator[list[int]]:
                     raise DataError(f"{path}, line {number}: {error}") from None
 
 
-@dataclass(frozen=True)
-class _LineTags(Sequence[str]):
-    """The tags line-0, line-1 and so on, without a string in memory for each."""
-
-    size: int
-
-    def __len__(self) -> int:
-        return self.size
-
-    def __getitem__(self, index: Any) -> Any:
-        numbers = range(self.size)[index]
-        return [f"line-{number}" for number in numbers] if isinstance(numbers, range) else f"line-{numbers}"
-
-
 class TextDataset(Dataset):
     """Parallel texts by data key. With `start_label`, the key "delayed" is "data" shifted one step behind it."""
 
@@ -110,7 +96,7 @@ class TextDataset(Dataset):
                 sizes = " and ".join(f"{sources[key].files[0]} has {count}" for key, count in counts.items())
                 raise DataError(f"parallel texts must have the same number of lines, but {sizes}")
             stack.pop_all()
-        self.tags = _LineTags(max(counts.values()))
+        self.tags = Strings(max(counts.values()), "line-{}".format)
         streams = {key: Stream(text.lengths, sources[key].vocabulary) for key, text in self._texts.items()}
         self.streams = streams if start_label is None else {**streams, "delayed": streams["data"]}
 

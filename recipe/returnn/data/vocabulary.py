@@ -1,10 +1,11 @@
 """Vocabularies: between text and label indices."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from recipe.returnn.data.bpe import BytePairSplitter
 from recipe.returnn.data.files import DataError, FilePath, read_bytes, read_text
 from recipe.returnn.data.literals import parse_literal, read_plain_pickle
 from recipe.returnn.data.schema import ConfigError, Count, Natural, parse_class
@@ -30,7 +31,7 @@ class Vocabulary(ABC):
 
 
 class LabelTable(Vocabulary):
-    """Words, which `separator` joins, or with an empty separator characters."""
+    """Words, which `separator` joins, or with an empty separator characters, or the labels that `split` gives."""
 
     def __init__(
         self,
@@ -40,10 +41,12 @@ class LabelTable(Vocabulary):
         separator: str = " ",
         unknown_label: str | None = None,
         postfix: Sequence[int] = (),
+        split: Callable[[str], Iterable[str]] | None = None,
     ) -> None:
         self._indices = indices
         self._source = source
         self._separator = separator
+        self._split = split or (str.split if separator else iter)
         self._unknown = None if unknown_label is None else indices.get(unknown_label)
         self._postfix = list(postfix)
         # Several labels may share an index, as <s> and </s> often do. RETURNN prints the last in sorted order.
@@ -60,7 +63,7 @@ class LabelTable(Vocabulary):
         return index
 
     def encode(self, text: str) -> list[int]:
-        return [self.index(label) for label in (text.split() if self._separator else text)] + self._postfix
+        return [self.index(label) for label in self._split(text)] + self._postfix
 
     def decode(self, ids: Iterable[int]) -> str:
         return self._separator.join(self.labels[index] for index in ids)
@@ -101,6 +104,8 @@ class _WordOptions:
     unknown_label: str | None = "UNK"
     seq_postfix: list[Natural] | None = None
     num_labels: Count | None = None
+    bos_label: str | Natural | None = None
+    eos_label: str | Natural | None = None
 
     def __post_init__(self) -> None:
         if (self.vocab_file is None) == (self.labels is None):
@@ -116,10 +121,17 @@ class _WordOptions:
             separator=" " if words else "",
             unknown_label=self.unknown_label,
             postfix=self.seq_postfix or (),
+            split=self._splitter(indices),
         )
+        for label in (self.bos_label, self.eos_label, *(self.seq_postfix or ())):
+            if label is not None and label not in (indices if isinstance(label, str) else range(table.size)):
+                raise DataError(f"the vocabulary {source} has no label {label!r}, which its options name")
         if self.num_labels not in (None, table.size):
             raise DataError(f"the vocabulary {source} has {table.size} labels, but num_labels is {self.num_labels}")
         return table
+
+    def _splitter(self, indices: Mapping[str, int]) -> Callable[[str], Iterable[str]] | None:
+        return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,21 +139,34 @@ class _CharacterOptions(_WordOptions):
     unknown_label: str | None = "@"
 
 
+@dataclass(frozen=True, kw_only=True)
+class _BytePairOptions(_WordOptions):
+    bpe_file: str
+
+    def _splitter(self, indices: Mapping[str, int]) -> Callable[[str], Iterable[str]]:
+        return BytePairSplitter(self.bpe_file, indices).split
+
+
 _CLASSES: dict[str, type[_WordOptions | _SentencePieceOptions]] = {
     "Vocabulary": _WordOptions,
     "CharacterTargets": _CharacterOptions,
+    "BytePairEncoding": _BytePairOptions,
     "SentencePieces": _SentencePieceOptions,
 }
 
 
+def _parse(options: Mapping[str, Any], where: str) -> _WordOptions | _SentencePieceOptions:
+    return parse_class(_CLASSES, options, where, default="BytePairEncoding" if "bpe_file" in options else "Vocabulary")
+
+
 def check_vocabulary(options: Mapping[str, Any], where: str) -> None:
     """Checks the options of `load_vocabulary` without opening a file."""
-    parse_class(_CLASSES, options, where, default="Vocabulary")
+    _parse(options, where)
 
 
 def load_vocabulary(options: Mapping[str, Any]) -> Vocabulary:
     """The vocabulary for RETURNN's options, such as `{"class": "SentencePieces", "model_file": ...}`."""
-    return parse_class(_CLASSES, options, "vocab", default="Vocabulary").load()
+    return _parse(options, "vocab").load()
 
 
 def read_labels(path: FilePath, *, words: bool = True) -> dict[str, int]:

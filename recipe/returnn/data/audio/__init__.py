@@ -1,0 +1,1 @@
+"""Datasets of audio files, whose features are computed as they are read."""

@@ -1,0 +1,1 @@
+"""The files of RASR (once called Sprint), read without RASR."""

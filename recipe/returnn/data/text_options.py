@@ -1,0 +1,121 @@
+"""The options of TranslationDataset and LmDataset."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from recipe.returnn.data.common_options import DatasetOptions, Files
+from recipe.returnn.data.dataset import Dataset
+from recipe.returnn.data.files import DataError
+from recipe.returnn.data.orthography import Spelling, read_replacements, read_symbol_map, replace_symbols
+from recipe.returnn.data.schema import ConfigError
+from recipe.returnn.data.text import TextDataset, TextSource
+from recipe.returnn.data.vocabulary import LabelTable, check_vocabulary, load_vocabulary, read_labels
+
+
+@dataclass(frozen=True, kw_only=True)
+class TranslationOptions(DatasetOptions):
+    path: str
+    file_postfix: str
+    source_postfix: str = ""
+    target_postfix: str = ""
+    source_only: bool = False
+    unknown_label: str | dict[str, str | None] | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.unknown_label, dict) and (other := self.unknown_label.keys() - {"data", "classes"}):
+            raise ConfigError(f"the keys of unknown_label are 'data' and 'classes', not {min(other)!r}")
+
+    def _open(self) -> Dataset:
+        sources = {"data": self._source("data", "source", self.source_postfix)}
+        if not self.source_only:
+            sources["classes"] = self._source("classes", "target", self.target_postfix)
+        return TextDataset(sources)
+
+    def _source(self, key: str, side: str, postfix: str) -> TextSource:
+        vocab_file = os.path.join(self.path, f"{side}.vocab.pkl")
+        unknown = self.unknown_label.get(key) if isinstance(self.unknown_label, dict) else self.unknown_label
+        table = _table(read_labels(vocab_file), vocab_file, unknown_label=unknown)
+        text_file = os.path.join(self.path, f"{side}.{self.file_postfix}")
+        if not os.path.exists(text_file) and os.path.exists(f"{text_file}.gz"):
+            text_file += ".gz"
+        return TextSource(files=[text_file], vocabulary=table, encode=lambda line: table.encode(line + postfix))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LmOptions(DatasetOptions):
+    corpus_file: str | Files
+    skip_empty_lines: bool = True
+    orth_vocab: dict[str, Any] | None = None
+    orth_symbols_file: str | None = None
+    orth_symbols_map_file: str | None = None
+    orth_replace_map_file: str | None = None
+    word_based: bool = False
+    parse_orth_opts: Spelling | None = None
+    seq_end_symbol: str | None = "[END]"
+    unknown_symbol: str | None = "[UNKNOWN]"
+    auto_replace_unknown_symbol: bool = False
+    add_delayed_seq_data: bool = False
+    delayed_seq_data_start_symbol: str = "[START]"
+
+    def __post_init__(self) -> None:
+        if [self.orth_vocab, self.orth_symbols_file, self.orth_symbols_map_file].count(None) != 2:
+            raise ConfigError("give exactly one of orth_vocab, orth_symbols_file and orth_symbols_map_file")
+        if self.orth_vocab is None:
+            return
+        check_vocabulary(self.orth_vocab, "orth_vocab")
+        for_symbol_files = ("orth_replace_map_file", "word_based", "parse_orth_opts", "auto_replace_unknown_symbol")
+        for option in (*for_symbol_files, "seq_end_symbol", "unknown_symbol"):
+            if getattr(self, option) and getattr(self, option) != getattr(LmOptions, option):
+                raise ConfigError(f"{option} doesn't apply with orth_vocab, whose own options say how text is encoded")
+
+    def _open(self) -> Dataset:
+        files = [self.corpus_file] if isinstance(self.corpus_file, str) else self.corpus_file
+        for file in files:
+            if file.endswith((".xml", ".xml.gz")):
+                raise DataError(f"{file}: LmDataset reads plain text, not Bliss XML")
+        if self.orth_vocab is None:
+            source = self._symbol_source(files)
+        else:
+            vocabulary = load_vocabulary(self.orth_vocab)
+            source = TextSource(files=files, vocabulary=vocabulary, encode=vocabulary.encode)
+        start = source.vocabulary.find(self.delayed_seq_data_start_symbol) if self.add_delayed_seq_data else None
+        if self.add_delayed_seq_data and start is None:
+            symbol = self.delayed_seq_data_start_symbol
+            raise DataError(f"delayed_seq_data_start_symbol {symbol!r} is not in the vocabulary")
+        source = dataclasses.replace(source, skip_empty_lines=self.skip_empty_lines)
+        return TextDataset({"data": source}, start_label=start)
+
+    def _symbol_source(self, files: list[str]) -> TextSource:
+        given = self.parse_orth_opts or Spelling()
+        words = self.word_based if given.word_based is None else given.word_based
+        end = [] if self.seq_end_symbol is None else [self.seq_end_symbol]
+        spelling = dataclasses.replace(given, word_based=words, postfix=end if given.postfix is None else given.postfix)
+        file = str(self.orth_symbols_file or self.orth_symbols_map_file)
+        indices = read_labels(file, words=words) if self.orth_symbols_file else read_symbol_map(file)
+        unknown = self.unknown_symbol if self.auto_replace_unknown_symbol else None
+        table = _table(indices, file, unknown_label=unknown, separator=" " if words else "")
+        for symbol in spelling.postfix or ():
+            if symbol not in indices:
+                raise DataError(f"{file}: lacks {symbol!r}, which is to end each sequence (see seq_end_symbol)")
+        replacements = {}
+        if self.orth_replace_map_file is not None:
+            replacements = read_replacements(self.orth_replace_map_file, word_based=words)
+        # Replacing unknown symbols by None means leaving them out.
+        known = indices if self.auto_replace_unknown_symbol and unknown is None else None
+
+        def encode(line: str) -> list[int]:
+            symbols = spelling.symbols(line)
+            if replacements or known:
+                symbols = replace_symbols(symbols, replacements, known=known)
+            return [table.index(symbol) for symbol in symbols]
+
+        return TextSource(files=files, vocabulary=table, encode=encode)
+
+
+def _table(indices: Mapping[str, int], file: str, *, unknown_label: str | None, separator: str = " ") -> LabelTable:
+    if unknown_label is not None and unknown_label not in indices:
+        raise DataError(f"{file}: lacks {unknown_label!r}, which is to stand for unknown labels")
+    return LabelTable(indices, file, unknown_label=unknown_label, separator=separator)
