@@ -4,8 +4,9 @@ import logging
 import math
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,8 +15,12 @@ import numpy as np
 from recipe.returnn.config.load import load_config
 from recipe.returnn.config.options import Config, Options
 from recipe.returnn.data.files import FilePath, writing
-from recipe.returnn.training.runtime import prepare_environment, start_tensorflow
+from recipe.returnn.search.journal import Shard
+from recipe.returnn.training.interruption import Interrupted, terminate
+from recipe.returnn.training.records import tidy_up
+from recipe.returnn.training.runtime import choose_devices, prepare_environment, start_tensorflow
 from recipe.returnn.training.weights import config_of_checkpoint, start_of_training, trained_params
+from recipe.returnn.training.workers import Worker
 
 if TYPE_CHECKING:
     from recipe.returnn.backend import Model
@@ -25,40 +30,89 @@ __all__ = ["run"]
 log = logging.getLogger(__name__)
 
 
-def run(path: FilePath) -> None:
-    """Carries out the `task` of a config file. Mistakes in the config or its files raise a `BoulderError`."""
+def run(
+    path: FilePath,
+    load: Callable[[FilePath], Config] = load_config,
+    *,
+    profile: bool = False,
+    shard: Shard | None = None,
+) -> None:
+    """Carries out the `task` of a config file. Mistakes in the config or its files raise a `BoulderError`.
+
+    `profile` times a few batches in place of the task. `shard` limits a search to a part of its data.
+    A training that is interrupted ends the process by SIGTERM.
+    """
     prepare_environment()
-    config = load_config(path)
-    with _logging_to(config.options):
+    config = load(path)
+    trains = config.options.task == "train" and not profile
+    worker = Worker.from_environment(config.options.num_replicas) if trains else Worker()
+    with _logging_to(config.options, worker):
         log.info("Task %s of %s", config.options.task, os.fspath(path))
-        _run_task(config)
+        # The tasks are imported late, so that whatever can fail without TensorFlow fails before it loads.
+        try:
+            if trains:
+                _train(config, worker)
+            else:
+                _use_model(config, profile, shard)
+        except Interrupted as interruption:
+            log.warning("%s", interruption)
+            terminate()
 
 
-def _run_task(config: Config) -> None:
-    # The tasks are imported late, so that whatever can fail without TensorFlow fails before it loads.
+def _train(config: Config, worker: Worker) -> None:
+    options, start = config.options, start_of_training(config)
+    assert options.model is not None and options.num_epochs is not None
+    if worker.is_chief:
+        tidy_up(options, start)
+    if start.finished_epochs >= options.num_epochs:
+        log.info("The training has finished already: num_epochs is %d. Raise it to go on.", options.num_epochs)
+        return
+    config = config.at(max(start.epoch, 1))
+    _describe(config)
+    device_type = choose_devices(options.device, worker)
+    from recipe.returnn.training.loop import train
+    from recipe.returnn.training.team import Team
+
+    team = Team.form(worker, device_type, options.model, start.position)
+    train(config, _model(config, start.params), start, team)
+
+
+def _use_model(config: Config, profile: bool, shard: Shard | None) -> None:
     if config.options.task == "train":
         start = start_of_training(config)
-        config = config.at(max(start.epoch, 1))
-        model = _build_model(config, start.params)
-        from recipe.returnn.training.loop import train
-
-        train(config, model, start)
+        config, params = config.at(max(start.epoch, 1)), start.params
     else:
         config = config_of_checkpoint(config)
-        model = _build_model(config, trained_params(config))
-        from recipe.returnn.search.forward import forward
-        from recipe.returnn.search.recognition import search
-        from recipe.returnn.training.evaluation import evaluate
+        params = trained_params(config)
+    _describe(config)
+    start_tensorflow(config.options.device)
+    if profile:
+        from recipe.returnn.training.profile import profile as time_layers
 
-        {"eval": evaluate, "forward": forward, "search": search}[config.options.task](config, model)
+        time_layers(config, _model(config, params))
+        return
+    from recipe.returnn.search.forward import forward
+    from recipe.returnn.search.priors import compute_priors
+    from recipe.returnn.search.recognition import search
+    from recipe.returnn.training.evaluation import evaluate
+
+    tasks: dict[str, Callable[[Config, Model], None]] = {
+        "eval": evaluate,
+        "forward": forward,
+        "search": partial(search, shard=shard),
+        "compute_priors": compute_priors,
+    }
+    tasks[config.options.task](config, _model(config, params))
 
 
-def _build_model(config: Config, params: Mapping[str, np.ndarray]) -> "Model":
+def _describe(config: Config) -> None:
     sizes = [math.prod(shape) for shape in config.network.param_shapes.values()]
     log.info("The network has %s parameters", f"{sum(sizes):,}")
     for note in (*config.notes, *config.network.notes):
         log.info("%s", note)
-    start_tensorflow(config.options.device)
+
+
+def _model(config: Config, params: Mapping[str, np.ndarray]) -> "Model":
     from recipe.returnn.backend import Model
 
     model = Model(config.network, seed=config.options.random_seed, precision=config.options.precision)
@@ -72,11 +126,13 @@ class _Formatter(logging.Formatter):
 
 
 @contextmanager
-def _logging_to(options: Options) -> Iterator[None]:
+def _logging_to(options: Options, worker: Worker) -> Iterator[None]:
     """Sends the engine's log to standard output, and to the config's `log` files."""
     given = options.log_verbosity
     verbosity = max(given, default=3) if isinstance(given, list) else given
     files = [options.log] if isinstance(options.log, str) else options.log or []
+    if not worker.is_chief:  # Its lines would only repeat the chief's.
+        files, verbosity = [], verbosity if verbosity >= 5 else 0
     logger = logging.getLogger("recipe.returnn")
     with ExitStack() as stack:
         handlers: list[logging.Handler] = [logging.StreamHandler(sys.stdout)]

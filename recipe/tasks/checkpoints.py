@@ -10,7 +10,7 @@ from typing import Any
 from recipe.returnn.data.files import atomic_path
 from recipe.returnn.errors import BoulderError
 from recipe.returnn.training.history import best_epochs, read_history
-from recipe.tasks.training import MODEL_NAME
+from recipe.tasks.training import MODEL_NAME, claim_checkpoints
 from recipe.workflow import DelayedBase, Job, Task, tk
 
 
@@ -26,17 +26,21 @@ class GetBestEpochJob(Job):
         self.key = key
         self.index = index
         self.out_epoch = self.output_var("epoch")
+        claim_checkpoints(model_dir, f"lowest-{index + 1}" if index >= 0 else f"highest-{-index}")
 
     def tasks(self) -> Iterator[Task]:
         yield Task("run", resume="run", mini_task=True)
 
     def run(self) -> None:
         path = self.learning_rates.get_path()
-        epochs = best_epochs(read_history(path), self.key, among=_checkpoints(self.model_dir))
+        history = read_history(path)
+        epochs = best_epochs(history, self.key, among=_checkpoints(self.model_dir))
         if not -len(epochs) <= self.index < len(epochs):
             raise BoulderError(
                 f"{path}: {len(epochs)} epochs have a checkpoint and a finite score, too few for index {self.index}"
             )
+        if epochs[self.index] != (by_scores := best_epochs(history, self.key)[self.index]):
+            print(f"Warning: the scores give epoch {by_scores}, but not all epochs have a checkpoint")
         self.out_epoch.set(epochs[self.index])
 
 
@@ -48,8 +52,13 @@ class GetBestTFCheckpointJob(GetBestEpochJob):
         self.out_checkpoint = self.output_path("best.h5")
 
     def run(self) -> None:
+        from recipe.returnn.training.checkpoint import read_checkpoint, write_checkpoint
+
         super().run()
         (source,) = _files_of(self.model_dir, [self.out_epoch.get()])
+        if source.suffix == ".index":  # RETURNN's
+            write_checkpoint(self.out_checkpoint.get_path(), read_checkpoint(source))
+            return
         with atomic_path(self.out_checkpoint.get_path()) as partial:
             partial.unlink(missing_ok=True)
             try:
@@ -67,6 +76,11 @@ class AverageTFCheckpointsJob(Job):
         self.model_dir = model_dir
         self.epochs = epochs
         self.out_checkpoint = self.output_path("average.h5")
+        for epoch in epochs:
+            if not isinstance(epoch, DelayedBase):
+                claim_checkpoints(model_dir, str(epoch))
+            elif not isinstance(job := getattr(epoch, "creator", None), GetBestEpochJob) or job.model_dir != model_dir:
+                claim_checkpoints(model_dir, "all")  # It could turn out to be any epoch.
 
     @classmethod
     def hash(cls, parsed_args: dict[str, Any]) -> str:
@@ -85,8 +99,10 @@ class AverageTFCheckpointsJob(Job):
 
 def _checkpoints(model_dir: tk.Path) -> dict[int, Path]:
     from recipe.returnn.training.checkpoint import existing_checkpoints
+    from recipe.returnn.training.returnn_checkpoint import returnn_checkpoints
 
-    return existing_checkpoints(os.path.join(model_dir.get_path(), MODEL_NAME))
+    model = os.path.join(model_dir.get_path(), MODEL_NAME)
+    return returnn_checkpoints(model) | existing_checkpoints(model)
 
 
 def _files_of(model_dir: tk.Path, epochs: Iterable[int]) -> list[Path]:
@@ -96,5 +112,5 @@ def _files_of(model_dir: tk.Path, epochs: Iterable[int]) -> list[Path]:
     except KeyError as error:
         raise BoulderError(
             f"{model_dir.get_path()} has no checkpoint of epoch {error}, only of {list(files)}. "
-            "Name the epochs you need in the training's keep_epochs."
+            "It was never saved, or was cleaned up before this job was added."
         ) from None

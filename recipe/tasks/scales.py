@@ -2,12 +2,13 @@
 
 import json
 import math
+import os
 from collections.abc import Mapping, Sequence
 from itertools import product
 from numbers import Real
 from typing import Any
 
-from recipe.returnn.data.files import write_text
+from recipe.returnn.data.files import read_text, write_text
 from recipe.returnn.data.schema import ConfigError
 from recipe.returnn.errors import near_match
 from recipe.tasks.config import ReturnnConfig
@@ -62,15 +63,16 @@ class PickScalesJob(ReturnnJob):
         from recipe.returnn.search.sweep import sweep
         from recipe.scoring.score import score
 
-        path = self.out_returnn_config_file.get_path()
-        self.returnn_config.write(path)
         settings = [dict(zip(self.candidates, values, strict=True)) for values in product(*self.candidates.values())]
-        rows: list[dict[str, Any]] = []
-        for setting, _ in zip(settings, sweep(path, self.candidates, settings), strict=True):
+        # The table grows row by row, so that an interrupted job goes on where it was.
+        table = self.out_table.get_path()
+        rows: list[dict[str, Any]] = json.loads(read_text(table)) if os.path.exists(table) else []
+        del settings[: len(rows)]
+        for setting, _ in zip(settings, sweep(self._config_file(), self.candidates, settings), strict=True):
             result = score("search_out", self.manifest.get_path(), "alignments.txt")
             rows.append({"scales": setting, "wer": result.words.error_rate, "cer": result.characters.error_rate})
             print(f"{setting}: WER {result.words.error_rate:.2f} %", flush=True)
-        write_text(self.out_table.get_path(), json.dumps(rows, indent=2) + "\n")
+            write_text(table, json.dumps(rows, indent=2) + "\n")
         for name, value in min(rows, key=lambda row: (row["wer"], row["cer"]))["scales"].items():
             self.out_scales[name].set(value)
 

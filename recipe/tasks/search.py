@@ -1,17 +1,22 @@
 """Search."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from recipe.returnn.data.schema import ConfigError
+from recipe.returnn.search.journal import Shard, write_output
 from recipe.tasks.config import ReturnnConfig
-from recipe.tasks.running import ReturnnJob, for_inference, given
-from recipe.workflow import tk
+from recipe.tasks.running import ReturnnJob, for_inference, given, require_count
+from recipe.workflow import Task, tk
+
+MAX_SHARDS = 500  # Joining them takes an open file each.
 
 
 class ReturnnSearchJobV2(ReturnnJob):
     """Decodes `search_data` into `out_search_file`. The config may be the training's, with keys such as `beam_size`.
 
     `output_mode` "py" writes a dict by utterance, which `ScoreJob` reads; "txt" writes one hypothesis a line.
+    `num_shards` array tasks share the work. That changes neither the result nor the job's id.
     """
 
     def __init__(
@@ -21,12 +26,16 @@ class ReturnnSearchJobV2(ReturnnJob):
         returnn_config: ReturnnConfig,
         *,
         output_mode: str = "py",
+        num_shards: int = 1,
         log_verbosity: int | None = None,
         device: str | None = None,
         cpu_rqmt: int = 2,
         mem_rqmt: float = 4,
         time_rqmt: float = 4,
     ) -> None:
+        self.num_shards = require_count("ReturnnSearchJobV2", "num_shards", num_shards)
+        if self.num_shards > MAX_SHARDS:
+            raise ConfigError(f"num_shards can be at most {MAX_SHARDS}, not {num_shards}")
         self.out_search_file = self.output_path("search_out")
         config = for_inference(returnn_config).updated(given(log_verbosity=log_verbosity, device=device))
         own_keys = {
@@ -43,3 +52,22 @@ class ReturnnSearchJobV2(ReturnnJob):
         inputs = {"search_data": parsed_args["search_data"], "load": parsed_args["model_checkpoint"]}
         config = for_inference(parsed_args["returnn_config"]).updated(inputs)
         return super().hash({"returnn_config": config, "output_mode": parsed_args["output_mode"]})
+
+    def tasks(self) -> Iterator[Task]:
+        if self.num_shards == 1:
+            yield from super().tasks()
+            return
+        yield Task("create_files", resume="create_files", mini_task=True)
+        yield Task("search_shard", resume="search_shard", rqmt=self.rqmt, args=range(self.num_shards))
+        yield Task("join_shards", resume="join_shards", mini_task=True)
+
+    def search_shard(self, index: int) -> None:
+        self._run_engine(shard=Shard(self._journal(index), index, self.num_shards))
+
+    def join_shards(self) -> None:
+        journals = [self._journal(index) for index in range(self.num_shards)]
+        write_output(self.out_search_file.get_path(), self.returnn_config.get("search_output_file_format"), journals)
+
+    def _journal(self, index: int) -> str:
+        """In the job's work folder. With the count in its name, shards of another split are never joined."""
+        return f"shard.{index + 1}-of-{self.num_shards}"

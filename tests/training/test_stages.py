@@ -213,12 +213,12 @@ def test_a_dict_that_is_edited_in_place_counts_as_it_was():
 @pytest.mark.parametrize(
     ("extra", "message"),
     [
-        ({"#config": {"extern_data": {}, "chunking": "5"}}, "#config can't set chunking, extern_data"),
+        ({"#config": {"extern_data": {}, "model": "m"}}, "#config can't set extern_data, model"),
         ({"#config": {"batch_sise": 1}}, "Did you mean 'batch_size'"),
         ({"#config": {"batch_size": -1}}, "batch_size must be"),
         ({"#config": 5}, "#config must be a dict"),
         ({"#repetition": 2, "#trainable": False}, "#repetition, #trainable: not supported"),
-        ({"#copy_param_mode": "subset"}, "#copy_param_mode 'subset' is not supported"),
+        ({"#copy_param_mode": "some"}, "#copy_param_mode.*'some'"),
         ({"hidden": {"class": "linear", "n_uot": 3}}, "layer 'hidden'.*n_out"),
         (None, "line [0-9]+, `.*`: TypeError"),
     ],

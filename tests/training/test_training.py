@@ -1,8 +1,5 @@
 import math
 import os
-import signal
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -10,35 +7,18 @@ import pytest
 from recipe.returnn.backend import Model
 from recipe.returnn.data.literals import read_literal
 from recipe.returnn.errors import BoulderError
-from recipe.returnn.training.checkpoint import existing_checkpoints, read_checkpoint
+from recipe.returnn.training.checkpoint import existing_checkpoints
 from recipe.returnn.training.history import read_history
-from tests.training.toy import EXTERN_DATA, NETWORK, run_config, utterances, write_config, write_dataset
-
-# Everything that has a state: batch statistics, dropout, Adam, Newbob, and gradients accumulated across epochs.
-STATEFUL = {
-    "network": NETWORK | {"hidden": NETWORK["hidden"] | {"batch_norm": True}},
-    "num_epochs": 5,
-    "accum_grad_multiple_step": 3,
-    "learning_rate_control": "newbob",
-    "newbob_relative_error_threshold": -0.9,
-    "learning_rate_schedule": {"class": "warmup", "steps": 12},
-}
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("data")
-    train = write_dataset(folder / "train", utterances(40, seed=0)) | {"partition_epoch": 2}
-    return {"train": train, "dev": write_dataset(folder / "dev", utterances(8, seed=1))}
-
-
-def checkpoint(folder, epoch):
-    return read_checkpoint(folder / f"models/epoch.{epoch:03d}.h5")
-
-
-def assert_same_end(folder, other):
-    np.testing.assert_equal(vars(checkpoint(folder, 5)), vars(checkpoint(other, 5)))
-    assert (folder / "learning_rates").read_text() == (other / "learning_rates").read_text()
+from tests.training.toy import (
+    EXTERN_DATA,
+    NETWORK,
+    STATEFUL,
+    assert_same_end,
+    checkpoint,
+    run_config,
+    utterances,
+    write_dataset,
+)
 
 
 def test_training_learns_with_one_trace(tmp_path, data, monkeypatch, capsys):
@@ -65,45 +45,6 @@ def test_several_losses_are_named_by_layer(tmp_path, data):
     scores = read_history(tmp_path / "learning_rates")[1].scores
     assert {"dev_score_aux", "dev_error_aux", "dev_error_output", "train_score_output"} <= scores.keys()
     assert scores["dev_score_output:exp"] == math.exp(scores["dev_score_output"])
-
-
-KILL_AT = """
-import os, signal, sys
-from recipe.cli import main
-from recipe.returnn.training import checkpoint, loop
-
-module, name, calls = {"checkpoint": checkpoint, "loop": loop}[sys.argv[1]], sys.argv[2], [int(sys.argv[3])]
-original = getattr(module, name)
-
-def call_or_die(*args):
-    calls[0] -= 1
-    if not calls[0]:
-        os.kill(os.getpid(), signal.SIGKILL)
-    return original(*args)
-
-setattr(module, name, call_or_die)
-sys.exit(main(["run", sys.argv[4]]))
-"""
-
-
-def test_a_killed_training_ends_with_the_same_bits(tmp_path, data):
-    """Pitfall: a half-written checkpoint blocked resuming."""
-
-    def start(folder, *kill_at):
-        command = [sys.executable, "-c", KILL_AT, *kill_at, write_config(folder, **data, **STATEFUL)]
-        return subprocess.run(command, stdout=subprocess.DEVNULL).returncode
-
-    run_config(tmp_path / "whole", **data, **STATEFUL)
-    arrays = 1 + sum(len(vars(checkpoint(tmp_path / "whole", 5))[part]) for part in ("params", "optimizer"))
-    killed, models = tmp_path / "killed", tmp_path / "killed/models"
-
-    assert start(killed, "checkpoint", "_write_array", str(2 * arrays + 5)) == -signal.SIGKILL
-    assert sorted(os.listdir(models)) == [".epoch.003.h5.partial", "epoch.001.h5", "epoch.002.h5"]
-    assert start(killed, "loop", "write_checkpoint", "2") == -signal.SIGKILL
-    assert (max(read_history(killed / "learning_rates")), len(os.listdir(models))) == (4, 3)
-    run_config(killed, **data, **STATEFUL)
-    assert_same_end(killed, tmp_path / "whole")
-    assert read_history(killed / "learning_rates")[5].learning_rate < 0.05
 
 
 def test_training_falls_back_to_the_last_whole_checkpoint(tmp_path, data, capsys):
@@ -138,7 +79,10 @@ def test_a_non_finite_batch_is_named_and_left_out(tmp_path, capsys):
     run_config(tmp_path / "clean", train=write_dataset(tmp_path / "a", corpus), **settings)
     spoilt = write_dataset(tmp_path / "b", corpus | {"spoilt": (np.full((4, 4), np.nan), "a")})
     run_config(tmp_path / "spoilt", train=spoilt, **settings)
-    assert "not finite. The sequences are 'spoilt'." in capsys.readouterr().out
+    assert (
+        "in the input 'data', which the layer 'hidden' reads first. The sequences are 'spoilt'."
+        in capsys.readouterr().out
+    )
     for part in ("params", "optimizer", "history"):
         np.testing.assert_equal(*(vars(checkpoint(tmp_path / name, 1))[part] for name in ("clean", "spoilt")))
     with pytest.raises(BoulderError, match=r"batch 4/4: .*'spoilt'"):

@@ -4,6 +4,7 @@ import numpy as np
 
 from recipe.returnn.data.hdf import HDFWriter
 from recipe.returnn.run import run
+from recipe.returnn.training.checkpoint import read_checkpoint
 
 LETTERS = "abc"
 EXTERN_DATA = {
@@ -13,6 +14,15 @@ EXTERN_DATA = {
 NETWORK = {
     "hidden": {"class": "linear", "from": "data", "n_out": 8, "activation": "tanh"},
     "output": {"class": "softmax", "from": "hidden", "loss": "ctc", "target": "classes", "dropout": 0.1},
+}
+# Everything that has a state: batch statistics, dropout, Adam, Newbob, and gradients accumulated across epochs.
+STATEFUL = {
+    "network": NETWORK | {"hidden": NETWORK["hidden"] | {"batch_norm": True}},
+    "num_epochs": 5,
+    "accum_grad_multiple_step": 3,
+    "learning_rate_control": "newbob",
+    "newbob_relative_error_threshold": -0.9,
+    "learning_rate_schedule": {"class": "warmup", "steps": 12},
 }
 
 
@@ -67,3 +77,12 @@ def write_config(folder, **changes):
 
 def run_config(folder, **changes):
     run(write_config(folder, **changes))
+
+
+def checkpoint(folder, epoch):
+    return read_checkpoint(folder / f"models/epoch.{epoch:03d}.h5")
+
+
+def assert_same_end(folder, other, epoch=5):
+    np.testing.assert_equal(vars(checkpoint(folder, epoch)), vars(checkpoint(other, epoch)))
+    assert (folder / "learning_rates").read_text() == (other / "learning_rates").read_text()

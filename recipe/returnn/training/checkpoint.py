@@ -17,6 +17,7 @@ from recipe.returnn.data.files import DataError, FilePath
 from recipe.returnn.data.hdf import create_hdf, reading_hdf
 from recipe.returnn.errors import BoulderError
 from recipe.returnn.training.history import EpochData, History
+from recipe.returnn.training.returnn_checkpoint import read_variables, returnn_prefix
 from recipe.returnn.training.scores import Sums
 
 FORMAT = "boulder-checkpoint"
@@ -53,6 +54,10 @@ class Checkpoint:
     network_hash: str = ""
     network_epoch: int = 0
     within: EpochSoFar | None = None
+
+    @property
+    def finished_epochs(self) -> int:
+        return self.epoch - (self.within is not None)
 
     @property
     def position(self) -> str:
@@ -113,6 +118,9 @@ def read_checkpoint(path: FilePath, *, optimizer: bool = True) -> Checkpoint:
     """Reads and verifies a checkpoint. As in RETURNN, `path` may leave out the extension."""
     if not os.path.exists(path) and os.path.exists(f"{path}.h5"):
         path = f"{path}.h5"
+    if (prefix := returnn_prefix(path)) is not None:
+        params, epoch, step = read_variables(prefix)
+        return Checkpoint(params=params, epoch=epoch, step=step)
     with reading_hdf(path, "a checkpoint"), h5py.File(path, "r", locking=False) as file:
         if file.attrs.get("format") != FORMAT:
             raise ValueError("it is some other HDF5 file")

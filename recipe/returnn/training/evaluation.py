@@ -1,6 +1,7 @@
 """Scoring datasets, after an epoch or as the task "eval"."""
 
 import logging
+from collections.abc import Callable
 
 from recipe.returnn.backend import Model
 from recipe.returnn.config.options import Config
@@ -12,10 +13,13 @@ from recipe.returnn.training.steps import Steps
 log = logging.getLogger(__name__)
 
 
-def score_dataset(config: Config, steps: Steps, loader: Loader, epoch: int) -> dict[str, float]:
+def score_dataset(
+    config: Config, steps: Steps, loader: Loader, epoch: int, after_batch: Callable[[], None] = lambda: None
+) -> dict[str, float]:
     sums = Sums()
-    for _, feed in loader.batches(loader.epoch_plan(epoch), steps.feed):
+    for _, feed in steps.feeds(loader, loader.epoch_plan(epoch)):
         sums += steps.evaluate(feed)
+        after_batch()
     warn_of_unaligned(sums, loader.name)
     return sums.scores(loader.name, exp=config.options.calculate_exp_loss)
 

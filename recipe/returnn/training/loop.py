@@ -1,104 +1,145 @@
 """The task "train": the loop over epochs."""
 
 import logging
+import math
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import numpy as np
 
 from recipe.returnn.backend import Model
-from recipe.returnn.config.options import Cleanup, Config
-from recipe.returnn.data.files import writing
+from recipe.returnn.config.options import Config
 from recipe.returnn.errors import BoulderError
-from recipe.returnn.training.checkpoint import Checkpoint, checkpoint_path, existing_checkpoints, write_checkpoint
+from recipe.returnn.training.checkpoint import Checkpoint, EpochSoFar
 from recipe.returnn.training.evaluation import score_dataset, warn_of_unaligned
-from recipe.returnn.training.history import EpochData, write_history
-from recipe.returnn.training.loader import Loader
-from recipe.returnn.training.retention import epochs_to_keep
+from recipe.returnn.training.events import Events
+from recipe.returnn.training.history import EpochData
+from recipe.returnn.training.interruption import Interrupted, deferred_sigterm
+from recipe.returnn.training.records import save_checkpoint, save_history
 from recipe.returnn.training.schedule import (
     epoch_learning_rate,
     error_measure,
     overridden_learning_rate,
     step_learning_rate,
 )
-from recipe.returnn.training.scores import Sums, format_scores
+from recipe.returnn.training.scores import format_scores
 from recipe.returnn.training.step_schedules import Progress
+from recipe.returnn.training.team import Team
 from recipe.returnn.training.trainee import Trainee
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_PROGRESS_LINES = 30
+_STEPS_BETWEEN_EVENTS = 50
 
 
-def train(config: Config, model: Model, start: Checkpoint) -> None:
+def train(config: Config, model: Model, start: Checkpoint, team: Team) -> None:
     """Trains `model`, which holds the parameters of `start`, from there up to `num_epochs`."""
-    with closing(Trainee(config, model, start)) as trainee:
-        _Training(trainee, start).run()
+    with ExitStack() as stack:
+        trainee = stack.enter_context(closing(Trainee(config, model, start, team)))
+        events = None
+        if team.worker.is_chief and (folder := config.options.tf_log_dir):
+            path = Path(f"{config.options.model}.tensorboard" if folder is True else folder)
+            events = stack.enter_context(closing(Events(path, epoch=start.finished_epochs, step=start.step)))
+        signals = stack.enter_context(deferred_sigterm())
+        with team.together():
+            _Training(trainee, start, events, signals).run()
 
 
 class _Training:
-    def __init__(self, trainee: Trainee, start: Checkpoint) -> None:
+    def __init__(self, trainee: Trainee, start: Checkpoint, events: Events | None, signals: list[int]) -> None:
         options = trainee.config.options
-        assert options.model is not None and options.num_epochs is not None
+        assert options.num_epochs is not None
         self._trainee, self._options = trainee, options  # No epoch's `#config` changes the options that are read here.
-        self._prefix, self._num_epochs = options.model, options.num_epochs
-        self._epoch, self._step, self._history = start.epoch, start.step, dict(start.history)
+        self._team, self._events, self._signals = trainee.team, events, signals
+        self._num_epochs = options.num_epochs
+        self._epoch, self._step, self._history = start.finished_epochs, start.step, dict(start.history)
+        self._so_far = start.within or EpochSoFar()
+        self._saved_step, self._saved_at = start.step, time.monotonic()
 
     def run(self) -> None:
         trainee = self._trainee
-        if self._epoch:  # A kill may have come between the writes that end an epoch.
-            self._write_history()
-            self._remove_old_checkpoints()
         while self._epoch < self._num_epochs:
             self._epoch += 1
             started = time.monotonic()
             trainee.enter(self._epoch)
             if (rate := overridden_learning_rate(trainee.config)) is None:
                 rate = epoch_learning_rate(trainee.config.options, self._history, self._epoch)
-            scores, last_rate = self._train_epoch(trainee.loaders["train"], rate)
+            last_rate = self._train_epoch(rate)
+            scores = self._so_far.sums.scores("train", exp=self._options.calculate_exp_loss)
             for name, loader in trainee.loaders.items():
                 if name != "train":
-                    scores |= score_dataset(trainee.config, trainee.steps, loader, self._epoch)
-            self._history[self._epoch] = EpochData(rate, scores)
+                    scores |= score_dataset(trainee.config, trainee.steps, loader, self._epoch, self._after_batch)
             summary = f"{format_scores(scores)}, learning rate {last_rate:.3g}, {time.monotonic() - started:.1f} s"
             log.info("Epoch %d/%d: %s", self._epoch, self._num_epochs, summary)
-            self._save()
-            if self._options.learning_rate_control != "constant":
-                error_measure(self._options, self._history)  # A wrong key shows now, and not when it is first used.
+            self._end_epoch(EpochData(rate, scores), last_rate)
 
-    def _train_epoch(self, loader: Loader, epoch_rate: float) -> tuple[dict[str, float], float]:
-        """The train scores, and the learning rate of the last step."""
-        config, steps = self._trainee.config, self._trainee.steps
-        plan = loader.epoch_plan(self._epoch)
-        title = f"Epoch {self._epoch}"
-        sums, unusable, rate = Sums(), 0, epoch_rate
+    def _train_epoch(self, epoch_rate: float) -> float:
+        """Returns the learning rate of the last step."""
+        config, steps, loader = self._trainee.config, self._trainee.steps, self._trainee.loaders["train"]
+        plan, so_far, title = loader.epoch_plan(self._epoch), self._so_far, f"Epoch {self._epoch}"
+        # A position in sequences keeps its meaning if a training resumes with another batch size.
+        ends = np.cumsum([len(indices) for indices in plan])
+        first = int(np.searchsorted(ends, so_far.sequences, side="right"))
+
+        def rate_of(steps: int, done: int) -> float:
+            progress = Progress(steps=steps, epochs=self._epoch - 1 + done / len(plan), num_epochs=self._num_epochs)
+            return step_learning_rate(config, epoch_rate, progress)
+
         last_line = time.monotonic()
-        for done, (indices, feed) in enumerate(loader.batches(plan, steps.feed), 1):
-            epochs = self._epoch - 1 + done / len(plan)
-            progress = Progress(steps=self._step + 1, epochs=epochs, num_epochs=self._num_epochs)
-            rate = step_learning_rate(config, epoch_rate, progress)
-            batch_sums = steps.train(feed, step=self._step, learning_rate=rate)
-            self._step += 1
-            place = f"{title}, batch {done}/{len(plan)}"
-            if batch_sums is None:
-                unusable += 1
-                problem = f"{place}: the loss or gradient is not finite. The sequences are {loader.describe(indices)}."
-                if self._options.stop_on_nonfinite_train_score:
-                    raise BoulderError(problem)
-                log.warning("%s The batch is left out.", problem)
-                continue
-            sums += batch_sums
-            log.debug("%s: %s, learning rate %.3g", place, format_scores(batch_sums.scores("train")), rate)
+        for done, (indices, feed) in enumerate(steps.feeds(loader, plan[first:]), first + 1):
+            place, rate = f"{title}, batch {done}/{len(plan)}", rate_of(self._step + 1, done)
+            if (sums := steps.train(feed, step=self._step, learning_rate=rate)) is None:
+                self._report_unusable(place, indices)
+            else:
+                so_far.sums += sums
+                so_far.usable_batches += 1
+                log.debug("%s: %s, learning rate %.3g", place, format_scores(sums.scores("train")), rate)
+                if self._events and self._step % _STEPS_BETWEEN_EVENTS == 0:
+                    self._events.add("step", self._step + 1, sums.scores("train") | {"learning_rate": rate})
+            self._step, so_far.sequences = self._step + 1, int(ends[done - 1])
             if time.monotonic() - last_line > _SECONDS_BETWEEN_PROGRESS_LINES:
                 last_line = time.monotonic()
-                log.info("%s: %s", place, format_scores(sums.scores("train")))
-        if unusable == len(plan):
+                log.info("%s: %s", place, format_scores(so_far.sums.scores("train")))
+            self._after_batch()
+        if not so_far.usable_batches:
             raise BoulderError(f"{title}: no batch had a finite loss and gradient. Try a lower learning rate.")
-        warn_of_unaligned(sums, title)
-        return sums.scores("train", exp=self._options.calculate_exp_loss), rate
+        warn_of_unaligned(so_far.sums, title)
+        return rate_of(self._step, len(plan))
 
-    def _save(self) -> None:
+    def _report_unusable(self, place: str, indices: np.ndarray) -> None:
+        trainee = self._trainee
+        cause = trainee.diagnosis.explain(trainee.loaders["train"], self._team.shares(indices), self._step)
+        problem = f"{place}: the loss or gradient is not finite. {cause}"
+        if self._options.stop_on_nonfinite_train_score:
+            raise BoulderError(problem)
+        log.warning("%s The batch is left out.", problem)
+
+    def _after_batch(self) -> None:
+        # A signal may reach the workers at different steps, and one that went on alone would hang.
+        stop, minutes = self._team.any(bool(self._signals)), self._options.save_interval_minutes
+        is_due = time.monotonic() - self._saved_at >= 60 * (math.inf if minutes is None else minutes)
+        if (stop or is_due) and self._step != self._saved_step:
+            self._save(self._so_far)
+        if stop:
+            self._team.any(True)  # Slurm ends all workers with the first, so they wait until the chief has written.
+            raise Interrupted(f"Stopped by SIGTERM in epoch {self._epoch}. A checkpoint holds all that was done.")
+
+    def _end_epoch(self, data: EpochData, last_rate: float) -> None:
+        self._history[self._epoch], self._so_far = data, EpochSoFar()
         # The scores come first, so that whoever sees a checkpoint finds its scores too.
-        self._write_history()
+        if self._events:
+            self._events.add("epoch", self._epoch, data.scores | {"learning_rate": last_rate})
+        if self._team.worker.is_chief:
+            save_history(self._options, self._history)
         if self._epoch % self._options.save_interval == 0 or self._epoch == self._num_epochs:
+            self._save(None)
+        if self._options.learning_rate_control != "constant":
+            error_measure(self._options, self._history)  # A wrong key shows now, and not when it is first used.
+
+    def _save(self, within: EpochSoFar | None) -> None:
+        if self._team.worker.is_chief:
             checkpoint = Checkpoint(
                 params=self._trainee.model.get_params(),
                 optimizer=self._trainee.optimizer.get_state(),
@@ -106,20 +147,7 @@ class _Training:
                 step=self._step,
                 history=self._history,
                 network_hash=self._trainee.network_hash,
+                within=within,
             )
-            write_checkpoint(checkpoint_path(self._prefix, self._epoch), checkpoint)
-            self._remove_old_checkpoints()
-
-    def _write_history(self) -> None:
-        if self._options.learning_rate_file is not None:
-            write_history(self._options.learning_rate_file, self._history)
-
-    def _remove_old_checkpoints(self) -> None:
-        if not (cleanup := self._options.cleanup_old_models):
-            return
-        # Later files are damaged, or from a longer run. They must not count as the last ones.
-        stored = {epoch: path for epoch, path in existing_checkpoints(self._prefix).items() if epoch <= self._epoch}
-        kept = epochs_to_keep(cleanup if isinstance(cleanup, Cleanup) else Cleanup(), stored, self._history)
-        for epoch in stored.keys() - kept:
-            with writing(stored[epoch]):
-                stored[epoch].unlink(missing_ok=True)
+            save_checkpoint(self._options, checkpoint)
+        self._saved_step, self._saved_at = self._step, time.monotonic()

@@ -5,9 +5,11 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from typing import Any
 
 from recipe.returnn.errors import BoulderError
+from recipe.returnn.training.workers import Worker
 
 log = logging.getLogger(__name__)
 
@@ -21,31 +23,52 @@ def prepare_environment() -> None:
         os.environ.setdefault("TF_NUM_INTEROP_THREADS", threads)
 
 
+def import_tensorflow() -> Any:
+    """Imports it without its start-up noise, and fixes no device."""
+    with _quietly():
+        import tensorflow
+
+    return tensorflow
+
+
 def start_tensorflow(device: str | None) -> None:
     """`device` is "cpu", "gpu", or None for a GPU if there is one."""
-    start_up_lines: list[str] = []
-    with _captured_stderr(start_up_lines):
-        import tensorflow as tf
+    choose_devices(device, Worker())
+    with _quietly():
+        import_tensorflow().config.list_logical_devices()
 
+
+def choose_devices(device: str | None, worker: Worker) -> str:
+    """Makes a device visible for each of the worker's replicas, and returns their type."""
+    tf, wanted = import_tensorflow(), worker.replicas
+    with _quietly():
         gpus = [] if device == "cpu" else tf.config.list_physical_devices("GPU")
-        # A caller in this process may have used TensorFlow already, which fixes the devices.
-        with suppress(RuntimeError):
-            tf.config.set_visible_devices(gpus[:1], "GPU")
-        tf.config.list_logical_devices()
-    for line in start_up_lines:
-        log.debug("TensorFlow: %s", line)
-    if device == "gpu" and not gpus:
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if len(gpus) < wanted and (gpus or device == "gpu"):
+        need = "device is 'gpu'" if wanted == 1 else f"num_replicas asks for {wanted} GPUs in this process"
         raise BoulderError(
-            f"device is 'gpu', but TensorFlow sees none (CUDA_VISIBLE_DEVICES is {visible!r})."
-            " Check the driver and the CUDA libraries, or set device to 'cpu'."
+            f"{need}, but TensorFlow sees {len(gpus) or 'none'}"
+            f" (CUDA_VISIBLE_DEVICES is {os.environ.get('CUDA_VISIBLE_DEVICES')!r})."
+            " Check the driver and the CUDA libraries (the extra 'gpu'), or use the CPU:"
+            " ASR_DEVICE=cpu for jobs, device = 'cpu' in a config."
         )
-    threads = os.environ.get("TF_NUM_INTRAOP_THREADS", "all")
-    log.info("TensorFlow %s on %s", tf.__version__, gpus[0].name if gpus else f"the CPU, threads: {threads}")
+    # Slurm shows the workers of one node either all of its GPUs, or each its own.
+    first = worker.local_rank * wanted
+    gpus = gpus[first : first + wanted] if len(gpus) >= first + wanted else gpus[:wanted]
+    try:
+        tf.config.set_visible_devices(gpus, "GPU")
+        if wanted > 1 and not gpus:
+            cpu = tf.config.list_physical_devices("CPU")[0]
+            tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * wanted)
+    except RuntimeError:  # A caller in this process has used TensorFlow already, which fixes the devices.
+        if wanted > 1:
+            raise BoulderError("num_replicas needs a process in which TensorFlow has not computed yet") from None
+    cpu_name = f"the CPU, threads: {os.environ.get('TF_NUM_INTRAOP_THREADS', 'all')}"
+    log.info("TensorFlow %s on %s", tf.__version__, ", ".join(gpu.name for gpu in gpus) or cpu_name)
+    return "GPU" if gpus else "CPU"
 
 
 @contextmanager
-def _captured_stderr(lines: list[str]) -> Iterator[None]:
+def _quietly() -> Iterator[None]:
     """TensorFlow's libraries write to the descriptor while they load, before any log level applies."""
     sys.stderr.flush()
     original = os.dup(2)
@@ -58,4 +81,5 @@ def _captured_stderr(lines: list[str]) -> Iterator[None]:
             os.dup2(original, 2)
             os.close(original)
             capture.seek(0)
-            lines.extend(capture.read().decode(errors="replace").splitlines())
+            for line in capture.read().decode(errors="replace").splitlines():
+                log.debug("TensorFlow: %s", line)

@@ -8,10 +8,14 @@ from recipe.returnn.config.canonical import digest
 from recipe.returnn.config.difference import differences, summary
 from recipe.returnn.config.options import Config
 from recipe.returnn.config.stages import DATA_KEYS, OPTIMIZER_KEYS
+from recipe.returnn.training.carrying import carried_params
 from recipe.returnn.training.checkpoint import Checkpoint
+from recipe.returnn.training.diagnosis import Diagnosis
 from recipe.returnn.training.loader import Loader
 from recipe.returnn.training.optimizer import Optimizer
+from recipe.returnn.training.parallel_steps import ParallelSteps
 from recipe.returnn.training.steps import Steps
+from recipe.returnn.training.team import Team
 
 log = logging.getLogger(__name__)
 
@@ -22,14 +26,15 @@ class Trainee:
     It starts as the epoch of `start` left it, so a resumed training goes through a change as an undisturbed one does.
     """
 
-    def __init__(self, config: Config, model: Model, start: Checkpoint) -> None:
-        self.config, self.model = config, model
+    def __init__(self, config: Config, model: Model, start: Checkpoint, team: Team) -> None:
+        self.config, self.model, self.team = config, model, team
         self.network_hash = config.network.hash  # now, so that what can't be hashed fails before the first epoch
         self.loaders: dict[str, Loader] = {}
         self._open_data = ExitStack()
         self._make_optimizer()
         if start.epoch and not self.optimizer.set_state(start.optimizer):
             log.warning("The checkpoint has no state for this optimiser and these parameters, so it starts afresh.")
+        self._make_steps()
 
     def enter(self, epoch: int) -> None:
         old, self.config = self.config, self.config.at(epoch)
@@ -58,21 +63,18 @@ class Trainee:
         if is_new_network or keys & DATA_KEYS:
             self.close()
         if is_new_network:
-            self._make_model()
+            self._make_model(old)
         if is_new_network or keys & OPTIMIZER_KEYS:
             state = self.optimizer.get_state()
             self._make_optimizer()
             # Adam has one count of updates for all parameters, so new ones can't join the moments of old ones.
             fits = type(new.update_rule) is type(old.update_rule) and _trainable(new) == _trainable(old)
             log.info("The optimiser %s.", "goes on" if fits and self.optimizer.set_state(state) else "starts afresh")
+            self._make_steps()
 
-    def _make_model(self) -> None:
+    def _make_model(self, old_config: Config) -> None:
         network, old = self.config.network, self.model.get_params()
-        kept = {
-            name: old[name]
-            for name, param in network.params.items()
-            if name in old and (old[name].shape, old[name].dtype.name) == (param.shape, param.dtype)
-        }
+        kept = carried_params(old_config, self.config, old)
         options = self.config.options
         self.model, self.network_hash = Model(network, options.random_seed, options.precision), network.hash
         self.model.set_params(kept)
@@ -87,7 +89,15 @@ class Trainee:
         config = self.config
         variables = {name: self.model.variables[name] for name in _trainable(config)}
         self.optimizer = Optimizer(variables, config.update_rule, config.options)
-        self.steps = Steps(self.model, config.network.required_inputs(), self.optimizer)
+
+    def _make_steps(self) -> None:
+        """Last of all, since further replicas copy the model and the optimiser as they are now."""
+        keys = self.config.network.required_inputs()
+        if self.team.size == 1:
+            self.steps = Steps(self.model, keys, self.optimizer)
+        else:
+            self.steps = ParallelSteps(self.team, self.config, self.model, self.optimizer)
+        self.diagnosis = Diagnosis(self.model, keys)
 
 
 def _trainable(config: Config) -> dict[str, tuple[int, ...]]:
