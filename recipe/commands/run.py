@@ -1,13 +1,21 @@
 """Train, evaluate, forward or search, as a config's task says."""
 
 import argparse
+from functools import partial
+
+from recipe.commands.check import add_arguments as add_config_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config", help="a Python file in RETURNN's style")
+    add_config_arguments(parser)
+    parser.add_argument(
+        "--profile", action="store_true", help="show the time by layer for a few batches, in place of the task"
+    )
 
 
 def main(arguments: argparse.Namespace) -> None:
+    from recipe.returnn.legacy import load_config, parse_overrides
     from recipe.returnn.run import run
 
-    run(arguments.config)
+    load = partial(load_config, overrides=parse_overrides(arguments.overrides))
+    run(arguments.config, load, profile=arguments.profile)

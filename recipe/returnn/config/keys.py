@@ -51,6 +51,9 @@ _ADVICE = {
 }
 
 
+RETURNN_KEYS = frozenset({*_WITHOUT_EFFECT.split(), *_HARMLESS_VALUES})
+
+
 def check_other_names(values: Mapping[str, Any], options: Collection[str], read_names: Collection[str]) -> list[str]:
     """Refuses unsupported keys and typos among `values`, and returns the remaining names that nothing uses.
 
@@ -61,14 +64,13 @@ def check_other_names(values: Mapping[str, Any], options: Collection[str], read_
     if refused:
         names = ", ".join(name + _ADVICE.get(name, "") for name in sorted(refused))
         raise ConfigError(f"these keys of RETURNN are not supported: {names}")
-    known = {*_WITHOUT_EFFECT.split(), *_HARMLESS_VALUES}
     unused = sorted(
         name
         for name, value in others.items()
         if name not in read_names and not inspect.ismodule(value) and not inspect.isclass(value)
     )
     for name in unused:
-        if name not in known and (meant := _typo_of(name, [*options, *_HARMLESS_VALUES])):
+        if name not in RETURNN_KEYS and (meant := _typo_of(name, [*options, *_HARMLESS_VALUES])):
             raise ConfigError(
                 f"unknown key {name!r}. Did you mean {meant!r}? If it is a variable of your own, name it '_{name}'."
             )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from recipe.returnn.config.keys import check_other_names
+from recipe.returnn.config.mistakes import Mistakes
 from recipe.returnn.config.stages import Stage, Stages
 from recipe.returnn.data.chunking import ChunkingOption, ContextWindow, MinChunkSize
 from recipe.returnn.data.options import DatasetOptions, parse_dataset
@@ -25,6 +26,8 @@ from recipe.returnn.errors import near_match
 from recipe.returnn.network import Network
 from recipe.returnn.training.step_schedules import StepSchedule, parse_step_schedule
 from recipe.returnn.training.update_rules import UpdateRule, parse_update_rule
+
+READ_NAMES = "__read_names__"
 
 Function = Annotated[Any, Rule("a function", callable)]
 DatasetDict = dict[str, Any]
@@ -172,11 +175,12 @@ _REQUIRED = {
 
 
 def check_config(values: Mapping[str, Any], *, read_names: Collection[str] = ()) -> Config:
-    """Checks a config's keys and its network, and raises a `BoulderError` for the first mistake.
+    """Checks a config's keys and its network, and raises a `BoulderError` for the mistakes.
 
     `read_names` are the names that the config's own code reads. They are never taken for typos.
-    With `get_network` the result is the config of one epoch, and `at` gives the others.
+    `values` may name more of them under `READ_NAMES`. With `get_network` the result is the config of one epoch, and `at` gives the others.
     """
+    read_names = {*read_names, *values.get(READ_NAMES, ())}
     if not values.get("get_network"):
         return _check({**values, "get_network": None}, None, read_names)
     stages = Stages(values, lambda staged, network: _check(staged, network, read_names))
@@ -200,18 +204,32 @@ def check_config(values: Mapping[str, Any], *, read_names: Collection[str] = ())
 
 def _check(values: Mapping[str, Any], network: Network | None, read_names: Collection[str]) -> Config:
     known = option_types(Options)
-    unused = check_other_names(values, known, read_names)
-    options = parse_options(Options, {name: value for name, value in values.items() if name in known})
-    for key, entry in options.extern_data.items():
-        if isinstance(entry, Mapping) and entry.get("vocab") is not None:
-            if not isinstance(entry["vocab"], Mapping):
-                raise ConfigError(f"extern_data[{key!r}].vocab must be a dict")
-            check_vocabulary(entry["vocab"], f"extern_data[{key!r}].vocab")
+    mistakes, unused, datasets = Mistakes(), [], {}
+    with mistakes:
+        unused = check_other_names(values, known, read_names)
+    given = {name: value for name, value in values.items() if name in known}
+    try:
+        options = parse_options(Options, given)
+    except ConfigError:
+        for keys in (*({"network": {}, "extern_data": {}, name: given[name]} for name in given), given):
+            with mistakes:
+                parse_options(Options, keys)
+        mistakes.report()
+    with mistakes:
+        _check_vocabularies(options)
     searched = _layer_options(options.network, options.search_output_layer) if options.task == "search" else {}
     decodes_ctc = searched.get("loss") == "ctc"
-    network = network or _network(options, decodes_ctc)
-    _check_task(options, network, decodes_ctc)
-    datasets = _datasets(options)
+    with mistakes:
+        network = network or _network(options, decodes_ctc)
+        _check_task(options, network, decodes_ctc)
+    with mistakes:
+        for name, dataset in _dataset_dicts(options).items():
+            with mistakes:
+                datasets[name] = parse_dataset(_with_shared_keys(dataset, name, options), name)
+    with mistakes:
+        update_rule = _update_rule(options)
+    mistakes.report()
+    assert network is not None
     if searched and not decodes_ctc and "beam_size" in values and "beam_size" not in read_names:
         unused.append("beam_size (it is for CTC, and a choice layer has its own)")
     unused += sorted({f"{name}.{hint}" for name, dataset in datasets.items() for hint in dataset.hints()})
@@ -220,12 +238,20 @@ def _check(values: Mapping[str, Any], network: Network | None, read_names: Colle
         options=options,
         network=network,
         datasets=datasets,
-        update_rule=_update_rule(options),
+        update_rule=update_rule,
         step_schedule=None if schedule is None else parse_step_schedule(schedule),
         decodes_ctc=decodes_ctc,
         ctc_gives_logits=decodes_ctc and _gives_logits(searched),
         notes=[f"Not used: {', '.join(unused)}"] if unused else [],
     )
+
+
+def _check_vocabularies(options: Options) -> None:
+    for key, entry in options.extern_data.items():
+        if isinstance(entry, Mapping) and entry.get("vocab") is not None:
+            if not isinstance(entry["vocab"], Mapping):
+                raise ConfigError(f"extern_data[{key!r}].vocab must be a dict")
+            check_vocabulary(entry["vocab"], f"extern_data[{key!r}].vocab")
 
 
 def _network(options: Options, decodes_ctc: bool) -> Network:
@@ -279,7 +305,7 @@ def _check_task(options: Options, network: Network, decodes_ctc: bool) -> None:
             raise ConfigError(f"n_best ({options.n_best}) can't be above beam_size ({options.beam_size})")
 
 
-def _datasets(options: Options) -> dict[str, DatasetOptions]:
+def _dataset_dicts(options: Options) -> dict[str, DatasetDict]:
     named = {name: dataset for name in ("train", "dev", "eval") if (dataset := getattr(options, name)) is not None}
     if twice := options.eval_datasets.keys() & {"train", *named}:
         raise ConfigError(f"eval_datasets: the name {min(twice)!r} is taken by the key of that name")
@@ -296,7 +322,7 @@ def _datasets(options: Options) -> dict[str, DatasetOptions]:
             raise ConfigError("the task 'eval' needs dev, eval or eval_datasets")
     elif options.task == "compute_priors":
         named = {name: dataset for name, dataset in named.items() if name == "train"}
-    return {name: parse_dataset(_with_shared_keys(dataset, name, options), name) for name, dataset in named.items()}
+    return named
 
 
 def _with_shared_keys(dataset: DatasetDict, name: str, options: Options) -> DatasetDict:

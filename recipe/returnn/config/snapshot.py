@@ -71,7 +71,7 @@ class Function:
 
 @dataclass(frozen=True)
 class External:
-    """Stands in the hash for what only the caller can identify, such as another job's output."""
+    """Stands in the hash for what only the caller can identify, such as another job's output or a subclass's code."""
 
     identity: str
 
@@ -171,6 +171,8 @@ class _Snapshot:
         return value.item() if isinstance(value, np.generic) else np.array(value, value.dtype.newbyteorder("<"))
 
     def take_object(self, value: Any) -> Any:
+        if isinstance(value, External):
+            return External(value.identity)
         if isinstance(value, Call):
             self.open_functions.append(value)  # a function will see these
             call = Call(value.maker, self.take(value.args), self.take_named(value.keywords))

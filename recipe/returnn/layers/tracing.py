@@ -57,6 +57,13 @@ def parse_expression(text: str, names: Mapping[str, Any], sources: int) -> ast.e
     return None
 
 
+def is_traceable(text: str, names: Mapping[str, Any]) -> bool:
+    try:
+        return _traceable(_parse(text), names, 0)
+    except NetworkError:
+        return False
+
+
 def trace(tree: ast.expr, sources: Sequence[Tensor], names: Mapping[str, Any]) -> Tensor:
     def value(node: ast.expr) -> Any:
         if isinstance(node, ast.Call):

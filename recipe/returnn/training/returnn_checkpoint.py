@@ -5,12 +5,12 @@ import re
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from recipe.returnn.data.files import DataError, FilePath, reason, writing
-from recipe.returnn.training.runtime import prepare_environment
+from recipe.returnn.training.runtime import import_tensorflow
 
 _STEP = "global_step"
 _DATA = ".data-00000-of-00001"
@@ -41,7 +41,7 @@ def returnn_checkpoints(model: FilePath) -> dict[int, Path]:
 
 
 def read_variables(prefix: str) -> Variables:
-    tf = _tensorflow()
+    tf = import_tensorflow()
     try:
         reader = tf.train.load_checkpoint(prefix)
         params = {name: np.asarray(reader.get_tensor(name)) for name in reader.get_variable_to_shape_map()}
@@ -56,7 +56,7 @@ def read_variables(prefix: str) -> Variables:
 
 def write_variables(path: FilePath, params: Mapping[str, np.ndarray], step: int = 0) -> Path:
     """Writes the three files and returns the index, which comes last, so that a checkpoint is whole or absent."""
-    tf = _tensorflow()
+    tf = import_tensorflow()
     prefix = Path(_EXTENSION.sub("", os.fspath(path)))
     arrays = {**params, _STEP: np.int64(step)}
     with writing(prefix):
@@ -75,10 +75,3 @@ def write_variables(path: FilePath, params: Mapping[str, np.ndarray], step: int 
             for extension in (_DATA, ".meta", ".index"):
                 os.replace(partial + extension, f"{prefix}{extension}")
     return Path(f"{prefix}.index")
-
-
-def _tensorflow() -> Any:
-    prepare_environment()
-    import tensorflow
-
-    return tensorflow

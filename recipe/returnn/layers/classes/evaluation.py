@@ -1,6 +1,7 @@
 """The `eval` layer: the user's own expression or function."""
 
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from recipe.returnn.dims import batch_dim
@@ -15,6 +16,14 @@ from recipe.returnn.layers.registry import layer_class
 from recipe.returnn.layers.tracing import parse_expression, trace
 
 Code = str | Callable[..., Any]
+
+
+class TypedCode(ABC):
+    """A function for an `eval` layer that has a say when the network is checked."""
+
+    @abstractmethod
+    def result_type(self, layer: str, sources: Sequence[TensorType]) -> TensorType | None:
+        """None leaves the type to the sources and `out_type`."""
 
 
 @layer_class("eval", sources="apart", foresight="inputs")
@@ -40,9 +49,10 @@ def evaluate(layer: Layer, code: Code, names: Mapping[str, Any], outer: bool | N
         x = trace(expression, layer.unify(sources, outer) if sources else [], names)
         wanted = declared_type(layer, x.type) if layer.common.out_type and x.type.sparse_dim is None else x.type
         return F.retype(x, wanted) if wanted.dtype == x.type.dtype else x
-    if layer.common.out_type is None and sources:
+    result = code.result_type(layer.path, [x.type for x in sources]) if isinstance(code, TypedCode) else None
+    if result is None and layer.common.out_type is None and sources:
         sources = layer.unify(sources, outer)
     dims = union([(batch_dim,), *(x.dims for x in sources)])
-    result = declared_type(layer, sources[0].type.with_dims(dims) if sources else TensorType(dims))
+    result = result or declared_type(layer, sources[0].type.with_dims(dims) if sources else TensorType(dims))
     ties = [*layer.step_indices(), *layer.builder.lengths.carriers(dim for dim in result.dims if dim not in dims)]
     return Opaque(code, dict(names), result, len(sources))(*sources, *ties)

@@ -1,0 +1,15 @@
+"""Check a config and show its layers, without opening its data."""
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", help="a Python file in RETURNN's style")
+    parser.add_argument("overrides", nargs="*", metavar="++KEY VALUE", help="takes the place of the config's value")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from recipe.returnn.config.overview import overview
+    from recipe.returnn.legacy import load_config, parse_overrides
+
+    print("\n".join(overview(load_config(arguments.config, parse_overrides(arguments.overrides)))))

@@ -1,0 +1,101 @@
+"""RETURNN's modules, for the code of one config. It gets an `__import__` of its own, so nothing else sees them."""
+
+import builtins
+import os
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+from recipe.returnn.data.schema import ConfigError
+from recipe.returnn.dims import Dim, batch_dim
+from recipe.returnn.legacy import tf_util
+from recipe.returnn.legacy.injected import InjectedConfig
+from recipe.returnn.legacy.pretrain import WrapEpochValue
+from recipe.returnn.legacy.tf1 import OldTensorFlow
+
+_FLAT_MODULES = """
+    Config Dataset GeneratingDataset HDFDataset LmDataset Log MetaDataset Pretrain SprintDataset TFCompat TFEngine
+    TFHorovod TFNativeOp TFNetwork TFNetworkLayer TFNetworkRecLayer TFUpdater TFUtil Util crnn extern returnn
+"""
+OLD_MODULES = frozenset(_FLAT_MODULES.split())
+
+
+def old_builtins(config: InjectedConfig) -> dict[str, Any]:
+    names = _NAMES | {"get_global_config": lambda *args, **kwargs: config}
+
+    def old_import(
+        name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] | None = (), level: int = 0
+    ) -> Any:
+        path = name.split(".")
+        wanted = path if fromlist else path[:1]
+        if not level and path[0] in OLD_MODULES:
+            return _OldName(".".join(wanted), names) if wanted[-1] != "v1" else names["v1"]
+        if not level and path[0] == "tensorflow" and path[1:2] != ["python"]:
+            return OldTensorFlow(*wanted[1:])
+        return builtins.__import__(name, globals, locals, fromlist or (), level)
+
+    return vars(builtins) | {"__import__": old_import}
+
+
+class _OldName:
+    """A module of RETURNN's, or something in it that we lack. Configs import much that they never use."""
+
+    def __init__(self, path: str, names: Mapping[str, Any]) -> None:
+        self._path, self._names = path, names
+        self.__all__ = list(names)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        # RETURNN has moved these between modules many times, so each is found in any.
+        return self._names[name] if name in self._names else _OldName(f"{self._path}.{name}", self._names)
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ConfigError(f"{self._path} is a part of RETURNN that is not supported")
+
+    __call__ = __bool__ = __iter__ = __getitem__ = __mro_entries__ = _refuse
+
+    def __deepcopy__(self, memo: object) -> "_OldName":
+        return self
+
+    def __repr__(self) -> str:
+        return f"<RETURNN's {self._path}>"
+
+
+class _DimensionTag:
+    Types = SimpleNamespace(Unspecified=None, Batch="batch", Spatial="spatial", Time="spatial", Feature="feature")
+
+    def __call__(
+        self, dimension: int | None = None, *, kind: str | None = None, description: str = "dim", name: str = ""
+    ) -> Dim:
+        return batch_dim if kind == "batch" else Dim(dimension, name=name or description or "dim")
+
+
+def _named_dim(description: str, dimension: int | None = None) -> Dim:
+    return Dim(dimension, name=description)
+
+
+def _data(name: str = "", **description: Any) -> dict[str, Any]:
+    return description
+
+
+def _cleanup_env_var_path(env_var: str, path_prefix: str) -> None:
+    if env_var in os.environ:
+        folders = os.environ[env_var].split(":")
+        os.environ[env_var] = ":".join(folder for folder in folders if not f"{folder}/".startswith(f"{path_prefix}/"))
+
+
+_NAMES: dict[str, Any] = {
+    **tf_util.FUNCTIONS,
+    **dict.fromkeys(("DimensionTag", "Dim"), _DimensionTag()),
+    **dict.fromkeys(("SpatialDim", "FeatureDim"), _named_dim),
+    **dict.fromkeys(("Data", "Tensor"), _data),
+    "batch_dim": batch_dim,
+    "WrapEpochValue": WrapEpochValue,
+    "NumbersDict": lambda numbers: numbers,
+    "PY3": True,
+    "cf": lambda filename: filename,  # i6's cache manager gives a local copy of the same file.
+    "cleanup_env_var_path": _cleanup_env_var_path,
+    "v1": OldTensorFlow("compat", "v1"),
+    "v2": OldTensorFlow("compat", "v2"),
+}

@@ -1,0 +1,76 @@
+"""Running a config file as RETURNN would: with `config`, overrides and, if it is an old one, RETURNN's modules."""
+
+import ast
+import inspect
+import linecache
+import os
+import warnings
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from recipe.returnn.config.keys import RETURNN_KEYS
+from recipe.returnn.config.load import blaming, names_read, running
+from recipe.returnn.config.options import READ_NAMES, Config, check_config
+from recipe.returnn.config.syntax import imported_modules
+from recipe.returnn.data.files import FilePath, read_text
+from recipe.returnn.legacy.imports import OLD_MODULES, old_builtins
+from recipe.returnn.legacy.injected import InjectedConfig
+from recipe.returnn.legacy.translation import translate
+
+OLD_KEYS = frozenset({"use_tensorflow", "num_outputs", "pretrain"})
+
+
+def load_config(path: FilePath, overrides: Mapping[str, Any] | None = None) -> Config:
+    """Runs and checks a config of either style."""
+    values = run_source(read_text(path), os.path.abspath(path), path, overrides or {})
+    with blaming(path):
+        return check_config(values)
+
+
+def include(
+    variables: dict[str, Any], name: str, source: str, *, overrides: Collection[str] = (), without: Collection[str] = ()
+) -> None:
+    """For a job's config file: runs `source` with some of its `variables` as overrides, and adds what that leaves."""
+    file = f"<{name}>"
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)  # Functions hash by their text.
+    values = run_source(source, file, name, {key: variables[key] for key in overrides}, without)
+    variables.update({key: value for key, value in values.items() if key == READ_NAMES or not key.startswith("_")})
+    for key in set(overrides) - values.keys():
+        del variables[key]
+
+
+def run_source(
+    source: str, file: str, path: FilePath, overrides: Mapping[str, Any], without: Collection[str] = ()
+) -> dict[str, Any]:
+    """The engine's keys. `file` is for tracebacks, and `path` for messages."""
+    variables: dict[str, Any] = {"__file__": file, "__name__": "__returnn_config__"}
+    variables["config"] = config = InjectedConfig(variables, overrides)
+    with running(file, path):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of escapes and comparisons that Python once took silently
+            tree = ast.parse(source, file)
+            code = compile(tree, file, "exec", dont_inherit=True)
+        if is_old := is_old_style(tree) or not OLD_KEYS.isdisjoint(overrides):
+            variables["__builtins__"] = old_builtins(config)
+        exec(code, variables)
+        config.apply_overrides()
+        for key in without:
+            variables.pop(key, None)
+        values = translate(config) if is_old else dict(variables)
+    read = {"config", *names_read(tree), *config.asked, *values.get(READ_NAMES, ())}
+    if is_old:
+        # What an old config imports or defines in vain is nobody's concern.
+        read |= {name for name, value in values.items() if callable(value) or inspect.ismodule(value)} - RETURNN_KEYS
+    return values | {READ_NAMES: read}
+
+
+def is_old_style(tree: ast.Module) -> bool:
+    modules = imported_modules(tree)
+    if __package__ in modules:  # A job's file, whose `include` sees to it.
+        return False
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and node.id in OLD_KEYS and isinstance(node.ctx, ast.Store):
+            return True
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and "network.get_config()" in node.value:
+            return True
+    return any(module.partition(".")[0] in OLD_MODULES for module in modules)
