@@ -9,13 +9,13 @@ from recipe.returnn.errors import BoulderError
 from recipe.tasks.checkpoints import AverageTFCheckpointsJob
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.corpus import Corpus, CorpusToTxtJob, PerturbSpeedJob
-from recipe.tasks.export import ExportModelJob
 from recipe.tasks.features import LogMelFeaturesJob
 from recipe.tasks.report import ReportJob
 from recipe.tasks.results import ResultsJob
 from recipe.tasks.scoring import ScoreJob
 from recipe.tasks.search import ReturnnSearchJobV2
 from recipe.tasks.training import ReturnnTrainingJob
+from recipe.tasks.transcription import ExportModelJob
 from recipe.tasks.vocabulary import LabelsToHDFJob, TrainSentencePieceJob
 from recipe.workflow import Job, Task, tk
 

@@ -24,7 +24,6 @@ tasks/config/WriteReturnnConfigJob.vuuw62rrYXKl
 tasks/corpus/CorpusToTxtJob.ImMDdqQP3pFU
 tasks/corpus/ImportCorpusJob.5YapsKtR2DQ4
 tasks/corpus/PerturbSpeedJob.I9wjADFK0zqf
-tasks/export/ExportModelJob.DBVTimgLsOk2
 tasks/features/LogMelFeaturesJob.WWOowU5N3Li2
 tasks/features/LogMelFeaturesJob.mut58SEPCE0W
 tasks/features/LogMelFeaturesJob.w8aQjkb8Ov8d
@@ -34,6 +33,7 @@ tasks/scoring/ScoreJob.kepCkwkBYrUB
 tasks/search/ReturnnSearchJobV2.UwQeWZCGGfcL
 tasks/training/ReturnnTrainingJob.6mxDJLPVbYnT
 tasks/training/ReturnnTrainingJob.RPLYe6J28eS7
+tasks/transcription/ExportModelJob.DBVTimgLsOk2
 tasks/vocabulary/LabelsToHDFJob.3k4yFS0Rxszw
 tasks/vocabulary/LabelsToHDFJob.Vtk3p8amrLJ6
 tasks/vocabulary/TrainSentencePieceJob.moP6idwbkByO
