@@ -10,6 +10,16 @@ ENGINE = os.environ.get("SIS_ENGINE") or "local"  # local, slurm or sge
 LOCAL_CPUS = None  # how many cores local tasks share; None for all
 LOCAL_MEM = None  # likewise for memory, in GB
 
+# None leaves the choice to the cluster. See docs/cluster.md.
+SLURM_PARTITION = None
+SLURM_GPU_PARTITION = None  # for tasks that ask for a GPU, if it is another one
+SLURM_ACCOUNT = None
+SLURM_GPU_TYPE = None  # as in --gres=gpu:TYPE:1
+SLURM_ARGS = []  # further arguments of sbatch, such as "--qos=long"
+SLURM_MAX_TIME = None  # no task asks for more hours than this
+SLURM_MAX_MEM = None  # nor for more GB
+SGE_ARGS = []  # further arguments of qsub
+
 
 if __name__ == "sisyphus.global_settings":
     # The rest makes the real Sisyphus behave as the embedded manager does by itself.
@@ -20,6 +30,7 @@ if __name__ == "sisyphus.global_settings":
     DEFAULT_ENVIRONMENT_SET = {}
     JOB_AUTO_CLEANUP = False  # logs stay readable
     USE_VERBOSE_TRACEBACK = False  # it needs IPython
+    PLOGGING_QUIET = True  # a log opens with its header; the usage file has the memory
 
     WAIT_PERIOD_BETWEEN_CHECKS = 5
     if ENGINE == "local":  # the defaults leave time for a network file system
@@ -33,36 +44,16 @@ if __name__ == "sisyphus.global_settings":
         PLOGGING_UPDATE_FILE_PERIOD = 5
 
     def engine():
-        from sisyphus.engine import EngineSelector
-        from sisyphus.localengine import LocalEngine
+        from recipe.workflow import sisyphus_engines
 
-        from recipe.workflow.machine import Machine
-
-        machine = Machine.detect()
-        default_rqmt = {"cpu": 1, "gpu": 0, "mem": 2, "time": 1}
-        if ENGINE == "local":
-            gpus = machine.gpus
-            long = LocalEngine(cpus=machine.cpus, gpus=len(gpus), available_gpus=",".join(gpus))
-        elif ENGINE == "slurm":
-            from sisyphus import simple_linux_utility_for_resource_management_engine as slurm
-
-            long = slurm.SimpleLinuxUtilityForResourceManagementEngine(default_rqmt=default_rqmt)
-        elif ENGINE == "sge":
-            from sisyphus.son_of_grid_engine import SonOfGridEngine
-
-            long = SonOfGridEngine(default_rqmt=default_rqmt)
-        else:
-            sys.exit(f"error: SIS_ENGINE is {ENGINE!r}, but must be 'local', 'slurm' or 'sge'")
-        return EngineSelector({"short": LocalEngine(cpus=machine.cpus), "long": long}, default_engine="long")
+        return sisyphus_engines.engine()
 
     def check_engine_limits(rqmt, task):
-        from recipe.workflow.machine import Machine
+        from recipe.workflow import sisyphus_engines
 
-        return Machine.detect().fit(rqmt) if ENGINE == "local" or task.mini_task else rqmt
+        return sisyphus_engines.check_engine_limits(rqmt, task)
 
     def worker_wrapper(job, task_name, call):
-        from recipe.workflow.machine import task_environment
+        from recipe.workflow import sisyphus_engines
 
-        task = next(task for task in job._sis_tasks() if task.name() == task_name)
-        cpu = check_engine_limits(task.rqmt(), task).get("cpu", 1)
-        return ["env", *(f"{name}={value}" for name, value in task_environment(cpu).items()), *call]
+        return sisyphus_engines.worker_wrapper(job, task_name, call)

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from recipe.returnn.errors import BoulderError
 from recipe.workflow import gs
+from recipe.workflow.amounts import gigabytes, positive_setting
 from recipe.workflow.choice import chosen_manager
 
 _THREAD_VARIABLES = (
@@ -20,7 +21,6 @@ _THREAD_VARIABLES = (
     "TF_NUM_INTRAOP_THREADS",
     "TF_NUM_INTEROP_THREADS",
 )
-_GIGABYTES = {"K": 2**-20, "M": 2**-10, "G": 1, "T": 2**10}
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,8 @@ class Machine:
     @classmethod
     def detect(cls) -> Self:
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-        return cls(math.ceil(_limit("LOCAL_CPUS", _usable_cpus())), _limit("LOCAL_MEM", memory), _visible_gpus())
+        cpus = math.ceil(positive_setting("LOCAL_CPUS", _usable_cpus()))
+        return cls(cpus, positive_setting("LOCAL_MEM", memory), _visible_gpus())
 
     def fit(self, rqmt: dict[str, Any]) -> dict[str, Any]:
         """Complete requirements, cut down to this machine so that the task does not wait forever."""
@@ -40,7 +41,7 @@ class Machine:
             raise BoulderError(f"the task asks for {rqmt['gpu']} GPU(s), but this machine has {len(self.gpus)}")
         if rqmt.get("multi_node_slots"):
             raise BoulderError("multi_node_slots needs a cluster")
-        cpu, mem = min(rqmt.get("cpu", 1), self.cpus), min(_gigabytes(rqmt.get("mem", 1)), self.mem)
+        cpu, mem = min(rqmt.get("cpu", 1), self.cpus), min(gigabytes(rqmt.get("mem", 1)), self.mem)
         return {"gpu": 0, "time": 1, **rqmt, "cpu": cpu, "mem": mem}
 
 
@@ -56,13 +57,6 @@ def task_environment(cpu: float) -> dict[str, str]:
     }
 
 
-def _limit(setting: str, detected: float) -> float:
-    value = getattr(gs, setting, None)
-    if value is not None and not (isinstance(value, int | float) and value > 0):
-        raise BoulderError(f"the setting {setting} must be a positive number, not {value!r}")
-    return value or detected
-
-
 def _usable_cpus() -> float:
     cpus: float = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with suppress(OSError, ValueError):  # a container's quota; "max" where it has none
@@ -75,12 +69,3 @@ def _visible_gpus() -> tuple[str, ...]:
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return tuple(name for name in visible.split(",") if name not in ("", "-1"))
     return tuple(map(str, range(len(glob.glob("/dev/nvidia[0-9]*")))))
-
-
-def _gigabytes(amount: float | str) -> float:
-    try:
-        if isinstance(amount, str) and amount[-1:] in _GIGABYTES:
-            return float(amount[:-1]) * _GIGABYTES[amount[-1]]
-        return float(amount)
-    except ValueError:
-        raise BoulderError(f"mem is {amount!r}, but must be a number of GB, or end in K, M, G or T") from None

@@ -1,11 +1,12 @@
 import pytest
 
+from tests.workflow.local_slurm import slurm  # noqa: F401
 from tests.workflow.setup_folder import SetupFolder, real_sisyphus
 
 
 @pytest.fixture
 def folder(tmp_path):
-    folder = SetupFolder(tmp_path / "my $etup")
+    folder = SetupFolder(tmp_path / 'my $etup\'s "100%j" `x`;')
     yield folder
     folder.close()
 
@@ -16,3 +17,9 @@ def real():
     if not real_sisyphus():
         pytest.skip("the real Sisyphus is absent: set SISYPHUS_CHECKOUT to a checkout of it")
     return {"PYTHONPATH": real_sisyphus(), "SIS_MANAGER": ""}
+
+
+@pytest.fixture(params=["embedded", "sisyphus"])
+def either(request):
+    """The environment for each manager in turn."""
+    return request.getfixturevalue("real") if request.param == "sisyphus" else {}

@@ -1,5 +1,6 @@
 """Small jobs that the tests copy into a setup as a user's own recipe."""
 
+import json
 import os
 import signal
 import subprocess
@@ -145,3 +146,75 @@ class Environment(Job):
         subprocess.check_call([sys.executable, "-c", "import recipe.mine, recipe.workflow, numpy"])
         names = ["OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "CUDA_VISIBLE_DEVICES", "MINE", "SIS_MANAGER"]
         self.out.set([os.environ[name] for name in names])
+
+
+class Allocation(Job):
+    """Each of its workers reports its variables and what Slurm has granted."""
+
+    def __init__(self, name, **rqmt):
+        self.rqmt = rqmt
+        self.out = self.output_path("ranks", directory=True)
+
+    def tasks(self):
+        yield Task("run", resume="run", rqmt=self.rqmt)
+
+    def run(self):
+        fields = ["Partition", "Account", "Comment", "TimeLimit", "MinMemory", "tres-per-node"]
+        ask = ["squeue", "-h", "-j", "{SLURM_ARRAY_JOB_ID}_{SLURM_ARRAY_TASK_ID}".format(**os.environ), "-O"]
+        granted = subprocess.check_output([*ask, ",".join(f"{field}:|" for field in fields)], text=True).split("|")
+        seen = {**os.environ, **dict(zip(fields, granted, strict=False))}
+        Path(self.out, os.environ["SLURM_PROCID"]).write_text(json.dumps(seen))
+        while len(os.listdir(self.out)) < int(os.environ["SLURM_NTASKS"]):
+            time.sleep(0.02)
+
+
+class Hungry(Job):
+    """Fills memory, and gives Slurm the time to notice if that is more than it has granted."""
+
+    def __init__(self, megabytes, resume):
+        self.megabytes, self.resume = megabytes, resume
+        self.out = self.output_var("granted")
+
+    def tasks(self):
+        yield Task("run", resume=self.resume, rqmt={"mem": "100M"})
+
+    def run(self):
+        granted = int(os.environ["SLURM_MEM_PER_NODE"])
+        note(f"{self.megabytes} {self.resume} {granted} {os.listdir()}")
+        Path("half-written").touch()
+        ballast = b"x" * min(self.megabytes, granted + 50) * 2**20
+        if len(ballast) > granted * 2**20:
+            wait_for("the end")
+        self.out.set(granted)
+
+
+class Slow(Job):
+    """Never ends within its first limit of a minute, and notes a SIGTERM."""
+
+    def __init__(self, resume):
+        self.resume = resume
+        self.out = self.output_var("limit")
+
+    def tasks(self):
+        yield Task("run", resume=self.resume, rqmt={"time": "0:01:00"})
+
+    def run(self):
+        limit = subprocess.check_output(["squeue", "-h", "-j", os.environ["SLURM_JOB_ID"], "-o%l"], text=True).strip()
+        if limit == "1:00":
+            signal.signal(signal.SIGTERM, self.save)
+            note(f"{self.resume} {os.environ['SLURM_JOB_ID']}")
+            wait_for("the end")
+        self.out.set((limit, os.listdir()))
+
+    def save(self, number, frame):
+        Path("checkpoint").touch()
+        sys.exit(128 + number)
+
+
+class Fill(Job):
+    def __init__(self):
+        self.out = self.output_path("large")
+
+    def run(self):
+        print("x" * 8000)
+        Path(self.out).write_bytes(bytes(2**24))

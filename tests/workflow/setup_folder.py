@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import textwrap
 import time
 from importlib.util import find_spec
@@ -19,11 +20,21 @@ def real_sisyphus():
     return str(Path(spec.origin).parents[1]) if spec and spec.origin else None
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=100, pause=0.02):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
+        time.sleep(pause)
+
+
+def read_until(process, text):
+    """What a running process prints, up to the line that has `text`."""
+    printed = ""
+    while text not in printed:
+        line = process.stdout.readline()
+        assert line, printed
+        printed += line
+    return printed
 
 
 class SetupFolder:
@@ -40,13 +51,24 @@ class SetupFolder:
     def config(self, text):
         (self / "config/x.py").write_text(HEADER + textwrap.dedent(text).lstrip())
 
+    def environment(self, **changes):
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("SIS_", "SLURM_"))}
+        return {**inherited, "SIS_MANAGER": "embedded", "SIS_LOCAL_CPUS": "2", "CUDA_VISIBLE_DEVICES": "", **changes}
+
     def start(self, *flags, config="config/x.py", stdout=subprocess.PIPE, **environment):
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("SIS_")}
-        defaults = {"SIS_MANAGER": "embedded", "SIS_LOCAL_CPUS": "2", "CUDA_VISIBLE_DEVICES": ""}
+        return self._spawn([ROOT / "sis", "manager", *flags, config], stdout, environment)
+
+    def start_boulder(self, *arguments, **environment):
+        return self._spawn([sys.executable, "-m", "recipe.cli", *arguments], subprocess.PIPE, environment)
+
+    def boulder(self, *arguments, status=0, **environment):
+        return self.output_of(self.start_boulder(*arguments, **environment), status)
+
+    def _spawn(self, command, stdout, environment):
         manager = subprocess.Popen(
-            [ROOT / "sis", "manager", *flags, config],
+            command,
             cwd=self.path,
-            env={**inherited, **defaults, **environment},
+            env=self.environment(**environment),
             stdin=subprocess.DEVNULL,
             stdout=stdout,
             stderr=subprocess.STDOUT,
@@ -59,7 +81,7 @@ class SetupFolder:
         return self.output_of(self.start(*flags, **options), status)
 
     def output_of(self, manager, status=0):
-        output, _ = manager.communicate(timeout=120)
+        output, _ = manager.communicate(timeout=300)
         assert manager.returncode == status, output
         return output
 

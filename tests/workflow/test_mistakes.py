@@ -37,7 +37,7 @@ def test_a_crash_shows_a_traceback_from_the_config_on(folder):
     [
         (OUTPUT, {"config": "config/xx.py"}, "there is no config config/xx.py. Did you mean 'config/x.py'?"),
         (OUTPUT, {"config": "config.x.main"}, "there is no function main"),
-        (OUTPUT, {"SIS_ENGINE": "slurm"}, "cannot submit to slurm"),
+        (OUTPUT, {"SIS_ENGINE": "sge"}, "cannot submit to sge. Put the real Sisyphus on"),
         (OUTPUT, {"SIS_ENGINE": "sge"}, "cannot submit to sge"),
         (OUTPUT, {"SIS_ENGINE": "pbs"}, "SIS_ENGINE is 'pbs'"),
         (OUTPUT, {"SIS_MANAGER": "other"}, "SIS_MANAGER is 'other'"),

@@ -7,6 +7,8 @@ import signal
 import sys
 
 from recipe.returnn.errors import BoulderError
+from recipe.workflow.disk import full_disk_message
+from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.loader import load_configs, prepare_imports
 
 
@@ -14,9 +16,14 @@ def main() -> int:
     options = _parser().parse_args()
     prepare_imports()
     try:
-        return options.action(options)
+        status: int = options.action(options)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's own last flush complains
+        return 128 + signal.SIGPIPE
     except (BoulderError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {full_disk_message(error, gs.BASE_DIR) or error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
@@ -63,16 +70,15 @@ def _work(options: argparse.Namespace) -> int:
 def _manage(options: argparse.Namespace) -> int:
     from recipe.workflow.embedded import outcome
     from recipe.workflow.embedded.display import open_display
-    from recipe.workflow.embedded.engines import chosen_engine
+    from recipe.workflow.embedded.engines import Engines
     from recipe.workflow.embedded.manager import Manager, RetryPolicy
     from recipe.workflow.lock import manager_lock
 
-    engine = chosen_engine()
     policy = RetryPolicy(options.clear_failed, options.leave_failed, options.clear_interrupted)
     with manager_lock():
         load_configs(options.configs)
         with open_display() as display:
-            manager = Manager(engine, display, policy)
+            manager = Manager(Engines(display), display, policy)
             manager.run()
     return outcome.report(manager, _command_to_repeat(options.configs))
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from recipe.workflow.embedded.folders import Run
 from recipe.workflow.embedded.job import Job
+from recipe.workflow.progress import progress
 
 _SECONDS_BETWEEN_PROGRESS_LINES = 30
 
@@ -30,6 +31,9 @@ class Display:
     def failed(self, job: Job, log: Path | None) -> None:
         self._line("failed", f"{title(job)}, see {os.path.relpath(log)}" if log else title(job))
 
+    def queued(self, text: str) -> None:
+        self._line("queued", text)
+
     def warn(self, text: str) -> None:
         self._line("note", text)
 
@@ -44,9 +48,7 @@ class Display:
         if time.monotonic() - self._progress_shown > _SECONDS_BETWEEN_PROGRESS_LINES:
             self._progress_shown = time.monotonic()
             for run in running:
-                fraction = completed_fraction(run.job)
-                status = f"{'' if fraction is None else f'{fraction:.0%}'} {info(run.job)}".strip()
-                if status != self._running[run]:
+                if (status := progress(run.job)) != self._running[run]:
                     self._running[run] = status
                     self._line("running", f"{title(run.job)}: {status}")
 
@@ -79,21 +81,3 @@ def title(job: Job) -> str:
 def step(run: Run) -> str:
     count = len(run.task.task_ids())
     return run.task.name() if count == 1 else f"{run.task.name()} {run.task_id}/{count}"
-
-
-# These two read files that the job is still writing. A slip there must not stop the experiment.
-
-
-def info(job: Job) -> str:
-    try:
-        return " ".join(str(job.info() or "").split())
-    except Exception as error:
-        return f"(no status: {error!r})"
-
-
-def completed_fraction(job: Job) -> float | None:
-    try:
-        fraction = job.completed_fraction()
-        return None if fraction is None else min(1.0, max(0.0, float(fraction)))
-    except Exception:
-        return None

@@ -4,14 +4,17 @@ import gzip
 import itertools
 import os
 import pickle
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from recipe.returnn.data.files import writing
 from recipe.returnn.errors import BoulderError
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.job import Job
 from recipe.workflow.embedded.task import Task
+from recipe.workflow.header import worker_command
 
 
 @dataclass(eq=False)
@@ -25,7 +28,11 @@ class Run:
     errors: int = 0
     interruptions: int = 0  # since the job last made progress
     progress: float | None = None  # when it was submitted
-    exit_status: int | None = None  # where the engine knows it
+    # What the engine knows of the last attempt
+    exit_status: int | None = None
+    limit: str | None = None  # "time" or "mem", if it ran out of that
+    refusal: str | None = None  # why it could not be submitted
+    engine_log: Path | None = None
 
     def file(self, kind: str) -> Path:
         """`kind` is log, usage, finished or error."""
@@ -34,10 +41,16 @@ class Run:
     def has(self, kind: str) -> bool:
         return self.file(kind).exists()
 
+    def has_begun(self) -> bool:
+        """A worker writes to its log before it does anything else."""
+        return self.has("error") or (self.has("log") and self.file("log").stat().st_size > 0)
+
+    def is_mini(self) -> bool:
+        return self.task.rqmt().get("engine") == "short"
+
     def command(self) -> list[str]:
-        sis = gs.SIS_COMMAND.split() if isinstance(gs.SIS_COMMAND, str) else gs.SIS_COMMAND
-        folder = os.path.relpath(self.job._sis_path(), gs.BASE_DIR)
-        return [*sis, "worker", folder, self.task.name(), str(self.task_id)]
+        """Lacks the task id, which comes last."""
+        return gs.worker_wrapper(self.job, self.task.name(), worker_command(self.job._sis_path(), self.task.name()))
 
     def put_error_aside(self) -> None:
         if self.has("error"):
@@ -45,10 +58,19 @@ class Run:
                 self.file("log").rename(_unused(f"{self.file('log')}.error", digits=2))
             self.file("error").unlink()
 
-    def record_submission(self, engine: str) -> None:
-        entry = {**self.rqmt, "engine_name": engine, "engine_info": None, "completed_fraction": self.progress}
-        with open(self.job._sis_path(f"submit_log.{self.task.name()}"), "a", encoding="utf-8") as stream:
-            print(([self.task_id], entry), file=stream)
+    def record_submission(self, engine: str, task_ids: list[int], engine_id: str | None = None) -> None:
+        engine_info = [(task_ids, engine_id)]
+        entry = {**self.rqmt, "engine_name": engine, "engine_info": engine_info, "completed_fraction": self.progress}
+        with writing(self._submit_log()), self._submit_log().open("a", encoding="utf-8") as stream:
+            stream.write(f"{(task_ids, entry)}\n")
+
+    def was_submitted_to(self, engine: str) -> bool:
+        with suppress(OSError):
+            return f"'engine_name': {engine!r}" in self._submit_log().read_text(encoding="utf-8", errors="replace")
+        return False
+
+    def _submit_log(self) -> Path:
+        return Path(self.job._sis_path(f"submit_log.{self.task.name()}"))
 
 
 def set_up(job: Job) -> None:
@@ -95,8 +117,9 @@ def link(path: Path, target: str) -> bool:
 
 def replace_file(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(content)
-    partial.replace(path)
+    with writing(path):
+        partial.write_bytes(content)
+        partial.replace(path)
 
 
 def _unused(prefix: str, digits: int) -> str:

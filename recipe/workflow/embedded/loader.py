@@ -45,6 +45,8 @@ def load_configs(configs: Sequence[str]) -> None:
         module, function, arguments = _parse(config)
         try:
             _call(importlib.import_module(module), function, arguments)
+        except BrokenPipeError:
+            raise
         except Exception as error:
             raise BoulderError(_explain(error, module, config)) from None
     if not (tk.targets.outputs or tk.targets.callbacks):

@@ -9,14 +9,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from recipe.returnn.errors import BoulderError
+from recipe.workflow.disk import full_disk_message, is_full
 from recipe.workflow.embedded import folders, graph
 from recipe.workflow.embedded import settings as gs
-from recipe.workflow.embedded.display import Display, completed_fraction
-from recipe.workflow.embedded.engines import Engine
+from recipe.workflow.embedded.display import Display
+from recipe.workflow.embedded.engines import Engines
 from recipe.workflow.embedded.folders import Run
 from recipe.workflow.embedded.job import Job
 from recipe.workflow.embedded.paths import AbstractPath
 from recipe.workflow.embedded.toolkit import targets
+from recipe.workflow.progress import completed_fraction
 
 _TICK_SECONDS = 0.2
 
@@ -40,10 +42,11 @@ class Failure:
 class _Started:
     steps: list[list[Run]]  # the unfinished runs of each task that is still to come
     submitted: set[Run] = field(default_factory=set)
+    start_over: bool = False  # once its submitted runs have ended
 
 
 class Manager:
-    def __init__(self, engine: Engine, display: Display, policy: RetryPolicy) -> None:
+    def __init__(self, engine: Engines, display: Display, policy: RetryPolicy) -> None:
         self._engine = engine
         self._display = display
         self._policy = policy
@@ -92,8 +95,12 @@ class Manager:
         """Some of a job's own code runs in the manager. If that raises, the other jobs go on."""
         try:
             yield
+        except BrokenPipeError:  # nobody reads the display any more
+            raise
+        except BoulderError as error:
+            self._fail(job, Failure(str(error)))
         except Exception as error:
-            self._fail(job, Failure(str(error) if isinstance(error, BoulderError) else traceback.format_exc().rstrip()))
+            self._fail(job, Failure(full_disk_message(error, job._sis_path()) or traceback.format_exc().rstrip()))
 
     # The graph
 
@@ -147,19 +154,22 @@ class Manager:
         steps = [[Run(job, task, task_id) for task_id in task.task_ids()] for task in job._sis_tasks()]
         runs = [run for step in steps for run in step]
         for run in runs:
-            run.rqmt = self._engine.fit(gs.check_engine_limits(dict(run.task.rqmt()), run.task))
-        attempted = [run for run in runs if (run.has("log") or run.has("error")) and not run.has("finished")]
+            run.rqmt = self._engine.fit(run)
+        # Asked before the markers are read, since a run may end in between.
+        adopted = {run for run in runs if not run.has("finished") and self._engine.adopt(run)}
+        del self.waiting[job]
+        self._started[job] = _Started([], adopted)
+        attempted = [run for run in runs if run.has_begun() and not run.has("finished")]
         failed = [run for run in attempted if run.has("error")]
         if failed and self._policy.leave_failed:
             self._fail(job, Failure(f"task {failed[0].task.name()} failed earlier", failed[0].file("log")))
             return
-        adopted = {run for run in attempted if self._engine.adopt(run)}
-        del self.waiting[job]
-        self._started[job] = _Started([], adopted)
         if attempted and not adopted and self._needs_fresh_folder(runs, attempted[0], bool(failed)):
             self._display.warn(f"starting afresh; the last attempt is in {os.path.relpath(folders.move_aside(job))}")
         folders.set_up(job)
-        self._started[job].steps = [[run for run in step if not run.has("finished")] for step in steps]
+        self._started[job].steps = [
+            [run for run in step if run in adopted or not run.has("finished")] for step in steps
+        ]
         self._submit_next_step(job)
 
     def _needs_fresh_folder(self, runs: list[Run], attempt: Run, failed: bool) -> bool:
@@ -189,7 +199,6 @@ class Manager:
     def _submit(self, run: Run) -> None:
         run.put_error_aside()
         run.progress = completed_fraction(run.job)
-        run.record_submission(self._engine.name)
         self._engine.submit(run)
         self._started[run.job].submitted.add(run)
 
@@ -198,16 +207,32 @@ class Manager:
         state = self._started[job]
         state.submitted.remove(run)
         if not run.has("finished"):
-            cause = f"task {run.task.name()} {_how_it_ended(run)}"
-            if _count_attempt(run):
-                self._display.warn(f"{job.job_id()}: {cause}; trying again")
-                self._submit(run)
-            else:
-                self._fail(job, Failure(cause, run.file("log")))
-        elif not state.submitted and job in self.failures:
+            self._after_unfinished(run, state)
+        if state.submitted or job not in self._started:
+            return
+        if job in self.failures:
             del self._started[job]
-        elif not state.submitted:
+        elif state.start_over:
+            del self._started[job]
+            self.waiting[job] = None
+        else:
             self._submit_next_step(job)
+
+    def _after_unfinished(self, run: Run, state: _Started) -> None:
+        cause = f"task {run.task.name()} {_how_it_ended(run)}"
+        if run.refusal:
+            self._fail(run.job, Failure(cause))
+            return
+        before, run.rqmt = run.rqmt, self._engine.fit(run)
+        more = f" with {_amount(run)}" if run.limit and run.rqmt[run.limit] > before[run.limit] else ""
+        if _count_attempt(run):
+            self._submit(run)
+        elif more and not run.task.resumeable():
+            state.start_over = True
+        else:
+            self._fail(run.job, Failure(cause, run.file("log") if run.has_begun() else run.engine_log))
+            return
+        self._display.warn(f"{run.job.job_id()}: {cause}; trying again{more}")
 
     def _fail(self, job: Job, failure: Failure) -> None:
         self.waiting.pop(job, None)
@@ -233,7 +258,17 @@ def _count_attempt(run: Run) -> bool:
     return run.task.resumeable() and run.interruptions <= gs.MAX_SUBMIT_RETRIES
 
 
+def _amount(run: Run) -> str:
+    return f"{run.rqmt['mem']:.4g} GB" if run.limit == "mem" else f"{run.rqmt['time'] * 60:.0f} min"
+
+
 def _how_it_ended(run: Run) -> str:
+    if run.refusal:
+        return f"could not be submitted: {run.refusal}"
+    if is_full(run.file("log").parent):
+        return f"failed, and the disk of {os.path.relpath(run.file('log'))} is full"
+    if run.limit:
+        return f"hit its {'memory' if run.limit == 'mem' else 'time'} limit of {_amount(run)}"
     if run.has("error"):
         return "failed"
     if run.exit_status is not None and run.exit_status < 0:

@@ -22,6 +22,9 @@ LOCAL_MEM: float | None = None
 MAX_SUBMIT_RETRIES = 3
 PRINT_ERROR_LINES = 25
 PLOGGING_UPDATE_FILE_PERIOD = 60
+WAIT_PERIOD_BETWEEN_CHECKS = 5  # these three apply on a cluster
+WAIT_PERIOD_JOB_FS_SYNC = 30
+WAIT_PERIOD_FOR_INPUTS_AVAILABLE = 60
 
 
 def worker_wrapper(job: Any, task_name: str, call: list[str]) -> list[str]:

@@ -3,27 +3,33 @@
 import gzip
 import os
 import pickle
-import shlex
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
 from recipe.returnn.errors import BoulderError, near_match
+from recipe.workflow.cluster import on_cluster
+from recipe.workflow.disk import full_disk_message
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.folders import Run, replace_file
 from recipe.workflow.embedded.job import Job
 from recipe.workflow.embedded.paths import AbstractPath
+from recipe.workflow.header import print_header
+from recipe.workflow.progress import keep_recording
 
 # As Python and as a shell report them. A task whose program ended so was interrupted, and has not failed.
 _KILLED = {status for number in (signal.SIGKILL, signal.SIGTERM) for status in (-number, 128 + number)}
+_BYTES_FOR_LAST_WORDS = 2**15
 
 
 def work(folder: str, task_name: str, task_id: int) -> int:
@@ -32,26 +38,52 @@ def work(folder: str, task_name: str, task_id: int) -> int:
         raise BoulderError(f"{folder} is no job folder: it has no job.save")
     error_marker = saved.with_name(f"error.{task_name}.{task_id}")
     try:
-        run = _load(saved, task_name, task_id)
-        error_marker.unlink(missing_ok=True)
-        _execute(run)
+        with _room_for_last_words(saved.parent):
+            print_header(str(saved.parent), task_name, task_id)
+            run = _load(saved, task_name, task_id)
+            if not _has_peers(run):  # else it may be a peer's
+                error_marker.unlink(missing_ok=True)
+            _execute(run)
+        if _is_first(run):
+            run.file("finished").touch()
     except Exception as error:
-        if isinstance(error, BoulderError):
-            print(f"error: {error}", file=sys.stderr)
+        if not (isinstance(error, subprocess.CalledProcessError) and error.returncode in _KILLED):
+            with suppress(OSError):
+                error_marker.touch()
+        if message := str(error) if isinstance(error, BoulderError) else full_disk_message(error, str(saved.parent)):
+            print(f"error: {message}", file=sys.stderr)
         else:
             traceback.print_exc()
-        if not (isinstance(error, subprocess.CalledProcessError) and error.returncode in _KILLED):
-            error_marker.touch()
         return 1
-    run.file("finished").touch()
     return 0
+
+
+@contextmanager
+def _room_for_last_words(folder: Path) -> Iterator[None]:
+    """Holds some disk space back, so that the log can still say that the disk is full."""
+    with tempfile.TemporaryFile(dir=folder, buffering=0) as reserve:
+        reserve.write(os.urandom(_BYTES_FOR_LAST_WORDS))
+        yield
+
+
+def _has_peers(run: Run) -> bool:
+    """Slurm starts a worker on each of a task's nodes."""
+    return (run.rqmt.get("multi_node_slots") or 1) > 1
+
+
+def _is_first(run: Run) -> bool:
+    return not _has_peers(run) or os.environ.get("SLURM_PROCID", "0") == "0"
 
 
 def _load(saved: Path, task_name: str, task_id: int) -> Run:
     job: Job = pickle.loads(gzip.decompress(saved.read_bytes()))
     if not isinstance(job, Job) or not hasattr(job, "_sis_job_id"):
         raise BoulderError(f"{saved} was written by the real Sisyphus; the manager writes it afresh")
+    # A network file system can show another node's files late.
+    deadline = time.monotonic() + (gs.WAIT_PERIOD_FOR_INPUTS_AVAILABLE if on_cluster() else 0)
     for path in job._sis_inputs:
+        while not os.path.exists(path.get_path()) and time.monotonic() < deadline:
+            time.sleep(1)
         if not os.path.exists(path.get_path()):
             raise BoulderError(f"the input {path.get_path()} does not exist")
     tasks = {task.name(): task for task in job._sis_tasks()}
@@ -61,8 +93,9 @@ def _load(saved: Path, task_name: str, task_id: int) -> Run:
 
 
 def _execute(run: Run) -> None:
-    print(f"{time.strftime('%Y-%m-%d %H:%M:%S')} on {socket.gethostname()}: {shlex.join(run.command())}", flush=True)
-    threading.Thread(target=_record_usage, args=(run,), daemon=True).start()
+    if _is_first(run):
+        threading.Thread(target=_record_usage, args=(run,), daemon=True).start()
+        keep_recording(run.job, Path(run.job._sis_path()))
     for output in run.job._sis_outputs:
         output.cached = False
     AbstractPath.use_file_caching = True
@@ -77,7 +110,7 @@ def _record_usage(run: Run) -> None:
     process = psutil.Process()
     peak = {"cpu": 0.0, "rss": 0.0, "vms": 0.0}
     while True:
-        with suppress(OSError, psutil.Error):
+        with suppress(OSError, BoulderError, psutil.Error):
             memory = [member.memory_info() for member in (process, *process.children(recursive=True))]
             current = {
                 "cpu": process.cpu_percent(),

@@ -1,0 +1,144 @@
+"""Hands tasks to Slurm, one array for each, and watches its queue."""
+
+import fcntl
+import itertools
+import os
+import re
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from recipe.returnn.errors import BoulderError
+from recipe.workflow import slurm
+from recipe.workflow.cluster import for_slurm
+from recipe.workflow.embedded import batch
+from recipe.workflow.embedded import settings as gs
+from recipe.workflow.embedded.display import Display, step, title
+from recipe.workflow.embedded.folders import Run
+
+_QUOTA = re.compile("MaxSubmitJob")
+_WAITS_IN_VAIN = re.compile("Partition|BadConstraints|Invalid|Held|held|PerJob|PerNode")
+_MOST_SECONDS_SUBMITTING = 1  # before the manager gets its turn
+
+
+@dataclass
+class _Submitted:
+    entry: slurm.Entry
+    gone_since: float | None = None
+
+
+class SlurmEngine:
+    """Tasks outlive the manager. The next one finds them in the queue by their names."""
+
+    def __init__(self, display: Display) -> None:
+        self._display = display
+        self._unsent: list[Run] = []
+        self._submitted: dict[Run, _Submitted] = {}
+        self._queue: dict[tuple[str, int], slurm.Entry] = {}
+        self._next_look = 0.0
+        self._may_send = True
+        self._trouble = ""
+        # sbatch inherits this lock, so that one which a killed manager left behind ends before we look.
+        self._lock = os.open(os.path.join(gs.BASE_DIR, gs.WORK_DIR, ".sbatch.lock"), os.O_WRONLY | os.O_CREAT, 0o666)
+        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        try:
+            self._queue = slurm.queue()
+        except slurm.Unreachable as error:
+            self._note_trouble(error)
+            while not self._look():
+                time.sleep(gs.WAIT_PERIOD_BETWEEN_CHECKS)
+
+    def fit(self, run: Run) -> dict[str, Any]:
+        return for_slurm(gs.check_engine_limits(batch.raised_rqmt(run), run.task), resumable=run.task.resumeable())
+
+    def adopt(self, run: Run) -> bool:
+        if entry := self._queue.get((batch.name(run), run.task_id)):
+            self._submitted[run] = _Submitted(entry)
+            self._display.queued(f"{title(run.job)}: {step(run)} is Slurm job {entry.slurm_id} already")
+        return entry is not None
+
+    def submit(self, run: Run) -> None:
+        self._unsent.append(run)
+
+    def running(self) -> list[Run]:
+        return [run for run, submitted in self._submitted.items() if not submitted.entry.pending]
+
+    def ended(self) -> list[Run]:
+        ended = []
+        if time.monotonic() >= self._next_look and (self._submitted or not self._may_send) and self._look():
+            ended = [run for run in self._submitted if self._has_ended(run)]
+            for run in ended:
+                self._explain(run, self._submitted.pop(run).entry.slurm_id)
+            if not self._may_send:  # a submission that got no answer may have arrived all the same
+                unsent = [run for run in self._unsent if not self.adopt(run)]
+                self._unsent = [run for run in unsent if not (run.has("finished") or run.has("error"))]
+                ended += [run for run in unsent if run not in self._unsent]
+                self._may_send = True
+        deadline = time.monotonic() + _MOST_SECONDS_SUBMITTING
+        while self._unsent and self._may_send and time.monotonic() < deadline:
+            ended += self._send_next_array()
+        return ended
+
+    def stop(self) -> None:
+        if ids := sorted({each.entry.slurm_id for each in self._submitted.values()}, key=int):
+            self._display.warn(f"Slurm goes on with its tasks. To end them, run: scancel {' '.join(ids)}")
+
+    def _look(self) -> bool:
+        """No answer says nothing about the tasks."""
+        try:
+            self._queue = slurm.queue()
+        except BoulderError as error:
+            self._note_trouble(error)
+            return False
+        finally:
+            self._next_look = time.monotonic() + gs.WAIT_PERIOD_BETWEEN_CHECKS
+        if self._may_send and self._trouble:
+            self._trouble = ""
+            self._display.warn("Slurm answers again")
+        return True
+
+    def _note_trouble(self, error: BoulderError) -> None:
+        if str(error) != self._trouble:
+            self._trouble = str(error)
+            self._display.warn(f"waiting for Slurm: {error}")
+
+    def _send_next_array(self) -> list[Run]:
+        """Gives the runs that Slurm refused."""
+        first = self._unsent[0]
+        runs = list(itertools.takewhile(lambda run: run.task is first.task and run.rqmt == first.rqmt, self._unsent))
+        try:
+            slurm_id = slurm.call(batch.sbatch_command(runs), [self._lock]).split()[-1].partition(";")[0]
+        except BoulderError as error:
+            # A quota frees up only if we have something in the queue.
+            if isinstance(error, slurm.Unreachable) or (_QUOTA.search(str(error)) and self._submitted):
+                self._note_trouble(error)
+                self._may_send = False
+                return []
+            del self._unsent[: len(runs)]
+            for run in runs:
+                run.refusal = str(error)
+            return runs
+        del self._unsent[: len(runs)]
+        self._submitted |= {run: _Submitted(slurm.Entry(slurm_id, "PENDING", "")) for run in runs}
+        first.record_submission("slurm", [run.task_id for run in runs], slurm_id)
+        count = f" ({len(runs)} tasks)" if len(runs) > 1 else ""
+        self._display.queued(f"{title(first.job)}: {first.task.name()}{count} as Slurm job {slurm_id}")
+        return []
+
+    def _has_ended(self, run: Run) -> bool:
+        submitted = self._submitted[run]
+        if entry := self._queue.get((batch.name(run), run.task_id)):
+            if entry.reason != submitted.entry.reason and entry.pending and _WAITS_IN_VAIN.search(entry.reason):
+                self._display.warn(f"{title(run.job)}: Slurm job {entry.slurm_id} cannot start: {entry.reason}")
+            self._submitted[run] = _Submitted(entry)
+            return False
+        submitted.gone_since = submitted.gone_since or time.monotonic()
+        # A network file system can show a marker late.
+        waited = time.monotonic() - submitted.gone_since >= gs.WAIT_PERIOD_JOB_FS_SYNC
+        return waited or run.has("finished") or run.has("error")
+
+    def _explain(self, run: Run, slurm_id: str) -> None:
+        run.engine_log = batch.log_of(run, slurm_id)
+        attempt = batch.read_attempt(run.engine_log)
+        run.limit = attempt.limit if attempt and not run.has("error") else None
+        run.exit_status = 128 - attempt.status if attempt and attempt.status and attempt.status > 128 else None

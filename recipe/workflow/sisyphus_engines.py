@@ -1,0 +1,80 @@
+"""What settings.py gives the real Sisyphus, so that a job meets the same situation there as under the embedded one."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+from sisyphus.engine import EngineSelector
+from sisyphus.localengine import LocalEngine
+from sisyphus.simple_linux_utility_for_resource_management_engine import SimpleLinuxUtilityForResourceManagementEngine
+from sisyphus.son_of_grid_engine import SonOfGridEngine
+
+from recipe.workflow import gs
+from recipe.workflow.cluster import DEFAULT_RQMT, for_sge, for_slurm
+from recipe.workflow.header import print_header
+from recipe.workflow.machine import Machine, task_environment
+from recipe.workflow.progress import keep_recording
+from recipe.workflow.slurm import srun_options
+
+
+def engine() -> EngineSelector:
+    machine = Machine.detect()
+    long: Any
+    if gs.ENGINE == "local":
+        long = _Local(cpus=machine.cpus, gpus=len(machine.gpus), available_gpus=",".join(machine.gpus))
+    elif gs.ENGINE == "slurm":
+        long = _Slurm(default_rqmt=DEFAULT_RQMT)
+    elif gs.ENGINE == "sge":
+        long = _Sge(default_rqmt=DEFAULT_RQMT)
+    else:
+        sys.exit(f"error: SIS_ENGINE is {gs.ENGINE!r}, but must be 'local', 'slurm' or 'sge'")
+    return EngineSelector({"short": _Local(cpus=machine.cpus), "long": long}, default_engine="long")
+
+
+def check_engine_limits(rqmt: dict[str, Any], task: Any) -> dict[str, Any]:
+    if gs.ENGINE == "local" or rqmt.get("engine") == "short":
+        return Machine.detect().fit(rqmt)
+    return for_slurm(rqmt, resumable=task.resumeable()) if gs.ENGINE == "slurm" else for_sge(rqmt)
+
+
+def worker_wrapper(job: Any, task_name: str, call: list[str]) -> list[str]:
+    task = next(task for task in job._sis_tasks() if task.name() == task_name)
+    cpu = check_engine_limits(task.rqmt(), task)["cpu"]
+    return ["env", *(f"{name}={value}" for name, value in task_environment(cpu).items()), *call]
+
+
+def _introduce(task: Any, task_id: int) -> None:
+    folder = Path(task.path()).absolute()
+    print_header(str(folder), task.name(), task_id)
+    keep_recording(task._job, folder)
+
+
+class _Local(LocalEngine):
+    def get_task_id(self, task_id: int | None) -> int:
+        self._task_id: int = super().get_task_id(task_id)  # which init_worker is not told
+        return self._task_id
+
+    def init_worker(self, task: Any) -> None:
+        _introduce(task, self._task_id)
+
+
+# Sisyphus joins the words of a call with spaces and hands that to a shell, so these two quote them.
+
+
+class _Slurm(SimpleLinuxUtilityForResourceManagementEngine):
+    def submit_call(self, call: list[str], logpath: str, rqmt: dict[str, Any], *task: Any) -> Any:
+        return super().submit_call([*srun_options(rqmt), shlex.join(call)], logpath, rqmt, *task)
+
+    def init_worker(self, task: Any) -> None:
+        super().init_worker(task)
+        _introduce(task, self.get_task_id(None))
+
+
+class _Sge(SonOfGridEngine):
+    def submit_call(self, call: list[str], *others: Any) -> Any:
+        return super().submit_call([shlex.join(call)], *others)
+
+    def init_worker(self, task: Any) -> None:
+        super().init_worker(task)
+        _introduce(task, self.get_task_id(None))

@@ -1,0 +1,150 @@
+"""Against a real Slurm."""
+
+import json
+import re
+import signal
+
+from tests.workflow.setup_folder import SetupFolder, read_until, wait_until
+
+AWKWARD = """it's "$HOME" `x` %j; y"""
+
+
+def submissions(slurm):
+    """The names of all tasks that Slurm has had."""
+    return sorted(name.rpartition(".")[2] for name in slurm.jobs("%j", "--states=all"))
+
+
+def seen(folder, name, rank=0):
+    return json.loads((folder / f"output/{name}/{rank}").read_text())
+
+
+def test_tasks_get_what_they_and_the_settings_ask_for(folder, slurm, either):
+    folder.config("""
+        tk.register_output("cpu", Allocation("cpu", cpu=3, mem="2G", time=0.5).out)
+        tk.register_output("gpu", Allocation("gpu", gpu=1, time=100, multi_node_slots=2).out)
+        tk.register_output("parts", Array().out)
+    """)
+    settings = {
+        "SIS_SLURM_GPU_PARTITION": "brief",
+        "SIS_SLURM_ACCOUNT": "1234",
+        "SIS_SLURM_GPU_TYPE": "toy",
+        "SIS_SLURM_MAX_TIME": "1",
+        "SIS_SLURM_ARGS": repr([f"--comment={AWKWARD}"]),
+    }
+    output = folder.run(**slurm.environment, **either, **settings)
+    assert (folder / "output/cpu").exists(), output
+    cpu, gpu = seen(folder, "cpu"), seen(folder, "gpu")
+    assert [cpu[key] for key in ("Partition", "Account", "TimeLimit", "MinMemory")] == ["main", "1234", "30:00", "2G"]
+    assert (cpu["Comment"], cpu["OMP_NUM_THREADS"], cpu["TF_NUM_INTRAOP_THREADS"]) == (AWKWARD, "3", "3")
+    assert (cpu["SLURM_CPUS_PER_TASK"], cpu.get("CUDA_VISIBLE_DEVICES", "")) == ("3", "")
+    assert (gpu["Partition"], gpu["TimeLimit"], gpu["CUDA_VISIBLE_DEVICES"]) == ("brief", "1:00:00", "0")
+    assert gpu["tres-per-node"].endswith("gpu:toy:1")
+    assert {seen(folder, "gpu", rank)["SLURMD_NODENAME"] for rank in (0, 1)} == {"n1", "n2"}
+
+    assert folder.calls() == ["['1', '2', '3', '4', '5']"]
+    assert submissions(slurm) == ["run"] * 4  # the mini task `merge` stayed here
+    assert len(set(slurm.jobs("%F", "--states=all"))) == 3  # the two ids of the array went in together
+    logs = [log.read_text() for log in folder.job_folders("Array.*/log.run.?")]
+    assert [re.findall("arguments (.*)", log) for log in logs] == [["(1,)", "(2,)", "(3, 'x')"], ["(4,)", "(5,)"]]
+    assert all(re.match(r"Started: .*\nHost: .*Slurm job \d+\n", log) for log in logs)
+
+
+def test_the_next_manager_finds_queued_and_running_tasks(folder, slurm):
+    folder.config("for name in 'abc': tk.register_output(name, Train(name, cpu=8).add_alias(name).out)")
+    first = folder.start(**slurm.environment)
+    wait_until(lambda: len(folder.calls()) == 2 and len(slurm.jobs()) == 3)
+    first.kill()
+
+    status = folder.boulder("status", **slurm.environment)
+    assert sorted(re.findall(r"^(running|queued) ", status, re.MULTILINE)) == ["queued", "running", "running"]
+    assert "Set SIS_ENGINE=slurm" in folder.run(status=1, **slurm.environment | {"SIS_ENGINE": "local"})
+
+    second = folder.start(**slurm.environment, SQUEUE_STATES="COMPLETED")
+    read_until(second, "started")
+    second.send_signal(signal.SIGINT)
+    assert "To end them, run: scancel 1 2 3" in folder.output_of(second, status=130)
+
+    third = folder.start(**slurm.environment)
+    read_until(third, "started")
+    (folder / "gate").touch()
+    folder.output_of(third)
+    assert submissions(slurm) == ["run"] * 3
+    assert sorted(folder.calls()) == ["a", "a done", "b", "b done", "c", "c done"]
+
+
+def test_a_copy_of_the_setup_does_not_take_the_originals_tasks_for_its_own(folder, slurm, tmp_path):
+    copy = SetupFolder(tmp_path / "copy")
+    for setup in (folder, copy):
+        setup.config("tk.register_output('x', Train().out)")
+    folder.start(**slurm.environment)
+    wait_until(folder.calls)
+    (copy / "gate").touch()
+    copy.run(**slurm.environment)
+    assert copy.calls() == ["train", "train done"]
+
+
+def test_a_rejection_is_reported_once_and_the_other_jobs_go_on(folder, slurm):
+    folder.config("""
+        tk.register_output("x", Train(sbatch_args="--partition=nowhere").out)
+        tk.register_output("broken", Break("user").out)
+        tk.register_output("other", Write("other").out)
+    """)
+    output = folder.run(status=1, **slurm.environment)
+    assert re.search("task run could not be submitted: .*invalid partition specified: nowhere", output), output
+    assert "trying again" not in output
+    assert "error: line 3 is bad" in output
+    assert (folder / "output/other").read_text() == "other"
+
+
+def test_an_unreachable_controller_is_waited_for(folder, slurm):
+    folder.config("""
+        tk.register_output("running", Train().out)
+        # A mini task, which frees a job for submission while the controller is down.
+        tk.register_output("later", Write("later", Train("mini", until="down", engine="short").out).out)
+    """)
+    manager = folder.start(**slurm.environment)
+    wait_until(lambda: len(folder.calls()) == 2)
+    slurm.stop_controller()
+    (folder / "down").touch()
+    printed = read_until(manager, "waiting for Slurm: sbatch")
+    assert "Unable to contact slurm controller" in printed
+    slurm.start_controller()
+    wait_until(lambda: "later" in folder.calls())
+    (folder / "gate").touch()
+    assert "trying again" not in printed + folder.output_of(manager)
+    assert sorted(folder.calls()) == ["later", "mini", "mini done", "train", "train done"]
+    assert submissions(slurm) == ["run"] * 2
+
+
+def test_a_task_that_runs_out_of_memory_gets_more_up_to_a_bound(folder, slurm):
+    folder.config("""
+        for resume in ("run", None):
+            tk.register_output(f"enough-{resume}", Hungry(140, resume).out)
+            tk.register_output(f"never-{resume}", Hungry(9999, resume).out)
+    """)
+    output = folder.run(status=1, **slurm.environment, SIS_MAX_SUBMIT_RETRIES="2")
+    assert "output/enough-run = 200" in output and "output/enough-None = 200" in output
+    assert output.count("task run hit its memory limit of 0.3906 GB\n") == 2
+    assert [call for call in folder.calls() if call.startswith("9999 run")] == [
+        "9999 run 100 []",
+        "9999 run 200 ['half-written']",
+        "9999 run 400 ['half-written']",
+    ]
+    fresh = [f"9999 None {granted} []" for granted in (100, 200, 400)]
+    assert [call for call in folder.calls() if call.startswith("9999 None")] == fresh
+
+
+def test_a_task_is_warned_of_its_time_limit_and_gets_more_also_from_a_later_manager(folder, slurm):
+    folder.config("for resume in ('run', None): tk.register_output(str(resume), Slow(resume).out)")
+    first = folder.start(**slurm.environment)
+    wait_until(lambda: len(folder.calls()) == 2)
+    first.kill()
+    ids = dict(call.split() for call in folder.calls())
+    slurm.run("scontrol", "update", f"JobId={ids['None']}", "EndTime=now+2")  # spares the test a minute
+    wait_until(lambda: not slurm.jobs(), seconds=200, pause=0.5)
+    states = dict(line.split() for line in slurm.jobs("%A %T", "--states=all"))
+    assert states == {ids["run"]: "FAILED", ids["None"]: "TIMEOUT"}  # the first one ended by itself, in time
+
+    output = folder.run(**slurm.environment)
+    assert "output/run = ('2:00', ['checkpoint'])" in output
+    assert "output/None = ('2:00', [])" in output
