@@ -53,6 +53,19 @@ def write_an4_corpus(folder):
     return folder
 
 
+def write_librispeech(folder, counts):
+    """Subsets with these numbers of utterances, each a tone that its transcript names."""
+    for speaker, (subset, count) in enumerate(counts.items(), start=100):
+        chapter = folder / subset / str(speaker) / "7"
+        lines = []
+        for index in range(count):
+            name, (word, hertz) = f"{speaker}-7-{index:04}", [("LOW", 300), ("HIGH", 3000)][index % 2]
+            write_tone(chapter / f"{name}.flac", hertz=hertz, seconds=0.4)
+            lines.append(f"{name} {word} TONE\n")
+        (chapter / f"{speaker}-7.trans.txt").write_text("".join(lines))
+    return folder
+
+
 def text_manifest(path, texts):
     """A job input with these transcripts by id, and no audio behind them."""
     write_manifest(path, [Utterance(tag, audio=path, text=text, duration=1) for tag, text in texts.items()])

@@ -1,8 +1,10 @@
 import hashlib
 import io
+import resource
 import socket
 import tarfile
 import threading
+from contextlib import contextmanager
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
@@ -11,10 +13,13 @@ import pytest
 
 from recipe.corpora import an4, download
 from recipe.corpora.errors import CorpusError
+from recipe.corpora.folder import import_corpus
+from recipe.corpora.formats import librispeech
 from recipe.corpora.manifest import read_manifest
+from recipe.returnn.data.files import DataError
 from recipe.tasks.corpus import get_corpus
 from recipe.tasks.download import DownloadJob
-from tests.corpora.jobs import run, write_an4_corpus, write_tone
+from tests.corpora.jobs import run, write_an4_corpus, write_librispeech, write_tone
 
 
 @pytest.fixture(autouse=True)
@@ -103,7 +108,7 @@ def test_a_missing_cut_or_oversized_archive(small_an4, tmp_path, monkeypatch):
     assert not left_by(an4_download())
 
 
-@pytest.mark.parametrize("name", ["../escaped", "{tmp_path}/escaped"])
+@pytest.mark.parametrize("name", ["../escaped", "a/../../escaped", "{tmp_path}/escaped"])
 def test_names_outside_the_folder_are_refused(tmp_path, address, name):
     with tarfile.open(tmp_path / "a.tar", "w") as tar:
         tar.addfile(tarfile.TarInfo(name.format(tmp_path=tmp_path)), io.BytesIO())
@@ -112,9 +117,10 @@ def test_names_outside_the_folder_are_refused(tmp_path, address, name):
     assert not list(tmp_path.rglob("escaped"))
 
 
-def test_links_are_not_unpacked(tmp_path, address):
+@pytest.mark.parametrize("kind", [tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.FIFOTYPE])
+def test_links_are_not_unpacked(tmp_path, address, kind):
     link = tarfile.TarInfo("top/link")
-    link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path)
+    link.type, link.linkname = kind, str(tmp_path)
     with tarfile.open(tmp_path / "a.tar", "w") as tar:
         tar.addfile(link)
         tar.addfile(tarfile.TarInfo("top/link/file"), io.BytesIO())
@@ -133,3 +139,48 @@ def test_a_plain_file_with_a_checksum(tmp_path, address):
     with pytest.raises(CorpusError, match=f"checksum is {checksum}"):
         run(wrong)
     assert not left_by(wrong)
+
+
+def test_librispeech_from_checked_archives_to_manifests(tmp_path, address, monkeypatch):
+    source = write_librispeech(tmp_path / "source", dict(zip(librispeech.CHECKSUMS, [3, 2, 1], strict=True)))
+    for subset in librispeech.CHECKSUMS:
+        with tarfile.open(tmp_path / f"{subset}.tar.gz", "w:gz") as tar:
+            tar.add(source / subset, f"LibriSpeech/{subset}")
+    monkeypatch.setattr(librispeech, "URL", address)
+    with pytest.raises(CorpusError, match=r"train-clean-100\.tar\.gz is not what was expected"):
+        run(get_corpus("librispeech-100").train.creator.archives[0].creator)
+
+    for subset in librispeech.CHECKSUMS:
+        checksum = hashlib.sha256((tmp_path / f"{subset}.tar.gz").read_bytes()).hexdigest()
+        monkeypatch.setitem(librispeech.CHECKSUMS, subset, checksum)
+    corpus = get_corpus("librispeech-100")
+    for archive in corpus.train.creator.archives:
+        run(archive.creator)
+    run(run(corpus.train.creator))
+    splits = [list(read_manifest(manifest.get_path())) for manifest in (corpus.train, corpus.dev, corpus.test)]
+    assert [len(split) for split in splits] == [3, 2, 1]
+    second = splits[1][1]
+    assert (second.id, second.text, second.speaker, second.duration) == ("101-7-0001", "HIGH TONE", "101", 0.4)
+    assert second.audio.read_bytes() == (source / "dev-clean/101/7/101-7-0001.flac").read_bytes()
+
+
+@pytest.mark.usefixtures("capsys")  # So that the server's log needs no file.
+def test_a_full_disk_names_the_file(small_an4, tmp_path, address):
+    pack(small_an4)
+    download.download(f"{address}/an4.tar.gz", tmp_path / "whole.tar.gz")  # Imports may write files too.
+    with pytest.raises(DataError, match=r"copy\.tar\.gz: can't be written"), no_room():
+        download.download(f"{address}/an4.tar.gz", tmp_path / "copy.tar.gz")
+    with pytest.raises(DataError, match=r"unpacked/.*\.wav: can't be written"), no_room():
+        download.unpack(tmp_path / "an4.tar.gz", tmp_path / "unpacked", "an4.tar.gz")
+    with pytest.raises(DataError, match=r"audio/train/0/0\.wav: can't be written"), no_room():
+        import_corpus(small_an4, tmp_path / "audio")
+
+
+@contextmanager
+def no_room():
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (300, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)

@@ -7,11 +7,16 @@ import subprocess
 import pytest
 
 
-def sclite(folder, pairs, *options):
-    """For each pair of reference and hypothesis, its alignment as a string such as "CCSDI"."""
+def sclite_command():
     command = ["sctk", "sclite"] if shutil.which("sctk") else ["sclite"]
     if not shutil.which(command[0]):
         pytest.skip("sclite is not installed (Debian's package is sctk)")
+    return command
+
+
+def sclite(folder, pairs, *options):
+    """For each pair of reference and hypothesis, its alignment as a string such as "CCSDI"."""
+    command = sclite_command()
     for side, name in enumerate(("ref", "hyp")):
         lines = [f"{pair[side]} (s-{index})\n" for index, pair in enumerate(pairs)]
         (folder / name).write_text("".join(lines), encoding="utf-8")

@@ -33,10 +33,7 @@ def read_records(listing: Listing, name: str) -> Iterator[tuple[str, Record]]:
         except RecursionError:
             raise CorpusError(f"{place}: is nested over the limit of {MAX_DEPTH} deep") from None
         except ValueError as error:
-            cause = (
-                f"is not JSON: {error.msg.removesuffix(' at')}" if isinstance(error, json.JSONDecodeError) else error
-            )
-            listing.problems.append(f"{place}: {cause}")
+            listing.problems.append(f"{place}: {_cause(error)}")
             position, faults = text.find("\n{", counted), faults + 1
             if position < 0 or faults > SHOWN_PROBLEMS:
                 return
@@ -55,6 +52,12 @@ def field(record: Any, key: str, kind: Any, default: Any = ...) -> Any:
     if isinstance(record[key], bool) or not isinstance(record[key], kind):
         raise ValueError(f"{key!r} can't be {record[key]!r:.50}")
     return record[key]
+
+
+def _cause(error: ValueError) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"is not JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+    return str(error)
 
 
 def _record(pairs: list[tuple[str, Any]]) -> Record:

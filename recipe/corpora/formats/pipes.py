@@ -40,9 +40,11 @@ def command_audio(listing: Listing, line: str, place: str, folders: Sequence[str
 def _command(listing: Listing, line: str, folders: Sequence[str]) -> Command:
     """It runs in the folder that has most of the files that it names. They count as part of the corpus."""
     words = [word.strip("\"'") for word in re.findall(r""""[^"]+"|'[^']+'|[^\s|<>;&()]+""", line)]
-    named = {folder: [os.path.join(folder, word) for word in words] for folder in folders}
     files = {
-        folder: [name for name in names if os.path.isfile(listing.folder / name)] for folder, names in named.items()
+        folder: [
+            os.path.join(folder, word) for word in words if os.path.isfile(os.path.join(listing.folder, folder, word))
+        ]
+        for folder in folders
     }
     folder = max(files, key=lambda folder: len(files[folder]))
     listing.files.update(files[folder])

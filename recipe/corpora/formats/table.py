@@ -116,11 +116,12 @@ def _quoted_row(lines: Lines, delimiter: str) -> tuple[list[str], int] | None:
         cells = next(reader)
     except csv.Error:
         return None
-    # Such a cell has swallowed the rows between two stray quotation marks.
-    swallowed = any(
-        "\n" in cell and ("\t" in cell or (delimiter in cell and _AUDIO_NAME.search(cell))) for cell in cells
-    )
-    return None if swallowed else (cells, reader.line_num)
+    return None if any(_holds_rows(cell, delimiter) for cell in cells) else (cells, reader.line_num)
+
+
+def _holds_rows(cell: str, delimiter: str) -> bool:
+    """Whether it has swallowed the rows between two stray quotation marks."""
+    return "\n" in cell and delimiter in cell and (delimiter == "\t" or bool(_AUDIO_NAME.search(cell)))
 
 
 def _unquoted(cell: str) -> str:

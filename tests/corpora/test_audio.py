@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+import soundfile
+
+from recipe.corpora import audio
+from recipe.corpora.audio import read_audio, read_blocks, read_header
+from recipe.corpora.errors import CorpusError
+
+RATE = 16000
+TIME = np.arange(8 * RATE) / RATE
+SWEEPS = 0.3 * np.sin(2 * np.pi * np.outer(TIME * (200 + 20 * TIME), [1, 2]))
+KINDS = {
+    "a.wav": {},
+    "a.flac": {},
+    "a.ogg": {},
+    "a.opus": {"format": "OGG", "subtype": "OPUS"},
+    "a.mp3": {"compression_level": 0.9, "bitrate_mode": "CONSTANT"},
+    "b.mp3": {},
+    "a.sph": {"format": "NIST"},
+    "b.sph": {"format": "NIST", "subtype": "ULAW"},
+}
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_blocks_segments_and_bytes_agree_with_the_whole_file(tmp_path, name, monkeypatch):
+    monkeypatch.setattr(audio, "BLOCK_FRAMES", 5000)
+    soundfile.write(path := tmp_path / name, SWEEPS, RATE, **KINDS[name])
+    whole, _ = soundfile.read(path, dtype="float32")
+    assert read_header(path) == (len(whole), RATE, 2) and whole.std() == pytest.approx(SWEEPS.std(), rel=0.1)
+    samples, rate = read_audio("in a zip", content=path.read_bytes())
+    assert rate == RATE and np.abs(samples - whole).max() < 1e-4
+    for start in (0.001, 1.5, 4.321, 7.5):
+        segment = np.concatenate(list(read_blocks(path, RATE, start=start, end=start + 0.5, channel=1)))
+        first = round(start * RATE)
+        np.testing.assert_allclose(segment, whole[first : first + RATE // 2, 1], atol=1e-3)
+
+
+def test_a_segment_is_read_without_the_rest(tmp_path):
+    soundfile.write(path := tmp_path / "a.flac", SWEEPS, RATE)
+    expected, _ = read_audio(path, start=7, end=7.5)
+    content = bytearray(path.read_bytes())
+    content[len(content) // 5 : len(content) // 5 + 500] = bytes(500)
+    path.write_bytes(content)
+    np.testing.assert_array_equal(read_audio(path, start=7, end=7.5)[0], expected)
+    with pytest.raises(CorpusError, match=r"a\.flac"):
+        read_audio(path)
+
+
+def test_packed_sphere_says_what_to_do(tmp_path):
+    soundfile.write(path := tmp_path / "a.sph", SWEEPS, RATE, format="NIST")
+    content = path.read_bytes()
+    header = content[:1024].replace(b"-s3 pcm", b"-s26 pcm,embedded-shorten-v2.00")[:1024]
+    path.write_bytes(header + content[1024:])
+    with pytest.raises(CorpusError, match=r"a\.sph .* sph2pipe"):
+        read_audio(path)
+
+
+@pytest.mark.parametrize("content", [b"", b"RIFF", b"not audio" * 100])
+def test_unreadable_bytes_are_named(content):
+    with pytest.raises(CorpusError, match=r"z\.zip/a\.ogg cannot be read as audio"):
+        read_audio("z.zip/a.ogg", content=content)
