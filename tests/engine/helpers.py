@@ -4,6 +4,7 @@ import numpy as np
 
 from recipe.returnn import Network
 from recipe.returnn.backend import Model
+from recipe.returnn.layers.registry import LAYER_CLASSES
 
 EXTERN_DATA = {"data": {"dim": 3}, "classes": {"dim": 4, "sparse": True}}
 
@@ -19,6 +20,13 @@ def linear(source, n_out, activation="tanh", **options):
 def probe(source):
     """A loss that depends on every element of the source."""
     return layer("eval", source, eval="tf.sin(1.3 * tf.cast(source(0), tf.float32) + 0.2)", loss="as_is")
+
+
+def classes_in(value):
+    if not isinstance(value, dict):
+        return set()
+    own = {LAYER_CLASSES[value["class"]].name} if isinstance(value.get("class"), str) else set()
+    return own.union(*map(classes_in, value.values()))
 
 
 def make_model(net, extern_data=EXTERN_DATA, **options):

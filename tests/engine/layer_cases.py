@@ -3,6 +3,8 @@
 A case is its layer `y`, or a net dict that has one. It may read `x`, which is [batch, time, 6].
 """
 
+import numpy as np
+
 from recipe.returnn import Dim
 from tests.engine.helpers import layer, linear
 
@@ -11,6 +13,12 @@ _MASK = {"score": layer("gather", "x", axis="F", position=0), "mask": layer("com
 _LABELS = {"labels": layer("reduce", "x", mode="argmax", axis="F")}
 _WEIGHTS = {"energy": linear("x", 1), "weights": layer("softmax_over_spatial", "energy")}
 _SUMMARY = {"summary": layer("reduce", "x", mode="mean", axis="T")}
+_PLACE = {"length": layer("length", "x"), "place": layer("eval", "length", eval="source(0) // 2")}
+_FEW_LABELS = {
+    "negated": layer("activation", "x", activation="negative"),
+    "pooled": layer("pool", "negated", mode="max", pool_size=[3]),
+    "few": layer("reduce", "pooled", mode="argmax", axis="F"),
+}
 _GREEDY = {
     "embedding": linear("prev:output", 3),
     "scores": layer("softmax", ["embedding", "data:source"], n_out=4),
@@ -191,6 +199,67 @@ CASES = {
     "slice_nd": layer("slice_nd", "x", start=_TIME // 2, size=_TIME.ceildiv(2)),
     "reshape": layer("reshape", "x", in_dims=["T", "F"], out_dims=[_THREE, 2 * _TIME]),
     "boolean_mask": {**_MASK, "y": layer("boolean_mask", "x", mask="mask")},
+    "gather_nd": {**_PLACE, "y": layer("gather_nd", "x", position="place")},
+    "gather_nd, a sequence": {
+        "at": layer("range_in_axis", "x", axis="T"),
+        "half": layer("eval", "at", eval="source(0) // 2"),
+        "y": layer("gather_nd", "x", position="half"),
+    },
+    "scatter_nd": {
+        **_SUMMARY,
+        "places": layer("constant", value=np.array([0, 2, 0, 1, 3, 3], "int32"), with_batch_dim=True, shape=[6]),
+        "y": layer("scatter_nd", "summary", position="places", position_axis="static:-1", output_dim_via_time_from="x"),
+    },
+    "prefix_in_time": layer("prefix_in_time", "x", prefix=0.5, repeat=2),
+    "postfix_in_time": layer("postfix_in_time", "x", postfix=0.5, repeat=2),
+    "postfix_in_time, a layer": {**_SUMMARY, "y": layer("postfix_in_time", "x", postfix="summary")},
+    "slice_nd, a number": {**_PLACE, "y": layer("slice_nd", "x", start="place", size=3)},
+    "slice_nd, the rest": {**_PLACE, "y": layer("slice_nd", "x", start="place", size=None, min_size=1)},
+    "transposed_conv": layer("transposed_conv", "x", n_out=2, filter_size=[3], activation="swish"),
+    "transposed_conv, overlapping": layer("transposed_conv", "x", n_out=2, filter_size=[5], strides=[2]),
+    "transposed_conv, 2-D": {
+        **_IMAGE,
+        "y": layer(
+            "transposed_conv",
+            "image",
+            n_out=2,
+            filter_size=[3, 1],
+            strides=[1, 2],
+            padding="valid",
+            in_spatial_dims=["T", "dim:3"],
+        ),
+    },
+    "hdf_dump": layer("hdf_dump", "x", filename="dump.hdf"),
+    "accumulate_mean": {
+        "prior": layer("accumulate_mean", "x", exp_average=0.1, is_prob_distribution=True),
+        "y": layer("combine", ["x", "prior"], kind="mul"),
+    },
+    "edit_distance": {**_LABELS, **_FEW_LABELS, "y": layer("edit_distance", a="labels", b="few")},
+    **{
+        f"forced_align, {topology}": {
+            **_FEW_LABELS,
+            "scores": linear("x", 7, "log_softmax"),
+            "path": layer("forced_align", "scores", align_target="few", topology=topology, input_type="log_prob"),
+            "embedded": linear("path", 2),
+            "y": layer("eval", ["embedded", "path/scores"], eval="source(0) + tf.maximum(source(1), -20.)"),
+        }
+        for topology in ("ctc", "rna")
+    },
+    "stft and mel_filterbank": {
+        "samples": linear("x", 1),
+        "spectrum": layer("stft", "samples", frame_size=4, frame_shift=1, fft_size=16),
+        "magnitude": layer("activation", "spectrum", activation="abs"),
+        "y": layer("mel_filterbank", "magnitude", fft_size=16, nr_of_filters=3, n_out=3),
+    },
+    "rec, zoneout": layer(
+        "rec",
+        "x",
+        unit="ZoneoutLSTM",
+        n_out=3,
+        direction=-1,
+        unit_opts={"zoneout_factor_cell": 0.2, "zoneout_factor_output": 0.3},
+    ),
+    "rec, layer norm": layer("rec", "x", unit="LayerNormVariantsLSTM", n_out=4, unit_opts={"variance_epsilon": 0.01}),
     "choice and decide": {
         "fed": layer(
             "rec",
@@ -205,4 +274,4 @@ CASES = {
 }
 
 # In training, these draw masks by a sequence's place in the batch, or use the batch's statistics.
-TIED_TO_THE_BATCH_IN_TRAINING = {"batch_norm", "self_attention, causal", "spec_augment"}
+TIED_TO_THE_BATCH_IN_TRAINING = {"batch_norm", "rec, zoneout", "self_attention, causal", "spec_augment"}

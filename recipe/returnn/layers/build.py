@@ -11,6 +11,7 @@ from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph.core import Tensor, attribute
 from recipe.returnn.graph.ops.sources import Input
 from recipe.returnn.graph.recurrence import Recurrence
+from recipe.returnn.layers.classes.basic import Dump
 from recipe.returnn.layers.classes.normalization import Average, batch_norm_option
 from recipe.returnn.layers.declarations import apply_declarations
 from recipe.returnn.layers.layer import Layer, Output
@@ -43,6 +44,9 @@ class Builder:
         self.escaping: list[Escaping] = []
         self.predictions: dict[Spec, Prediction] = {}
         self.averages: list[Average] = []
+        self.preloads: list[tuple[str, str]] = []  # a prefix of parameters, and the checkpoint that has them
+        self.dumps: list[Dump] = []
+        self.parts: dict[Dim, tuple[int, ...]] = {}  # the sizes of what a dim joins, such as gates
         self.scores: dict[Dim, Tensor] = {}  # by beam
         self.notes: list[str] = []
         self.provisional = False
@@ -91,7 +95,7 @@ class Builder:
             x = apply_declarations(layer, x)
             attribute([x, *output.parts.values(), *output.state.values()], spec.path)
             if self.plan.has_loss(spec):
-                self.predictions[spec] = Prediction.of(layer, x)
+                self.predictions[spec] = Prediction.of(layer, x, output.tensor)
         elif (
             (out_dim := spec.common.out_dim)
             and out_dim not in x.dims

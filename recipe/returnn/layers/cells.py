@@ -1,9 +1,9 @@
 """Recurrent units, with RETURNN's parameter names and gate orders."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -21,11 +21,10 @@ from recipe.returnn.layers.axes import feature_of
 from recipe.returnn.layers.classes.basic import input_dim, project, weight_rows
 from recipe.returnn.layers.dropout import dropout
 from recipe.returnn.layers.layer import Layer, Output
-from recipe.returnn.layers.options import Rate, options_of
+from recipe.returnn.layers.options import Rate
 from recipe.returnn.layers.registry import Initial
 from recipe.returnn.layers.sharing import BESIDE
 
-Unit = Literal["nativelstm2", "lstm", "lstmblock", "standardlstm", "basiclstm", "gru"]
 InitialState = Initial | dict[str, Initial] | Sequence[Initial] | None
 State = Sequence[Tensor]
 
@@ -40,7 +39,7 @@ class Inits:
 class Cell(ABC):
     """What depends on the input alone is computed by `project`, apart from the recurrence."""
 
-    state_names: tuple[str, ...]  # the output is the last
+    state_names: tuple[str, ...]
 
     def __init__(self, layer: Layer, inits: Inits) -> None:
         self.layer, self.inits, self.hidden = layer, inits, layer.out_dim()
@@ -49,26 +48,30 @@ class Cell(ABC):
     def project(self, x: Tensor) -> Sequence[Tensor]: ...
 
     @abstractmethod
-    def step(self, inputs: Sequence[Tensor], state: State) -> State: ...
+    def step(self, inputs: Sequence[Tensor], state: State) -> State:
+        """The new state, and after it the output unless that is the state's last part."""
 
     def run(self, inputs: Sequence[Tensor], time: Dim, initial: State) -> State:
         """The states at all steps."""
         loop = Recurrence(self.layer.path, self.layer.loop, inputs[0], time)
         before = [loop.carry(x) for x in initial]
         after = self.step([loop.step_of(x, time) for x in inputs], before)
-        for old, new in zip(before, after, strict=True):
+        for old, new in zip(before, after, strict=False):
             loop.hand_on(old, new)
         return Unrolling(loop, after).sequences
 
     def one_step(self, x: Tensor, initial_state: InitialState) -> Output:
-        inputs = self.project(x)
-        state = self.layer.recur(self._initial(x, (), initial_state), lambda *state: self.step(inputs, state))
-        return Output(state[-1], state=dict(zip(self.state_names, state, strict=True)))
+        inputs, loop = self.project(x), self.layer.require_loop()
+        before = [loop.carry(part) for part in self._initial(x, (), initial_state)]
+        after = self.step(inputs, before)
+        for old, new in zip(before, after, strict=False):
+            self.layer.hand_on(loop, old, new)
+        return Output(after[-1], state=dict(zip(self.state_names, after, strict=False)))
 
     def along(self, x: Tensor, time: Dim, backwards: bool, initial_state: InitialState) -> Output:
         initial = self._initial(x, (time,), initial_state)
         states = self.run(self.project(F.reverse(x, time) if backwards else x), time, initial)
-        last = [F.last(state, time, otherwise=first) for state, first in zip(states, initial, strict=True)]
+        last = [F.last(state, time, otherwise=first) for state, first in zip(states, initial, strict=False)]
         result = F.reverse(states[-1], time) if backwards else states[-1]
         dims = [*(dim for dim in x.dims if dim != x.type.feature), self.hidden]
         return Output(F.broadcast(result, dims), state=dict(zip(self.state_names, last, strict=True)))
@@ -82,10 +85,10 @@ class Cell(ABC):
         layer, rows = self.layer, self.layer.dim("rows", input_dim(x))
         if self.inits.recurrent is not None and repr(self.inits.recurrent) != repr(self.inits.forward):
             raise NetworkError("this unit has one matrix, so it takes no recurrent_weights_init of its own")
-        both = layer.dim("input-and-state", rows + self.hidden)
-        kernel = layer.param(f"{scope}/kernel", (both, out), _or(self.inits.forward, "glorot_uniform"))
+        both = layer.joined("input-and-state", rows, self.hidden)
+        kernel = layer.param(f"{scope}/kernel", (both, out), given_or(self.inits.forward, "glorot_uniform"))
         projected = project(x, Slice(both, rows)(kernel), rows)
-        projected = F.add(projected, layer.param(f"{scope}/bias", (out,), _or(self.inits.bias, bias)))
+        projected = F.add(projected, layer.param(f"{scope}/bias", (out,), given_or(self.inits.bias, bias)))
         return projected, Slice(both, self.hidden, rows.size or 0)(kernel)
 
 
@@ -106,15 +109,15 @@ class NativeLstm(_LstmCell):
         super().__init__(layer, inits)
         if forget_bias:
             raise NetworkError("this unit has no forget_bias")
-        self.op, self.dropout = Lstm(layer.dim("gates", 4 * self.hidden), self.hidden, "jifo"), rec_weight_dropout
+        self.op, self.dropout = Lstm(layer.joined("gates", *[self.hidden] * 4), self.hidden, "jifo"), rec_weight_dropout
 
     def project(self, x: Tensor) -> Sequence[Tensor]:
         layer, gates = self.layer, self.op.gates
         rows = weight_rows(layer, x, gates)
-        weights = layer.param("W_re", (self.hidden, gates), _or(self.inits.recurrent, "glorot_uniform"))
+        weights = layer.param("W_re", (self.hidden, gates), given_or(self.inits.recurrent, "glorot_uniform"))
         self.weights = dropout(layer, weights, self.dropout, weights.dims, per_step=False, key="W_re")
-        projected = project(x, layer.param("W", (rows, gates), _or(self.inits.forward, "glorot_uniform")), rows)
-        return [F.add(projected, layer.param("b", (gates,), _or(self.inits.bias, 0.0)))]
+        projected = project(x, layer.param("W", (rows, gates), given_or(self.inits.forward, "glorot_uniform")), rows)
+        return [F.add(projected, layer.param("b", (gates,), given_or(self.inits.bias, 0.0)))]
 
 
 class StandardLstm(_LstmCell):
@@ -122,7 +125,7 @@ class StandardLstm(_LstmCell):
 
     def __init__(self, layer: Layer, inits: Inits, *, forget_bias: float = 1.0) -> None:
         super().__init__(layer, inits)
-        self.op, self.forget_bias = Lstm(layer.dim("gates", 4 * self.hidden), self.hidden, "ijfo"), forget_bias
+        self.op, self.forget_bias = Lstm(layer.joined("gates", *[self.hidden] * 4), self.hidden, "ijfo"), forget_bias
 
     def project(self, x: Tensor) -> Sequence[Tensor]:
         projected, self.weights = self.joint_weights(x, self.scope, self.op.gates, bias=0.0)
@@ -138,7 +141,10 @@ class Gru(Cell):
     state_names = ("h",)
 
     def project(self, x: Tensor) -> Sequence[Tensor]:
-        self.gates, self.new = self.layer.dim("gates", 2 * self.hidden), self.layer.dim("candidate", self.hidden)
+        self.gates, self.new = (
+            self.layer.joined("gates", self.hidden, self.hidden),
+            self.layer.dim("candidate", self.hidden),
+        )
         gates, self.gate_weights = self.joint_weights(x, "gru_cell/gates", self.gates, bias=1.0)
         candidate, self.candidate_weights = self.joint_weights(x, "gru_cell/candidate", self.new, bias=0.0)
         return gates, candidate
@@ -149,25 +155,6 @@ class Gru(Cell):
         reset, update = (Slice(self.gates, self.hidden, start)(gates) for start in (0, self.hidden.size or 0))
         candidate = F.apply("tanh", F.add(inputs[1], times(F.mul(reset, h), self.candidate_weights)))
         return [F.add(F.mul(update, h), F.mul(F.sub(1, update), F.rename(candidate, self.new, self.hidden)))]
-
-
-_CELLS: dict[str, type[Cell]] = {
-    "nativelstm2": NativeLstm,
-    "lstm": NativeLstm,
-    "lstmblock": StandardLstm,
-    "standardlstm": StandardLstm,
-    "basiclstm": BasicLstm,
-    "gru": Gru,
-}
-
-
-def make_cell(layer: Layer, unit: str, unit_opts: Mapping[str, Any] | None, inits: Inits) -> Cell:
-    cell = _CELLS[unit]
-    return cell(layer, inits, **options_of(cell.__init__).check(unit_opts or {}, f"unit {unit!r}"))
-
-
-def unit_faults(unit: str, unit_opts: Mapping[str, Any] | None) -> list[str]:
-    return options_of(_CELLS[unit].__init__).sift(unit_opts or {}, f"unit {unit!r}")[1]
 
 
 def first_state(layer: Layer, names: Sequence[str], like: TensorType, given: InitialState, in_step: bool) -> State:
@@ -194,5 +181,5 @@ def _split_state(x: Tensor, count: int, hidden: Dim) -> Sequence[Any]:
     return [Slice(x.type.feature, hidden, part * size)(x) for part in range(count)]
 
 
-def _or(given: Any, default: Any) -> Any:
+def given_or(given: Any, default: Any) -> Any:
     return default if given is None else given

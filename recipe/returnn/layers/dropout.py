@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from recipe.returnn.dims import Dim
 from recipe.returnn.errors import NetworkError
@@ -37,7 +37,8 @@ def input_dropout(layer: Layer, x: Tensor) -> Tensor:
     common = layer.common
     if not common.dropout:
         return x
-    shape = dict(common.dropout_noise_shape or {})
+    given = common.dropout_noise_shape or {}
+    shape: dict[Any, Any] = dict(given if isinstance(given, Mapping) else enumerate(given))
     if common.dropout_axis is not None:
         if shape:
             raise NetworkError("takes 'dropout_axis' or 'dropout_noise_shape', not both")

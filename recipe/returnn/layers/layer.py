@@ -60,6 +60,7 @@ class Layer:
         if more:
             features = [feature_of(x.type) for x in sources]
             total = self.derived("in", sum(features[1:], features[0]))
+            self.builder.parts[total] = tuple(size for dim in features for size in self.parts(dim))
             x = Concat(tuple(features), total)(*self.unify(F.promote(*sources), apart=features))
         return input_dropout(self, x)
 
@@ -82,7 +83,20 @@ class Layer:
 
     def dim(self, role: str, size: Dim | int | None) -> Dim:
         """A new dim, named after this layer."""
-        return Dim.automatic(f"{self.path}:{role}", size)
+        dim = Dim.automatic(f"{self.path}:{role}", size)
+        if isinstance(size, Dim) and size in self.builder.parts:
+            self.builder.parts[dim] = self.builder.parts[size]
+        return dim
+
+    def joined(self, role: str, *dims: Dim) -> Dim:
+        """A new dim of static ones side by side. Each of them grows by itself when pretraining widens a parameter."""
+        parts = tuple(size for dim in dims for size in self.parts(dim))
+        dim = self.dim(role, sum(parts))
+        self.builder.parts[dim] = parts
+        return dim
+
+    def parts(self, dim: Dim) -> tuple[int, ...]:
+        return self.builder.parts.get(dim, (dim.size or 0,))
 
     def derived(self, role: str, dim: Dim) -> Dim:
         """`dim`, or if it's a static one made of automatic dims, one with a shorter name."""
@@ -134,7 +148,8 @@ class Layer:
         scope, pattern, name = self.spec.scope, name, parameter_name(self.spec, name)
         trainable = trainable and scope.trainable and self.common.trainable and dtype == "float32"
         l2 = scope.l2 + (self.common.L2 or 0)
-        parameter = Parameter(name, shape, parse_initializer(initializer, shape), self.path, trainable, l2, dtype)
+        start, parts = parse_initializer(initializer, shape), tuple(map(self.parts, dims))
+        parameter = Parameter(name, shape, start, self.path, trainable, l2, dtype, parts)
         op = Param(TensorType(tuple(dims), dtype), name)
         self.builder.requests.append(Request(self.spec, pattern, parameter, op))
         if not trainable or len(dims) < (self.common.param_dropout_min_ndim or 0):

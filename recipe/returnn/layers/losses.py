@@ -12,12 +12,15 @@ from recipe.returnn.errors import NetworkError, near_match
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Softmax
+from recipe.returnn.graph.ops.pointwise import IfTraining
 from recipe.returnn.graph.ops.sequences import Ctc, EditDistance, Transducer
 from recipe.returnn.graph.ops.shape import Gather, Slice
 from recipe.returnn.layers.axes import feature_of
+from recipe.returnn.layers.classes.search import beam_scores
 from recipe.returnn.layers.layer import Layer
 from recipe.returnn.layers.matching import conform
-from recipe.returnn.layers.options import NonNegative, Rate, options_of
+from recipe.returnn.layers.options import NonNegative, Positive, Rate, options_of
+from recipe.returnn.layers.sampling import sampled_losses
 from recipe.returnn.layers.spec import TARGET
 
 if TYPE_CHECKING:
@@ -44,13 +47,19 @@ class Prediction:
     layer: Layer
     values: Escaping
     is_logits: bool
+    hidden: Escaping | None = None  # the input of a softmax layer, for a loss that samples its classes
 
     @staticmethod
-    def of(layer: Layer, x: Tensor) -> Prediction:
-        op = x.node.op
-        is_softmax = isinstance(op, Softmax) and not op.log and op.dim == x.type.feature and len(x.node.inputs) == 1
-        is_logits = is_softmax and layer.common.loss in ("ce", "ctc", "transducer")
-        return Prediction(layer, layer.builder.escape(x.node.inputs[0] if is_logits else x), is_logits)
+    def of(layer: Layer, x: Tensor, raw: Tensor) -> Prediction:
+        """`raw` is `x` before the option `batch_norm`, which a loss on logits passes by, as in RETURNN."""
+        escape, kind = layer.builder.escape, layer.common.loss
+        softmax = x if layer.common.batch_norm is False else raw
+        op, inputs = softmax.node.op, softmax.node.inputs
+        is_softmax = isinstance(op, Softmax) and not op.log and op.dim == softmax.type.feature and len(inputs) == 1
+        if not is_softmax or kind not in ("ce", "ctc", "transducer", "sampling_loss"):
+            return Prediction(layer, escape(x), False)
+        is_sampled = kind == "sampling_loss" and layer.spec.layer_class.name == "softmax"
+        return Prediction(layer, escape(inputs[0]), True, escape(layer.input) if is_sampled else None)
 
     def loss(self, target: Tensor | None) -> Loss:
         kind, options = self.layer.common.loss or "", dict(self.layer.common.loss_opts or {})
@@ -85,8 +94,12 @@ def cross_entropy(
     input_type: Literal["prob", "logits"] = "prob",
     label_smoothing: Rate = 0.0,
     focal_loss_factor: NonNegative = 0.0,
+    use_fused: bool = True,
 ) -> Loss:
-    """Frame by frame. Smoothing spreads its mass over the other classes, and the target's entropy is subtracted."""
+    """Frame by frame. Smoothing spreads its mass over the other classes, and the target's entropy is subtracted.
+
+    `use_fused` picks between equal kernels.
+    """
     x = prediction.values.tensor
     classes = feature_of(x.type)
     log_probs = Softmax(classes, log=True)(x) if prediction.is_logits or input_type == "logits" else F.safe_log(x)
@@ -110,14 +123,52 @@ def cross_entropy(
     return _summed(losses, F.apply("not_equal", best, target))
 
 
+def sampled_softmax(
+    prediction: Prediction,
+    target: Tensor,
+    *,
+    num_sampled: Positive = 128,
+    sampler: Literal["log_uniform", "uniform"] = "log_uniform",
+    use_full_softmax: bool = False,
+    nce_loss: Literal[False] = False,
+) -> Loss:
+    """Cross entropy on a `softmax` layer, estimated in training from `num_sampled` classes and the right one.
+
+    One sample serves the batch, and is drawn with replacement. `log_uniform` suits classes sorted by frequency.
+    Outside training the loss is the exact one.
+    """
+    exact = cross_entropy(prediction, target)
+    if use_full_softmax:
+        return exact
+    if prediction.hidden is None or target.type.sparse_dim is None:
+        raise NetworkError("a sampled loss needs the class 'softmax' and a sparse target")
+    layer, logits = prediction.layer, prediction.values.tensor
+    labels = _framewise(target, logits)
+    losses = sampled_losses(layer, prediction.hidden.tensor, labels, feature_of(logits.type), num_sampled, sampler)
+    assert exact.value is not None
+    return replace(exact, value=IfTraining()(_total(losses), exact.value))
+
+
+def binary_cross_entropy(prediction: Prediction, target: Tensor, *, pos_weight: NonNegative = 1.0) -> Loss:
+    """On logits: the mean over the features, summed over the frames."""
+    x = prediction.values.tensor
+    target = conform(F.cast(target, "float32"), x.type, "the target")
+    on, off = F.apply("softplus", F.mul(x, -1)), F.apply("softplus", x)
+    losses = F.add(F.mul(F.mul(on, target), pos_weight), F.mul(off, F.sub(1, target)))
+    errors = F.cast(F.apply("not_equal", F.less(0, x), F.less(0.5, target)), "float32")
+    return _summed(_feature_mean(losses), _feature_mean(errors))
+
+
 def mean_squared_error(prediction: Prediction, target: Tensor) -> Loss:
     """The mean over the features, summed over the frames."""
     x = prediction.values.tensor
-    target = _framewise(target, x)
-    if target.type.sparse_dim is not None:
-        target = F.one_hot(target, feature_of(x.type))
-    squares = F.apply("squared_difference", x, target)
-    return _summed(F.reduce("mean", squares, *([x.type.feature] if x.type.feature else [])), None)
+    return _summed(_feature_mean(F.apply("squared_difference", x, _dense(target, x))), None)
+
+
+def mean_absolute_error(prediction: Prediction, target: Tensor) -> Loss:
+    """The mean absolute difference over the features, summed over the frames."""
+    x = prediction.values.tensor
+    return _summed(_feature_mean(F.apply("abs", F.sub(x, _dense(target, x)))), None)
 
 
 def ctc(
@@ -127,19 +178,27 @@ def ctc(
     output_in_log_space: bool = False,
     beam_width: Literal[1] = 1,
     use_native: bool = False,
-    ctc_opts: Mapping[str, Any] | None = None,
+    ctc_opts: dict[str, bool] | None = None,
 ) -> Loss:
-    """The blank is the last class. The error is that of greedy decoding. `use_native` picks between equal kernels."""
-    if dict(ctc_opts or {}) not in ({}, {"ignore_longer_outputs_than_inputs": True}):
-        raise NetworkError("ctc_opts can only be {'ignore_longer_outputs_than_inputs': True}, which always holds")
+    """The blank is the last class. The error is that of greedy decoding. `use_native` picks between equal kernels.
+
+    In `ctc_opts`, `ignore_longer_outputs_than_inputs` always holds. `logits_normalize` off takes the scores as given.
+    """
+    normalizes = _ctc_options(**options_of(_ctc_options).check(ctc_opts or {}, "ctc_opts"))
     x = prediction.values.tensor
     classes, frames, positions = feature_of(x.type), _time(x, "the layer"), _time(target, "the target")
     labels = _labels_before_blank(x, target, "CTC")
     logits = x if prediction.is_logits or output_in_log_space else F.safe_log(x)
     losses, feasible = Ctc(frames, classes, positions).outputs(logits, target)
+    if not normalizes and not prediction.is_logits:
+        losses = F.sub(losses, F.where(feasible, F.reduce("sum", F.reduce("logsumexp", logits, classes), frames), 0))
     decoded = _collapse(prediction.layer, F.reduce("argmax", x, classes), frames, labels)
     errors = EditDistance(_time(decoded, ""), positions)(decoded, target)
     return Loss(_total(losses), _total(errors), _total(F.length(positions, target)), _total(F.negation(feasible)))
+
+
+def _ctc_options(*, ignore_longer_outputs_than_inputs: Literal[True] = True, logits_normalize: bool = True) -> bool:
+    return logits_normalize
 
 
 def transducer(
@@ -179,18 +238,59 @@ def edit_distance(prediction: Prediction, target: Tensor, *, ctc_decode: bool = 
     return Loss(None, _total(errors), _total(F.length(positions, target)))
 
 
-def as_is(prediction: Prediction, target: Tensor | None) -> Loss:
-    """The layer's output is the loss."""
-    x = prediction.values.tensor
-    return _summed(F.reduce("sum", x, *x.type.static_dims), None)
+def expected_loss(
+    prediction: Prediction,
+    target: Tensor,
+    *,
+    loss: dict[str, Literal["edit_distance"]],
+    loss_kind: Literal["error"],
+    norm_scores: bool = True,
+    norm_scores_stop_gradient: bool = True,
+    divide_beam_size: bool = True,
+    subtract_average_loss: bool = True,
+) -> Loss:
+    """The edit distances of a search's hypotheses, weighted by their probabilities: minimum error rate training.
+
+    The layer reads `extra.search:LOOP`, and `loss` is `{"class": "edit_distance"}`.
+    """
+    x, positions = prediction.values.tensor, _time(target, "the target")
+    scores, beam = beam_scores(prediction.layer, x), x.type.beam
+    if list(loss) != ["class"] or x.type.sparse_dim is None or target.type.sparse_dim is None:
+        raise NetworkError("needs labels, a sparse target, and {'class': 'edit_distance'} as its 'loss'")
+    assert beam is not None
+    errors = EditDistance(_time(x, "the layer"), positions)(x, target)
+    if norm_scores:
+        total = F.reduce("logsumexp", scores, beam)
+        scores = F.sub(scores, F.apply("stop_gradient", total) if norm_scores_stop_gradient else total)
+    if subtract_average_loss:
+        errors = F.sub(errors, F.reduce("mean", errors, beam))
+    losses = F.reduce("mean" if divide_beam_size else "sum", F.mul(errors, F.apply("exp", scores)), beam)
+    return Loss(_total(losses), None, _total(F.length(positions, target)))
+
+
+def search_score(prediction: Prediction, target: Tensor | None) -> Loss:
+    """Minus the scores of a search's hypotheses. The layer reads `extra.search:LOOP`."""
+    return _summed(F.mul(beam_scores(prediction.layer, prediction.values.tensor), -1), None)
+
+
+def as_is(prediction: Prediction, target: Tensor | None, *, as_error: bool = False) -> Loss:
+    """The layer's output is the loss, or with `as_error` an error count without a gradient."""
+    x = F.cast(prediction.values.tensor, "float32")
+    loss = _summed(F.reduce("sum", x, *x.type.static_dims), None)
+    return replace(loss, value=None, error=loss.value) if as_error else loss
 
 
 LOSSES: dict[str, Callable[..., Loss]] = {
     "as_is": as_is,
+    "bin_ce": binary_cross_entropy,
     "ce": cross_entropy,
     "ctc": ctc,
     "edit_distance": edit_distance,
+    "expected_loss": expected_loss,
+    "mean_l1": mean_absolute_error,
     "mse": mean_squared_error,
+    "sampling_loss": sampled_softmax,
+    "search_score": search_score,
     "transducer": transducer,
 }
 
@@ -205,6 +305,15 @@ def _framewise(target: Tensor, x: Tensor) -> Tensor:
     if len(target.dims) < len(frames.dims) - (frames.beam is not None):
         raise NetworkError(f"its output {x.type} has axes that the target {target.type} lacks")
     return target
+
+
+def _dense(target: Tensor, x: Tensor) -> Tensor:
+    target = _framewise(target, x)
+    return target if target.type.sparse_dim is None else F.one_hot(target, feature_of(x.type))
+
+
+def _feature_mean(x: Tensor) -> Tensor:
+    return F.reduce("mean", x, *([x.type.feature] if x.type.feature else []))
 
 
 def _labels_before_blank(x: Tensor, target: Tensor, loss: str) -> Dim:

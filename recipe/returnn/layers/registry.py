@@ -48,7 +48,7 @@ class Common:
     initial_output: Initial | None = None
     dropout: Rate | None = 0.0
     dropout_axis: Axes | None = None
-    dropout_noise_shape: Mapping[Any, Any] | None = None
+    dropout_noise_shape: Mapping[Any, Any] | Sequence[int | None] | None = None
     dropout_on_forward: bool = False
     # Hints on where to compute, which change no result. The passes and TensorFlow decide that.
     collocate_with: str | Sequence[str] | None = None
@@ -76,6 +76,7 @@ class LayerClass:
     aliases: tuple[str, ...] = ()
     mentions: Callable[[Mapping[str, Any]], Sequence[str]] = lambda options: ()  # layers named within other text
     faults: Callable[[Mapping[str, Any], bool], Iterable[str]] = lambda options, search: ()
+    respelt: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda given: given  # RETURNN's other ways to say it
 
     @property
     def options(self) -> Options:

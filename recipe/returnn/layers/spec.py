@@ -153,14 +153,11 @@ def _parse_layer(scope: Scope, name: str, path: str, given: Any, version: int) -
     if (layer_class := LAYER_CLASSES.get(given["class"].lower())) is None:
         return None, [f"there is no layer class {given['class']!r}.{near_match(given['class'], LAYER_CLASSES)}"]
     owner, shared = f"class {layer_class.name!r}", options_of(Common)
-    if layer_class.name == "rec" and isinstance(targets := given.get("target"), list | tuple) and targets:
-        given = {**given, "target": targets[0]}  # a loop's layers can read the others anyway
+    given = layer_class.respelt(given)
     own = {key: value for key, value in given.items() if key not in shared.kinds and key != "class"}
     options, faults = layer_class.options.sift(own, owner, also_known=list(shared.kinds))
     arguments, more = shared.sift({key: value for key, value in given.items() if key in shared.kinds}, owner)
     common = Common(**arguments)
-    if options.get("masked_from"):
-        common.from_, options["mask"] = options["masked_from"], None
     faults += [*more, *_misplaced(layer_class, given, common)]
     if common.from_ is None and layer_class.sources in ("joined", "apart", "one"):
         if version >= 1 and given.get("from") is None:

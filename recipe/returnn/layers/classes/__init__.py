@@ -1,6 +1,7 @@
 """The layer classes, a file for each family. Importing them registers them."""
 
 from recipe.returnn.layers.classes import (
+    alignment,
     arithmetic,
     attention,
     augmentation,
@@ -17,11 +18,13 @@ from recipe.returnn.layers.classes import (
     reshaping,
     search,
     sizes,
+    spectra,
     steps,
     weighted,
 )
 
 __all__ = [
+    "alignment",
     "arithmetic",
     "attention",
     "augmentation",
@@ -38,6 +41,7 @@ __all__ = [
     "reshaping",
     "search",
     "sizes",
+    "spectra",
     "steps",
     "weighted",
 ]

@@ -1,5 +1,7 @@
 """Feed-forward layers."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from recipe.returnn.dims import Dim
@@ -88,14 +90,45 @@ def softmax(
 
 
 @layer_class("copy", aliases=("dropout",))
-def copy(layer: Layer) -> Tensor:
-    """The sources, joined along their feature dims."""
+def copy(layer: Layer, *, extra_deps: Sequence[Tensor] = ()) -> Tensor:
+    """The sources, joined along their feature dims. The layers in `extra_deps` are built too."""
     return layer.input
 
 
+@dataclass(frozen=True)
+class Dump:
+    """The wish to have a layer's results written to a file."""
+
+    layer: str
+    filename: str | Callable[..., str]
+    per_dataset: bool
+
+
+@layer_class("hdf_dump", sources="one")
+def hdf_dump(layer: Layer, *, filename: str | Callable[..., str], dump_per_run: bool = False) -> Tensor:
+    """Its source, which the tasks `eval` and `forward` write to an HDF file.
+
+    With `dump_per_run`, `{dataset_name}` in the name stands for the dataset's; a function gets that as a keyword.
+    """
+    layer.builder.dumps.append(Dump(layer.path, filename, dump_per_run or callable(filename)))
+    return layer.sources[0]
+
+
 @layer_class("activation")
-def activation(layer: Layer, *, activation: Activation | None) -> Tensor:
-    """An activation function. `gelu` is the approximation by `tanh`, and `leaky_relu` has the slope 0.2."""
+def activation(layer: Layer, *, activation: Activation | None, opts: dict[str, float] | None = None) -> Tensor:
+    """An activation function. `gelu` is the approximation by `tanh`.
+
+    `opts` may give `safe_log` its floor `eps` (1e-20), and `leaky_relu` its slope `alpha` (0.2).
+    """
+    if opts:
+        x = layer.input
+        if (activation, *opts) == ("safe_log", "eps"):
+            fixed = F.apply("stop_gradient", x)
+            # As without `eps`, the floor changes the value but lets the gradient through.
+            return F.apply("log", F.add(F.apply("maximum", fixed, opts["eps"]), F.sub(x, fixed)))
+        if (activation, *opts) == ("leaky_relu", "alpha"):
+            return F.where(F.less(0, x), x, F.mul(x, opts["alpha"]))
+        raise NetworkError(f"the activation {activation!r} does not take the opts {list(opts)}")
     return activate(layer.input, activation)
 
 

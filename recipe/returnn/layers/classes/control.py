@@ -13,16 +13,25 @@ from recipe.returnn.layers.registry import layer_class
 
 
 @layer_class("subnetwork")
-def subnetwork(layer: Layer, *, subnetwork: Mapping[str, Any], concat_sources: bool = True) -> Output:
+def subnetwork(
+    layer: Layer, *, subnetwork: Mapping[str, Any], concat_sources: bool = True, load_on_init: str | None = None
+) -> Output:
     """A scope of names, whose result is its layer `output`.
 
     Inside, `data` is the sources joined, and `data:0`, `data:1` are each alone. Without `concat_sources`, `data` is
-    the first, and `data:NAME` the source of that name.
+    the first, and `data:NAME` the source of that name. `load_on_init` is a checkpoint of the subnetwork alone, which
+    a config's tasks preload.
     """
+    if load_on_init is not None:
+        layer.builder.preloads.append((layer.spec.params, load_on_init))
     return layer.reads["/output"]
 
 
-@layer_class("masked_computation")
+def _unmasked(given: Mapping[str, Any]) -> Mapping[str, Any]:
+    return {**given, "from": given["masked_from"], "mask": None} if given.get("masked_from") else given
+
+
+@layer_class("masked_computation", respelt=_unmasked)
 def masked_computation(
     layer: Layer, *, mask: Tensor | None, unit: Mapping[str, Any], masked_from: Tensor | None = None
 ) -> Output | Tensor:

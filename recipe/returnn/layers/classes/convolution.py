@@ -1,6 +1,7 @@
 """Convolution and pooling."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, Literal
 
 from recipe.returnn.dims import Dim
@@ -8,10 +9,11 @@ from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Conv, Pool, Window
-from recipe.returnn.graph.ops.shape import Reshape
+from recipe.returnn.graph.ops.shape import Reshape, Slice
 from recipe.returnn.layers.axes import MissingAxis, feature_of
-from recipe.returnn.layers.classes.basic import Activation, activate
+from recipe.returnn.layers.classes.basic import Activation, activate, project
 from recipe.returnn.layers.layer import Layer
+from recipe.returnn.layers.matching import squeeze
 from recipe.returnn.layers.options import Axis, Count, Positive
 from recipe.returnn.layers.registry import layer_class
 
@@ -68,6 +70,54 @@ def conv(
     if layer.behavior_version >= 10 if with_bias is None else with_bias:
         x = F.add(x, layer.param("bias", (out,), bias_init))
     return activate(_name_outputs(layer, x, windows, out_spatial_dims), activation)
+
+
+@layer_class("transposed_conv")
+def transposed_conv(
+    layer: Layer,
+    *,
+    filter_size: Sequence[Positive],
+    strides: Sizes | None = None,
+    padding: Padding = "same",
+    remove_padding: Count = 0,
+    in_spatial_dims: Sequence[Axis] | None = None,
+    out_spatial_dims: Sequence[Dim] | None = None,
+    with_bias: bool = True,
+    activation: Activation | None = None,
+    forward_weights_init: Any = "glorot_uniform",
+    bias_init: Any = 0.0,
+) -> Tensor:
+    """Upsampling: the transpose of a `conv` along one or two axes. Parameters: `W_native_transposed_conv`, `bias`.
+
+    `strides` are by default the filter's sizes. `remove_padding` cuts that many frames off both ends.
+    """
+    x, out = layer.input, layer.out_dim()
+    if len(filter_size) > 2 or (out_spatial_dims and len(out_spatial_dims) != len(filter_size)):
+        raise NetworkError("filter_size, and out_spatial_dims if given, must be for the same one or two axes")
+    windows = _windows(layer, x, filter_size, strides or filter_size, 1, padding, in_spatial_dims)
+    taps = [layer.dim(f"filter{axis}", size) for axis, size in enumerate([*filter_size, 1][:2])]
+    rows = layer.dim("rows", feature_of(x.type))
+    weights = layer.param("W_native_transposed_conv", (*taps, out, rows), forward_weights_init)
+    y = project(x, squeeze(weights, *taps[len(windows) :]), rows)
+    longer = {}
+    for window, tap in zip(windows, taps, strict=False):
+        overhang = max(window.size - window.stride, 0)
+        longer[window.dim] = window.dim * window.stride + (0 if window.same else overhang) - 2 * remove_padding
+        y = _overlap_add(layer, y, window, tap, longer[window.dim], remove_padding + overhang // 2 * window.same)
+    y = F.broadcast(y, [*(longer.get(dim, dim) for dim in x.dims[:-1]), out])
+    for dim, name in zip(longer.values(), out_spatial_dims or (), strict=False):
+        y = layer.declare_same(y, dim, name)
+    return activate(F.add(y, layer.param("bias", (out,), bias_init)) if with_bias else y, activation)
+
+
+def _overlap_add(layer: Layer, x: Tensor, window: Window, taps: Dim, out: Dim, start: int) -> Tensor:
+    """The sum of the frames' `taps`, each laid `stride` after the one before, from `start` on."""
+    count = -(-window.size // window.stride)
+    blocks, block = window.dim + (count - 1), layer.dim("block", window.stride)
+    shifted = (Slice(window.dim, blocks, -n)(Slice(taps, block, n * window.stride)(x)) for n in range(count))
+    whole = blocks * window.stride
+    x = Reshape((blocks, block), (whole,))(reduce(F.add, shifted))
+    return x if whole == out else Slice(whole, out, start)(x)
 
 
 @layer_class("pool")

@@ -8,20 +8,24 @@ from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
-from recipe.returnn.graph.ops.contractions import Window
+from recipe.returnn.graph.ops.contractions import Dot, Window
 from recipe.returnn.graph.ops.shape import Slice, Truncate
 from recipe.returnn.layers.classes.reshaping import having, own_axes, own_axis
 from recipe.returnn.layers.extern_data import Dtype
 from recipe.returnn.layers.layer import Layer, Output
+from recipe.returnn.layers.matching import conform, pairs_with
 from recipe.returnn.layers.options import Axes, Axis, Count, Positive
 from recipe.returnn.layers.registry import layer_class
 
 
 @layer_class("length", sources="one")
-def length(layer: Layer, *, axis: Axis = "T", dtype: Dtype = "int32", sparse: Literal[False] = False) -> Tensor:
-    """Each sequence's length along an axis."""
+def length(
+    layer: Layer, *, axis: Axis = "T", dtype: Dtype = "int32", sparse: bool = False, add_time_axis: bool = False
+) -> Tensor:
+    """Each sequence's length along an axis. As in RETURNN, it is a plain number whatever `sparse` says."""
     x = layer.sources[0]
-    return F.cast(F.length(own_axis(layer, x, axis), x), dtype)
+    size = F.cast(F.length(own_axis(layer, x, axis), x), dtype)
+    return F.broadcast(size, [*size.dims, layer.dim("time", 1)]) if add_time_axis else size
 
 
 @layer_class("range_in_axis", sources="one")
@@ -40,6 +44,44 @@ def gather(layer: Layer, *, axis: Axis, position: int | Tensor, clip_to_valid: b
         raise NetworkError(f"position {position} lies outside dim {dim}")
     index = F.clip(position, 0, F.sub(F.length(dim, x), 1)) if clip_to_valid else position
     return F.take(x, dim, index)
+
+
+@layer_class("gather_nd")
+def gather_nd(layer: Layer, *, position: Tensor) -> Tensor:
+    """`gather` along the first axis after the batch."""
+    return gather(layer, axis="except_batch:0", position=position)
+
+
+@layer_class("scatter_nd")
+def scatter_nd(
+    layer: Layer,
+    *,
+    position: Tensor,
+    position_axis: Axis,
+    output_dim_via_time_from: Tensor | None = None,
+    out_spatial_dim: Dim | None = None,
+    filter_invalid_indices: bool = False,
+) -> Tensor:
+    """The inverse of `gather`: adds each element along `position_axis` to the place that `position` names.
+
+    The new axis is a layer's time, or a dim. A position outside it is dropped, as `filter_invalid_indices` asks.
+    """
+    if output_dim_via_time_from is not None and out_spatial_dim is None:
+        out, like = own_axis(layer, output_dim_via_time_from, "T"), output_dim_via_time_from
+    elif output_dim_via_time_from is None and out_spatial_dim is not None:
+        out, like = out_spatial_dim, having(layer, out_spatial_dim)
+    else:
+        raise NetworkError("needs either 'output_dim_via_time_from' or 'out_spatial_dim'")
+    if "int" not in position.type.dtype:
+        raise NetworkError(f"positions must be integers, not {position.type}")
+    x, dim = layer.input, own_axis(layer, position, position_axis)
+    if dim not in x.dims:
+        x = next((F.rename(x, other, dim) for other in x.dims if pairs_with(other, dim)), x)
+    dims = [out if other == dim else other for other in dict.fromkeys((*position.dims, *x.dims))]
+    summed = layer.dim("scattered", dim)
+    values, places = (F.rename(F.broadcast(y, [dim], position), dim, summed) for y in (x, position))
+    hits = F.cast(F.equal(places, F.positions(out, like)), "float32")
+    return F.broadcast(F.retype(Dot((summed,))(hits, F.cast(values, "float32")), x.type), dims)
 
 
 @layer_class("slice")
@@ -145,6 +187,25 @@ def pad(
                 x = F.where(inside, x, F.cast(value, x.type.dtype))
         x = layer.declare_same(x, out, names[number] if names else None)
     return x
+
+
+@layer_class("prefix_in_time")
+def prefix_in_time(layer: Layer, *, prefix: int | float = 0, repeat: Count = 1, axis: Axis = "T") -> Tensor:
+    """Puts `repeat` frames of a number before each sequence."""
+    return pad(layer, axes=axis, padding=[repeat, 0], value=prefix, out_dims=layer.common.out_dim)
+
+
+@layer_class("postfix_in_time")
+def postfix_in_time(layer: Layer, *, postfix: int | float | Tensor = 0, repeat: Count = 1, axis: Axis = "T") -> Tensor:
+    """Puts `repeat` frames of a number, or of a layer without that axis, after each sequence's end."""
+    x = layer.input
+    dim = own_axis(layer, x, axis)
+    out = dim + repeat
+    padded = Slice(dim, out, fill=0 if isinstance(postfix, Tensor) else postfix)(x)
+    if isinstance(postfix, Tensor):
+        inside = F.less(F.positions(out, x), F.length(dim, x))
+        padded = F.where(inside, padded, F.retype(conform(postfix, x.type.replacing(dim), "the postfix"), x.type))
+    return layer.declare_same(padded, out, layer.common.out_dim)
 
 
 @layer_class("window")

@@ -1,4 +1,4 @@
-"""Layer and batch normalisation."""
+"""Layer and batch normalisation, and running means."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from recipe.returnn.graph.ops.sources import Param
 from recipe.returnn.layers.axes import feature_of
 from recipe.returnn.layers.layer import Layer
 from recipe.returnn.layers.matching import squeeze
-from recipe.returnn.layers.options import Bound, NonNegative, options_of
+from recipe.returnn.layers.options import Axes, Bound, NonNegative, options_of
 from recipe.returnn.layers.registry import layer_class
 from recipe.returnn.layers.sharing import OWN_NAME
 
@@ -99,13 +99,8 @@ def batch_norm(
     # Batch statistics would tie the hypotheses of a search together, and a search is never trained.
     if not layer.searches:
         batch = _moments(F.broadcast(x, [batch_dim]), [batch_dim, *frames], layer.guard)
-        ran = (
-            F.constant(1.0)
-            if layer.guard is None
-            else F.reduce("max", F.cast(layer.guard, "float32"), *layer.guard.dims)
-        )
         if layer.spec.scope.trainable and layer.common.trainable:
-            escape = layer.builder.escape
+            escape, ran = layer.builder.escape, _ran(layer)
             layer.builder.averages += [
                 Average(p, escape(v), escape(ran), momentum) for p, v in zip(stored, batch, strict=True)
             ]
@@ -115,6 +110,40 @@ def batch_norm(
         scale = F.mul(scale, squeeze(param("gamma", gamma_init), *ones))
     x = F.mul(F.sub(x, mean), scale)
     return F.add(x, squeeze(param("beta", beta_init), *ones)) if use_shift else x
+
+
+@layer_class("accumulate_mean")
+def accumulate_mean(
+    layer: Layer,
+    *,
+    exp_average: Share,
+    axes: Axes = "bt",
+    initial_value: float | None = None,
+    is_prob_distribution: bool | None = None,
+) -> Tensor:
+    """The parameter `mean`, which each training step moves by `exp_average` towards the batch's mean over `axes`.
+
+    It starts at `initial_value`, or else at zero, or with `is_prob_distribution` as the uniform distribution.
+    """
+    x = layer.input
+    dims = layer.axes(x, axes)
+    kept = [dim for dim in x.dims if dim not in dims and dim != x.type.beam]
+    if initial_value is None:
+        initial_value = 1 / (feature_of(x.type).size or 1) if is_prob_distribution else 0.0
+    mean = layer.param("mean", kept, initial_value, trainable=False)
+    if layer.spec.scope.trainable and layer.common.trainable and not layer.searches:
+        value, ran = F.reduce("mean", x, *dims), _ran(layer)
+        layer.builder.averages.append(
+            Average(mean, layer.builder.escape(value), layer.builder.escape(ran), exp_average)
+        )
+    return mean
+
+
+def _ran(layer: Layer) -> Tensor:
+    """One if the layer ran for any sequence, and else zero."""
+    if layer.guard is None:
+        return F.constant(1.0)
+    return F.reduce("max", F.cast(layer.guard, "float32"), *layer.guard.dims)
 
 
 def batch_norm_option(layer: Layer, x: Tensor) -> Tensor:

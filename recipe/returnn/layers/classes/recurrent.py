@@ -9,7 +9,7 @@ from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.shape import Concat
 from recipe.returnn.layers.axes import MissingAxis, feature_of
-from recipe.returnn.layers.cells import InitialState, Inits, Unit, make_cell, unit_faults
+from recipe.returnn.layers.cells import InitialState, Inits
 from recipe.returnn.layers.classes.reshaping import own_axis
 from recipe.returnn.layers.classes.search import Cheating, search_faults
 from recipe.returnn.layers.layer import Layer, Output
@@ -17,6 +17,7 @@ from recipe.returnn.layers.loops import build_loop, without_gradient
 from recipe.returnn.layers.max_seq_len import layers_in_max_seq_len
 from recipe.returnn.layers.options import Axis, Positive
 from recipe.returnn.layers.registry import layer_class
+from recipe.returnn.layers.units import Unit, make_cell, unit_faults
 
 _CELL_OPTIONS = ("unit_opts", "initial_state", "forward_weights_init", "recurrent_weights_init", "bias_init")
 _LOOP_OPTIONS = ("max_seq_len", "include_eos", "optimize_move_layers_out")
@@ -34,7 +35,20 @@ def _cell_faults(options: Mapping[str, Any], search: bool) -> list[str]:
     return unit_faults(options["unit"], options.get("unit_opts")) if "unit" in options else []
 
 
-@layer_class("rec", foresight="options", param_scope="rec/", mentions=layers_in_max_seq_len, faults=_rec_faults)
+def _first_target(given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A loop's layers can read further targets anyway."""
+    targets = given.get("target")
+    return {**given, "target": targets[0]} if isinstance(targets, list | tuple) and targets else given
+
+
+@layer_class(
+    "rec",
+    foresight="options",
+    param_scope="rec/",
+    mentions=layers_in_max_seq_len,
+    faults=_rec_faults,
+    respelt=_first_target,
+)
 def rec(
     layer: Layer,
     *,

@@ -11,6 +11,7 @@ from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.shape import Reshape, Slice
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.layers import matching
+from recipe.returnn.layers.axes import time_of
 from recipe.returnn.layers.layer import Layer
 from recipe.returnn.layers.options import Axes, Axis, Positive
 from recipe.returnn.layers.registry import layer_class
@@ -106,12 +107,16 @@ def merged_axes(layer: Layer, x: Tensor, dims: Sequence[Dim]) -> tuple[Tensor, D
 
 @layer_class("expand_dims")
 def expand_dims(
-    layer: Layer, *, axis: Literal["f", "feature", "t", "time", "spatial"], dim: Positive | Dim = 1
+    layer: Layer, *, axis: Literal["f", "feature", "t", "time", "spatial"] | Positive, dim: Positive | Dim = 1
 ) -> Tensor:
-    """Repeats the input along a new axis: after the feature dim, or (`spatial`) before it."""
+    """Repeats the input along a new axis: after the feature dim, (`spatial`) before it, or at that place."""
     x = layer.input
     new = dim if isinstance(dim, Dim) else layer.dim("expanded", dim)
     place = len(x.dims) - (axis not in ("f", "feature") and x.type.feature is not None)
+    if isinstance(axis, int):
+        place = axis + (x.type.beam is not None)
+        if place > len(x.dims):
+            raise NetworkError(f"there is no place {axis} in {x.type}")
     return layer.broadcast(x, [*x.dims[:place], new, *x.dims[place:]])
 
 
@@ -142,13 +147,21 @@ def reinterpret_data(
     set_sparse: bool | None = None,
     set_sparse_dim: Positive | Dim | None = None,
     increase_sparse_dim: int = 0,
+    set_axes: dict[str, Axis] | None = None,
     enforce_batch_major: bool = False,
+    enforce_time_major: bool = False,
 ) -> Tensor:
     """Declares dims the same as others (the time of `size_base`, or `set_dim_tags`), or changes what the labels are.
 
-    Results are always batch-major.
+    `set_axes` says which axis counts as `T` or `F` from here on. The two `enforce_` options are hints on the layout in
+    memory, which the backend chooses by itself.
     """
     x = layer.input
+    for role, dim in [(role.upper(), own_axis(layer, x, axis)) for role, axis in (set_axes or {}).items()]:
+        others = [other for other in x.dims if other != dim]
+        x = F.broadcast(x, [dim, *others] if role == "T" else [*others, dim])
+        if dim != {"T": time_of(x.type) or dim, "F": x.type.feature}.get(role):
+            raise NetworkError(f"cannot make {dim} the {role!r} of {x.type}: 'T' comes first, and 'F' is static")
     if size_base is not None:
         x = F.rename(x, layer.axis(x, "T"), layer.axis(size_base, "T"), size_base)
     pairs = list(set_dim_tags.items() if isinstance(set_dim_tags, Mapping) else set_dim_tags or ())

@@ -1,18 +1,20 @@
 """Layers whose sizes are given by dims, static or dynamic."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from math import prod
+from typing import Any
 
 from recipe.returnn.dims import Dim, provably_equal
 from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
+from recipe.returnn.graph.ops.ranges import RangeUpTo
 from recipe.returnn.graph.ops.shape import Concat, Reshape, Slice, Truncate
 from recipe.returnn.layers.classes.reshaping import flat_index, having, merged_axes, own_axes, own_axis
 from recipe.returnn.layers.extern_data import Dtype
 from recipe.returnn.layers.layer import Layer
-from recipe.returnn.layers.options import Axes, Axis, Count
+from recipe.returnn.layers.options import Axes, Axis, Count, Positive
 from recipe.returnn.layers.registry import layer_class
 
 
@@ -24,9 +26,21 @@ def range_over_dim(layer: Layer, *, dim: Dim, dtype: Dtype = "int32", shape_deps
     return F.cast(F.positions(dim, having(layer, dim)), dtype)
 
 
-@layer_class("concat", sources="apart")
+def _unzipped(given: Mapping[str, Any]) -> Mapping[str, Any]:
+    pairs = given.get("from")
+    if "axes" in given or not isinstance(pairs, list | tuple):
+        return given
+    if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+        return given
+    return {**given, "from": [name for name, _ in pairs], "axes": [axis for _, axis in pairs]}
+
+
+@layer_class("concat", sources="apart", respelt=_unzipped)
 def concat(layer: Layer, *, axes: Sequence[Axis]) -> Tensor:
-    """Joins the sources, each along its entry of `axes`. Along dynamic axes, each sequence's parts follow directly."""
+    """Joins the sources, each along its entry of `axes`. Along dynamic axes, each sequence's parts follow directly.
+
+    In place of `axes`, `from` may list pairs of a name and an axis.
+    """
     if len(axes) != len(layer.sources):
         raise NetworkError(f"needs one axis for each of its {len(layer.sources)} sources, not {len(axes)}")
     dims = [own_axis(layer, x, axis) for x, axis in zip(layer.sources, axes, strict=True)]
@@ -48,17 +62,34 @@ def concat(layer: Layer, *, axes: Sequence[Axis]) -> Tensor:
 
 @layer_class("slice_nd")
 def slice_nd(
-    layer: Layer, *, size: Dim, axis: Axis = "T", start: Count | Dim | Tensor = 0, shape_deps: Sequence[Tensor] = ()
+    layer: Layer,
+    *,
+    size: Positive | Dim | Tensor | None,
+    axis: Axis = "T",
+    start: Count | Dim | Tensor = 0,
+    min_size: Count | None = None,
+    shape_deps: Sequence[Tensor] = (),
 ) -> Tensor:
-    """`size` elements from `start` on, along the dim `size`. What lies beyond the sequence is zero."""
+    """`size` elements from `start` on, or with None all the rest. What lies outside the sequence is zero."""
     x = layer.input
     dim = own_axis(layer, x, axis)
-    if not isinstance(start, Tensor):
+    if isinstance(size, int):
+        size = layer.dim("sliced", max(size, min_size or 0))
+    elif isinstance(size, Dim) and min_size:
+        raise NetworkError("a Dim as its size leaves no room for 'min_size'")
+    if isinstance(size, Dim) and not isinstance(start, Tensor):
         spare = (dim.expression - (size + start).expression).resolved()
         if spare.is_constant and spare.constant < 0:
             raise NetworkError(f"a slice of {size} from {start} on does not fit into dim {dim}")
     if isinstance(start, Dim):
         start = start.size if start.size is not None else F.length(start, having(layer, start))
+    if not isinstance(size, Dim):
+        counts = F.apply("maximum", F.sub(F.length(dim, x), start) if size is None else size, min_size or 0)
+        if counts.dims != counts.type.batch_dims or "int" not in counts.type.dtype:
+            raise NetworkError(f"its size must be one integer for each sequence, not {counts.type}")
+        size = layer.dim("sliced", None)
+        places = RangeUpTo(size)(F.cast(counts, "int32"))
+        return F.take(x, dim, F.add(places, start))
     if isinstance(start, int) and size.size is not None:
         return Slice(dim, size, start)(x)
     return F.take(x, dim, F.add(F.positions(size, having(layer, size)), start))

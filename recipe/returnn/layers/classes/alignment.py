@@ -1,0 +1,101 @@
+"""Layers that compare or align two sequences."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from recipe.returnn.dims import Dim, batch_dim
+from recipe.returnn.errors import NetworkError
+from recipe.returnn.graph import functions as F
+from recipe.returnn.graph.core import Tensor
+from recipe.returnn.graph.ops.sequences import EditDistance
+from recipe.returnn.graph.ops.shape import Slice
+from recipe.returnn.graph.recurrence import Recurrence
+from recipe.returnn.graph.scores import EMPTY, floored, is_empty
+from recipe.returnn.graph.types import TensorType
+from recipe.returnn.graph.unrolling import Unrolling
+from recipe.returnn.layers.axes import feature_of
+from recipe.returnn.layers.classes.reshaping import own_axis
+from recipe.returnn.layers.layer import Layer, Output
+from recipe.returnn.layers.options import Axis
+from recipe.returnn.layers.registry import layer_class
+
+
+@layer_class("edit_distance", sources="none")
+def edit_distance(
+    layer: Layer, *, a: Tensor, b: Tensor, a_spatial_dim: Axis = "T", b_spatial_dim: Axis = "T"
+) -> Tensor:
+    """The Levenshtein distance between two sequences of labels."""
+    if "int" not in a.type.dtype or "int" not in b.type.dtype:
+        raise NetworkError(f"needs two sequences of labels, not {a.type} and {b.type}")
+    return F.cast(EditDistance(own_axis(layer, a, a_spatial_dim), own_axis(layer, b, b_spatial_dim))(a, b), "int32")
+
+
+@layer_class("forced_align")
+def forced_align(
+    layer: Layer,
+    *,
+    align_target: Tensor,
+    topology: Literal["ctc", "rna"],
+    input_type: Literal["prob", "log_prob"],
+    blank_idx: int = -1,
+    blank_included: bool = False,
+) -> Output:
+    """The best path through the labels of `align_target`: a label or the blank for each frame.
+
+    Under `rna` a label takes one frame, and under `ctc` any number. `blank_included` says that the target's classes
+    count the blank. `LAYER/scores` is the path's log-probability. Without any path it is -1e30, and all is blank.
+    """
+    x, labels = layer.input, align_target.type.sparse_dim
+    frames, classes, positions = own_axis(layer, x, "T"), feature_of(x.type), own_axis(layer, align_target, "T")
+    size = classes.size or 0
+    if labels is None or labels.size != size - (not blank_included) or not -size <= blank_idx < size:
+        raise NetworkError(f"the scores {x.type} must have the blank and the classes of {align_target.type}")
+    log_probs, blank = F.safe_log(x) if input_type == "prob" else x, blank_idx % size
+
+    # The states are blank, first label, blank, ..., last label, blank.
+    states = layer.dim("states", 2 * positions + 1)
+    state = F.positions(states, align_target)
+    is_label = F.equal(F.apply("mod", state, 2), 1)
+    emitted = F.where(is_label, F.cast(F.take(align_target, positions, F.apply("floordiv", state, 2)), "int32"), blank)
+    may_stay, may_skip = F.negation(is_label), is_label
+    if topology == "ctc":
+        may_stay = F.constant(True)
+        may_skip = F.both(is_label, F.apply("not_equal", emitted, Slice(states, states, -2)(emitted)))
+
+    def advance(scores: Tensor, emissions: Tensor) -> list[Tensor]:
+        step, skip = (Slice(states, states, -distance, fill=EMPTY)(scores) for distance in (1, 2))
+        stay, skip = F.where(may_stay, scores, EMPTY), F.where(may_skip, skip, EMPTY)
+        moved = F.apply("maximum", step, skip)
+        distance = F.where(F.less(stay, moved), F.where(F.less(step, skip), 2, 1), 0)
+        return [floored(F.add(F.apply("maximum", stay, moved), emissions)), distance]
+
+    emissions = F.take(F.apply("stop_gradient", log_probs), classes, emitted)
+    start = F.broadcast(F.where(F.equal(state, 0), 0.0, EMPTY), emissions.type.replacing(frames).dims, emissions)
+    scores, distances = _scan(layer, "forward", emissions, frames, start, advance)
+    scores, last_blank = F.last(scores, frames, otherwise=start), F.mul(F.length(positions, align_target), 2)
+    in_blank, in_label = (
+        F.where(F.less(last_blank, n), EMPTY, F.take(scores, states, F.sub(last_blank, n))) for n in (0, 1)
+    )
+    end, found = (
+        F.sub(last_blank, F.less(in_blank, in_label)),
+        F.negation(is_empty(F.apply("maximum", in_blank, in_label))),
+    )
+
+    def retreat(here: Tensor, distance: Tensor) -> list[Tensor]:
+        return [F.sub(here, F.take(distance, states, here)), here]
+
+    _, path = _scan(layer, "backward", F.reverse(distances, frames), frames, end, retreat)
+    path = F.where(found, F.take(emitted, states, F.reverse(path, frames)), blank)
+    score = F.where(found, F.reduce("sum", F.take(log_probs, classes, path), frames), EMPTY)
+    return Output(F.retype(path, TensorType((), "int32", classes)), {"scores": score})
+
+
+def _scan(
+    layer: Layer, name: str, x: Tensor, time: Dim, initial: Tensor, step: Callable[[Tensor, Tensor], list[Tensor]]
+) -> Sequence[Tensor]:
+    """All that `step` gives, for each frame of `x`. The first is handed on."""
+    loop = Recurrence(f"{layer.path}:{name}", layer.loop, x, time)
+    before = loop.carry(F.broadcast(initial, [batch_dim]))
+    after = step(before, loop.step_of(x, time))
+    loop.hand_on(before, after[0])
+    return Unrolling(loop, after).sequences

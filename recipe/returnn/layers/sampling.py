@@ -1,0 +1,40 @@
+"""The sampled softmax, which scores a few classes of a large vocabulary instead of all."""
+
+from math import log
+
+from recipe.returnn.dims import Dim
+from recipe.returnn.graph import functions as F
+from recipe.returnn.graph.core import Tensor
+from recipe.returnn.graph.ops.contractions import Dot
+from recipe.returnn.graph.ops.shape import Gather
+from recipe.returnn.graph.ops.sources import Random
+from recipe.returnn.graph.scores import EMPTY
+from recipe.returnn.layers.axes import feature_of
+from recipe.returnn.layers.layer import Layer
+
+
+def sampled_losses(layer: Layer, hidden: Tensor, labels: Tensor, classes: Dim, count: int, sampler: str) -> Tensor:
+    """Each frame's loss, for a `softmax` layer with the input `hidden`."""
+    size, samples, features = classes.size or 0, layer.dim("samples", count), feature_of(hidden.type)
+    rows = layer.dim("sampled-classes", size)
+    transposed = layer.spec.options.get("use_transposed_weights")
+    # These name the layer's own entries again.
+    weights = layer.param("W", (rows, features) if transposed else (features, rows), 0.0)
+    bias = layer.param("b", (rows,), 0.0) if layer.spec.options.get("with_bias", True) else None
+
+    def probability(label: Tensor) -> Tensor:
+        if sampler == "uniform":
+            return F.constant(1 / size)
+        return F.div(F.apply("log1p", F.div(1, F.add(label, 1))), log(size + 1))
+
+    def logits(label: Tensor) -> Tensor:
+        x = Dot((features,))(hidden, Gather(rows, in_range=True)(weights, label))
+        return x if bias is None else F.add(x, Gather(rows, in_range=True)(bias, label))
+
+    uniform = Random((samples,), f"{layer.path}:samples")()
+    place = F.mul(uniform, size) if sampler == "uniform" else F.sub(F.apply("exp", F.mul(uniform, log(size + 1))), 1)
+    drawn, labels = (F.clip(F.cast(x, "int32"), 0, size - 1) for x in (place, labels))
+    # Divided by its expected count, each class's term makes the sum an unbiased estimate for the wrong classes.
+    others = F.sub(logits(drawn), F.apply("log", F.mul(probability(drawn), count)))
+    others = F.reduce("logsumexp", F.where(F.equal(drawn, labels), EMPTY, others), samples)
+    return F.apply("softplus", F.sub(others, logits(labels)))

@@ -1,0 +1,187 @@
+"""The cases to compare with RETURNN: those of `layer_cases.py` that it can build, and more for options and losses."""
+
+from recipe.returnn import Dim
+from tests.engine.helpers import layer, linear
+from tests.engine.layer_cases import CASES as LAYER_CASES
+
+TIME = Dim(None, "time")
+EXTERN_DATA = {
+    "data": {"dim": 3, "same_dim_tags_as": {"t": TIME}},
+    "classes": {"dim": 4, "sparse": True},
+    "frames": {"dim": 4, "sparse": True, "same_dim_tags_as": {"t": TIME}},
+    "soft": {"dim": 4, "same_dim_tags_as": {"t": TIME}},
+}
+
+# They have a class that only Boulder has, or spell a dim in a way that only Boulder knows.
+_OURS = {
+    "affine", "convolve", "ctc_prefix_scores", "dot_self_attention", "lstm_recurrence", "normalize", "pad by a dim",
+    "range_over_dim and sinusoids", "rec_unstack and state", "reshape", "slice_nd", "spec_augment",
+}  # fmt: skip
+_TWO, _THREE, _SIX = Dim(2, "two"), Dim(3, "three"), Dim(6, "six")
+
+
+def _frames(loss, target="frames", **loss_opts):
+    return layer("softmax", "x", loss=loss, target=target, loss_opts=loss_opts)
+
+
+def _in_a_loop(unit, **options):
+    return layer("rec", "x", unit={"output": {"from": ["data:source", "prev:output"], **unit}}, **options)
+
+
+def _layer_norm_lstm(**unit_opts):
+    return layer("rec", "x", unit="layernormvariantslstm", n_out=4, unit_opts=unit_opts)
+
+
+def decoder(beam_size=3, **choice):
+    unit = {
+        "embedding": linear("prev:output", 3),
+        "state": layer("rnn_cell", ["embedding", "base:summary"], unit="LSTMBlock", n_out=3),
+        "scores": layer("softmax", "state", target="classes"),
+        "output": layer("choice", "scores", target="classes", beam_size=beam_size, initial_output=0, **choice),
+        "end": layer("compare", "output", value=0),
+    }
+    return {
+        "summary": layer("reduce", "x", mode="mean", axis="T"),
+        "decoder": layer("rec", [], unit=unit, target="classes", max_seq_len=4),
+    }
+
+
+def _minimum_error_rate(**loss_opts):
+    loss_opts |= {"loss": {"class": "edit_distance"}, "loss_kind": "error"}
+    return {
+        **decoder(length_normalization=False),
+        "risk": layer("copy", "extra.search:decoder", loss="expected_loss", target="classes", loss_opts=loss_opts),
+        "y": layer("decide", "extra.search:decoder"),
+    }
+
+
+_TRANSDUCER_STEP = {
+    "masked": layer(
+        "masked_computation",
+        "label",
+        mask="prev:emits",
+        masked_from="base:history",
+        unit=layer("subnetwork", "data", subnetwork={"e": linear("data", 2), "output": layer("rec", "e", unit="nativelstm2", n_out=2)}),
+    ),
+    "label": layer("reinterpret_data", "prev:choice", set_sparse_dim=4),
+    "context": layer("unmask", "masked", mask="prev:emits"),
+    "output": layer("softmax", ["data:source", "context"], target="path", loss="ce"),
+    "choice": layer("choice", "output", target="path", beam_size=2, initial_output=0, cheating="exclusive"),
+    "emits": layer("compare", "choice", kind="not_equal", value=3, initial_output=True),
+}  # fmt: skip
+
+CASES = {name: case for name, case in LAYER_CASES.items() if name not in _OURS} | {
+    "hidden": layer("hidden", "x", n_out=2, activation="relu", L2=0.3),
+    **{
+        f"activation {name}": layer("activation", "x", activation=name)
+        for name in ("exp", "log_softmax", "log_sigmoid", "softplus", "abs", "sigmoid")
+    },
+    "activation with opts": {
+        "z": layer("activation", "x", activation="relu"),
+        "y": layer("activation", "z", activation="safe_log", opts={"eps": 0.1}),
+    },
+    "concat": {"z": linear("x", 2), "y": layer("concat", [("z", "F"), ("x", "F")])},
+    "reshape": {
+        "z": layer("linear", "x", out_dim=_SIX),
+        "y": layer("reshape", "z", in_dims=[_SIX], out_dims=[_TWO, _THREE]),
+    },
+    "rec_unstack": layer("rec", "x", unit={"output": layer("rec_unstack", "base:x")}, axis=TIME),
+    "length, sparse": layer("length", "x", sparse=True),
+    "length with a time axis": layer("length", "x", add_time_axis=True),
+    "expand_dims at a place": layer("expand_dims", "x", axis=2, dim=2),
+    "reinterpret_data, set_axes": {
+        "image": layer("split_dims", "x", axis="F", dims=[3, 2]),
+        "z": layer("reinterpret_data", "image", set_axes={"F": "dim:3"}),
+        "y": linear("z", 4),
+    },
+    "softmax_over_spatial, static": {
+        "image": layer("split_dims", "x", axis="F", dims=[3, 2]),
+        "z": layer("softmax_over_spatial", "image", axis="static:0"),
+        "y": layer("merge_dims", "z", axes="except_time"),
+    },
+    "softmax_over_spatial, two times": {
+        "few": layer("pool", "x", mode="max", pool_size=[2]),
+        "energy": layer("dot", ["x", "few"], red1="F", red2="F", var1="T", var2="T"),
+        "y": layer("softmax_over_spatial", "energy", axis="dyn:1"),
+    },
+    "transposed_conv, cut": layer(
+        "transposed_conv", "x", n_out=2, filter_size=[4], strides=[3], padding="valid", remove_padding=1
+    ),
+    **{
+        f"rec, {unit}": layer("rec", "x", unit=unit, n_out=3)
+        for unit in ("lstmp", "nativelstm", "lstmblock", "basiclstm")
+    },
+    "rec, forget_bias": layer("rec", "x", unit="standardlstm", n_out=3, unit_opts={"forget_bias": 0.3}),
+    "rec, layer norm of the sum": _layer_norm_lstm(
+        global_norm=False, global_norm_joined=True, cell_norm_in_output=False
+    ),
+    "rec, layer norm of gates": _layer_norm_lstm(
+        global_norm=False, per_gate_norm=True, cell_norm=False, hidden_norm=True
+    ),
+    "rec, layer norm with concat": _layer_norm_lstm(global_norm=False, with_concat=True),
+    "rec, layer norm of the cell": _layer_norm_lstm(global_norm=False),
+    "rnn_cell, layer norm": _in_a_loop(layer("rnn_cell", unit="layernormvariantslstm", n_out=4)),
+    "rnn_cell, zoneout": _in_a_loop(
+        layer(
+            "rnn_cell",
+            unit="zoneoutlstm",
+            n_out=3,
+            unit_opts={"zoneout_factor_output": 0.3, "use_zoneout_output": True},
+        )
+    ),
+    "rnn_cell, zoneout of nothing": _in_a_loop(layer("rnn_cell", unit="zoneoutlstm", n_out=3)),
+    "initial state in a loop": _in_a_loop(layer("rec", unit="nativelstm2", n_out=3, initial_state="var")),
+    "initial state of a cell in a loop": _in_a_loop(layer("rnn_cell", unit="lstmblock", n_out=3, initial_state="var")),
+    "initial state, moved out": _in_a_loop(
+        layer("rec", "data:source", unit="nativelstm2", n_out=3, initial_state="var")
+    ),
+    "initial output": _in_a_loop(layer("linear", activation="tanh", n_out=3, initial_output="var")),
+    "back_prop off": _in_a_loop(layer("linear", activation="tanh", n_out=3), back_prop=False),
+    "register_as_extern_data and masked_from": {
+        "a_path": layer("copy", "data:frames", register_as_extern_data="path"),
+        "emits": layer("compare", "data:path", kind="not_equal", value=3),
+        "labels": layer("masked_computation", "data:path", mask="emits", unit=layer("copy", "data")),
+        "history": layer("prefix_in_time", "labels", prefix=0),
+        "y": layer("rec", "x", unit=_TRANSDUCER_STEP, target="path", size_target="path"),
+    },
+    "ce": _frames("ce", label_smoothing=0.1),
+    "ce, focal": _frames("ce", focal_loss_factor=2.0, scale=0.5),
+    "ce, not fused": _frames("ce", use_fused=False, use_normalized_loss=True),
+    "ce, dense": _frames("ce", "soft"),
+    "ce after batch_norm": layer("softmax", "x", loss="ce", target="frames", batch_norm=True),
+    "ctc": _frames("ctc", "classes", beam_width=1, ctc_opts={"ignore_longer_outputs_than_inputs": True}),
+    "ctc, not normalized": {
+        "z": linear("x", 5, "log_softmax"),
+        "y": layer(
+            "copy",
+            "z",
+            loss="ctc",
+            target="classes",
+            loss_opts={
+                "beam_width": 1,
+                "use_native": True,
+                "output_in_log_space": True,
+                "ctc_opts": {"logits_normalize": False},
+            },
+        ),
+    },
+    "sampling_loss": _frames("sampling_loss", use_full_softmax=True),
+    **{loss: linear("x", 4, None, loss=loss, target="soft") for loss in ("mse", "mean_l1", "bin_ce")},
+    "bin_ce, weighted": linear("x", 4, None, loss="bin_ce", target="soft", loss_opts={"pos_weight": 3.0}),
+    "as_is": linear("x", 2, loss="as_is", loss_scale=0.5),
+    "edit_distance loss": layer("reduce", "x", mode="argmax", axis="F", loss="edit_distance", target="classes"),
+    "expected_loss": _minimum_error_rate(),
+    "expected_loss, plain": _minimum_error_rate(
+        divide_beam_size=False, norm_scores_stop_gradient=False, subtract_average_loss=False
+    ),
+    "search_score": {
+        **decoder(),
+        "best": layer("copy", "extra.search:decoder", loss="search_score"),
+        "y": layer("choice_get_beam_scores", "extra.search:decoder"),
+    },
+}
+
+# The two engines draw other masks, so only the results outside training can be compared.
+RANDOM_IN_TRAINING = {"copy with dropout", "self_attention, causal", "rec, zoneout", "rnn_cell, zoneout"}
+# These differ between behavior versions, and are compared under a late one too.
+VERSIONED = ["batch_norm", "conv", "dot", "merge_dims, time inside", "pad", "rec, zoneout"]

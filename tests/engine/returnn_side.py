@@ -1,0 +1,101 @@
+"""Runs in RETURNN's interpreter: `python returnn_side.py CASES RESULTS`, both pickles of plain data."""
+
+import pickle
+import sys
+import traceback
+
+import numpy as np
+import returnn.tf.compat as tf_compat
+import tensorflow as tf
+from returnn.config import Config
+from returnn.log import log
+from returnn.tensor import Dim
+from returnn.tf.layers.basic import get_layer_class_name_list
+from returnn.tf.network import TFNetwork
+from returnn.util.basic import BehaviorVersion
+
+
+def with_dims(value, dims):
+    if isinstance(value, dict) and "$dim" in value:
+        if value["$dim"] not in dims:
+            dims[value["$dim"]] = Dim(value["size"], name=value["$dim"])
+        return dims[value["$dim"]]
+    if isinstance(value, dict):
+        return {key: with_dims(item, dims) for key, item in value.items()}
+    return type(value)(with_dims(item, dims) for item in value) if isinstance(value, list | tuple) else value
+
+
+def in_our_order(output):
+    """Batch, time, other dynamic axes, other static axes, feature."""
+
+    def rank(axis):
+        if axis == output.batch_dim_axis:
+            return 0
+        if output.batch_shape[axis] is None:
+            return 1 if axis == output.time_dim_axis else 2
+        return 4 if axis == output.feature_dim_axis else 3
+
+    return tf.transpose(output.placeholder, sorted(range(output.batch_ndim), key=rank))
+
+
+def run(case, session):
+    BehaviorVersion._reset()
+    BehaviorVersion.set(case["version"])
+    dims, train = {}, tf_compat.v1.placeholder(tf.bool, ())
+    config = Config({"extern_data": with_dims(case["extern_data"], dims), "target": "classes"})
+    network = TFNetwork(config=config, train_flag=train)
+    network.construct_from_dict(with_dims(case["net"], dims))
+    variables = {variable.name.removesuffix(":0"): variable for variable in network.get_params_list()}
+    result = {"shapes": {name: tuple(variable.shape) for name, variable in variables.items()}, "sequences": []}
+    if result["shapes"] != {name: value.shape for name, value in case["params"].items()}:
+        return result
+
+    y = in_our_order(network.get_layer("y").output)
+    objective = network.get_objective() + tf.reduce_sum(tf.sin(1.3 * tf.cast(y, tf.float32) + 0.2))
+    trainable = {name: variable for name, variable in variables.items() if variable in network.get_trainable_params()}
+    gradients = tf.gradients(objective, list(trainable.values()), unconnected_gradients="zero")
+    holders = network.losses_dict.items()
+    training = {
+        "gradients": dict(zip(trainable, map(tf.convert_to_tensor, gradients), strict=True)),
+        "losses": {name: x for name, holder in holders if (x := holder.get_loss_value()) is not None},
+        "errors": {name: x for name, holder in holders if (x := holder.get_error_value()) is not None},
+    }
+    for sequence in case["sequences"]:
+        feed, fetched = {}, {}
+        for key, (values, lengths) in sequence.items():
+            data = network.extern_data.data[key]
+            feed |= {data.placeholder: values, data.get_sequence_lengths(): lengths}
+        if not isinstance(batch_size := network.extern_data.get_batch_info().dim, int):
+            feed[batch_size] = 1
+        for flag, fetches in ((False, {"y": y}), (True, training)):
+            for name, variable in variables.items():  # again each time, since running statistics move
+                variable.load(case["params"][name], session)
+            fetched |= session.run(fetches, feed | {train: flag})
+        result["sequences"].append(fetched)
+    return result
+
+
+def plain(value):
+    """Without NumPy's classes, whose pickles differ between its versions."""
+    return tf.nest.map_structure(lambda x: x.tolist() if isinstance(x, np.ndarray | np.generic) else x, value)
+
+
+def main(cases_file, results_file):
+    log.initialize(verbosity=[0])
+    tf_compat.v1.disable_eager_execution()
+    tf_compat.v1.disable_control_flow_v2()
+    with open(cases_file, "rb") as file:
+        cases = pickle.load(file)
+    results = {}
+    for name, case in cases.items():
+        with tf.Graph().as_default(), tf_compat.v1.Session() as session:
+            try:
+                results[name] = plain(run(case, session))
+            except Exception:
+                results[name] = {"failure": traceback.format_exc(limit=-3)}
+    with open(results_file, "wb") as file:
+        pickle.dump((get_layer_class_name_list(), results), file)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
