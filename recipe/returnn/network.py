@@ -88,6 +88,8 @@ class Network:
         self.params: dict[str, Parameter] = ParameterTable(builder.requests, plan.sharing, self._unbuilt).resolve()
         self.searches = search
         self.averages = builder.averages
+        self.preloads: list[tuple[str, str]] = builder.preloads  # from `load_on_init`: a prefix and a checkpoint
+        self.dumps = builder.dumps
         self.notes: list[str] = builder.notes
         for name in outputs:
             self.tensor(name)
@@ -110,6 +112,13 @@ class Network:
         from recipe.returnn.config.canonical import network_hash
 
         return network_hash(self._net_dict, self._extern_data, self._settings.target, self._settings.behavior_version)
+
+    def layers(self) -> dict[str, tuple[str, TensorType]]:
+        """The class and type of each built layer, in order. In a loop that is a step's, unless it is read outside."""
+        outputs = self._builder.outputs
+        return {
+            spec.path: (spec.layer_class.name, outputs[spec].tensor.type) for spec in outputs if not spec.is_implicit
+        }
 
     def layer_type(self, name: str) -> TensorType:
         return self.including([name]).tensor(name).type
@@ -134,6 +143,11 @@ class Network:
         settings = self._settings
         arguments = settings.target, settings.behavior_version, settings.optimize, settings.search
         return Network(self._net_dict, self._extern_data, *arguments, outputs=(*self._outputs, *missing))
+
+    def judged(self) -> list[Tensor]:
+        """All that training and evaluation may ask for."""
+        losses = [x for loss in self.losses.values() for x in (loss.value, loss.error, loss.count, loss.skipped) if x]
+        return [*losses, *(average.target() for average in self.averages)]
 
     def could_own(self, parameter: str) -> bool:
         """Whether a parameter's name is that of a layer which isn't built."""

@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from recipe.returnn.backend.checks import require_same_lengths
+from recipe.returnn.backend.demand import Demand
 from recipe.returnn.backend.named import Named, conjunction, pointwise, select
+from recipe.returnn.backend.scopes import layer_scope
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.dims.expression import Symbol
 from recipe.returnn.errors import NetworkError
@@ -49,6 +51,8 @@ class Context:
         self.first_row: tf.Tensor | int = 0  # where these sequences stand in a batch that several devices share
         self.inputs: dict[str, Named] = {}
         self.values: dict[Tensor, Named] = {}
+        self.demand = Demand(())
+        self.node: Node  # the one being lowered
         self.layer: str | None = None
         self.active: Named | None = None  # in a loop, the sequences that have not ended
         self._symbols: ChainMap[Symbol, Named] = ChainMap()
@@ -67,9 +71,11 @@ class Context:
     def run(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             if node.outputs[0] not in self.values:
-                self.layer = node.layer
-                result = _LOWERINGS[type(node.op)](node.op, self, *(self.values[x] for x in node.inputs))
-                self.values.update(zip(node.outputs, result if isinstance(result, tuple) else (result,), strict=True))
+                self.node, self.layer = node, node.layer
+                with layer_scope(node.layer):
+                    result = _LOWERINGS[type(node.op)](node.op, self, *(self.values[x] for x in node.inputs))
+                # Last outputs that nothing reads may be left out.
+                self.values.update(zip(node.outputs, result if isinstance(result, tuple) else (result,), strict=False))
 
     def bind(self, dim: Dim, lengths: Named) -> None:
         """Give a base dim its lengths."""
@@ -146,6 +152,9 @@ class Context:
         return tf.reshape(tensor, [self.volume(group) for group in groups])
 
     def ungrouped(self, tensor: tf.Tensor, dims: Sequence[Dim]) -> Named:
+        sizes = [dim.size for dim in dims]
+        if tensor.shape.rank == len(dims) and sizes.count(None) < 2 and tensor.shape.as_list() == sizes:
+            return Named(tensor, tuple(dims))
         return Named(tf.reshape(tensor, self.shape(dims) or tf.constant([], tf.int32)), tuple(dims))
 
     def volume(self, dims: Sequence[Dim]) -> tf.Tensor | int:

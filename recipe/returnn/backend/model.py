@@ -11,6 +11,7 @@ from recipe.returnn.backend import feed as feeding
 from recipe.returnn.backend import lowerings  # noqa: F401
 from recipe.returnn.backend.checks import network_errors
 from recipe.returnn.backend.context import Context
+from recipe.returnn.backend.demand import Demand
 from recipe.returnn.backend.feed import Batch, Feed
 from recipe.returnn.backend.kernels.precision import PRECISIONS
 from recipe.returnn.backend.named import Named
@@ -124,6 +125,7 @@ class Model:
         """
         context = self._context(self.network, feed, train, step)
         context.first_row = first_row
+        context.demand = Demand(self.network.judged())
         result = Evaluation(tf.constant(0.0), tf.constant(0.0), context.values)
         for name, loss in self.network.losses.items():
             result.counts[name] = _lower(context, loss.count)
@@ -158,6 +160,7 @@ class Model:
 
         def run(feed: Feed) -> dict[str, dict[str, tf.Tensor]]:
             context = self._context(network, feed, train, tf.constant(0, tf.int64))
+            context.demand = Demand([*tensors.values(), *filter(None, map(network.scores, tensors.values()))])
             results = {}
             for name, x in tensors.items():
                 results[name] = {"values": _lower(context, x)}

@@ -50,7 +50,16 @@ def select(condition: Named | None, true: Named, false: Named | float) -> Named:
     """Like `tf.where`, where no condition means true everywhere."""
     if condition is None:
         return true
-    return pointwise(tf.where, condition, true, false if isinstance(false, Named) else scalar(false, true.tensor.dtype))
+    dtype = true.tensor.dtype
+    # On the CPU, `tf.where` is several times slower than either of these when it has to broadcast.
+    if isinstance(false, Named):
+        if len(condition.dims) == 1 and condition.dims == true.dims[:1] and set(true.dims) == set(false.dims):
+            chosen = tf.raw_ops.Select(condition=condition.tensor, x=true.tensor, y=false.aligned(true.dims))
+            return Named(chosen, true.dims)
+    elif dtype.is_floating and set(condition.dims) < set(true.dims):
+        kept = pointwise(tf.math.multiply_no_nan, true, condition.map(lambda mask: tf.cast(mask, dtype)))
+        return pointwise(tf.add, kept, select(condition, scalar(0, dtype), false)) if false else kept
+    return pointwise(tf.where, condition, true, false if isinstance(false, Named) else scalar(false, dtype))
 
 
 def conjunction(masks: Iterable[Named | None]) -> Named | None:

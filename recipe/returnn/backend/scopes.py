@@ -1,7 +1,9 @@
 """Which layer a TensorFlow op belongs to. Gradients and fused ops keep the name scope of what they came from."""
 
 import re
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import tensorflow as tf
 
@@ -9,10 +11,26 @@ import tensorflow as tf
 def layer_scope(layer: str | None) -> AbstractContextManager[object]:
     if layer is None:
         return nullcontext()
-    return tf.name_scope(f"layer>{re.sub(r'[^A-Za-z0-9_.>-]', '-', layer.replace('/', '>'))}>")
+    return tf.name_scope(f"layer..{re.sub(r'[^A-Za-z0-9_.-]', '-', layer.replace('/', '..'))}..")
 
 
 def layer_of(op_name: str) -> str | None:
     """The innermost layer. Unusual characters in its name are lost."""
-    layers = re.findall(r"layer>([^/]*)>", op_name)
-    return layers[-1].replace(">", "/") if layers else None
+    layers = re.findall(r"layer\.\.([^/]*)\.\.", op_name)
+    return layers[-1].replace("..", "/") if layers else None
+
+
+def custom_gradient(function: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callable[..., Any]:
+    """Like `tf.custom_gradient`, but the backward pass keeps the scope too, and never gets sparse gradients."""
+
+    def scoped(*inputs: tf.Tensor) -> tuple[Any, Callable[..., Any]]:
+        layer = layer_of(tf.get_current_name_scope())
+        outputs, backward = function(*inputs)
+
+        def scoped_backward(*upstream: tf.Tensor) -> Any:
+            with layer_scope(layer):
+                return backward(*map(tf.convert_to_tensor, upstream))
+
+        return outputs, scoped_backward
+
+    return tf.custom_gradient(scoped)

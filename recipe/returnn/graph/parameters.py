@@ -59,6 +59,7 @@ class Parameter:
     trainable: bool = True
     l2: float = 0.0
     dtype: str = "float32"
+    parts: tuple[tuple[int, ...], ...] = ()  # for each axis, the sizes of what lies side by side in it, such as gates
 
     def initial_value(self, seed: int) -> np.ndarray:
         """It depends on the seed and the name alone, so adding a layer changes no other layer's start."""

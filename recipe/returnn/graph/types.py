@@ -9,7 +9,7 @@ from recipe.returnn.dims import BeamDim, Dim, batch_dim
 from recipe.returnn.errors import NetworkError
 
 # In the order of promotion.
-DTYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float32", "float64")
+DTYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float32", "float64", "complex64")
 
 
 @dataclass(frozen=True, slots=True)

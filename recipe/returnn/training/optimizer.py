@@ -1,6 +1,7 @@
 """From gradients to new weights: accumulation, clipping and the update rule, on TensorFlow's fused ops."""
 
 from collections.abc import Callable, Mapping
+from zlib import crc32
 
 import numpy as np
 import tensorflow as tf
@@ -47,7 +48,7 @@ class Optimizer:
         norm = _global_norm(gradients)
         usable = tf.logical_and(usable, tf.math.is_finite(norm))
         if self._interval == 1:
-            only_if(usable, lambda: self._update(gradients, norm, learning_rate))
+            only_if(usable, lambda: self._update(gradients, norm, learning_rate, step))
             return usable
 
         sums = {name: self._state[f"accumulated/{name}"] for name in gradients}
@@ -60,7 +61,7 @@ class Optimizer:
 
         def update() -> None:
             totals = {name: variable.read_value() for name, variable in sums.items()}
-            self._update(totals, _global_norm(totals), learning_rate)
+            self._update(totals, _global_norm(totals), learning_rate, step)
             for variable in (batches, *sums.values()):
                 variable.assign(tf.zeros(variable.shape, variable.dtype))
 
@@ -68,15 +69,26 @@ class Optimizer:
         only_if(tf.logical_and(tf.equal((step + 1) % self._interval, 0), batches > 0), update)
         return usable
 
-    def _update(self, gradients: Tensors, norm: tf.Tensor, learning_rate: tf.Tensor) -> None:
+    def _update(self, gradients: Tensors, norm: tf.Tensor, learning_rate: tf.Tensor, step: tf.Tensor) -> None:
         count = tf.cast(self._state["updates"].assign_add(1), tf.float32)
         rule = self._rule
         apply = self._adam(rule, learning_rate, count) if isinstance(rule, Adam) else self._sgd(rule, learning_rate)
-        for name, gradient in self._clipped(gradients, norm).items():
+        for name, gradient in self._clipped(self._noisy(gradients, step), norm).items():
             apply(name, gradient)
 
+    def _noisy(self, gradients: Tensors, step: tf.Tensor) -> Tensors:
+        if not (stddev := self._options.gradient_noise):
+            return gradients
+
+        def noise(name: str) -> tf.Tensor:
+            key = tf.constant(crc32(f"{self._options.random_seed}/{name}".encode()), tf.int64)
+            seed = tf.stack([key, tf.cast(step, tf.int64)])
+            return tf.random.stateless_truncated_normal(self.variables[name].shape, seed, stddev=stddev)
+
+        return {name: gradient + noise(name) for name, gradient in gradients.items()}
+
     def _clipped(self, gradients: Tensors, norm: tf.Tensor) -> Tensors:
-        """As in RETURNN, the global norm is that from before the other kinds of clipping."""
+        """As in RETURNN, the global norm is that from before noise and the other kinds of clipping."""
         if limit := self._options.gradient_clip:
             gradients = {name: tf.clip_by_value(gradient, -limit, limit) for name, gradient in gradients.items()}
         if limit := self._options.gradient_clip_norm:

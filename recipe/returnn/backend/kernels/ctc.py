@@ -5,6 +5,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from recipe.returnn.backend.kernels.scan import scan
+from recipe.returnn.backend.scopes import custom_gradient
 
 _IMPOSSIBLE = -1e30
 
@@ -30,7 +31,7 @@ def ctc_loss(
     def mirrored(x: tf.Tensor) -> tf.Tensor:
         return tf.reverse_sequence(tf.reverse_sequence(x, state_counts, 1), frames, 2)
 
-    @tf.custom_gradient
+    @custom_gradient
     def run(logits: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
         log_probs = tf.nn.log_softmax(logits)
         emissions = tf.gather(tf.reshape(tf.transpose(log_probs, [0, 2, 1]), [batch * classes, time]), rows)

@@ -8,11 +8,11 @@ from functools import cache, partial
 import numpy as np
 import tensorflow as tf
 
-from recipe.returnn.backend.kernels.lstm import Pair, lstm
+from recipe.returnn.backend.kernels.lstm import Tensors, lstm
 
 log = logging.getLogger(__name__)
 
-Kernel = Callable[..., Pair]
+Kernel = Callable[..., Tensors]
 
 _GATE_ORDER = "ifjo"
 _TOLERANCE = 1e-2  # On recent GPUs, products keep ten bits of each factor.
@@ -32,8 +32,15 @@ def best_lstm() -> Kernel:
 
 
 def cudnn_lstm(
-    x: tf.Tensor, weights: tf.Tensor, h0: tf.Tensor, c0: tf.Tensor, *, order: str, dtype: tf.DType = tf.float32
-) -> Pair:
+    x: tf.Tensor,
+    weights: tf.Tensor,
+    h0: tf.Tensor,
+    c0: tf.Tensor,
+    *,
+    order: str,
+    dtype: tf.DType = tf.float32,
+    with_cells: bool = True,
+) -> Tensors:
     """Like `lstm`, but in float32 whatever `dtype` is."""
     hidden, width = weights.shape
     x = tf.pad(x, [[0, 1], [0, 0], [0, 0]])  # cuDNN fails on no steps.
@@ -53,12 +60,14 @@ def cudnn_lstm(
         rnn_mode="lstm",
     )[0]
     hs = tf.reshape(hs, [time, batch, hidden])
-    # It gives only the last cell state. Where the others are unused, as they mostly are, this part is pruned.
+    if not with_cells:
+        return [hs[:-1]]
+    # It gives only the last cell state.
     gates = x + tf.tensordot(tf.concat([h0[None], hs[:-1]], 0), weights, 1)
     parts = dict(zip(order, tf.split(gates, 4, -1), strict=True))
     steps = tf.sigmoid(parts["f"]), tf.sigmoid(parts["i"]) * tf.tanh(parts["j"])
     cs = tf.scan(lambda c, step: step[0] * c + step[1], steps, c0)
-    return hs[:-1], cs[:-1]
+    return [hs[:-1], cs[:-1]]
 
 
 def disagreement(kernel: Kernel) -> str | None:

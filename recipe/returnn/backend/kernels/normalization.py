@@ -4,9 +4,11 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from recipe.returnn.backend.scopes import custom_gradient
+
 
 def normalize(rows: tf.Tensor, epsilon: float) -> tf.Tensor:
-    @tf.custom_gradient
+    @custom_gradient
     def run(rows: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
         centred = rows - _mean(rows)
         scale = tf.math.rsqrt(_mean(tf.square(centred)) + epsilon)

@@ -1,47 +1,81 @@
 """A lean loop over the first axis, for kernels that bring their own gradient."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 
+Step = Callable[[Any, list[tf.Tensor]], tuple[Any, list[tf.Tensor]]]
+
+
+@dataclass(frozen=True)
+class Record:
+    """One tensor for each step. Another loop can read them as they are, which saves copying them twice."""
+
+    handle: tf.Tensor
+    like: tf.Tensor  # has the dtype and shape of each
+
+    def at(self, index: tf.Tensor) -> tf.Tensor:
+        item = tf.raw_ops.TensorListGetItem(
+            input_handle=self.handle, index=index, element_shape=-1, element_dtype=self.like.dtype
+        )
+        item.set_shape(self.like.shape)
+        return item
+
+    def stacked(self) -> tf.Tensor:
+        stack = tf.raw_ops.TensorListStack(
+            input_handle=self.handle, element_shape=tf.shape(self.like), element_dtype=self.like.dtype
+        )
+        stack.set_shape([None, *self.like.shape])
+        return tf.stop_gradient(stack)
+
 
 def scan(
-    step: Callable[[Any, list[tf.Tensor]], tuple[Any, list[tf.Tensor]]],
-    state: Any,
-    inputs: list[tf.Tensor],
-    outputs_like: list[tf.Tensor],
-    reverse: bool = False,
+    step: Step, state: Any, inputs: list[tf.Tensor], outputs_like: list[tf.Tensor], reverse: bool = False
 ) -> tuple[Any, list[tf.Tensor]]:
     """Thread `state` through `step`, and stack its outputs. Each has the dtype and shape of its `outputs_like`."""
+    elements = [tf.zeros(tf.shape(like)[1:], like.dtype) for like in outputs_like]
+    state, records = recorded_scan(step, state, inputs, elements, reverse=reverse)
+    outputs = [record.stacked() for record in records]
+    for output, like in zip(outputs, outputs_like, strict=True):
+        output.set_shape(like.shape)
+    return state, outputs
+
+
+def recorded_scan(
+    step: Step,
+    state: Any,
+    inputs: list[tf.Tensor],
+    elements_like: list[tf.Tensor],
+    records: Sequence[Record] = (),
+    reverse: bool = False,
+) -> tuple[Any, list[Record]]:
+    """Like `scan`, without stacking. A step gets its elements of `inputs`, and then those of `records`."""
     # Without this, an enclosing tape would make the loop keep all of its intermediate values.
     state, inputs = tf.nest.map_structure(tf.stop_gradient, (state, inputs))
     count = tf.shape(inputs[0])[0]
-    shapes = [tf.shape(like)[1:] for like in outputs_like]
-    stacks = [
-        tf.raw_ops.TensorListReserve(element_shape=shape, num_elements=count, element_dtype=like.dtype)
-        for like, shape in zip(outputs_like, shapes, strict=True)
+    handles = [
+        tf.raw_ops.TensorListReserve(element_shape=-1, num_elements=count, element_dtype=like.dtype)
+        for like in elements_like
     ]
 
-    def body(index: tf.Tensor, state: Any, stacks: list[tf.Tensor]) -> tuple[tf.Tensor, Any, list[tf.Tensor]]:
-        new_state, outputs = step(state, [tf.gather(x, index) for x in inputs])
+    def body(index: tf.Tensor, state: Any, handles: list[tf.Tensor]) -> tuple[tf.Tensor, Any, list[tf.Tensor]]:
+        place = tf.expand_dims(index, 0)
+        # Unlike a gather, this slice shares the memory of its input.
+        elements = [tf.strided_slice(x, place, place, [1], shrink_axis_mask=1) for x in inputs]
+        new_state, outputs = step(state, [*elements, *(record.at(index) for record in records)])
         tf.nest.map_structure(lambda new, old: new.set_shape(old.shape), new_state, state)
-        stacks = [
-            tf.raw_ops.TensorListSetItem(input_handle=stack, index=index, item=output)
-            for stack, output in zip(stacks, outputs, strict=True)
+        handles = [
+            tf.raw_ops.TensorListSetItem(input_handle=handle, index=index, item=output)
+            for handle, output in zip(handles, outputs, strict=True)
         ]
-        return index + (-1 if reverse else 1), new_state, stacks
+        return index + (-1 if reverse else 1), new_state, handles
 
-    _, state, stacks = tf.while_loop(
+    _, state, handles = tf.while_loop(
         lambda index, *_: index >= 0 if reverse else index < count,
         body,
-        (count - 1 if reverse else tf.constant(0), state, stacks),
+        (count - 1 if reverse else tf.constant(0), state, handles),
         parallel_iterations=1,
     )
-    outputs = [
-        tf.raw_ops.TensorListStack(input_handle=stack, element_shape=shape, element_dtype=like.dtype)
-        for stack, shape, like in zip(stacks, shapes, outputs_like, strict=True)
-    ]
-    for output, like in zip(outputs, outputs_like, strict=True):
-        output.set_shape(like.shape)
-    return tf.nest.map_structure(tf.stop_gradient, (state, outputs))
+    return tf.nest.map_structure(tf.stop_gradient, state), list(map(Record, handles, elements_like))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from recipe.returnn.backend.kernels.scan import scan
+from recipe.returnn.backend.scopes import custom_gradient
 
 _IMPOSSIBLE = -1e30
 
@@ -23,7 +24,7 @@ def transducer_loss(
     next_labels = tf.cast(tf.pad(labels, [[0, 0], [0, 1]]), tf.int64)[:, None]
     places = tf.stack([nodes + (classes - 1), nodes + next_labels])
 
-    @tf.custom_gradient
+    @custom_gradient
     def run(logits: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
         peaks = tf.reduce_max(logits, 3, keepdims=True)
         weights = tf.exp(logits - peaks)

@@ -81,6 +81,8 @@ def dot(op: Dot, context: Context, a: Named, b: Named) -> Named:
         b = context.fill_padding(b, op.dims)
     shared = tuple(dim for dim in a.others(*op.dims) if dim in b.dims)
     rows, columns = a.others(*op.dims, *shared), b.others(*op.dims, *shared)
+    # Its reader's layout is cheaper to make now, if as usual the result is the wider of the two.
+    rows = tuple(sorted(rows, key=lambda dim: dim != context.demand.leading.get(context.node.outputs[0])))
     out = (*shared, *rows, *columns)
     if not shared:
         flipped = b.dims == (*columns, *op.dims)

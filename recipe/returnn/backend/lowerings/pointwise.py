@@ -41,7 +41,18 @@ def _elementwise(op: Elementwise, context: Context, *inputs: Named) -> Named:
     operands = list(inputs)
     if (risky := _RISKY_OPERAND.get(op.function)) is not None:
         operands[risky] = select(context.valid(operands[risky]), operands[risky], 1)
+    if op.function == "add" and (total := _fast_sum(*operands)):
+        return total
     return pointwise(elementwise_function(op.function), *operands)
+
+
+def _fast_sum(a: Named, b: Named) -> Named | None:
+    """The commonest sums have ops of their own, whose gradients are much cheaper."""
+    if a.tensor.dtype != tf.float32 or len(a.dims) < 2:
+        return None
+    if b.dims == a.dims[-1:]:
+        return Named(tf.nn.bias_add(a.tensor, b.tensor), a.dims)
+    return Named(tf.add_n([a.tensor, b.aligned(a.dims)]), a.dims) if set(a.dims) == set(b.dims) else None
 
 
 @lowers(Where)

@@ -4,8 +4,9 @@ import tensorflow as tf
 
 from recipe.returnn.backend.context import Context, lowers
 from recipe.returnn.backend.kernels.ctc import ctc_loss
+from recipe.returnn.backend.kernels.cudnn_lstm import best_lstm
 from recipe.returnn.backend.kernels.edit_distance import edit_distance
-from recipe.returnn.backend.kernels.lstm import lstm, lstm_step
+from recipe.returnn.backend.kernels.lstm import lstm_cell
 from recipe.returnn.backend.kernels.transducer import transducer_loss
 from recipe.returnn.backend.lowerings.contractions import IMPOSSIBLE, dot
 from recipe.returnn.backend.named import Named, pointwise
@@ -21,10 +22,20 @@ _TINY = 1e-300
 def _lstm(op: Lstm, context: Context, x: Named, weights: Named, h: Named, c: Named) -> tuple[Named, ...]:
     time = () if op.axis is None else (op.axis,)
     batch = union([x.others(op.gates, *time), h.others(op.hidden), c.others(op.hidden)])
-    inputs = context.grouped(x, *([dim] for dim in time), batch, [op.gates])
-    matrix = weights.aligned((op.hidden, op.gates))
-    state = (context.grouped(part, batch, [op.hidden]) for part in (h, c))
-    results = (lstm if time else lstm_step)(inputs, matrix, *state, order=op.order, dtype=context.precision)
+    cells = context.grouped(c, batch, [op.hidden])
+    if op.axis is None:
+        gates = pointwise(tf.add, dot(Dot((op.hidden,)), context, h, weights), x)
+        results = lstm_cell(context.grouped(gates, batch, [op.gates]), cells, op.order)[:2]
+    else:
+        results = best_lstm()(
+            context.grouped(x, time, batch, [op.gates]),
+            weights.aligned((op.hidden, op.gates)),
+            context.grouped(h, batch, [op.hidden]),
+            cells,
+            order=op.order,
+            dtype=context.precision,
+            with_cells=context.node.outputs[1] in context.demand.read,
+        )
     return tuple(context.ungrouped(result, (*time, *batch, op.hidden)) for result in results)
 
 

@@ -37,16 +37,19 @@ def _slice(op: Slice, context: Context, x: Named) -> Named:
 def strided(context: Context, x: Named, dim: Dim, start: int, step: int, size: tf.Tensor | int, fill: float) -> Named:
     """`size` elements from `start` on, and `fill` outside the sequence. The axis keeps its dim's name."""
     x = context.fill_padding(context.expand(x, [dim]), [dim], fill)
-    axis = x.axis(dim)
-    end = start + size * step - (step - 1)
-    left, right = max(-start, 0), end - context.size(dim)
+    left, right = max(-start, 0), start + size * step - context.size(dim)
     right = max(right, 0) if isinstance(right, int) else tf.maximum(right, 0)
-    tensor = x.tensor
+    # Padding and slicing, which are each other's gradients, are much faster on a matrix.
+    before, after = x.dims[: x.axis(dim)], x.dims[x.axis(dim) + 1 :]
+    matrix, unit = context.grouped(x, before, (dim, *after)), context.volume(after)
     if left or not isinstance(right, int) or right:
-        widths = [[left, right] if other == dim else [0, 0] for other in x.dims]
-        tensor = tf.pad(tensor, widths, constant_values=scalar(fill, tensor.dtype).tensor)
-    window = slice(start + left, start + left + size * step, step)
-    return Named(tensor[(slice(None),) * axis + (window,)], x.dims)
+        widths = [[0, 0], [left * unit, right * unit]]
+        matrix = tf.pad(matrix, widths, constant_values=scalar(fill, matrix.dtype).tensor)
+    matrix = tf.slice(matrix, [0, (start + left) * unit], [-1, size * step * unit])
+    if step > 1:
+        matrix = tf.reshape(matrix, [context.volume(before) * size, step * unit])
+        matrix = tf.slice(matrix, [0, 0], [-1, unit])
+    return Named(tf.reshape(matrix, [*context.shape(before), size, *context.shape(after)]), x.dims)
 
 
 @lowers(Truncate)
@@ -69,16 +72,20 @@ def gather(context: Context, x: Named, dim: Dim, index: Named, in_range: bool = 
     if not in_range:
         inside = pointwise(lambda i, n: (i >= 0) & (i < n), index, context.lengths(dim))
     shared = tuple(other for other in x.others(dim) if other in (inside or index).dims)
-    rest = x.others(dim, *shared)
-    rows = context.grouped(x, (*shared, dim), rest)
+    # Both the rows and the result keep the order that the dims have in `x`, so that nothing is transposed.
+    keys, rest = tuple(other for other in x.dims if other == dim or other in shared), x.others(dim, *shared)
+    rows = context.grouped(x, keys, rest)
     if shared:
-        offsets = context.ungrouped(tf.range(context.volume(shared)) * context.size(dim), shared)
-        index = pointwise(tf.add, index, offsets)
+        coordinates = [index if key == dim else context.range(key) for key in keys]
+        index = coordinates[0]
+        for key, coordinate in zip(keys[1:], coordinates[1:], strict=True):
+            index = pointwise(lambda outer, size, inner: outer * size + inner, index, context.size(key), coordinate)
     if inside is not None:
         # Positions outside read an added row, which also serves where there are no rows at all.
         index = select(inside, index, Named(tf.shape(rows)[0]))
         rows = tf.pad(rows, [[0, 1], [0, 0]], constant_values=scalar(fill, rows.dtype).tensor)
-    return context.ungrouped(tf.gather(rows, index.tensor), (*index.dims, *rest))
+    order = [new for key in keys for new in (index.others(*shared) if key == dim else [key])]
+    return context.ungrouped(tf.gather(rows, index.aligned(order)), (*order, *rest))
 
 
 @lowers(Concat)

@@ -16,7 +16,8 @@ from recipe.returnn.graph.ops.contractions import Conv, Pool, Window
 
 @lowers(Conv)
 def _conv(op: Conv, context: Context, x: Named, filters: Named) -> Named:
-    outer = _outer_dims(x, op.windows, [op.channels])
+    x = context.expand(x, [batch_dim] if any(window.dim.is_dynamic for window in op.windows) else [])
+    outer = x.others(op.channels, *(window.dim for window in op.windows))
     images = _padded(context, x, op.windows, outer, [op.channels], fill=0)
     weights = filters.aligned(op.filter_dims)
     strides, dilations = [w.stride for w in op.windows], [w.dilation for w in op.windows]
@@ -37,31 +38,27 @@ def _conv(op: Conv, context: Context, x: Named, filters: Named) -> Named:
 
 @lowers(Pool)
 def _pool(op: Pool, context: Context, x: Named) -> Named:
-    dims = [window.dim for window in op.windows]
+    windows = [w for w in op.windows if w.size > 1 or w.out != w.dim] or op.windows
+    dims = [window.dim for window in windows]
     x = context.expand(x, dims)
     if op.mode == "max":
-        result = _pooled(context, x, op.windows, "MAX", IMPOSSIBLE)
-        return context.fill_padding(result, [window.out for window in op.windows])
+        result = _pooled(context, x, windows, "MAX", IMPOSSIBLE)
+        return context.fill_padding(result, [window.out for window in windows])
     ones = context.expand(Named(tf.constant(1.0)), dims)
-    total, count = (_pooled(context, values, op.windows, "AVG", 0) for values in (x, ones))
+    total, count = (_pooled(context, values, windows, "AVG", 0) for values in (x, ones))
     return pointwise(tf.math.divide_no_nan, total, count)
 
 
 def _pooled(context: Context, x: Named, windows: Sequence[Window], mode: str, fill: float) -> Named:
-    # Whatever static dims come last serve as channels.
-    place = max(axis for axis, dim in enumerate(x.dims) if dim.size is None or any(dim == w.dim for w in windows))
-    lengths = [dim for window in windows for dim in context.lengths(window.dim).dims]
-    channels = [dim for dim in x.dims[place + 1 :] if dim not in lengths]
-    outer = _outer_dims(context.expand(x, lengths), windows, channels)
+    # Whatever dims come last serve as channels, if they cannot be empty.
+    x = context.expand(x, [dim for window in windows for dim in context.lengths(window.dim).dims])
+    place = max(axis for axis, dim in enumerate(x.dims) if dim.is_dynamic or any(dim == w.dim for w in windows))
+    channels = x.dims[place + 1 :]
+    outer = x.others(*channels, *(window.dim for window in windows))
     images = _padded(context, x, windows, outer, channels, fill)
     sizes, strides, dilations = zip(*((w.size, w.stride, w.dilation) for w in windows), strict=True)
     result = tf.nn.pool(images, sizes, mode, strides, "VALID", dilations=dilations)
     return _restored(context, result, windows, outer, channels)
-
-
-def _outer_dims(x: Named, windows: Sequence[Window], channels: Sequence[Dim]) -> tuple[Dim, ...]:
-    dims = x.others(*channels, *(window.dim for window in windows))
-    return dims if batch_dim in dims or not any(window.dim.is_dynamic for window in windows) else (batch_dim, *dims)
 
 
 def _padded(
@@ -93,5 +90,5 @@ def _restored(
     context: Context, images: tf.Tensor, windows: Sequence[Window], outer: Sequence[Dim], channels: Sequence[Dim]
 ) -> Named:
     outs = [window.out for window in windows]
-    images = images[(slice(None), *(slice(context.size(dim)) for dim in outs))]
+    images = tf.slice(images, [0] * (len(outs) + 2), [-1, *context.shape(outs), -1])
     return context.ungrouped(images, (*outer, *outs, *channels))

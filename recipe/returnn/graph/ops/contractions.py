@@ -26,7 +26,8 @@ class Reduce(Op):
 
     def infer(self, x: TensorType) -> TensorType:
         x.require(*self.dims)
-        if (x.dtype == "bool") != (self.mode in ("any", "all")) or (self.mode == "logsumexp" and not x.is_float):
+        unfit = (self.mode == "logsumexp" and not x.is_float) or (x.dtype == "complex64" and self.mode != "sum")
+        if unfit or (x.dtype == "bool") != (self.mode in ("any", "all")):
             raise NetworkError(f"{self.mode} cannot be applied to {x}")
         dims = tuple(dim for dim in x.per_sequence_if_reading(*self.dims).dims if dim not in self.dims)
         if not self.mode.startswith("arg"):

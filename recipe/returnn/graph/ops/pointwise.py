@@ -25,6 +25,11 @@ class Elementwise(Op):
 
     def infer(self, *inputs: TensorType) -> TensorType:
         first, name = inputs[0], self.function
+        if first.dtype == "complex64":
+            if name == "abs":
+                return TensorType(first.dims)
+            if name not in ("add", "sub", "mul", "truediv", "negative", "stop_gradient"):
+                raise NetworkError(f"{name} cannot be applied to {first}. Take 'abs' first.")
         if name.startswith("logical"):
             fits = first.dtype == "bool"
         elif name in FLOAT_FUNCTIONS:
@@ -77,6 +82,7 @@ class Opaque(Op):
     names: dict[str, object]
     type: TensorType
     sources: int  # further inputs only tie it to its loop
+    sparse_dims: tuple[Dim | None, ...] = ()  # of the sources
     stepwise = True
 
     def infer(self, *inputs: TensorType) -> TensorType:
