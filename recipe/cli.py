@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import io
+import os
 import pkgutil
 import signal
 import sys
@@ -18,6 +19,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # A tag must not end a training whose locale is ASCII.
     try:
         arguments.command(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's own last flush complains
+        return 128 + signal.SIGPIPE
     except BoulderError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
