@@ -15,6 +15,7 @@ import numpy as np
 from recipe.returnn.config.load import load_config
 from recipe.returnn.config.options import Config, Options
 from recipe.returnn.data.files import FilePath, writing
+from recipe.returnn.errors import NetworkError
 from recipe.returnn.search.journal import Shard
 from recipe.returnn.training.interruption import Interrupted, terminate
 from recipe.returnn.training.records import tidy_up
@@ -44,6 +45,7 @@ def run(
     """
     prepare_environment()
     config = load(path)
+    _check_dumps(config)
     trains = config.options.task == "train" and not profile
     worker = Worker.from_environment(config.options.num_replicas) if trains else Worker()
     with _logging_to(config.options, worker):
@@ -57,6 +59,14 @@ def run(
         except Interrupted as interruption:
             log.warning("%s", interruption)
             terminate()
+
+
+def _check_dumps(config: Config) -> None:
+    for dump in config.network.dumps:
+        if config.options.task not in ("eval", "forward"):
+            raise NetworkError("hdf_dump writes only in the tasks eval and forward", dump.layer)
+        if len(config.datasets) > 1 and not dump.per_dataset:
+            raise NetworkError(f"{' and '.join(config.datasets)} would share one file. Set dump_per_run.", dump.layer)
 
 
 def _train(config: Config, worker: Worker) -> None:

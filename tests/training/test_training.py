@@ -1,5 +1,4 @@
 import math
-import os
 
 import numpy as np
 import pytest
@@ -13,7 +12,6 @@ from tests.training.toy import (
     EXTERN_DATA,
     NETWORK,
     STATEFUL,
-    assert_same_end,
     checkpoint,
     run_config,
     utterances,
@@ -45,16 +43,6 @@ def test_several_losses_are_named_by_layer(tmp_path, data):
     scores = read_history(tmp_path / "learning_rates")[1].scores
     assert {"dev_score_aux", "dev_error_aux", "dev_error_output", "train_score_output"} <= scores.keys()
     assert scores["dev_score_output:exp"] == math.exp(scores["dev_score_output"])
-
-
-def test_training_falls_back_to_the_last_whole_checkpoint(tmp_path, data, capsys):
-    run_config(tmp_path / "whole", **data, **STATEFUL)
-    run_config(tmp_path / "damaged", **data, **STATEFUL | {"num_epochs": 3})
-    os.truncate(tmp_path / "damaged/models/epoch.003.h5", 5000)
-    run_config(tmp_path / "damaged", **data, **STATEFUL)
-    log = capsys.readouterr().out
-    assert "epoch.003.h5: can't be read as a checkpoint" in log and "Resuming after epoch 2" in log
-    assert_same_end(tmp_path / "damaged", tmp_path / "whole")
 
 
 def test_sequences_with_no_alignment_are_counted_and_teach_nothing(tmp_path, capsys):

@@ -4,7 +4,7 @@ import numpy as np
 
 from recipe.returnn.data.hdf import HDFWriter
 from recipe.returnn.run import run
-from recipe.returnn.training.checkpoint import read_checkpoint
+from recipe.returnn.training.checkpoint import checkpoint_path, read_checkpoint
 
 LETTERS = "abc"
 EXTERN_DATA = {
@@ -15,9 +15,14 @@ NETWORK = {
     "hidden": {"class": "linear", "from": "data", "n_out": 8, "activation": "tanh"},
     "output": {"class": "softmax", "from": "hidden", "loss": "ctc", "target": "classes", "dropout": 0.1},
 }
+# Much quicker to trace than CTC.
+AUTOENCODER = {
+    "hidden": NETWORK["hidden"],
+    "output": {"class": "linear", "from": "hidden", "n_out": 4, "loss": "mse", "target": "data", "dropout": 0.1},
+}
 # Everything that has a state: batch statistics, dropout, Adam, Newbob, and gradients accumulated across epochs.
 STATEFUL = {
-    "network": NETWORK | {"hidden": NETWORK["hidden"] | {"batch_norm": True}},
+    "network": AUTOENCODER | {"hidden": NETWORK["hidden"] | {"batch_norm": True}},
     "num_epochs": 5,
     "accum_grad_multiple_step": 3,
     "learning_rate_control": "newbob",
@@ -79,8 +84,8 @@ def run_config(folder, **changes):
     run(write_config(folder, **changes))
 
 
-def checkpoint(folder, epoch):
-    return read_checkpoint(folder / f"models/epoch.{epoch:03d}.h5")
+def checkpoint(folder, epoch, **kind):
+    return read_checkpoint(checkpoint_path(folder / "models/epoch", epoch, **kind))
 
 
 def assert_same_end(folder, other, epoch=5):

@@ -15,10 +15,25 @@ log = logging.getLogger(__name__)
 
 
 def forward(config: Config, model: Model) -> None:
-    options, layer = config.options, config.options.forward_output_layer
-    assert options.output_file is not None
-    if os.path.exists(options.output_file) and not options.forward_override_hdf_output:
-        raise BoulderError(f"{options.output_file}: exists already, and forward_override_hdf_output is False")
+    assert config.options.output_file is not None
+    write_dumps(config, model, "forward_data")
+    _write_layer(config, model, "forward_data", config.options.forward_output_layer, config.options.output_file)
+
+
+def write_dumps(config: Config, model: Model, name: str) -> None:
+    """The files that the network's `hdf_dump` layers ask for, from the dataset `name`."""
+    for dump in config.network.dumps:
+        if callable(dump.filename):
+            path = dump.filename(dataset_name=name)
+        else:
+            path = dump.filename.replace("{dataset_name}", name) if dump.per_dataset else dump.filename
+        _write_layer(config, model, name, dump.layer, path)
+
+
+def _write_layer(config: Config, model: Model, name: str, layer: str, path: str) -> None:
+    options = config.options
+    if os.path.exists(path) and not options.forward_override_hdf_output:
+        raise BoulderError(f"{path}: exists already, and forward_override_hdf_output is False")
     output = config.network.layer_type(layer)
     dim = output.sparse_dim or output.feature
     sparse = output.sparse_dim is not None
@@ -27,8 +42,8 @@ def forward(config: Config, model: Model) -> None:
     size = 1 if dim is None or dim.size is None else dim.size
 
     with (
-        Loader(config, "forward_data", config.network.required_inputs([layer])) as loader,
-        HDFWriter(options.output_file, size, sparse) as writer,
+        Loader(config, name, config.network.required_inputs([layer])) as loader,
+        HDFWriter(path, size, sparse) as writer,
     ):
         plan = loader.plan(np.arange(len(loader.dataset)), options.forward_batch_size)
         for indices, batch in loader.batches(plan, dict):
@@ -36,4 +51,4 @@ def forward(config: Config, model: Model) -> None:
             for row, index in enumerate(indices):
                 values = result.values[row] if result.lengths is None else result.values[row][: result.lengths[row]]
                 writer.add(loader.dataset.tags[index], np.reshape(values, (-1,) if sparse else (-1, size)))
-    log.info("Wrote %s", options.output_file)
+    log.info("Wrote %s", path)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from recipe.returnn.backend import Model
 from recipe.returnn.config.options import Config
 from recipe.returnn.data.files import write_text
+from recipe.returnn.search.forward import write_dumps
 from recipe.returnn.training.loader import Loader
 from recipe.returnn.training.scores import Sums, format_scores
 from recipe.returnn.training.steps import Steps
@@ -38,6 +39,7 @@ def evaluate(config: Config, model: Model) -> None:
     for name in config.datasets:
         with Loader(config, name, keys) as loader:
             scores |= score_dataset(config, steps, loader, epoch=1)
+        write_dumps(config, model, name)
     log.info("%s", format_scores(scores))
     if config.options.eval_output_file is not None:
         write_text(config.options.eval_output_file, f"{scores!r}\n")

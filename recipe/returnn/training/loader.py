@@ -20,7 +20,7 @@ class Loader:
     """Opens `config.datasets[name]` and serves its data keys `keys`. A plan is a list of batches of indices."""
 
     def __init__(self, config: Config, name: str, keys: Sequence[str]) -> None:
-        self.name = name
+        self.name, self._epoch = name, 1
         self._options = options = config.options
         self._ordering = config.datasets[name].ordering(options.batching if name == "train" else "sorted")
         self._formats = {key: _input_format(key, config.network.inputs[key]) for key in keys}
@@ -43,8 +43,8 @@ class Loader:
         self.dataset.close()
 
     def epoch_plan(self, epoch: int) -> list[np.ndarray]:
-        """Only training leaves out sequences by their length."""
-        options = self._options
+        """Only training leaves out sequences by their length. From now on, augmentation is that of this epoch."""
+        options, self._epoch = self._options, epoch
         order = self.dataset.epoch_order(self._ordering, epoch=epoch, seed=options.random_seed)
         if self.name == "train":
             longest = options.max_seq_length
@@ -80,7 +80,7 @@ class Loader:
 
     def collate(self, indices: np.ndarray) -> Batch:
         try:
-            return collate(self.dataset, indices, self._formats)
+            return collate(self.dataset, indices, self._formats, draw=(self._options.random_seed, self._epoch))
         except DataError as error:
             raise DataError(f"{self.name}: {error}") from None
 

@@ -42,7 +42,8 @@ def choose_devices(device: str | None, worker: Worker) -> str:
     """Makes a device visible for each of the worker's replicas, and returns their type."""
     tf, wanted = import_tensorflow(), worker.replicas
     with _quietly():
-        gpus = [] if device == "cpu" else tf.config.list_physical_devices("GPU")
+        found = tf.config.list_physical_devices("GPU")
+    gpus = [] if device == "cpu" else found
     if len(gpus) < wanted and (gpus or device == "gpu"):
         need = "device is 'gpu'" if wanted == 1 else f"num_replicas asks for {wanted} GPUs in this process"
         raise BoulderError(

@@ -85,7 +85,8 @@ class Team:
     @staticmethod
     def sum(tensors: Any) -> Any:
         """Within `run`: the sum over all replicas of each tensor in a structure."""
-        return tf.distribute.get_replica_context().all_reduce("SUM", tensors)
+        placed = tf.nest.map_structure(tf.identity, tensors)  # An argument of the trace has no device yet.
+        return tf.distribute.get_replica_context().all_reduce("SUM", placed)
 
     def any(self, flag: bool) -> bool:
         """Whether any worker says True. It returns only once all have asked."""
@@ -100,4 +101,5 @@ class Team:
         except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as error:
             if self.worker.count == 1:
                 raise
-            raise Interrupted(f"Another worker has ended: {reason(error)}") from None
+            log.debug("%s", error)
+            raise Interrupted("Another worker has ended, or can't be reached. See its log.") from None
