@@ -4,6 +4,7 @@ import ast
 import copy
 import json
 import linecache
+import os
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any, Self
 
 from recipe.inspection.folders import RECORD_NAME, RECORD_VERSION
 from recipe.returnn.config.canonical import canonical_form, digest, readable_form
-from recipe.returnn.config.load import load_config
+from recipe.returnn.config.load import load_config, names_read
 from recipe.returnn.config.options import check_config
 from recipe.returnn.config.snapshot import CodeWrapper, External, refuse_own_imports, snapshot, walk
 from recipe.returnn.config.source import check_key, config_source
@@ -19,8 +20,9 @@ from recipe.returnn.config.syntax import UnsupportedCode, imported_modules, plai
 from recipe.returnn.data.files import FilePath, write_text
 from recipe.returnn.data.schema import ConfigError
 from recipe.returnn.errors import BoulderError, near_match
+from recipe.returnn.legacy.embedding import ConfigFile, needs_translation
 from recipe.tasks.delayed import STAND_INS, paths_in, split_off_functions, with_stand_in
-from recipe.workflow import DelayedBase, Job, Task, sis_hash_helper
+from recipe.workflow import DelayedBase, Job, Task, gs, sis_hash_helper
 
 __all__ = ["CodeWrapper", "ReturnnConfig", "WriteReturnnConfigJob"]
 
@@ -49,6 +51,8 @@ class ReturnnConfig:
     A job takes a copy, so later changes to the config, or to what its functions name, don't reach that job.
     """
 
+    _file: ConfigFile | None = None
+
     def __init__(
         self, config: Mapping[str, Any], post_config: Mapping[str, Any] | None = None, *, python_prolog: str = ""
     ) -> None:
@@ -58,8 +62,19 @@ class ReturnnConfig:
         self._check_keys()
         self._prolog_digest()
 
+    @classmethod
+    def from_file(
+        cls, path: FilePath, config: Mapping[str, Any] | None = None, post_config: Mapping[str, Any] | None = None
+    ) -> Self:
+        """A config file, such as one written for RETURNN. The keys given here override it, as `++key value` does."""
+        result = cls(config or {}, post_config)
+        result._file = ConfigFile.read(os.path.join(gs.BASE_DIR, os.path.expanduser(path)))
+        return result
+
     def get(self, key: str, default: Any = None) -> Any:
-        return self.post_config.get(key, self.config.get(key, default))
+        if self._file is None or key in self._values():
+            return self.post_config.get(key, self.config.get(key, default))
+        return _run_source(self._source(partial(with_stand_in, number=STAND_INS[0])))[0].get(key, default)
 
     def update(self, other: "ReturnnConfig") -> None:
         """Takes over the keys of `other`, and appends its prolog."""
@@ -69,11 +84,16 @@ class ReturnnConfig:
         self.config |= other.config
         self.post_config |= other.post_config
         self.python_prolog = "\n".join(filter(None, [self.python_prolog, other.python_prolog]))
+        if self._file and other._file:
+            raise ConfigError(f"two config files can't be merged: {self._file.name} and {other._file.name}")
+        self._file = self._file or other._file
 
     def updated(self, values: Mapping[str, Any], *, without: tuple[str, ...] = ()) -> "ReturnnConfig":
         """A new config that has `values`, and lacks the keys `without`."""
         kept = {key: value for key, value in self._values().items() if key not in without}
-        return ReturnnConfig(kept | dict(values), python_prolog=self.python_prolog)
+        result = ReturnnConfig(kept | dict(values), python_prolog=self.python_prolog)
+        result._file = self._file and self._file.lacking(without)
+        return result
 
     def check(self) -> None:
         """Raises for a mistake in the keys or the network. Needs neither TensorFlow nor other jobs' outputs.
@@ -83,7 +103,8 @@ class ReturnnConfig:
         errors = []
         for stand_in in STAND_INS:
             try:
-                _check_source(self._source(partial(with_stand_in, number=stand_in)))
+                values, read_names = _run_source(self._source(partial(with_stand_in, number=stand_in)))
+                check_config(values, read_names=read_names)
                 return
             except BoulderError as error:
                 errors.append(error)
@@ -107,6 +128,8 @@ class ReturnnConfig:
 
         hashed = {key: value for key, value in self._snapshot(identify).items() if key not in UNHASHED_KEYS}
         form = readable_form(hashed) | {"python_prolog": {"$source": plain_source(ast.parse(self.python_prolog))}}
+        if self._file is not None:
+            form["from_file"] = {"$source": plain_source(self._file.tree(UNHASHED_KEYS))}
         record = {"version": RECORD_VERSION, "config": form, "externals": externals}
         write_text(Path(config_file).with_name(RECORD_NAME), json.dumps(record, sort_keys=True) + "\n")
 
@@ -118,7 +141,11 @@ class ReturnnConfig:
         return snapshot(self._values(), "config", foreign=(DelayedBase, convert))
 
     def _source(self, convert: Callable[[Any], Any]) -> str:
-        return config_source(self._snapshot(convert), prolog=self.python_prolog)
+        source = config_source(values := self._snapshot(convert), prolog=self.python_prolog)
+        if self._file is not None:
+            return source + self._file.inclusion(values)
+        # The engine itself takes none of the old keys and imports.
+        return ConfigFile("config", source).inclusion({}) if needs_translation(values, source) else source
 
     def _check_keys(self) -> None:
         for key in self.config:
@@ -146,7 +173,10 @@ class ReturnnConfig:
 
     def _sis_hash(self) -> bytes:
         hashed = {key: value for key, value in self._snapshot(_identify).items() if key not in UNHASHED_KEYS}
-        return f"(ReturnnConfig, {digest([canonical_form(hashed), self._prolog_digest()])})".encode()
+        parts = [canonical_form(hashed), self._prolog_digest()]
+        if self._file is not None:
+            parts += [syntax_digest(self._file.tree(UNHASHED_KEYS)), sorted(self._file.without - hashed.keys())]
+        return f"(ReturnnConfig, {digest(parts)})".encode()
 
     def __sis_state__(self) -> list[DelayedBase]:
         """Where the manager looks for a job's inputs."""
@@ -156,7 +186,7 @@ class ReturnnConfig:
         """Copies and pickles are snapshots. That freezes a job's config, and lets its lambdas reach the worker."""
         values = self._snapshot(lambda delayed: delayed)
         parts = {name: {key: values[key] for key in getattr(self, name)} for name in ("config", "post_config")}
-        return parts | {"python_prolog": self.python_prolog}
+        return parts | {"python_prolog": self.python_prolog, "_file": self._file}
 
     def __deepcopy__(self, memo: object) -> Self:
         return copy.copy(self)
@@ -165,18 +195,19 @@ class ReturnnConfig:
         return f"<ReturnnConfig with {', '.join(sorted([*self.config, *self.post_config]))}>"
 
 
-def _check_source(source: str) -> None:
-    """Checks the values as the engine will find them in the written file."""
+def _run_source(source: str) -> tuple[dict[str, Any], set[str]]:
+    """The values as the engine will find them in the written file, and the names that it reads."""
     tree = ast.parse(source)
     values: dict[str, Any] = {}
     # The networks of `get_network` are compared by their canonical forms, which need their functions' source.
     linecache.cache["<config>"] = (len(source), None, [f"{line}\n" for line in source.split("\n")], "<config>")
     try:
         exec(compile(tree, "<config>", "exec"), values)
+    except ConfigError:
+        raise
     except Exception as error:
         raise ConfigError(f"a CodeWrapper or python_prolog fails: {type(error).__name__}: {error}") from None
-    read = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
-    check_config(values, read_names=read)
+    return values, names_read(tree)
 
 
 def _resolve(delayed: DelayedBase) -> Any:

@@ -23,7 +23,8 @@ SEARCH = {"task": "search", "search_data": "train", "search_output_file": "out"}
         ({"bacth_size": 5}, "unknown key 'bacth_size'. Did you mean 'batch_size'"),
         ({"num_epoch": 5}, "Did you mean 'num_epochs'"),
         ({"optimiser": "adam"}, "Did you mean 'optimizer'"),
-        ({"chunking": "50:25", "gradient_noise": 0.3}, "not supported: chunking, gradient_noise"),
+        ({"truncation": 50, "adagrad": True}, "not supported: adagrad, truncation"),
+        ({"batch_size": 0, "max_seqs": "x"}, "2 problems:\n- batch_size must be .*\n- max_seqs must be"),
         ({"batch_size": "5000"}, "batch_size must be a whole number above 0"),
         ({"num_epochs": 2.5}, "num_epochs must be"),
         ({"learning_rate": float("nan")}, "learning_rate must be a number from 0"),
@@ -36,7 +37,7 @@ SEARCH = {"task": "search", "search_data": "train", "search_output_file": "out"}
         ({"cleanup_old_models": {"keep_last": 1}}, "cleanup_old_models: .*Did you mean 'keep_last_n'"),
         ({"preload_from_files": {"lm": {"file": "x"}}}, r"preload_from_files\['lm'\]: .*'file'"),
         ({"learning_rate_schedule": {"class": "warmup"}}, "either steps or epochs"),
-        ({"eval_datasets": {"other": {"class": "OggZipDataset"}}}, "other: the class 'OggZipDataset'"),
+        ({"eval_datasets": {"other": {"class": "NoSuchDataset"}}}, "other: the class 'NoSuchDataset'"),
         ({"task": "eval"}, "needs dev"),
         (SEARCH | {"search_data": "test"}, "search_data must be a dataset"),
         (SEARCH | {"n_best": 2, "beam_size": 2}, "format 'py'"),
@@ -49,11 +50,11 @@ def test_mistakes_are_named(changes, message):
 
 
 def test_own_variables_pass_and_unused_ones_are_listed(tmp_path):
-    path = write_config(tmp_path, use_tensorflow=True, window=1, gradient_noise=0, model_dim=3, _private=1)
+    path = write_config(tmp_path, use_tensorflow=True, window=1, adagrad=0, model_dim=3, _private=1)
     path.write_text(path.read_text() + "import os\nBATCH_SIZE = 7\nbatch_size = BATCH_SIZE\ntrain['name'] = 'x'\n")
     config = load_config(path)
     assert config.options.batch_size == 7
-    assert config.notes == ["Not used: gradient_noise, model_dim, use_tensorflow, window, train.name"]
+    assert config.notes == ["Not used: adagrad, model_dim, use_tensorflow, window, train.name"]
 
 
 def test_a_future_import_is_no_unused_key(tmp_path):

@@ -70,7 +70,7 @@ def check_other_names(values: Mapping[str, Any], options: Collection[str], read_
         if name not in read_names and not inspect.ismodule(value) and not inspect.isclass(value)
     )
     for name in unused:
-        if name not in RETURNN_KEYS and (meant := _typo_of(name, [*options, *_HARMLESS_VALUES])):
+        if meant := typo_of(name, options):
             raise ConfigError(
                 f"unknown key {name!r}. Did you mean {meant!r}? If it is a variable of your own, name it '_{name}'."
             )
@@ -81,11 +81,13 @@ def _is_off(name: str, value: Any) -> bool:
     return value is None or (isinstance(value, str | int | float) and value in (0, *_HARMLESS_VALUES[name]))
 
 
-def _typo_of(name: str, keys: Collection[str]) -> str | None:
+def typo_of(name: str, options: Collection[str]) -> str | None:
     """The key that `name` is a slip or two away from. Stricter than `near_match`, since a match is an error here."""
+    if name in options or name in RETURNN_KEYS or name.startswith("_"):
+        return None
     typed = name.lower().replace("_", "")
     for slips in (0, 1, 2):
-        for key in keys:
+        for key in (*options, *_HARMLESS_VALUES):
             allowed = 0 if len(key) < 4 else 1 if len(key) < 12 else 2
             if slips <= allowed and _within(typed, key.lower().replace("_", ""), slips):
                 return key

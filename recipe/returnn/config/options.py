@@ -178,7 +178,8 @@ def check_config(values: Mapping[str, Any], *, read_names: Collection[str] = ())
     """Checks a config's keys and its network, and raises a `BoulderError` for the mistakes.
 
     `read_names` are the names that the config's own code reads. They are never taken for typos.
-    `values` may name more of them under `READ_NAMES`. With `get_network` the result is the config of one epoch, and `at` gives the others.
+    `values` may name more of them under `READ_NAMES`.
+    With `get_network` the result is the config of one epoch, and `at` gives the others.
     """
     read_names = {*read_names, *values.get(READ_NAMES, ())}
     if not values.get("get_network"):

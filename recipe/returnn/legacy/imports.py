@@ -2,10 +2,15 @@
 
 import builtins
 import os
+import sys
 from collections.abc import Mapping, Sequence
-from types import SimpleNamespace
+from functools import reduce
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec, resolve_name
+from types import ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
+from recipe.returnn.config.libraries import is_library
 from recipe.returnn.data.schema import ConfigError
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.legacy import tf_util
@@ -20,21 +25,51 @@ _FLAT_MODULES = """
 OLD_MODULES = frozenset(_FLAT_MODULES.split())
 
 
-def old_builtins(config: InjectedConfig) -> dict[str, Any]:
-    names = _NAMES | {"get_global_config": lambda *args, **kwargs: config}
+class Importer:
+    """`builtins` are for the config's code. The user's modules that it imports get them too, and stay its own."""
 
-    def old_import(
-        name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] | None = (), level: int = 0
+    def __init__(self, config: InjectedConfig) -> None:
+        self.builtins = vars(builtins) | {"__import__": self._import}
+        self._names = _NAMES | {"get_global_config": lambda *args, **kwargs: config}
+        self._modules: dict[str, ModuleType] = {}
+
+    def _import(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] | None = (), level: int = 0
     ) -> Any:
-        path = name.split(".")
-        wanted = path if fromlist else path[:1]
-        if not level and path[0] in OLD_MODULES:
-            return _OldName(".".join(wanted), names) if wanted[-1] != "v1" else names["v1"]
-        if not level and path[0] == "tensorflow" and path[1:2] != ["python"]:
+        if level:
+            name = resolve_name("." * level + name, globals.get("__package__"))
+        top, *rest = path = name.split(".")
+        wanted = path if fromlist else [top]
+        if top in OLD_MODULES:
+            return reduce(getattr, wanted[1:], _OldName(top, self._names))
+        if top == "tensorflow" and rest[:1] != ["python"]:
             return OldTensorFlow(*wanted[1:])
-        return builtins.__import__(name, globals, locals, fromlist or (), level)
+        if top not in self._modules and not _is_own(top):
+            return builtins.__import__(name, globals, locals, fromlist or ())
+        module = self._own_module(name)
+        for part in fromlist or ():
+            if not hasattr(module, part) and hasattr(module, "__path__") and part != "*":
+                self._own_module(f"{name}.{part}")
+        return self._modules[".".join(wanted)]
 
-    return vars(builtins) | {"__import__": old_import}
+    def _own_module(self, name: str) -> ModuleType:
+        if name not in self._modules:
+            parent, _, child = name.rpartition(".")
+            spec = PathFinder.find_spec(name, getattr(self._own_module(parent), "__path__", ()) if parent else None)
+            if spec is None:
+                raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+            if name not in self._modules:  # or else its package has just imported it
+                module = self._modules[name] = module_from_spec(spec)
+                vars(module)["__builtins__"] = self.builtins
+                if spec.loader is not None:
+                    spec.loader.exec_module(module)
+                if parent:
+                    setattr(self._modules[parent], child, module)
+        return self._modules[name]
+
+
+def _is_own(package: str) -> bool:
+    return package not in sys.modules and not is_library(package) and PathFinder.find_spec(package) is not None
 
 
 class _OldName:

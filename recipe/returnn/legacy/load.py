@@ -8,16 +8,18 @@ import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from recipe.returnn.config.keys import RETURNN_KEYS
+from recipe.returnn.config.keys import RETURNN_KEYS, typo_of
 from recipe.returnn.config.load import blaming, names_read, running
-from recipe.returnn.config.options import READ_NAMES, Config, check_config
+from recipe.returnn.config.options import READ_NAMES, Config, Options, check_config
 from recipe.returnn.config.syntax import imported_modules
 from recipe.returnn.data.files import FilePath, read_text
-from recipe.returnn.legacy.imports import OLD_MODULES, old_builtins
+from recipe.returnn.data.schema import option_types
+from recipe.returnn.legacy.imports import OLD_MODULES, Importer
 from recipe.returnn.legacy.injected import InjectedConfig
-from recipe.returnn.legacy.translation import translate
+from recipe.returnn.legacy.translation import set_aside, translate
 
 OLD_KEYS = frozenset({"use_tensorflow", "num_outputs", "pretrain"})
+LOOKUP = "network.get_config()"
 
 
 def load_config(path: FilePath, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -46,12 +48,11 @@ def run_source(
     variables: dict[str, Any] = {"__file__": file, "__name__": "__returnn_config__"}
     variables["config"] = config = InjectedConfig(variables, overrides)
     with running(file, path):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of escapes and comparisons that Python once took silently
-            tree = ast.parse(source, file)
+        tree = parse(source, file)
+        with warnings.catch_warnings(action="ignore"):
             code = compile(tree, file, "exec", dont_inherit=True)
         if is_old := is_old_style(tree) or not OLD_KEYS.isdisjoint(overrides):
-            variables["__builtins__"] = old_builtins(config)
+            variables["__builtins__"] = Importer(config).builtins
         exec(code, variables)
         config.apply_overrides()
         for key in without:
@@ -61,7 +62,18 @@ def run_source(
     if is_old:
         # What an old config imports or defines in vain is nobody's concern.
         read |= {name for name, value in values.items() if callable(value) or inspect.ismodule(value)} - RETURNN_KEYS
+        options = option_types(Options)
+        for name in values.keys() - read - overrides.keys():
+            if meant := typo_of(
+                name, options
+            ):  # RETURNN passes over it, so the config has always run without that key.
+                set_aside(values, name, f"did you mean {meant}?")
     return values | {READ_NAMES: read}
+
+
+def parse(source: str, file: str) -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):  # of what Python once took silently, such as "\d"
+        return ast.parse(source, file)
 
 
 def is_old_style(tree: ast.Module) -> bool:
@@ -71,6 +83,12 @@ def is_old_style(tree: ast.Module) -> bool:
     for node in ast.walk(tree):
         if isinstance(node, ast.Name) and node.id in OLD_KEYS and isinstance(node.ctx, ast.Store):
             return True
-        if isinstance(node, ast.Constant) and isinstance(node.value, str) and "network.get_config()" in node.value:
+        if (
+            isinstance(node, ast.Call)
+            and getattr(node.func, "attr", None) == "get_config"
+            and LOOKUP in ast.unparse(node)
+        ):
+            return True
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and LOOKUP in node.value:
             return True
     return any(module.partition(".")[0] in OLD_MODULES for module in modules)

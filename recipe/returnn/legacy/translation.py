@@ -1,11 +1,13 @@
 """From the variables that an old config leaves to the engine's keys."""
 
 import ast
+import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
+from recipe.returnn.config.load import running
 from recipe.returnn.config.snapshot import is_layer
 from recipe.returnn.config.syntax import config_keys
 from recipe.returnn.data.schema import ConfigError, parse_options
@@ -16,6 +18,11 @@ from recipe.returnn.legacy.pretrain import Pretrain
 
 _DATASET_KEYS = ("train", "dev", "eval", "search_data", "forward_data")
 _PRETRAIN_KEYS = ("construction_algo", "repetitions", "copy_output_layer", "greedy")
+_NEEDLESS = {
+    "gradient_nan_inf_filter": "batches with such gradients are always left out",
+    "save_epoch1_initial_model": "the seed gives the first weights again",
+}
+_NO_LIMIT = 2**31
 
 
 def translate(config: InjectedConfig) -> dict[str, Any]:
@@ -26,14 +33,35 @@ def translate(config: InjectedConfig) -> dict[str, Any]:
         values[key] = _dataset(values[key], config)
     if isinstance(values.get("eval_datasets"), Mapping):
         values["eval_datasets"] = {name: _dataset(each, config) for name, each in values["eval_datasets"].items()}
+    _translate_training(values, config)
     if values.get("task") in ("eval", "forward") and "epoch" in values:
         values.setdefault("load_epoch", values.pop("epoch"))
     if isinstance(epoch := values.get("load_epoch"), int) and f".{epoch:03d}" in str(values.get("load")):
         del values["load_epoch"]  # It says again what the name in `load` says.
-    if callable(values.get("dynamic_learning_rate")):
-        values["dynamic_learning_rate"] = with_old_network(values["dynamic_learning_rate"], config)
     _translate_networks(values, config)
     return {key: value for key, value in values.items() if not (key in _DATASET_KEYS and value is None)}
+
+
+def set_aside(values: dict[str, Any], key: str, reason: str) -> None:
+    """Renames a key, so that the log lists it among those that are not used, with the reason."""
+    del values[key]
+    values[f"{key} ({reason})"] = None
+
+
+def _translate_training(values: dict[str, Any], config: InjectedConfig) -> None:
+    chosen = [key for key in ("optimizer", "adam", "nadam") if values.get(key)]
+    for key in chosen[1:]:
+        set_aside(values, key, f"{chosen[0]} comes first")
+    for key, reason in _NEEDLESS.items():
+        if values.get(key):
+            set_aside(values, key, reason)
+    if values.get("batch_size") == 0:
+        values["batch_size"] = _NO_LIMIT
+    match values.get("cleanup_old_models"):
+        case (dict(options),):  # a stray comma
+            values["cleanup_old_models"] = options
+    if callable(values.get("dynamic_learning_rate")):
+        values["dynamic_learning_rate"] = with_old_network(values["dynamic_learning_rate"], config)
 
 
 def _translate_inputs(values: dict[str, Any]) -> None:
@@ -81,7 +109,7 @@ def _translate_networks(values: dict[str, Any], config: InjectedConfig) -> None:
     if callable(own):
         if pretrain:
             raise ConfigError("give either pretrain or get_network")
-        values["get_network"] = lambda epoch: _net_dict(own(epoch=epoch), config)
+        values["get_network"] = partial(_from_function, own, config)
     elif isinstance(values.get("network"), Mapping):
         network = values["network"] = _net_dict(final := values["network"], config)
         if pretrain:
@@ -90,6 +118,11 @@ def _translate_networks(values: dict[str, Any], config: InjectedConfig) -> None:
             values["get_network"] = lambda epoch: network
     if values.get("get_network"):
         values.pop("network", None)
+
+
+def _from_function(get_network: Callable[..., Any], config: InjectedConfig, epoch: int) -> Any:
+    with running(file := config.typed_dict["__file__"], os.path.basename(file)):
+        return _net_dict(get_network(epoch=epoch), config)
 
 
 def _pretrain(values: dict[str, Any]) -> Pretrain | None:

@@ -11,6 +11,7 @@ import numpy as np
 from recipe.returnn.config.options import Config, Options, Preload
 from recipe.returnn.data.files import DataError, FilePath
 from recipe.returnn.errors import BoulderError, near_match
+from recipe.returnn.network import Network
 from recipe.returnn.training.checkpoint import (
     Checkpoint,
     checkpoint_path,
@@ -43,9 +44,10 @@ def start_of_training(config: Config) -> Checkpoint:
     if named is not None and (checkpoint := read_checkpoint(named)).epoch:
         return _continued(checkpoint, named, config)
     params = _preload(options.preload_from_files or {}, shapes, training=True)
+    rest = {name: shape for name, shape in shapes.items() if name not in params}
     if source := named or options.import_model_train_epoch1:
-        params |= _load(source, {name: shape for name, shape in shapes.items() if name not in params})
-    return Checkpoint(params=params)
+        return Checkpoint(params=params | _load(source, rest, config.network))
+    return Checkpoint(params=params | _load_on_init(config.network, rest))
 
 
 def trained_params(config: Config) -> Params:
@@ -54,7 +56,9 @@ def trained_params(config: Config) -> Params:
     params = _preload(options.preload_from_files or {}, shapes, training=False)
     rest = {name: shape for name, shape in shapes.items() if name not in params}
     if (source := _trained_checkpoint(options)) is not None:
-        return params | _load(source, rest)
+        return params | _load(source, rest, config.network)
+    params |= _load_on_init(config.network, rest)
+    rest = {name: shape for name, shape in rest.items() if name not in params}
     if rest and not options.allow_random_model_init:
         found = "load is not set" if options.model is None else f"there is no checkpoint {options.model}.NNN.h5"
         raise BoulderError(f"the task {options.task!r} needs trained parameters, such as {min(rest)!r}, but {found}")
@@ -117,9 +121,21 @@ def _continued(checkpoint: Checkpoint, path: FilePath, config: Config) -> Checkp
     return replace(checkpoint, params=params, history=history)
 
 
-def _load(path: FilePath, shapes: Shapes) -> Params:
+def _load(path: FilePath, shapes: Shapes, network: Network) -> Params:
     log.info("Loading %s", path)
-    return _take(read_checkpoint(path, optimizer=False).params, path, shapes, {name: name for name in shapes})
+    stored = with_present_names(read_checkpoint(path, optimizer=False).params, shapes)
+    stored |= _load_on_init(network, {name: shape for name, shape in shapes.items() if name not in stored})
+    return _take(stored, path, shapes, {name: name for name in shapes})
+
+
+def _load_on_init(network: Network, shapes: Shapes) -> Params:
+    """Those of the parameters that lie in a subnetwork which names a checkpoint of its own."""
+    params: Params = {}
+    for prefix, path in network.preloads:
+        if names := {name: name.removeprefix(prefix) for name in shapes if name.startswith(prefix)}:
+            log.info("load_on_init: %d parameters of %s from %s", len(names), prefix, path)
+            params |= _take(read_checkpoint(path, optimizer=False).params, path, shapes, names)
+    return params
 
 
 def _take(stored: Params, path: FilePath, shapes: Shapes, names: Mapping[str, str]) -> Params:

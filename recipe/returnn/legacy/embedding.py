@@ -1,0 +1,68 @@
+"""A config file within the config of a job, which holds its text and so needs the file no more."""
+
+import ast
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from recipe.returnn.config.load import names_read, running
+from recipe.returnn.config.snapshot import refuse_own_imports
+from recipe.returnn.config.syntax import UnsupportedCode, imported_modules
+from recipe.returnn.data.files import read_text
+from recipe.returnn.data.schema import ConfigError
+from recipe.returnn.legacy.imports import OLD_MODULES
+from recipe.returnn.legacy.load import LOOKUP, OLD_KEYS, is_old_style, parse
+
+
+@dataclass(frozen=True)
+class ConfigFile:
+    """`without` are the keys of the file that the job leaves out."""
+
+    name: str
+    source: str
+    without: frozenset[str] = frozenset()
+
+    @classmethod
+    def read(cls, path: str) -> Self:
+        source = read_text(path)
+        with running(path, path):
+            modules = imported_modules(parse(source, path))
+        try:
+            refuse_own_imports(tuple(name for name in modules if name.partition(".")[0] not in OLD_MODULES))
+        except UnsupportedCode as error:
+            raise ConfigError(f"{path} {error}") from None
+        return cls(os.path.basename(path), source)
+
+    def lacking(self, keys: Collection[str]) -> Self:
+        return replace(self, without=self.without.union(keys))
+
+    def tree(self, unhashed: Collection[str]) -> ast.Module:
+        """What is hashed: the code, less its assignments of constants to `unhashed` keys that it never reads."""
+        tree = parse(self.source, self.name)
+        texts = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}
+        idle = set(unhashed) - names_read(tree) - texts
+
+        def counts(statement: ast.stmt) -> bool:
+            match statement:
+                case ast.Assign(targets=[ast.Name(id=key)], value=value) if key in idle:
+                    return any(isinstance(node, ast.Call | ast.NamedExpr) for node in ast.walk(value))
+            return True
+
+        return ast.Module(list(filter(counts, tree.body)), [])
+
+    def inclusion(self, overrides: Collection[str]) -> str:
+        """Source text that runs the file, after the lines that give the variables `overrides` their values."""
+        text = self.source.replace("\\", "\\\\").replace("'''", "\\'\\'\\'").rstrip("\n")
+        options = f"overrides={sorted(overrides)}, without={sorted(self.without.difference(overrides))}"
+        return (
+            "\nfrom recipe.returnn.legacy import include as _include\n\n"
+            f"_include(globals(), {self.name!r}, {options}, source='''\\\n{text}\n''')\n"
+        )
+
+
+def needs_translation(values: Mapping[str, Any], source: str) -> bool:
+    """Whether a written config has something that only an old one may have."""
+    if not OLD_KEYS.isdisjoint(values):
+        return True
+    return any(word in source for word in (LOOKUP, *OLD_MODULES)) and is_old_style(parse(source, "config"))

@@ -1,0 +1,59 @@
+"""Running one command line in either engine."""
+
+import os
+import subprocess
+from contextlib import chdir
+from pathlib import Path
+
+import h5py
+
+from recipe.cli import main
+from recipe.returnn.data.literals import read_literal
+
+CONFIGS = Path(__file__).with_name("configs")
+NAMES = sorted(path.stem for path in CONFIGS.glob("*.config"))
+RETURNN_PYTHON = os.environ.get("RETURNN_PYTHON")
+
+
+def boulder(folder, *arguments):
+    with chdir(folder):
+        assert main(["run", *arguments]) == 0
+
+
+def returnn(folder, *arguments):
+    (folder / "log").mkdir(exist_ok=True)
+    run_in_returnn(folder, "from returnn.__main__ import main; main()", *arguments)
+
+
+def run_in_returnn(folder, code, *arguments):
+    environment = os.environ | {"DISABLE_CUDA": "1", "TF_USE_LEGACY_KERAS": "1"}
+    command = [RETURNN_PYTHON, "-c", code, *arguments]
+    result = subprocess.run(command, cwd=folder, env=environment, text=True, capture_output=True)
+    assert result.returncode == 0, result.stdout[-6000:] + result.stderr[-3000:]
+    return result.stdout
+
+
+def run(engine, folder, name, **overrides):
+    arguments = [part for key, value in overrides.items() for part in (f"++{key}", str(value))]
+    engine(folder, str(CONFIGS / f"{name}.config"), *arguments)
+
+
+def search(engine, folder, name, **overrides):
+    """By tag, the best text, or for a layer with a beam the scores and texts."""
+    output = folder / f"{engine.__name__}.search"
+    output.unlink(missing_ok=True)
+    options = {"search_data": "dev", "search_output_file": output, "search_output_file_format": "py"}
+    run(engine, folder, name, task="search", search_do_eval=0, max_seq_length=0, **options, **overrides)
+    return read_literal(output)
+
+
+def priors_and_scores(engine, folder, **overrides):
+    """The files of the hybrid model's two steps: its log priors, and the dev set's frames as a decoder gets them."""
+    priors, scores = (folder / f"{engine.__name__}.{kind}" for kind in ("priors", "hdf"))
+    run(engine, folder, "hybrid", task="compute_priors", output_file=priors, **overrides)
+    data = {"eval": "config:dev", "prior_file": priors, "output_file": scores}
+    run(engine, folder, "hybrid", task="forward", **data, **overrides)
+    with h5py.File(scores) as file:
+        tags, ends = file["seqTags"].asstr()[:], file["seqLengths"][:, 0].cumsum()
+        frames = {tag: file["inputs"][start:end] for tag, start, end in zip(tags, [0, *ends], ends, strict=False)}
+    return [float(line) for line in priors.read_text().split()], frames

@@ -1,0 +1,115 @@
+import ast
+
+import numpy as np
+import pytest
+
+from recipe.returnn.errors import BoulderError
+from recipe.returnn.legacy.pretrain import Pretrain
+from recipe.returnn.training.carrying import carried_params
+from tests.legacy.engines import RETURNN_PYTHON, run_in_returnn
+from tests.legacy.small import FIRST_OWN_LINE, load
+
+GROWING = """
+def grow(idx, net_dict):
+    net_dict["hidden"]["n_out"] = idx + 1
+    return net_dict if idx < 2 else None
+num_epochs = 7
+"""
+STACK = {
+    "window": {"class": "window", "window_size": 3, "trainable": False},
+    "a1": {"class": "linear", "from": ["window"]},
+    "b1": {"class": "linear", "from": ["window"]},
+    "pool": {"class": "pool", "from": ["a1", "b1"], "trainable": False},
+    "a2": {"class": "linear", "from": ["pool"]},
+    "a3": {"class": "linear", "from": ["a2"]},
+    "output": {"class": "softmax", "from": ["a3"]},
+}
+
+
+@pytest.mark.parametrize(
+    "repetitions, widths",
+    [
+        (None, [1, 2, 4, 4, 4, 4, 4]),
+        (2, [1, 1, 2, 2, 4, 4, 4]),
+        ([1, 3], [1, 2, 2, 2, 4, 4, 4]),
+        ({"default": 3, 0: 0, "final": 1}, [2, 2, 2, 4, 4, 4, 4]),
+    ],
+)
+def test_each_step_is_repeated(tmp_path, repetitions, widths):
+    config = load(tmp_path, GROWING + f"pretrain = dict(construction_algo=grow, repetitions={repetitions})")
+    assert [config.at(epoch).network.param_shapes["hidden/b"][0] for epoch in range(1, 8)] == widths
+
+
+def test_values_by_epoch_and_a_steps_own_repetition(tmp_path):
+    lines = """
+from Pretrain import WrapEpochValue
+network["hidden"]["n_out"] = WrapEpochValue(lambda epoch: epoch)
+pretrain = {"construction_algo": lambda idx, net_dict: None if idx else dict(net_dict, **{"#repetition": 2})}
+"""
+    config = load(tmp_path, lines)
+    assert [config.at(epoch).network.param_shapes["hidden/b"][0] for epoch in range(1, 6)] == [1, 2, 3, 3, 3]
+
+
+@pytest.mark.parametrize("always, rates", [(False, [0.5, 0.5, 0.5, 0.01, None]), (True, [None] * 5)])
+def test_the_rate_is_held_during_pretraining(tmp_path, always, rates):
+    lines = "pretrain = {'construction_algo': grow}\npretrain_learning_rate = 0.5\n"
+    config = load(tmp_path, GROWING + lines + f"use_learning_rate_control_always = {always}")
+    assert [config.at(epoch).stage.overrides.get("learning_rate") for epoch in range(1, 6)] == rates
+
+
+@pytest.mark.parametrize("algo", ["from_output", "from_input"])
+def test_the_built_in_ways_add_a_level_at_a_time(algo):
+    net_dicts = Pretrain(construction_algo=algo).net_dicts(STACK)
+    tops = [net_dict["output"]["from"] for net_dict in net_dicts]
+    assert tops == [["pool"] if algo == "from_output" else ["a1", "b1"], ["a2"], ["a3"]]
+
+
+@pytest.mark.skipif(not RETURNN_PYTHON, reason="RETURNN_PYTHON names no interpreter that has RETURNN")
+@pytest.mark.parametrize("algo", ["from_output", "from_input", "no_network_modifications"])
+def test_the_built_in_ways_are_returnns(tmp_path, algo):
+    code = f"""
+from returnn.pretrain import Pretrain
+pretrain = Pretrain({STACK}, construction_algo={algo!r}, repetitions=2)
+print([pretrain.get_network_json_for_epoch(epoch + 1) for epoch in range(pretrain.get_train_num_epochs())])
+"""
+    theirs = ast.literal_eval(run_in_returnn(tmp_path, code))
+    assert Pretrain(construction_algo=algo, repetitions=2).net_dicts(STACK) == theirs
+
+
+@pytest.mark.parametrize("mode", ["subset", "ifpossible", "reset"])
+def test_weights_grow_gate_by_gate_and_source_by_source(tmp_path, mode):
+    lines = f"""
+network["hidden"] = {{"class": "rec", "unit": "nativelstm2", "n_out": 3}}
+network["output"]["from"] = ["hidden", "data"]
+pretrain = dict(construction_algo=grow, copy_param_mode={mode!r})
+"""
+    config = load(tmp_path, GROWING + lines)
+    old, new = config.at(2), config.at(3)
+    values = {
+        name: 9 + np.arange(np.prod(shape), dtype="f").reshape(shape)
+        for name, shape in old.network.param_shapes.items()
+    }
+    carried = carried_params(old, new, values)
+    assert carried.keys() == {"subset": values.keys(), "ifpossible": {"output/b"}, "reset": set()}[mode]
+    if mode == "subset":
+        assert carried["hidden/rec/b"].tolist() == [9, 10, 0, 11, 12, 0, 13, 14, 0, 15, 16, 0]
+        gates = carried["hidden/rec/W_re"].reshape(3, 4, 3)
+        np.testing.assert_array_equal(gates[:2, :, :2], values["hidden/rec/W_re"].reshape(2, 4, 2))
+        np.testing.assert_array_equal(np.delete(carried["output/W"], 2, axis=0), values["output/W"])
+        np.testing.assert_array_equal(carried["output/W"][2], new.network.params["output/W"].initial_value(0)[2])
+
+
+@pytest.mark.parametrize(
+    "lines, message",
+    [
+        ("pretrain = {'greedy': True}", "pretrain: greedy must be False"),
+        ("pretrain = {'repetition': 2}", "Did you mean 'repetitions'"),
+        ("pretrain = {'repetitions': [1, 2, 3]}", "only 1 steps"),
+        ("pretrain = {'output_layers': ['top']}", "'top' is no layer"),
+        ("pretrain = {'construction_algo': lambda idx, net_dict: net_dict['x']}", f"line {FIRST_OWN_LINE}: KeyError"),
+        ("pretrain = {'construction_algo': lambda idx, net_dict: net_dict}", "must return None at last"),
+    ],
+)
+def test_mistakes_are_named(tmp_path, lines, message):
+    with pytest.raises(BoulderError, match=message):
+        load(tmp_path, lines)
