@@ -12,18 +12,7 @@ import soundfile
 
 from recipe.returnn.data.options import parse_dataset
 
-TEXTS = [
-    "LOW LOWER",
-    "NEWEST",
-    "WIDEST LOW",
-    "LOWEST NEW WIDE",
-    "NEW",
-    "WE SOW",
-    "SLOW WEST WIND",
-    "WIDER",
-    "NO",
-    "LOW",
-]
+TEXTS = ["LOW LOWER", "NEWEST", "WIDEST LOW", "LOWEST NEW WIDE", "NEW", "WE SOW", "SLOW WEST", "WIDER", "NO", "LOW"]
 MERGES = ["E S", "ES T</w>", "L O", "LO W", "N E", "NE W", "W I", "WI D", "LO W</w>", "E R</w>", "NEW EST</w>"]
 LETTERS = sorted(set("".join(TEXTS)) - {" "})
 PIECES = ["</s>", "UNK", "LOW", "LOW@@", "EST", "NEW@@", "WID@@", "ER", *LETTERS, *(f"{c}@@" for c in LETTERS)]

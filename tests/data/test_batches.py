@@ -24,7 +24,19 @@ class InMemory(Dataset):
         pass
 
 
-@pytest.mark.parametrize("method", ["default", "reverse", "sorted", "sorted_reverse", "random", "laplace:.10"])
+@pytest.mark.parametrize(
+    "method",
+    [
+        "default",
+        "reverse",
+        "sorted",
+        "sorted_reverse",
+        "random",
+        "laplace:.10",
+        "sort_bin_shuffle_x2:7",
+        "sorted_runs:8",
+    ],
+)
 def test_the_parts_of_a_pass_hold_every_sequence_once(method):
     ordering = Ordering(seq_ordering=method, partition_epoch=3)
     parts = [ordering.indices(LENGTHS, epoch=epoch, seed=5) for epoch in (4, 5, 6)]
@@ -49,6 +61,16 @@ def test_fixed_orders(method, expected):
 def test_laplace_goes_up_and_down(method):
     bins = LENGTHS[Ordering(seq_ordering=method).indices(LENGTHS[:100], epoch=1)].reshape(4, 25).tolist()
     assert bins == [sorted(lengths, reverse=number % 2 == 1) for number, lengths in enumerate(bins)]
+
+
+def test_sorted_bins_are_shuffled_and_sorted_runs_are_random():
+    bins = (
+        LENGTHS[Ordering(seq_ordering="sort_bin_shuffle:.10").indices(LENGTHS[:100], epoch=1)].reshape(10, 10).tolist()
+    )
+    assert bins != sorted(bins) == np.sort(LENGTHS[:100]).reshape(10, 10).tolist()
+    runs = Ordering(seq_ordering="sorted_runs:25").indices(LENGTHS[:100], epoch=1).reshape(4, 25)
+    shuffled = Ordering(seq_ordering="random").indices(LENGTHS[:100], epoch=1).reshape(4, 25)
+    assert LENGTHS[runs].tolist() == np.sort(LENGTHS[shuffled]).tolist()
 
 
 def test_random_order_depends_on_seed_and_epoch_alone():

@@ -62,7 +62,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, tag, values, message):
     assert HDFDataset([tmp_path / "file"]).tags == ["old"]
 
 
-@pytest.mark.parametrize("damage", ["missing", "truncated", "text", "lengths", "no tags"])
+@pytest.mark.parametrize("damage", ["missing", "truncated", "text", "lengths", "no tags", "absurd count"])
 def test_a_corrupt_file_is_named(tmp_path, damage):
     path = tmp_path / "broken.hdf"
     write(path, {"a": [1, 2], "b": [3]})
@@ -76,8 +76,26 @@ def test_a_corrupt_file_is_named(tmp_path, damage):
                 file["seqLengths"][0, 0] = 7
             else:
                 del file["seqTags"]
+            if damage == "absurd count":
+                del file["seqLengths"]
+                file.create_dataset("seqTags", (2**40,), "S8", chunks=True)
+                file.create_dataset("seqLengths", (2**40, 2), "i4", chunks=True)
     with pytest.raises(DataError, match=re.escape(str(path))):
         HDFDataset([path])
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_sequences_across_buffers_and_chunks(tmp_path, compression):
+    random = np.random.default_rng(0)
+    sequences = {
+        str(number): random.random((length, 300), np.float32) for number, length in enumerate([3, 700, 0, 90, 5])
+    }
+    write(tmp_path / "file", sequences, dim=300, sparse=False)
+    with h5py.File(tmp_path / "file", "r+") as file:
+        file.create_dataset("inputs", data=file.pop("inputs")[()], chunks=(64, 100), compression=compression)
+    with HDFDataset([tmp_path / "file"]) as dataset:
+        for tag in reversed(sequences):
+            np.testing.assert_array_equal(dataset.read(int(tag), "data"), sequences[tag], strict=True)
 
 
 def test_files_of_different_dims_are_refused(tmp_path):

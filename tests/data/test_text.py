@@ -1,5 +1,6 @@
 import gzip
 import math
+import os
 import pickle
 from collections import OrderedDict
 
@@ -11,6 +12,7 @@ from recipe.returnn.data.literals import read_literal
 from recipe.returnn.data.options import parse_dataset
 from recipe.returnn.data.text import MAX_LINE_CHARACTERS
 from recipe.returnn.data.vocabulary import load_vocabulary
+from recipe.returnn.errors import BoulderError
 
 WORDS = {"</S>": 0, "<S>": 0, "<UNK>": 1, "a": 2, "b": 3, "ü": 4}
 
@@ -157,6 +159,19 @@ def test_lm_dataset_of_characters_can_leave_out_unknown_ones():
     assert sequences(options | {"auto_replace_unknown_symbol": True, "unknown_symbol": None}) == [[2, 1, 3, 0], [2, 0]]
     with pytest.raises(DataError, match="one, line 1: 'x'"):
         sequences(options)
+
+
+def test_lm_dataset_calls_functions_for_its_files_when_it_opens():
+    files = {
+        "corpus_file": lambda: [write("text", "b a")],
+        "orth_symbols_file": lambda: write("symbols", "a\nb\n[END]"),
+    }
+    options = {"class": "LmDataset", "word_based": True, "orth_replace_map_file": lambda: "", **files}
+    parse_dataset(options)
+    assert not os.path.exists("text")
+    assert sequences(options) == [[1, 0, 2]]
+    with pytest.raises(BoulderError, match=r"corpus_file must be a string .* not 3"):
+        sequences(options | {"corpus_file": lambda: 3})
 
 
 def test_lm_dataset_with_a_vocabulary():

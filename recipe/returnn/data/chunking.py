@@ -18,7 +18,7 @@ Frames = int | Mapping[str, int]  # One number for all data keys, or one for eac
 
 def _is_frames(value: Any, least: int) -> bool:
     numbers = value.values() if isinstance(value, Mapping) else [value]
-    return all(isinstance(number, int | np.integer) and number >= least for number in numbers)
+    return all(isinstance(number, int | np.integer) and least <= number < 2**31 for number in numbers)
 
 
 def _size_and_step(chunking: Any) -> tuple[Any, Any]:

@@ -14,7 +14,7 @@ from recipe.returnn.data.dataset import Dataset
 from recipe.returnn.data.meta import Subset
 from recipe.returnn.data.ordering import Method, Ordering
 from recipe.returnn.data.schema import Count, Natural, Rule, option_types
-from recipe.returnn.data.tags import TagIndex, listed_positions
+from recipe.returnn.data.tags import TagIndex, listed_positions, read_lengths
 
 Files = Annotated[list[str], Rule("a list of at least one file", bool)]
 
@@ -30,6 +30,7 @@ class DatasetOptions(ABC):
     random_seed_offset: Natural | None = None
     seq_list_filter_file: str | None = None
     unique_seq_tags: bool = False
+    seq_order_seq_lens_file: str | None = None
     chunking: ChunkingOption = None
     min_chunk_size: MinChunkSize | None = None
     context_window: ContextWindow | None = None
@@ -59,6 +60,9 @@ class DatasetOptions(ABC):
             dataset = Subset(dataset, listed_positions(dataset.tags, self.seq_list_filter_file))
         if self.unique_seq_tags:
             dataset = Subset(dataset, np.delete(np.arange(len(dataset)), TagIndex(dataset.tags).repeats()))
+        if self.seq_order_seq_lens_file is not None:
+            lengths = read_lengths(self.seq_order_seq_lens_file, dataset.tags)
+            dataset = Subset(dataset, np.arange(len(dataset)), sort_lengths=lengths)
         return dataset
 
     @abstractmethod

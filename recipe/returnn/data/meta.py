@@ -72,14 +72,14 @@ class MetaDataset(Dataset):
 class Subset(Dataset):
     """The sequences at `indices`, in that order."""
 
-    def __init__(self, dataset: Dataset, indices: np.ndarray) -> None:
-        self._dataset, self._indices = dataset, indices
+    def __init__(self, dataset: Dataset, indices: np.ndarray, *, sort_lengths: np.ndarray | None = None) -> None:
+        self._dataset, self._indices, self._sort_lengths = dataset, indices, sort_lengths
         self.tags, self.seq_ordering = selected(dataset.tags, indices), dataset.seq_ordering
         self.streams = {key: stream.select(indices) for key, stream in dataset.streams.items()}
 
     @property
     def sort_lengths(self) -> np.ndarray:
-        return self._dataset.sort_lengths[self._indices]
+        return self._dataset.sort_lengths[self._indices] if self._sort_lengths is None else self._sort_lengths
 
     def filter_epoch(self, order: np.ndarray, epoch: int) -> np.ndarray:
         return self._dataset.filter_epoch(self._indices[order], epoch)

@@ -1,6 +1,7 @@
 """Options that are declared once, as a dataclass, and checked against that declaration."""
 
 import dataclasses
+import functools
 import math
 import numbers
 import os
@@ -46,7 +47,8 @@ class _Mismatch(Exception):
     """The value is not of the type. The caller knows which key to blame."""
 
 
-def option_types(declaration: type) -> dict[str, Any]:
+@functools.cache
+def option_types(declaration: type) -> Mapping[str, Any]:
     return typing.get_type_hints(declaration, include_extras=True)
 
 
@@ -58,13 +60,7 @@ def parse_options(declaration: type[T], options: Mapping[str, Any], where: str =
         names = ", ".join(map(repr, unknown))
         subject = f"the option {names} is" if len(unknown) == 1 else f"the options {names} are"
         raise ConfigError(f"{prefix}{subject} not supported.{''.join(near_match(name, known) for name in unknown)}")
-    values = {}
-    for name, value in options.items():
-        try:
-            values[name] = _convert(value, known[name], f"{where}.{name}" if where else name)
-        except _Mismatch:
-            hint = near_match(value, _choices(known[name])) if isinstance(value, str) else ""
-            raise ConfigError(f"{prefix}{name} must be {_describe(known[name])}, not {value!r:.80}.{hint}") from None
+    values = {name: _checked(name, value, known[name], where) for name, value in options.items()}
     for field in dataclasses.fields(declaration):  # type: ignore[arg-type]
         if field.name not in values and field.default is field.default_factory is dataclasses.MISSING:
             raise ConfigError(f"{prefix}the option {field.name!r} is missing")
@@ -72,6 +68,21 @@ def parse_options(declaration: type[T], options: Mapping[str, Any], where: str =
         return declaration(**values)
     except ConfigError as error:  # From a __post_init__, which doesn't know where its options stand.
         raise ConfigError(f"{prefix}{error}") from None
+
+
+def replace_options(options: Any, changes: Mapping[str, Any]) -> Any:
+    """Like `dataclasses.replace`, with the new values checked."""
+    known = option_types(type(options))
+    return dataclasses.replace(options, **{name: _checked(name, new, known[name], "") for name, new in changes.items()})
+
+
+def _checked(name: str, value: Any, wanted: Any, where: str) -> Any:
+    try:
+        return _convert(value, wanted, f"{where}.{name}" if where else name)
+    except _Mismatch:
+        hint = near_match(value, _choices(wanted)) if isinstance(value, str) else ""
+        prefix = f"{where}: " if where else ""
+        raise ConfigError(f"{prefix}{name} must be {_describe(wanted)}, not {value!r:.80}.{hint}") from None
 
 
 def parse_class(

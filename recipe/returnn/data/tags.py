@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from recipe.returnn.data.files import DataError, FilePath, read_text
-from recipe.returnn.data.literals import parse_literal, read_plain_pickle
+from recipe.returnn.data.literals import parse_literal, read_literal, read_plain_pickle
 
 
 class Strings(Sequence[str]):
@@ -107,3 +107,14 @@ def listed_positions(tags: Sequence[str], path: FilePath, *, other_names: Sequen
     if len(tags) and not listed.any():
         raise DataError(f"{path}: names none of the sequences, like {tags[0]!r}")
     return np.flatnonzero(listed)
+
+
+def read_lengths(path: FilePath, tags: Sequence[str]) -> np.ndarray:
+    """What a Python dict from tag to length has for each of `tags`."""
+    lengths = read_literal(path)
+    if not isinstance(lengths, dict):
+        raise DataError(f"{path}: expected a dict from sequence tag to length")
+    for tag in tags:
+        if not isinstance(lengths.get(tag), int | float) or not 0 <= lengths[tag] < 2**53:
+            raise DataError(f"{path}: has no length for the sequence {tag!r}")
+    return np.fromiter(map(lengths.get, tags), float, len(tags))

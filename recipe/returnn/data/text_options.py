@@ -4,15 +4,17 @@ import dataclasses
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from recipe.returnn.data.common_options import DatasetOptions, Files
 from recipe.returnn.data.dataset import Dataset
 from recipe.returnn.data.files import DataError
 from recipe.returnn.data.orthography import Spelling, read_replacements, read_symbol_map, replace_symbols
-from recipe.returnn.data.schema import ConfigError
+from recipe.returnn.data.schema import ConfigError, Rule, replace_options
 from recipe.returnn.data.text import TextDataset, TextSource
 from recipe.returnn.data.vocabulary import LabelTable, check_vocabulary, load_vocabulary, read_labels
+
+FileFunction = Annotated[Any, Rule("a function that gives that", callable)]  # Such as `lambda: cf(path)`.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,12 +48,12 @@ class TranslationOptions(DatasetOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class LmOptions(DatasetOptions):
-    corpus_file: str | Files
+    corpus_file: str | Files | FileFunction
     skip_empty_lines: bool = True
     orth_vocab: dict[str, Any] | None = None
-    orth_symbols_file: str | None = None
-    orth_symbols_map_file: str | None = None
-    orth_replace_map_file: str | None = None
+    orth_symbols_file: str | FileFunction | None = None
+    orth_symbols_map_file: str | FileFunction | None = None
+    orth_replace_map_file: str | FileFunction | None = None
     word_based: bool = False
     parse_orth_opts: Spelling | None = None
     seq_end_symbol: str | None = "[END]"
@@ -61,7 +63,7 @@ class LmOptions(DatasetOptions):
     delayed_seq_data_start_symbol: str = "[START]"
 
     def __post_init__(self) -> None:
-        if [self.orth_vocab, self.orth_symbols_file, self.orth_symbols_map_file].count(None) != 2:
+        if sum(map(bool, [self.orth_vocab, self.orth_symbols_file, self.orth_symbols_map_file])) != 1:
             raise ConfigError("give exactly one of orth_vocab, orth_symbols_file and orth_symbols_map_file")
         if self.orth_vocab is None:
             return
@@ -72,6 +74,9 @@ class LmOptions(DatasetOptions):
                 raise ConfigError(f"{option} doesn't apply with orth_vocab, whose own options say how text is encoded")
 
     def _open(self) -> Dataset:
+        options = {option.name: getattr(self, option.name) for option in dataclasses.fields(self)}
+        if called := {name: value() for name, value in options.items() if name.endswith("_file") and callable(value)}:
+            return replace_options(self, called)._open()
         files = [self.corpus_file] if isinstance(self.corpus_file, str) else self.corpus_file
         for file in files:
             if file.endswith((".xml", ".xml.gz")):
@@ -101,7 +106,7 @@ class LmOptions(DatasetOptions):
             if symbol not in indices:
                 raise DataError(f"{file}: lacks {symbol!r}, which is to end each sequence (see seq_end_symbol)")
         replacements = {}
-        if self.orth_replace_map_file is not None:
+        if self.orth_replace_map_file:
             replacements = read_replacements(self.orth_replace_map_file, word_based=words)
         # Replacing unknown symbols by None means leaving them out.
         known = indices if self.auto_replace_unknown_symbol and unknown is None else None
