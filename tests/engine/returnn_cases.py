@@ -55,13 +55,14 @@ def _minimum_error_rate(**loss_opts):
     }
 
 
+_PREDICTOR = {"embedding": linear("data", 2), "output": layer("rec", "embedding", unit="nativelstm2", n_out=2)}
 _TRANSDUCER_STEP = {
     "masked": layer(
         "masked_computation",
         "label",
         mask="prev:emits",
         masked_from="base:history",
-        unit=layer("subnetwork", "data", subnetwork={"e": linear("data", 2), "output": layer("rec", "e", unit="nativelstm2", n_out=2)}),
+        unit=layer("subnetwork", "data", subnetwork=_PREDICTOR),
     ),
     "label": layer("reinterpret_data", "prev:choice", set_sparse_dim=4),
     "context": layer("unmask", "masked", mask="prev:emits"),

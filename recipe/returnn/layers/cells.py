@@ -105,6 +105,8 @@ class _LstmCell(Cell):
 
 
 class NativeLstm(_LstmCell):
+    """An LSTM with the parameters `W`, `W_re` and `b`. `rec` takes `lstmblock` as this unit too."""
+
     def __init__(self, layer: Layer, inits: Inits, *, rec_weight_dropout: Rate = 0.0, forget_bias: float = 0.0) -> None:
         super().__init__(layer, inits)
         if forget_bias:
@@ -121,6 +123,8 @@ class NativeLstm(_LstmCell):
 
 
 class StandardLstm(_LstmCell):
+    """An LSTM with the parameters `lstm_cell/kernel` and `lstm_cell/bias`."""
+
     scope = "lstm_cell"
 
     def __init__(self, layer: Layer, inits: Inits, *, forget_bias: float = 1.0) -> None:
@@ -134,10 +138,14 @@ class StandardLstm(_LstmCell):
 
 
 class BasicLstm(StandardLstm):
+    """`standardlstm`, with its parameters under `basic_lstm_cell`."""
+
     scope = "basic_lstm_cell"
 
 
 class Gru(Cell):
+    """A gated recurrent unit, with its parameters under `gru_cell`."""
+
     state_names = ("h",)
 
     def project(self, x: Tensor) -> Sequence[Tensor]:

@@ -52,7 +52,8 @@ def _apply_out_type(layer: Layer, x: Tensor, said: Description) -> Tensor:
     tags = None if said.dim_tags is None else [dim for dim in TensorType(tuple(said.dim_tags)).dims if dim != batch_dim]
     fits = {
         "dtype": said.dtype in (None, x.type.dtype),
-        "sparse": said.sparse in (None, x.type.sparse_dim is not None),
+        "sparse": said.sparse in (None, x.type.sparse_dim is not None)
+        or (said.sparse and not said.dim and "int" in x.type.dtype),
         "shape": said.shape is None or sorted(said.shape, key=bool) == [dim.size for dim in own],
         "dim_tags": tags is None or len(tags) == len(own),
     }

@@ -14,7 +14,7 @@ Dtype = Literal["bool", "int8", "uint8", "int16", "int32", "int64", "float32", "
 
 @dataclass(kw_only=True)
 class Description:
-    """`shape` leaves out the batch, and has None for a dynamic dim."""
+    """`shape` leaves out the batch, and has None for a dynamic dim. Sparse with a `dim` of None is plain integers."""
 
     dim: Positive | None = None
     shape: Sequence[Positive | None] | None = None
@@ -45,8 +45,6 @@ class Description:
         if sparse:
             sparse_dim = self.sparse_dim or (Dim.automatic(f"{name}:classes", self.dim) if self.dim else None)
             sparse_dim = sparse_dim or (default.sparse_dim if default else None)
-            if sparse_dim is None:
-                raise NetworkError("a sparse tensor needs 'dim' or 'sparse_dim'")
         dims = self._shared(self._dims(name, sparse, default))
         inherited = default.dtype if default and (default.sparse_dim is not None) == sparse else None
         result = TensorType(tuple(dims), self.dtype or inherited or ("int32" if sparse else "float32"), sparse_dim)
@@ -112,6 +110,8 @@ def input_types(extern_data: Mapping[str, Any]) -> dict[str, TensorType]:
             if not isinstance(key, str) or not isinstance(options, Mapping):
                 raise NetworkError("must be a name with a dict of options")
             description = Description.parse(options, "an input")
+            if description.sparse and "dim" not in options and description.sparse_dim is None:
+                raise NetworkError("a sparse tensor needs 'dim' or 'sparse_dim'")
             types[key] = description.type(key)
             if batch_dim not in types[key].dims or len(types[key].dynamic_dims) > 1:
                 raise NetworkError(f"an input has the batch dim and at most one dynamic dim, unlike {types[key]}")

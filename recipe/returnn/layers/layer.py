@@ -206,4 +206,4 @@ class Layer:
         return self.recur([F.broadcast(F.constant(-1), [batch_dim])], lambda before: [F.add(before, 1)])[0]
 
     def step_indices(self) -> list[Tensor]:
-        return [self.builder.loops[loop].index for loop in self.spec.loops()]
+        return [self.builder.loops[loop].index for loop in self.spec.loops() if loop not in self.spec.scope.beside]

@@ -79,7 +79,9 @@ def loss_faults(kind: str, options: Mapping[str, Any]) -> list[str]:
     shared = options_of(every_loss)
     general = {key: value for key, value in options.items() if key in shared.kinds}
     own = {key: value for key, value in options.items() if key not in shared.kinds}
-    return shared.sift(general, "a loss")[1] + options_of(LOSSES[kind]).sift(own, f"loss {kind!r}", [*shared.kinds])[1]
+    arguments, faults = options_of(LOSSES[kind]).sift(own, f"loss {kind!r}", [*shared.kinds])
+    faults += options_of(_ctc_options).sift(arguments.get("ctc_opts") or {}, "ctc_opts")[1]
+    return shared.sift(general, "a loss")[1] + faults
 
 
 def every_loss(*, scale: float = 1.0, use_normalized_loss: bool = False) -> tuple[float, bool]:
@@ -183,6 +185,7 @@ def ctc(
     """The blank is the last class. The error is that of greedy decoding. `use_native` picks between equal kernels.
 
     In `ctc_opts`, `ignore_longer_outputs_than_inputs` always holds. `logits_normalize` off takes the scores as given.
+    The gradient is always that of the loss, whatever `grad_wrt_softmax_in` says.
     """
     normalizes = _ctc_options(**options_of(_ctc_options).check(ctc_opts or {}, "ctc_opts"))
     x = prediction.values.tensor
@@ -197,7 +200,12 @@ def ctc(
     return Loss(_total(losses), _total(errors), _total(F.length(positions, target)), _total(F.negation(feasible)))
 
 
-def _ctc_options(*, ignore_longer_outputs_than_inputs: Literal[True] = True, logits_normalize: bool = True) -> bool:
+def _ctc_options(
+    *,
+    ignore_longer_outputs_than_inputs: Literal[True] = True,
+    logits_normalize: bool = True,
+    grad_wrt_softmax_in: bool = True,
+) -> bool:
     return logits_normalize
 
 

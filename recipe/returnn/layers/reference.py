@@ -1,4 +1,4 @@
-"""The reference of layer classes and losses, made from their declarations.
+"""The reference of layer classes, units and losses, made from their declarations.
 
 python -m recipe.returnn.layers.reference > docs/layer-reference.md
 """
@@ -11,6 +11,7 @@ from recipe.returnn.layers import classes  # noqa: F401
 from recipe.returnn.layers.losses import LOSSES, every_loss
 from recipe.returnn.layers.options import REQUIRED, options_of
 from recipe.returnn.layers.registry import LAYER_CLASSES
+from recipe.returnn.layers.units import UNITS
 
 _INTRODUCTION = """# Layer reference
 
@@ -23,19 +24,23 @@ def reference() -> str:
     for name, entry in sorted(LAYER_CLASSES.items()):
         if name == entry.name:
             sections.append(_section(", ".join(f"`{each}`" for each in (name, *entry.aliases)), entry.build))
+    sections += ["## Units", "For `rec` and `rnn_cell`. Their options go into `unit_opts`."]
+    for cell in dict.fromkeys(UNITS.values()):
+        names = ", ".join(f"`{name}`" for name in UNITS if UNITS[name] is cell)
+        sections.append(_section(names, cell.__init__, inspect.getdoc(cell)))
     sections += ["## Losses", "Their options go into `loss_opts`.", _section("Every loss", every_loss)]
     sections += [_section(f"`{name}`", loss) for name, loss in sorted(LOSSES.items())]
     return "\n\n".join(sections)
 
 
-def _section(title: str, declaration: Callable[..., Any]) -> str:
+def _section(title: str, declaration: Callable[..., Any], text: str | None = None) -> str:
     options = options_of(declaration)
     rows = [
         f"| `{name}` | {options.kinds[name].description} | {'required' if default is REQUIRED else f'`{default!r}`'} |"
         for name, default in options.defaults.items()
     ]
     table = ["\n".join(["| Option | Takes | Default |", "|---|---|---|", *rows])] if rows else []
-    return "\n\n".join([f"### {title}", inspect.getdoc(declaration) or "", *table])
+    return "\n\n".join([f"### {title}", text or inspect.getdoc(declaration) or "", *table])
 
 
 if __name__ == "__main__":

@@ -39,6 +39,7 @@ class Scope:
     params: str = ""  # the prefix of its parameters' names
     loop: Spec | None = None  # the innermost one around its layers
     guards: tuple[tuple[Spec, bool], ...] = ()  # masks and conditions within that loop, and the value they must have
+    beside: tuple[Spec, ...] = ()  # loops around it whose steps its layers ignore, under a `masked_from`
     layers: dict[str, Spec] = field(default_factory=dict)
     depth: int = 0
     trainable: bool = True
@@ -189,7 +190,9 @@ def _inner_scopes(spec: Spec) -> Iterator[tuple[Scope, Mapping[str, Any]]]:
     def scope(kind: Any, guard: bool | None = None) -> Scope:
         if outer.depth >= MAX_SCOPE_DEPTH or (kind == "loop" and len(spec.loops()) >= MAX_LOOP_DEPTH):
             raise NetworkError(f"nested too deeply: the limits are {MAX_LOOP_DEPTH} loops and {MAX_SCOPE_DEPTH} scopes")
-        inner = Scope(kind, spec, spec.params, outer.loop, outer.guards, depth=outer.depth + 1)
+        inner = Scope(kind, spec, spec.params, outer.loop, outer.guards, outer.beside, depth=outer.depth + 1)
+        if options.get("masked_from") and outer.loop is not None:
+            inner.beside += (outer.loop,)
         if kind == "loop":
             inner.loop, inner.guards = spec, ()
         elif guard is not None:

@@ -31,7 +31,12 @@ def _unmasked(given: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**given, "from": given["masked_from"], "mask": None} if given.get("masked_from") else given
 
 
-@layer_class("masked_computation", respelt=_unmasked)
+def _mask_faults(options: Mapping[str, Any], search: bool) -> list[str]:
+    lacking = options.get("mask", True) is None and not options.get("masked_from")
+    return ["needs a 'mask' or 'masked_from'"] if lacking else []
+
+
+@layer_class("masked_computation", respelt=_unmasked, faults=_mask_faults)
 def masked_computation(
     layer: Layer, *, mask: Tensor | None, unit: Mapping[str, Any], masked_from: Tensor | None = None
 ) -> Output | Tensor:
@@ -45,8 +50,7 @@ def masked_computation(
         if result.tensor.node.loop is not masked_from.node.loop:
             raise NetworkError("with 'masked_from', its unit cannot read other layers of the loop")
         return result
-    if mask is None:
-        raise NetworkError("needs a 'mask' or 'masked_from'")
+    assert mask is not None
     if mask.type.time is not None:
         return result
     x = result.tensor

@@ -122,10 +122,13 @@ def expand_dims(
 
 @layer_class("squeeze")
 def squeeze(layer: Layer, *, axis: Axes) -> Tensor:
-    """Removes axes of size 1; with `auto`, all of them."""
+    """Removes axes of size 1; with `auto`, all static ones. A dynamic axis is checked at run time."""
     x = layer.input
     dims = [dim for dim in x.type.static_dims if dim.size == 1] if axis == "auto" else own_axes(layer, x, axis)
-    return matching.squeeze(x, *dims)
+    for number, dim in enumerate(dims):
+        one = layer.dim(f"one{number}", 1) if dim.is_dynamic else dim
+        x = matching.squeeze(F.rename(x, dim, one), one)
+    return x
 
 
 @layer_class("swap_axes")
