@@ -1,11 +1,15 @@
+import gzip
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from recipe.returnn.data.hdf import HDFDataset
 from recipe.returnn.data.literals import read_literal
 from recipe.returnn.errors import BoulderError
+from recipe.returnn.search import recognition
 from recipe.returnn.training.checkpoint import Checkpoint, write_checkpoint
-from tests.training.toy import EXTERN_DATA, run_config, utterances, write_dataset
+from tests.training.toy import AUTOENCODER, EXTERN_DATA, run_config, utterances, write_dataset
 
 NETWORK = {"output": {"class": "softmax", "from": "data", "loss": "ctc", "target": "classes"}}
 CORPUS = utterances(9, seed=0) | {"it's empty": (np.zeros((0, 4)), "")}
@@ -80,3 +84,64 @@ def test_forward_of_a_layer_without_time(tmp_path):
     with HDFDataset([run_task(tmp_path, "forward", network=network, forward_output_layer="sum")]) as written:
         for index, (frames, _) in enumerate(CORPUS.values()):
             np.testing.assert_allclose(written.read(index, "data"), frames.sum(axis=0, keepdims=True), atol=1e-5)
+
+
+@pytest.fixture
+def searched(monkeypatch):
+    """The size of each batch that is searched. With `fails_at`, that batch is interrupted."""
+    record, original = SimpleNamespace(sizes=[], fails_at=None), recognition.hypotheses
+
+    def hypotheses(config, model, batch):
+        if len(record.sizes) == record.fails_at:
+            record.fails_at = None
+            raise KeyboardInterrupt
+        record.sizes.append(len(batch["data"][0]))
+        return original(config, model, batch)
+
+    monkeypatch.setattr(recognition, "hypotheses", hypotheses)
+    return record
+
+
+@pytest.mark.parametrize(
+    ("changes", "corpus", "searched_again"),
+    [
+        ({}, CORPUS, 1),  # the one whose line is torn
+        ({"beam_size": 4}, CORPUS, 3),
+        ({}, {tag: (frames[:, [1, 0, 2, 3]], text) for tag, (frames, text) in CORPUS.items()}, 3),
+    ],
+    ids=["same", "other beam", "other features"],
+)
+def test_an_interrupted_search_resumes_unless_it_has_changed(tmp_path, searched, changes, corpus, searched_again):
+    settings = {"search_output_file_format": "py", "beam_size": 2, "n_best": 2, "max_seqs": 1}
+    expected = run_task(tmp_path, "search", corpus, **settings | changes).rename(tmp_path / "expected").read_text()
+    searched.sizes, searched.fails_at = [], 3
+    with pytest.raises(KeyboardInterrupt):
+        run_task(tmp_path, "search", **settings)
+    journal = tmp_path / ".out.journal"
+    journal.write_bytes(journal.read_bytes()[:-1])
+    assert run_task(tmp_path, "search", corpus, **settings | changes).read_text() == expected
+    assert len(searched.sizes) == len(CORPUS) + searched_again and not journal.exists()
+
+
+def test_output_may_be_packed(tmp_path):
+    run_task(tmp_path, "search", search_output_file=str(tmp_path / "out.gz"))
+    assert gzip.decompress((tmp_path / "out.gz").read_bytes()).decode().splitlines() == list(TEXTS.values())
+
+
+def test_hdf_dump_writes_in_eval_and_is_refused_where_it_would_not(tmp_path):
+    dump = {
+        "class": "hdf_dump",
+        "from": "data",
+        "filename": f"{tmp_path}/{{dataset_name}}.hdf",
+        "is_output_layer": True,
+    }
+    dataset = write_dataset(tmp_path / "data", CORPUS)
+    settings = {"task": "eval", "dev": dataset, "eval": dataset, "allow_random_model_init": True}
+    run_config(tmp_path, **settings, network=AUTOENCODER | {"dump": dump | {"dump_per_run": True}})
+    for name in ("dev", "eval"):
+        with HDFDataset([tmp_path / f"{name}.hdf"]) as written:
+            np.testing.assert_allclose(written.read(2, "data"), CORPUS["seq-2"][0], atol=1e-6)
+    with pytest.raises(BoulderError, match="layer 'dump': dev and eval would share one file"):
+        run_config(tmp_path, **settings, network=AUTOENCODER | {"dump": dump})
+    with pytest.raises(BoulderError, match="layer 'dump': hdf_dump writes only in the tasks eval and forward"):
+        run_config(tmp_path, network=AUTOENCODER | {"dump": dump})
