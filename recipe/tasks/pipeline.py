@@ -101,12 +101,11 @@ def recognize(
     *,
     splits: Sequence[str] = ("dev", "test"),
     export: bool = True,
-    ctc_config: ReturnnConfig | None = None,
     **options: Any,
 ) -> dict[str, tk.Path]:
     """Searches and scores, and gives the score of each split. `options` are those of `ReturnnSearchJobV2`.
 
-    With `export` it asks for `output/NAME/model`. `ctc_config` is that of `ExportModelJob`.
+    With `export` it asks for `output/NAME/model`.
     """
     if isinstance(splits, str) or not set(splits) <= set(data.features):
         raise BoulderError(f"splits must be a list of some of {list(data.features)}, not {splits!r}")
@@ -119,10 +118,7 @@ def recognize(
         scores[split] = score.out_score
     if export and isinstance(features := data.features["train"].creator, LogMelFeaturesJob):
         manifests = [features.manifest, data.corpus.dev, data.corpus.test]
-        settings = asdict(features.options)
-        job = ExportModelJob(
-            checkpoint, config, features=settings, manifests=manifests, ctc_config=ctc_config, optional=True
-        )
+        job = ExportModelJob(checkpoint, config, features=asdict(features.options), manifests=manifests, optional=True)
         tk.register_output(f"{name}/model", job.add_alias(f"{name}/export").out_model)
         _models.update({score.creator: job.out_model for score in scores.values()})
     return scores

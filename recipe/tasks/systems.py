@@ -77,9 +77,6 @@ def recognize_with(
         picking = PickScalesJob(dev, data.corpus.dev, checkpoint, config, candidates, **resources)
         tk.register_output(f"{name}/scales.json", picking.add_alias(f"{name}/scales").out_table)
         config = with_scales(config, picking.out_scales)
-    if options.get("export", True):  # A search may leave out the CTC output, which word times need.
-        trained = _network_keys(partial(training_net, model, _features(data)), data)
-        options.setdefault("ctc_config", ReturnnConfig(trained))
     return recognize(name, config, checkpoint, data, **options)
 
 

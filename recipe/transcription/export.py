@@ -26,33 +26,39 @@ class NotExportable(BoulderError):
 
 
 def export_model(
-    folder: Path, config: Config, *, features: LogMelOptions, max_seconds: float, ctc_keys: Mapping[str, Any]
+    folder: Path, config: Config, *, features: LogMelOptions, max_seconds: float, training: Mapping[str, Any]
 ) -> None:
-    """`ctc_keys` may have another `network` and `extern_data`, in which to look for the CTC output."""
+    """`training` has the keys of the training's config, whose network is the second place to look for CTC."""
     config = config_of_checkpoint(config)
     options, params = config.options, trained_params(config)
     assert options.load is not None
-    keys = {key: getattr(options, key) for key in SEARCH_KEYS}
+    if options.context_window:
+        raise NotExportable("context_window is set, which only a dataset applies")
+    keys = _without_vocab({key: getattr(options, key) for key in SEARCH_KEYS})
     target = config.network.layer_target(options.search_output_layer) or options.target
     if (vocab := options.extern_data.get(target, {}).get("vocab")) is None:
         raise NotExportable(f"extern_data[{target!r}] has no vocab")
     vocabulary = load_vocabulary(vocab)
     try:
-        search = to_json(_without_vocab(keys))
-        check_fit(search_config(_without_vocab(keys)), features, vocabulary, params)
+        search = to_json(keys)
+        check_fit(search_config(keys), features, vocabulary, params)
     except BoulderError as error:
         raise NotExportable(str(error)) from None
 
-    try:
-        aligning = _without_vocab(keys if config.decodes_ctc else _with_ctc_output({**keys, **ctc_keys}, target))
-        stored = read_checkpoint(options.load, optimizer=False).params | params
-        aligner = search_config(aligning)
-        check_fit(aligner, features, vocabulary, stored)
-        subsampling(aligner)
-        times = {"why_no_times": "", "ctc": to_json(aligning)}
-        params |= {name: stored[name] for name in aligner.network.params}
-    except BoulderError as error:
-        times = {"why_no_times": str(error), "ctc": None}
+    stored = read_checkpoint(options.load, optimizer=False).params | params
+    trained = [_without_vocab({key: training.get(key, keys[key]) for key in keys})] if "network" in training else []
+    for candidate in (keys, *trained):
+        try:
+            aligning = candidate if candidate is keys and config.decodes_ctc else _with_ctc_output(candidate, target)
+            aligner = search_config(aligning)
+            check_fit(aligner, features, vocabulary, stored)
+            subsampling(aligner)
+            times = {"why_no_times": "", "ctc": to_json(aligning)}
+        except BoulderError as error:
+            times = {"why_no_times": str(error), "ctc": None}
+        else:
+            params |= {name: stored[name] for name in aligner.network.params}
+            break
 
     write_checkpoint(folder / WEIGHTS, Checkpoint(params=params))
     description = {"format": FORMAT, "version": VERSION, "features": asdict(features), "max_seconds": max_seconds}

@@ -1,0 +1,96 @@
+"""Reports of made-up results, without a model or a browser."""
+
+import html
+import math
+import re
+
+import numpy as np
+import pytest
+import soundfile
+
+from recipe.corpora.manifest import Utterance, write_manifest
+from recipe.report.curves import charts_of
+from recipe.report.experiment import Experiment, JobEntry, Recognition
+from recipe.report.graph import WIDTH, draw
+from recipe.report.mistakes import find_mistakes
+from recipe.report.page import write_report
+from recipe.report.ranking import rankings
+from recipe.returnn.training.history import EpochData
+from recipe.scoring.score import score
+
+
+def recognitions(folder, references, systems, *, speakers="ab", seconds=1):
+    """The audio is `sound.wav`, if the test writes it."""
+    utterances = [
+        Utterance(f"u{i}", audio=folder / "sound.wav", text=text, duration=seconds, speaker=speakers[i % len(speakers)])
+        for i, text in enumerate(references)
+    ]
+    write_manifest(manifest := folder / "manifest", utterances)
+    made = []
+    for number, (system, texts) in enumerate(systems.items()):
+        found, scored = folder / f"search{number}", folder / f"score{number}"
+        found.write_text(repr({f"u{i}": text for i, text in enumerate(texts)}), encoding="utf-8")
+        score(found, manifest, folder / "alignments").write(scored)
+        made.append(Recognition(system=system, split="test", score=scored, search_file=found, manifest=manifest))
+    return made
+
+
+def page_of(folder, made, **parts):
+    write_report(folder / "r.html", Experiment(name="x", corpus="c", synthetic=False, recognitions=made, **parts))
+    return (folder / "r.html").read_text(encoding="utf-8")
+
+
+def test_systems_are_ranked_and_their_mistakes_counted(tmp_path):
+    systems = {"poor": ["a x", "", "x y g", "h"], "good": ["a x", "c d e", "F g", "h"]}
+    (ranking,) = rankings(recognitions(tmp_path, ["a b", "c d e", "f g", "h"], systems))
+    good, poor = ranking.rows
+    assert (good.recognition.system, good.behind_best) == ("good", None)
+    assert (poor.behind_best.points, poor.behind_best.p) == pytest.approx((62.5, 0.5))
+    mistakes = find_mistakes(ranking, 10)
+    assert mistakes.speakers == [("a", 2, 4, [25, 75]), ("b", 2, 4, [0, 75])]
+    assert mistakes.confusions["S"] == [("b", "x", 2), ("f", "y", 1)]
+    assert mistakes.confusions["I"] == [("", "x", 1)]
+    assert [[each.counts.errors for each in worst] for worst in mistakes.worst] == [[0, 3], [1, 1], [0, 2]]
+
+
+def test_it_says_what_it_cannot_show(tmp_path):
+    page = html.unescape(page_of(tmp_path, recognitions(tmp_path, ["a"], {"s": ["<i>\udc80"]}, speakers=[None])))
+    for note in ("No audio: there is no audio file", "names no speakers", "No training", "has no exported model"):
+        assert note in page
+    assert "a → <i>\\udc80" in page
+
+
+@pytest.mark.parametrize("systems", [{}, {"perfect": ["a"]}])
+def test_nothing_to_analyse_is_no_mistake(tmp_path, systems):
+    page = page_of(tmp_path, recognitions(tmp_path, ["a"], systems))
+    assert ("No utterance has a mistake" in page) == bool(systems) and "<audio" not in page
+
+
+def test_its_size_is_bounded_for_long_utterances_and_many_speakers_systems_and_jobs(tmp_path):
+    soundfile.write(tmp_path / "sound.wav", np.random.default_rng(0).uniform(-1, 1, 8000 * 40), 8000)
+    references = ["word " * 300] * 2 + ["a"] * 100
+    systems = {f"s{number}": [""] * 2 + ["a"] * (100 - number) + ["b"] * number for number in range(12)}
+    made = recognitions(tmp_path, references, systems, speakers=[f"p{i}" for i in range(60)], seconds=40)
+    jobs = [JobEntry(id=f"tasks/SearchJob.{number}", needs=("tasks/CorpusJob.0",)) for number in range(1500)]
+    page = page_of(tmp_path, made, jobs=[JobEntry(id="tasks/CorpusJob.0"), *jobs])
+    for note in ("6 best of 12 systems", "worst 25 of 60", "first 30 s", "and 100 more", "1500 jobs", "1000 of 1501"):
+        assert note in page
+    assert len(re.findall("<audio", page)) == 7 and len(page) < 2.5e6
+
+
+def test_curves_leave_out_what_is_not_finite_and_keep_the_last_epoch():
+    history = {e: EpochData(1 / e, {"dev_score_ctc": 1000 / e, "train_score": math.nan}) for e in range(1, 1001)}
+    loss, rate = charts_of(history | {1001: EpochData(1.0)})
+    ((label, points, last),) = loss.lines
+    assert (label, last, points[-1], len(points)) == ("dev ctc", 1, (100, 100), 200)
+    assert [tick.label for tick in loss.values] == ["1", "10", "100", "1000"] and rate.title == "Learning rate"
+    (flat,) = charts_of({1: EpochData(1.0, {"dev_error": 0.0})})
+    assert flat.lines[0].points == [(100, 100)]
+
+
+def test_the_graph_runs_downwards_and_leaves_out_implied_arrows():
+    needs = {"a": "", "b": "a", "c": "ab", "d": "", "e": "cd"}
+    drawing = draw([JobEntry(id=name, needs=tuple(before)) for name, before in needs.items()])
+    assert {above.jobs[0].id + below.jobs[0].id for above, below in drawing.arrows} == {"ab", "bc", "ce", "de"}
+    assert all(above.y < below.y for above, below in drawing.arrows)
+    assert len({(box.x, box.y) for box in drawing.boxes if 0 < box.x < WIDTH}) == 5
