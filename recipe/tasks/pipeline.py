@@ -38,7 +38,12 @@ class SpeechData:
 
 
 def prepare_data(
-    corpus: Corpus, *, vocab_size: int, num_mel_bins: int = 40, speeds: Sequence[float] = (0.9, 1.0, 1.1)
+    corpus: Corpus,
+    *,
+    vocab_size: int,
+    num_mel_bins: int = 40,
+    normalization: str = "utterance",
+    speeds: Sequence[float] = (0.9, 1.0, 1.1),
 ) -> SpeechData:
     """Log-mel features as `data`, at most `vocab_size` subwords as `classes`, and training speech at each speed."""
     if isinstance(corpus, str):
@@ -47,7 +52,10 @@ def prepare_data(
     manifests = {"train": train, "dev": corpus.dev, "test": corpus.test}
     text = CorpusToTxtJob(corpus.train).out_txt
     pieces = TrainSentencePieceJob(text, vocab_size=vocab_size, model_type="bpe")
-    features = {split: LogMelFeaturesJob(path, num_mel_bins=num_mel_bins).out_hdf for split, path in manifests.items()}
+    features = {
+        split: LogMelFeaturesJob(path, num_mel_bins=num_mel_bins, normalization=normalization).out_hdf
+        for split, path in manifests.items()
+    }
     labels = {split: LabelsToHDFJob(manifests[split], pieces.vocabulary).out_hdf for split in ("train", "dev")}
     return SpeechData(
         corpus=corpus,
