@@ -11,6 +11,7 @@ from typing import Any
 
 from recipe.returnn.data.files import DataError, read_text
 from recipe.returnn.errors import BoulderError, near_match
+from recipe.workflow import gs
 
 # A ReturnnConfig's hashed keys, as its job records them in output/.
 RECORD_NAME = "returnn.config.json"
@@ -99,25 +100,43 @@ class JobFolder:
 
 def find_job(name: str) -> Path:
     """The folder for a path, or, in the setup that is the current folder, an alias, an id or a part of one."""
-    for place in (Path(name), Path("alias", name), Path("work", name)):
+    work, alias = Path(gs.WORK_DIR), Path(gs.ALIAS_DIR)
+    for place in (Path(name), alias / name, work / name):
         if os.path.isfile(place / "info"):
             return place.resolve()
-    ids = sorted(_job_ids(Path("work")))
-    found = [job_id for job_id in ids if name and name in job_id]
+    ids = list(map(job_id, job_folders())) if work.is_dir() else []
+    found = [each for each in ids if name and name in each]
     if len(found) == 1:
-        return Path("work", found[0]).resolve()
+        return (work / found[0]).resolve()
     if found:
         more = ", ..." if len(found) > 4 else ""
         raise BoulderError(f"{name!r} is a part of {len(found)} job ids: {', '.join(found[:4])}{more}")
-    if os.path.islink(Path("alias", name)):
+    if os.path.islink(alias / name):
         raise BoulderError(f"the job of the alias {name!r} has no folder yet. It gets one when its inputs are ready.")
-    aliases = [os.path.relpath(os.path.join(top, n), "alias") for top, names, _ in os.walk("alias") for n in names]
+    aliases = [os.path.relpath(link, alias) for link in links_below(alias)]
     raise BoulderError(f"{name!r} is no job folder, and no alias or job id here.{near_match(name, aliases + ids)}")
 
 
-def _job_ids(work: Path) -> Iterator[str]:
-    for folder, inner, files in os.walk(work):
-        if "info" in files:
-            inner.clear()
-            if ".cleared." not in os.path.basename(folder):
-                yield os.path.relpath(folder, work)
+def work_folder() -> Path:
+    if not os.path.isdir(gs.WORK_DIR):
+        raise BoulderError(f"there is no folder {gs.WORK_DIR} here. Run this in a setup where a manager has run.")
+    return Path(gs.WORK_DIR)
+
+
+def job_id(folder: Path) -> str:
+    return os.path.relpath(folder.parent.resolve() / folder.name, os.path.realpath(gs.WORK_DIR))
+
+
+def job_folders(*, cleared: bool = False) -> list[Path]:
+    """With `cleared`, also those that were moved aside."""
+    found = []
+    for top, inner, _ in os.walk(work_folder()):
+        jobs = [name for name in inner if "." in name and os.path.isfile(os.path.join(top, name, "info"))]
+        inner[:] = set(inner).difference(jobs)
+        found += [Path(top, name) for name in jobs if cleared or ".cleared." not in name]
+    return sorted(found)
+
+
+def links_below(folder: Path) -> Iterator[Path]:
+    for top, inner, files in os.walk(folder):
+        yield from filter(Path.is_symlink, (Path(top, name) for name in sorted(inner + files)))

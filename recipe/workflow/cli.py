@@ -7,6 +7,7 @@ from recipe.returnn.errors import BoulderError
 from recipe.workflow.choice import chosen_manager
 from recipe.workflow.imports import put_setup_first
 from recipe.workflow.lock import manager_lock
+from recipe.workflow.runs import record_runs
 
 
 def main() -> int:
@@ -36,4 +37,6 @@ def _hand_over() -> None:
         # No flag settles the question that comes when all is finished; "u" refreshes the links.
         sys.stdin = io.StringIO("u\n")
     with manager_lock():
+        # A config is a dotted name or a file, which no option's value is but that of --fs.
+        record_runs(word for word in sys.argv[1:] if "." in word and not word.startswith(("-", "/", ".")))
         sisyphus()

@@ -15,7 +15,7 @@ from recipe.workflow.cluster import DEFAULT_RQMT, for_sge, for_slurm
 from recipe.workflow.header import print_header
 from recipe.workflow.machine import Machine, task_environment
 from recipe.workflow.progress import keep_recording
-from recipe.workflow.slurm import srun_options
+from recipe.workflow.slurm import is_unanswered, pattern, srun_options
 
 
 def engine() -> EngineSelector:
@@ -63,8 +63,29 @@ class _Local(LocalEngine):
 
 
 class _Slurm(SimpleLinuxUtilityForResourceManagementEngine):
-    def submit_call(self, call: list[str], logpath: str, rqmt: dict[str, Any], *task: Any) -> Any:
-        return super().submit_call([*srun_options(rqmt), shlex.join(call)], logpath, rqmt, *task)
+    _refusal = ""
+
+    def submit_call(
+        self, call: list[str], logpath: str, rqmt: dict[str, Any], name: str, task_name: str, task_ids: list[int]
+    ) -> Any:
+        # Sisyphus's own names for the logs, but safe in any folder.
+        log = f"{pattern(logpath)}/%x.%A.%a" + (".%t" if rqmt.get("multi_node_slots", 1) > 1 else "")
+        self._batch_log, self._refusal = f"{log}.batch", ""
+        words = [*srun_options(rqmt), f"--output={log}", *call]
+        submitted = super().submit_call([shlex.join(words)], logpath, rqmt, name, task_name, task_ids)
+        for task_id in task_ids if self._refusal else ():  # or Sisyphus would repeat it for ever
+            Path(logpath).with_name(f"log.{task_name}.{task_id}").write_text(f"{self._refusal}\n")
+            Path(logpath).with_name(f"error.{task_name}.{task_id}").touch()
+        return submitted
+
+    def system_call(self, command: list[str], send_to_stdin: str | None = None) -> Any:
+        if command[0] != "sbatch":
+            return super().system_call(command, send_to_stdin)
+        out, err, status = super().system_call([*command, f"--output={self._batch_log}"], send_to_stdin)
+        reason = b"\n".join(err).decode(errors="replace")
+        if status and not is_unanswered(reason):
+            self._refusal = reason
+        return out, err, status
 
     def init_worker(self, task: Any) -> None:
         super().init_worker(task)

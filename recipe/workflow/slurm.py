@@ -60,6 +60,18 @@ def srun_options(rqmt: Mapping[str, Any]) -> list[str]:
     return ["--kill-on-bad-exit=1", f"--cpus-per-task={rqmt['cpu']}"]
 
 
+def pattern(path: str) -> str:
+    """A path as a part of a file name pattern. Slurm expands the current folder's name too, so this one is absolute."""
+    path = os.path.join(gs.BASE_DIR, path)
+    if "\\" in path:
+        raise BoulderError(f"Slurm cannot write a log to {path}, since that has a backslash")
+    return path.replace("%", "%%")
+
+
+def is_unanswered(message: str) -> bool:
+    return _NO_ANSWER.search(message) is not None
+
+
 def call(command: Sequence[str], keep_open: Sequence[int] = ()) -> str:
     inherited = {name: value for name, value in os.environ.items() if not _FILTERS.match(name)}
     if "SLURM_JOB_ID" in inherited:
@@ -81,6 +93,6 @@ def call(command: Sequence[str], keep_open: Sequence[int] = ()) -> str:
     if done.returncode == 0:
         return os.fsdecode(done.stdout)
     reason = "; ".join(done.stderr.decode(errors="replace").strip().splitlines()[:5])
-    if done.returncode < 0 or _NO_ANSWER.search(reason):
+    if done.returncode < 0 or is_unanswered(reason):
         raise Unreachable(reason or f"{command[0]} was interrupted")
     raise Refused(reason)

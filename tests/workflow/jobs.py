@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -74,6 +75,7 @@ class Train(Job):
         Path("pid").write_text(str(os.getpid()))
         note(self.name)
         wait_for(self.until)
+        print(f"the {self.until} is open")
         note(f"{self.name} done")
 
 
@@ -128,7 +130,7 @@ class Grow(Job):
         self.more = self.add_input(Write("y" * self.count.get()).out)
 
     def run(self):
-        self.sh("cp '{more}' '{out}'")
+        self.sh("cp {source} ../output/text", source=shlex.quote(str(self.more)))
 
 
 class Environment(Job):
@@ -218,3 +220,23 @@ class Fill(Job):
     def run(self):
         print("x" * 8000)
         Path(self.out).write_bytes(bytes(2**24))
+
+
+class Shards(Job):
+    """An array and a mini task, none of which can resume."""
+
+    def __init__(self, name):
+        self.name = name
+        self.out = self.output_path("joined")
+
+    def tasks(self):
+        yield Task("run", args=["a", "b"])
+        yield Task("join", mini_task=True)
+
+    def run(self, shard):
+        note(f"{self.name} {shard}")
+        Path(shard).touch(exist_ok=False)
+
+    def join(self):
+        note(f"{self.name} z")
+        Path(self.out).write_text("".join(sorted(os.listdir())))

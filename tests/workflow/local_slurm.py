@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.workflow.setup_folder import wait_until
+from tests.workflow.setup_folder import NO_WAITING, wait_until
 
 PATH = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin"])
 NODES = ("n1", "n2")  # both are this machine
@@ -65,14 +65,7 @@ def slurm():
 class LocalSlurm:
     def __init__(self, folder):
         self.folder = folder
-        # What sends either manager's jobs here, without the waits that a network file system needs.
-        self.environment = {
-            "SLURM_CONF": str(folder / "slurm.conf"),
-            "SIS_ENGINE": "slurm",
-            "SIS_WAIT_PERIOD_BETWEEN_CHECKS": "0.3",
-            **{f"SIS_WAIT_PERIOD_{name}": "0" for name in ("JOB_FS_SYNC", "JOB_CLEANUP", "MTIME_OF_INPUTS")},
-            "SIS_WAIT_PERIOD_CACHE": "0.5",
-        }
+        self.environment = {"SLURM_CONF": str(folder / "slurm.conf"), "SIS_ENGINE": "slurm", **NO_WAITING}
         self._daemons = {}
 
     def start(self):

@@ -10,6 +10,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 HEADER = "from sisyphus import tk\nfrom recipe.mine.jobs import *\nfrom recipe.workflow import input_path\n"
+# The defaults on a cluster leave time for a network file system.
+NO_WAITING = {
+    **{f"SIS_WAIT_PERIOD_{name}": "0" for name in ("JOB_FS_SYNC", "JOB_CLEANUP", "MTIME_OF_INPUTS")},
+    **{f"SIS_WAIT_PERIOD_{name}": "0.5" for name in ("BETWEEN_CHECKS", "CACHE")},
+}
 
 
 def real_sisyphus():
@@ -41,8 +46,8 @@ class SetupFolder:
     def __init__(self, path):
         self.path = path
         self.managers = []
-        (path / "config").mkdir(parents=True)
-        (path / "recipe" / "mine").mkdir(parents=True)
+        (path / "config").mkdir(parents=True, exist_ok=True)
+        (path / "recipe" / "mine").mkdir(parents=True, exist_ok=True)
         (path / "recipe" / "mine" / "jobs.py").write_text(Path(__file__).with_name("jobs.py").read_text())
 
     def __truediv__(self, name):

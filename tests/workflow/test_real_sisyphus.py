@@ -1,8 +1,9 @@
 """The same setup under the real Sisyphus."""
 
+import os
 import signal
 
-from tests.workflow.setup_folder import wait_until
+from tests.workflow.setup_folder import NO_WAITING, wait_until
 
 VARIED = """
     def py():
@@ -15,6 +16,14 @@ VARIED = """
         tk.register_output("parts", Array().out)
         print("ids", [Write(value).job_id() for value in delayed])
 """
+
+# Grid Engine's commands, as far as Sisyphus uses them. This qsub runs its one task at once.
+QSUB = """#!/bin/bash
+printf '%s\\n' "$@" > qsub-arguments
+SGE_TASK_ID=1 SGE_STDERR_PATH=$PWD/sge.log bash > sge.log 2>&1
+echo "Your job-array 7.1-1:1 (\\"$3\\") has been submitted"
+"""
+QSTAT = "#!/bin/sh\necho '<job_info><queue_info/><job_info/></job_info>'"
 
 
 def ids(output):
@@ -76,3 +85,15 @@ def test_a_worker_of_the_real_one_is_taken_over(folder, real):
     (folder / "gate").touch()
     folder.output_of(ours)
     assert folder.calls() == ["train", "train done"]
+
+
+def test_a_task_reaches_qsub_with_its_words_quoted(folder, real, tmp_path):
+    for name, script in {"qsub": QSUB, "qstat": QSTAT}.items():
+        (tmp_path / name).write_text(script)
+        (tmp_path / name).chmod(0o755)
+    folder.config("tk.register_output('seen', Environment(cpu=3).out)")
+    sge = {"SIS_ENGINE": "sge", "SIS_SGE_ARGS": "-q 'my queue'", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    output = folder.run(**real, **NO_WAITING, **sge)
+    assert (folder / "output/seen").read_text() == "['3', '3', '', 'a $b', 'sisyphus']\n", output
+    assert "\n-V\n-q\nmy queue\n" in (folder / "qsub-arguments").read_text()
+    assert folder.job_folders("*/log.run.1")[0].read_text().startswith("Started:")

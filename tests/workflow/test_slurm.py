@@ -4,6 +4,7 @@ import json
 import re
 import signal
 
+from tests.pipeline.test_asr import Experiment
 from tests.workflow.setup_folder import SetupFolder, read_until, wait_until
 
 AWKWARD = """it's "$HOME" `x` %j; y"""
@@ -47,6 +48,16 @@ def test_tasks_get_what_they_and_the_settings_ask_for(folder, slurm, either):
     logs = [log.read_text() for log in folder.job_folders("Array.*/log.run.?")]
     assert [re.findall("arguments (.*)", log) for log in logs] == [["(1,)", "(2,)", "(3, 'x')"], ["(4,)", "(5,)"]]
     assert all(re.match(r"Started: .*\nHost: .*Slurm job \d+\n", log) for log in logs)
+
+
+def test_the_main_experiment_runs_through_slurm(slurm, either, tmp_path):
+    experiment = Experiment(tmp_path / "my $etup")
+    output = experiment.run(**slurm.environment, **either, ASR_DEVICE="cpu")
+    assert (experiment / "output/asr/results.json").exists(), output
+    assert experiment.results()["test"]["wer"] <= 10
+    submitted = " ".join(slurm.jobs("%j", "--states=all"))
+    assert "TrainingJob" in submitted and "SearchJob" in submitted
+    assert "create_files" not in submitted and "ResultsJob" not in submitted
 
 
 def test_the_next_manager_finds_queued_and_running_tasks(folder, slurm):
@@ -94,6 +105,13 @@ def test_a_rejection_is_reported_once_and_the_other_jobs_go_on(folder, slurm):
     assert "trying again" not in output
     assert "error: line 3 is bad" in output
     assert (folder / "output/other").read_text() == "other"
+
+
+def test_the_real_sisyphus_does_not_repeat_a_rejected_submission_either(folder, slurm, real):
+    folder.config("tk.register_output('x', Train().out)")
+    folder.run(**slurm.environment, **real, SIS_SLURM_PARTITION="nowhere")
+    assert "invalid partition specified: nowhere" in folder.boulder("logs", "Train")
+    assert len(folder.job_folders("*/submit_log.run")[0].read_text().splitlines()) == 1
 
 
 def test_an_unreachable_controller_is_waited_for(folder, slurm):

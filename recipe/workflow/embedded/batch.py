@@ -68,7 +68,7 @@ def sbatch_command(runs: list[Run]) -> list[str]:
         f"--job-name={name(run)}",
         f"--array={','.join(str(each.task_id) for each in runs)}",
         f"--chdir={gs.BASE_DIR}",
-        f"--output={_pattern(str(script.parent))}/%x.%A.%a.batch",
+        f"--output={slurm.pattern(str(script.parent))}/%x.%A.%a.batch",
         str(script),
     ]
 
@@ -116,12 +116,7 @@ def _script(run: Run, nodes: int) -> str:
         time=run.rqmt["time"],
         mem=run.rqmt["mem"],
         srun=shlex.join([*srun, "--label"] if nodes > 1 else srun),
-        log=shlex.quote(_pattern(log)),
+        log=shlex.quote(slurm.pattern(log)),
         worker=shlex.join(["env", *variables, *run.command()]),
         afterwards=_AFTER_SEVERAL_NODES.format(finished=shlex.quote(finished)) if nodes > 1 else "",
     )
-
-
-def _pattern(path: str) -> str:
-    """A path in a file name pattern of Slurm's."""
-    return path.replace("%", "%%")

@@ -16,6 +16,7 @@ from recipe.workflow.embedded import delayed, hashing, job, paths, task
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded import toolkit as tk
 from recipe.workflow.imports import put_setup_first
+from recipe.workflow.runs import record_runs
 
 _SISYPHUS_MODULES = {
     "delayed_ops": delayed,
@@ -26,6 +27,12 @@ _SISYPHUS_MODULES = {
     "task": task,
     "toolkit": tk,
 }
+
+
+class NoSuchConfig(BoulderError):
+    def __init__(self, config: str) -> None:
+        hint = near_match(config, map(str, Path("config").rglob("*.py")))
+        super().__init__(f"there is no config {config}.{hint}")
 
 
 def prepare_imports() -> None:
@@ -41,16 +48,24 @@ def prepare_imports() -> None:
 
 
 def load_configs(configs: Sequence[str]) -> None:
-    for config in configs or [_default_config()]:
-        module, function, arguments = _parse(config)
-        try:
-            _call(importlib.import_module(module), function, arguments)
-        except BrokenPipeError:
-            raise
-        except Exception as error:
-            raise BoulderError(_explain(error, module, config)) from None
+    configs = configs or [_default_config()]
+    for config in configs:
+        load_config(config)
     if not (tk.targets.outputs or tk.targets.callbacks):
         raise BoulderError("the config asks for nothing: call tk.register_output in it, or in its function py()")
+    record_runs(configs)
+
+
+def load_config(config: str) -> None:
+    module, function, arguments = _parse(config)
+    try:
+        _call(importlib.import_module(module), function, arguments)
+    except BrokenPipeError:
+        raise
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
+            raise NoSuchConfig(config) from None
+        raise BoulderError(_explain(error, module, config)) from None
 
 
 def _default_config() -> str:
@@ -77,7 +92,7 @@ def _parse(config: str) -> tuple[str, str, tuple[object, ...]]:
     name, bracket, rest = config.partition("(")
     module, _, function = name.replace("/", ".").rpartition(".")
     if not all(module.split(".")):
-        raise BoulderError(_not_found(config))
+        raise NoSuchConfig(config)
     try:
         return module, function, tuple(ast.literal_eval(f"[{rest.removesuffix(')')}]")) if bracket else ()
     except (SyntaxError, ValueError):
@@ -107,14 +122,8 @@ def _call(module: types.ModuleType, name: str, arguments: tuple[object, ...]) ->
         raise BoulderError(f"there is no function {name}.{near_match(name, vars(module))}")
 
 
-def _not_found(config: str) -> str:
-    return f"there is no config {config}.{near_match(config, map(str, Path('config').rglob('*.py')))}"
-
-
 def _explain(error: Exception, module: str, config: str) -> str:
     """For a user's mistake, the message and the config's line. For a crash, the traceback from the config on."""
-    if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
-        return _not_found(config)
     report = traceback.TracebackException.from_exception(error)
     modules = [frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)]
     in_config = [index for index, name in enumerate(modules) if name == module]

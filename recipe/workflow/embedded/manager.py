@@ -167,9 +167,8 @@ class Manager:
         if attempted and not adopted and self._needs_fresh_folder(runs, attempted[0], bool(failed)):
             self._display.warn(f"starting afresh; the last attempt is in {os.path.relpath(folders.move_aside(job))}")
         folders.set_up(job)
-        self._started[job].steps = [
-            [run for run in step if run in adopted or not run.has("finished")] for step in steps
-        ]
+        to_do = {run for run in runs if run in adopted or not run.has("finished")}
+        self._started[job].steps = [[run for run in step if run in to_do] for step in steps]
         self._submit_next_step(job)
 
     def _needs_fresh_folder(self, runs: list[Run], attempt: Run, failed: bool) -> bool:
