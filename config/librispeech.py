@@ -28,22 +28,16 @@ SETTINGS = {
 }
 TRAINING: dict[str, Any] = {"num_epochs": 70, "average_last": 10, "num_gpus": 4}
 RESOURCES: dict[str, Any] = {"cpu_rqmt": 8, "mem_rqmt": 32, "time_rqmt": 24}
-# The searches take the combination that is best on dev-clean.
-SCALES = {"ctc_scale": [0.3, 0.5]}
-FUSION = {"lm_scale": [0.1, 0.3]}
+# The search takes the combination that is best on dev-clean.
+SCALES = {"ctc_scale": [0.3, 0.5], "lm_scale": [0.0, 0.2, 0.4]}
 
 
 def py() -> None:
     corpus = get_corpus(os.environ.get("ASR_CORPUS") or "librispeech-100")
     data = prepare_data(corpus, vocab_size=1000, num_mel_bins=80)
     model = partial(ConformerAttention, **SIZES, spec_augment=MASKS)
-    checkpoint = train_model("librispeech/conformer", model, data, SETTINGS, keep_epochs=[], **TRAINING, **RESOURCES)
+    checkpoint = train_model("librispeech", model, data, SETTINGS, keep_epochs=[], **TRAINING, **RESOURCES)
     lm_settings = SETTINGS | {"batch_size": 4000}  # in labels
     lm = train_language_model("librispeech/lm", partial(LstmLm, **LM_SIZES), data, lm_settings, num_epochs=5)
-
-    search = partial(recognize_with, model=model, checkpoint=checkpoint, data=data, beam_size=12, **RESOURCES)
-    scores = {
-        "conformer": search("librispeech/conformer", scales=SCALES),
-        "conformer+lm": search("librispeech/conformer+lm", scales=SCALES | FUSION, lm=lm),
-    }
-    report("librispeech", corpus, scores)
+    scores = recognize_with("librispeech", model, checkpoint, data, beam_size=12, lm=lm, scales=SCALES, **RESOURCES)
+    report("librispeech", corpus, {"conformer+lm": scores})

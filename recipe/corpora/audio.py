@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -21,6 +22,7 @@ MAX_OVERSHOOT_SECONDS = 0.5
 _RUN_UP_FORMATS = ("MP3", "OGG")
 _RUN_UP_SECONDS = 2
 _UNKNOWN_LENGTH = 2**62
+_STREAMED_BYTES = 2**30  # A program that writes to a pipe can only state some huge size.
 
 
 class Header(NamedTuple):
@@ -99,11 +101,19 @@ def _opened(path: FilePath, content: bytes | None = None) -> Iterator[_Decoder]:
         with _Decoder(os.fsencode(path) if content is None else io.BytesIO(content)) as file:
             if file.frames >= _UNKNOWN_LENGTH:
                 raise CorpusError(f"{path} cannot be read as audio: it does not state its length")
+            if _missing_bytes(file) > file.samplerate:  # Some programs miscount a little.
+                raise CorpusError(f"{path} is cut off at {file.frames / file.samplerate:g} s")
             yield file
     except soundfile.LibsndfileError as error:
         raise CorpusError(f"{path} cannot be read as audio: {_cause(path, content, error)}") from None
     except TypeError:  # soundfile asks for a sample rate where the name ends in .raw
         raise CorpusError(f"{path} cannot be read as audio: it has no header") from None
+
+
+def _missing_bytes(file: _Decoder) -> int:
+    """libsndfile reads what is left of a WAV file, and mentions the rest only in its log."""
+    sizes = re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
+    return int(sizes[1]) - int(sizes[2]) if sizes and int(sizes[1]) < _STREAMED_BYTES else 0
 
 
 def _cause(path: FilePath, content: bytes | None, error: soundfile.LibsndfileError) -> str:

@@ -15,7 +15,7 @@ from recipe.scoring.hypotheses import paired, read_hypotheses
 from recipe.tasks import features, scoring
 from recipe.workflow import input_path, tk
 from tests.corpora.jobs import enter_setup, run, text_manifest, write_tone
-from tests.workflow.conftest import folder, real  # noqa: F401
+from tests.workflow.conftest import either, real  # noqa: F401
 
 
 def write_inputs(folder, count):
@@ -53,25 +53,23 @@ def test_tasks_can_be_listed_before_the_manifest_exists():
         assert [task.name() for task in job.tasks()] == ["run"]
 
 
-@pytest.mark.parametrize("manager", ["embedded", "sisyphus"])
-def test_arrays_under_a_manager_that_makes_the_manifest_first(folder, manager, request):  # noqa: F811
-    environment = request.getfixturevalue("real") if manager == "sisyphus" else {}
-    write_inputs(folder.path, 5)
-    with (folder / "recipe/mine/jobs.py").open("a") as file:
+def test_arrays_under_a_manager_that_makes_the_manifest_first(launched, either):  # noqa: F811
+    write_inputs(launched.path, 5)
+    with (launched / "recipe/mine/jobs.py").open("a") as file:
         file.write("\nfrom recipe.tasks import corpus, features, scoring\n")
         file.write("features.UTTERANCES_PER_TASK = scoring.UTTERANCES_PER_TASK = 3\n")
         file.write("class Features(features.LogMelFeaturesJob): pass\nclass Score(scoring.ScoreJob): pass\n")
-    folder.config(
+    launched.config(
         """
         manifest = corpus.PerturbSpeedJob(input_path("m"), speeds=[1]).out_manifest
         tk.register_output("features.hdf", Features(manifest, cpu_rqmt=1).out_hdf)
         tk.register_output("score.json", Score(input_path("search.py"), manifest).out_score)
         """
     )
-    folder.run("-r", **environment)
-    assert contents(folder / "output/features.hdf")["seqTags"] == [f"é{n}".encode() for n in range(5)]
-    assert json.loads((folder / "output/score.json").read_text())["words"]["substitutions"] == 4
-    logs = {log.name for job in folder.job_folders() for log in job.glob("log.*_part.*")}
+    launched.run("-r", **either)
+    assert contents(launched / "output/features.hdf")["seqTags"] == [f"é{n}".encode() for n in range(5)]
+    assert json.loads((launched / "output/score.json").read_text())["words"]["substitutions"] == 4
+    logs = {log.name for job in launched.job_folders() for log in job.glob("log.*_part.*")}
     assert logs == {f"log.{task}_part.{number}" for task in ("extract", "score") for number in (1, 2)}
 
 

@@ -59,3 +59,11 @@ def test_packed_sphere_says_what_to_do(tmp_path):
 def test_unreadable_bytes_are_named(content):
     with pytest.raises(CorpusError, match=r"z\.zip/a\.ogg cannot be read as audio"):
         read_audio("z.zip/a.ogg", content=content)
+
+
+def test_a_cut_wav_file_is_refused_and_a_streamed_one_is_not(tmp_path):
+    soundfile.write(path := tmp_path / "a.wav", SWEEPS, RATE)
+    content = path.read_bytes()
+    with pytest.raises(CorpusError, match="a is cut off at 1 s"):
+        read_header("a", content=content[: 44 + 4 * RATE])
+    assert read_header("a", content=content[:40] + b"\x00\xf0\xff\x7f" + content[44:]).seconds == 8

@@ -148,6 +148,12 @@ def test_times_with_three_decimals_follow_the_rest_of_their_file(folder):
     assert [(entry.id, entry.start, entry.end) for entry in entries(folder)] == [("long.wav@1.500", 1.5, 3.75)]
 
 
+@pytest.mark.parametrize("time", ["1200.5", "1,200.500", "1.200,5", "1\u00a0200,50", "1'200.5", "1.2005E+03"])
+def test_numbers_as_spreadsheets_show_them(folder, time):
+    with_test_set(folder, {"train.csv": f"audio;text;end;channel\nlong.wav;a;{time};1.0\n"})
+    assert [(entry.start, entry.end, entry.channel) for entry in entries(folder)] == [(0, 1200.5, 1)]
+
+
 def test_librispeech_joins_its_training_sets_and_prefers_the_clean_others(tmp_path):
     subsets = {"train-clean-100": 2, "train-other-500": 3, "dev-clean": 1, "dev-other": 4, "test-other": 2}
     write_librispeech(tmp_path / "root" / "LibriSpeech", subsets)
@@ -189,10 +195,9 @@ def test_other_pipes_run_only_on_request_and_in_the_job(folder):
     assert [line.split(":")[0] for line in problems(folder, get_corpus) if "run_commands=True" in line] == [
         f"data/train/wav.scp, line {number}" for number in (1, 2, 3)
     ]
-    corpus = get_corpus(folder, run_commands=True)
-    assert not list(folder.rglob("ran"))
     kaldi_with(folder, "touch ran; cat long.wav", "cat long.wav | cat")
     corpus = get_corpus(folder, run_commands=True)
+    assert not list(folder.rglob("ran"))
     run(corpus.train.creator)
     assert (folder / "ran").exists() and [row.duration for row in read_manifest(corpus.train.get_path())] == [8]
     (folder / "ran").unlink()

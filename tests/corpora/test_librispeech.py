@@ -7,7 +7,6 @@ import shutil
 from recipe.workflow.embedded import job as embedded_job
 from tests.conftest import ROOT
 from tests.corpora.jobs import write_librispeech
-from tests.workflow.conftest import folder  # noqa: F401
 
 
 def test_it_loads_at_full_size(monkeypatch):
@@ -19,10 +18,10 @@ def test_it_loads_at_full_size(monkeypatch):
     assert [job.num_epochs for name, job in jobs.items() if "TrainingJob" in name] == [70, 5]
 
 
-def test_it_runs_scaled_down(folder):  # noqa: F811
-    write_librispeech(folder / "LibriSpeech", {"train-clean-100": 4, "dev-clean": 2, "test-clean": 3})
-    shutil.copy(ROOT / "config/librispeech.py", folder / "config")
-    folder.config(
+def test_it_runs_scaled_down(launched):
+    write_librispeech(launched / "LibriSpeech", {"train-clean-100": 4, "dev-clean": 2, "test-clean": 3})
+    shutil.copy(ROOT / "config/librispeech.py", launched / "config")
+    launched.config(
         """
         from config import librispeech
 
@@ -30,14 +29,12 @@ def test_it_runs_scaled_down(folder):  # noqa: F811
         librispeech.LM_SIZES |= {"num_layers": 1, "dim": 8}
         librispeech.TRAINING |= {"num_epochs": 2, "average_last": 2, "num_gpus": 1}
         librispeech.RESOURCES |= {"cpu_rqmt": 1, "mem_rqmt": 2}
-        librispeech.SCALES["ctc_scale"] = 0.3
+        librispeech.SCALES |= {"ctc_scale": 0.3, "lm_scale": 0.2}
         librispeech.py()
         """
     )
-    manager = folder.start(ASR_CORPUS="LibriSpeech")
+    manager = launched.start(ASR_CORPUS="LibriSpeech")
     output, _ = manager.communicate(timeout=900)
     assert manager.returncode == 0, output
-    rows = json.loads((folder / "output/librispeech/results.json").read_text())
-    assert [(row["system"], row["split"], row["words"]) for row in rows] == [
-        (system, *split) for system in ("conformer", "conformer+lm") for split in (("dev", 4), ("test", 6))
-    ]
+    rows = json.loads((launched / "output/librispeech/results.json").read_text())
+    assert [(row["split"], row["words"]) for row in rows] == [("dev", 4), ("test", 6)]

@@ -104,6 +104,7 @@ def test_all_problems_are_reported_by_line(folder):
         (b"audio\ttext\tend\n0.wav\ta\t1,500\n", "line 2: end '1,500' is ambiguous: write 1,5000 or 1500"),
         (b"audio;text;start;end\n0.wav;a;0,5;1.500\n", "line 2: end '1.500' is ambiguous"),
         (b"audio;text;start;end\n0.wav;a;0:01;nan\n", "line 2: start must be a number of seconds"),
+        (b"audio;text;start;end\n0.wav;a;;1\n", "line 2: the start cell is empty"),
         (b"audio;text;start;end\n0.wav;a;2;1\n", "line 2: the end, 1, is not after the start, 2"),
         (b"audio\ttxet\n0.wav\ta\n", "Did you mean 'text'"),
         (b"audio\ttext\tText\n0.wav\ta\tb\n", "'text' occurs twice"),

@@ -7,7 +7,7 @@ from recipe.corpora.errors import CorpusError
 from recipe.corpora.formats.json_records import Record, field, read_records
 from recipe.corpora.formats.pipes import command_audio
 from recipe.corpora.listing import Command, Entry, Listing, folders_around
-from recipe.corpora.values import seconds, tidy
+from recipe.corpora.values import channel_number, seconds, tidy
 
 _NUMBER = int | float | str
 
@@ -55,7 +55,8 @@ def _entry(
 ) -> Entry:
     start = offset + seconds(field(supervision, "start", _NUMBER), "start")
     end = start + seconds(field(supervision, "duration", _NUMBER), "duration")
-    channels = field(supervision, "channel", int | list, 0)
+    written = field(supervision, "channel", _NUMBER | list, 0)
+    channels = [channel_number(value, "channel") for value in (written if isinstance(written, list) else [written])]
     audio, channel = _audio(listing, recording, recording_place, channels, folders)
     return Entry(
         _name(supervision, "id"),
@@ -71,13 +72,12 @@ def _entry(
 
 
 def _audio(
-    listing: Listing, recording: Record, place: str, channels: int | list[int], folders: Sequence[str]
+    listing: Listing, recording: Record, place: str, wanted: list[int], folders: Sequence[str]
 ) -> tuple[str | Command, int | None]:
     """A recording's channels may lie in several files. This is the one that has these, and the channel in it."""
     for transform in field(recording, "transforms", list, []):
         if (name := field(transform, "name", str)) != "Resample":
             raise ValueError(f"the recording's transform {name[:50]!r} is not supported")
-    wanted = channels if isinstance(channels, list) else [channels]
     for source in field(recording, "sources", list):
         present = field(source, "channels", list)
         if wanted != present and not (len(wanted) == 1 and wanted[0] in present):

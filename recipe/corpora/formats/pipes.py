@@ -9,6 +9,7 @@ from recipe.corpora.listing import Command, Listing
 MAX_COMMAND_CHARACTERS = 10_000
 _FILE = r"""(?P<file>"[^"$`\\]+"|'[^']+'|[\w/.][\w/.,+=@%:-]*)"""
 _WORD = re.compile(r""""[^"]*"|'[^']*'|\S+""")
+_SHELL_WORD = re.compile(r""""[^"]+"|'[^']+'|[^\s|<>;&()]+""")
 _FORMAT = r"( -t \w+| -[rb] \w+| -e [\w-]+)*"
 # Commands that only decode a file, which is then read directly.
 _DECODERS = [
@@ -39,13 +40,12 @@ def command_audio(listing: Listing, line: str, place: str, folders: Sequence[str
 
 def _command(listing: Listing, line: str, folders: Sequence[str]) -> Command:
     """It runs in the folder that has most of the files that it names. They count as part of the corpus."""
-    words = [word.strip("\"'") for word in re.findall(r""""[^"]+"|'[^']+'|[^\s|<>;&()]+""", line)]
-    files = {
-        folder: [
-            os.path.join(folder, word) for word in words if os.path.isfile(os.path.join(listing.folder, folder, word))
-        ]
-        for folder in folders
-    }
-    folder = max(files, key=lambda folder: len(files[folder]))
-    listing.files.update(files[folder])
+    words = [word.strip("\"'") for word in _SHELL_WORD.findall(line)]
+
+    def files_in(folder: str) -> list[str]:
+        names = (os.path.join(folder, word) for word in words)
+        return [name for name in names if os.path.isfile(listing.folder / name)]
+
+    folder = max(folders, key=lambda folder: len(files_in(folder)))
+    listing.files.update(files_in(folder))
     return Command(line.strip(), folder)

@@ -19,7 +19,8 @@ def add_row(
     decimal_comma: bool = False,
 ) -> None:
     """`row` has `audio` and `text`, and may have `id`, `speaker`, `channel` and times. Raises ValueError."""
-    for column in ("audio", "id"):
+    has_times = any(row.get(name) for name in TIME_COLUMNS)
+    for column in ("audio", "id", *(TIME_COLUMNS if has_times else ())):
         if row.get(column) == "":
             raise ValueError(f"the {column} cell is empty")
     times = {name: seconds(row[name], name, decimal_comma=decimal_comma) for name in TIME_COLUMNS if row.get(name)}
