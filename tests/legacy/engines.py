@@ -1,9 +1,10 @@
 """Running one command line in either engine."""
 
+import json
 import os
-import subprocess
-from contextlib import chdir
+from contextlib import chdir, contextmanager
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import h5py
 
@@ -20,17 +21,19 @@ def boulder(folder, *arguments):
         assert main(["run", *arguments]) == 0
 
 
-def returnn(folder, *arguments):
-    (folder / "log").mkdir(exist_ok=True)
-    run_in_returnn(folder, "from returnn.__main__ import main; main()", *arguments)
-
-
-def run_in_returnn(folder, code, *arguments):
+@contextmanager
+def returnn_engine():
+    """A function like `boulder`."""
     environment = os.environ | {"DISABLE_CUDA": "1", "TF_USE_LEGACY_KERAS": "1"}
-    command = [RETURNN_PYTHON, "-c", code, *arguments]
-    result = subprocess.run(command, cwd=folder, env=environment, text=True, capture_output=True)
-    assert result.returncode == 0, result.stdout[-6000:] + result.stderr[-3000:]
-    return result.stdout
+    command = [RETURNN_PYTHON, Path(__file__).with_name("returnn_side.py")]
+    with Popen(command, env=environment, stdin=PIPE, stdout=PIPE, text=True) as process:
+
+        def returnn(folder, *arguments):
+            (folder / "log").mkdir(exist_ok=True)
+            print(json.dumps([str(folder), *arguments]), file=process.stdin, flush=True)
+            assert process.stdout.readline() == "0\n", f"see {folder}/returnn.out"
+
+        yield returnn
 
 
 def run(engine, folder, name, **overrides):

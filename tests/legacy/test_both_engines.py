@@ -1,51 +1,71 @@
-"""The old configs in RETURNN and here, with the weights that either has trained. `-s` shows the differences."""
+"""The old configs in RETURNN and here, on single sequences. `-s` shows the differences.
+
+RETURNN trains, and we score its weights. Then we go on with its training, and both score and search our weights.
+"""
 
 import numpy as np
 import pytest
 
 from recipe.returnn.data.literals import read_literal
-from recipe.returnn.training.checkpoint import existing_checkpoints
 from recipe.returnn.training.conversion import convert_checkpoint
 from recipe.returnn.training.history import read_history
 from tests.legacy.corpus import write_data
-from tests.legacy.engines import NAMES, RETURNN_PYTHON, boulder, priors_and_scores, returnn, run, search
+from tests.legacy.engines import NAMES, RETURNN_PYTHON, boulder, priors_and_scores, returnn_engine, run, search
 
 pytestmark = pytest.mark.skipif(not RETURNN_PYTHON, reason="RETURNN_PYTHON names no interpreter that has RETURNN")
 
-EPOCHS = 5
+ALONE = {"model": "model/epoch", "learning_rate_file": "rates", "max_seqs": 1}
+
+
+@pytest.fixture(scope="module")
+def returnn():
+    with returnn_engine() as engine:
+        yield engine
 
 
 def assert_close(what, ours, theirs):
-    print(f"\n{what}: differ by {np.abs(np.subtract(ours, theirs)).max():.1e}", end="")
+    print(f"\n{what}: {np.size(ours)} values differ by {np.abs(np.subtract(ours, theirs)).max():.1e}", end="")
     np.testing.assert_allclose(ours, theirs, atol=2e-5, rtol=2e-5)
 
 
-@pytest.mark.parametrize("trainer", [returnn, boulder])
-@pytest.mark.parametrize("name", NAMES)
-def test_equal_weights_give_equal_results(tmp_path, name, trainer):
-    folder = write_data(tmp_path)
-    run(trainer, folder, name, model="model/epoch", num_epochs=EPOCHS, learning_rate_file="rates")
-    if trainer is boulder:
-        convert_checkpoint(existing_checkpoints(folder / "model/epoch")[EPOCHS], folder / f"model/epoch.{EPOCHS:03d}")
-    alone = {"model": "model/epoch", "load_epoch": EPOCHS, "max_seqs": 1}
-    title = f"{name}, trained by {trainer.__name__}"
+def dev_scores(folder, epoch):
+    return {key: value for key, value in read_history(folder / "rates")[epoch].scores.items() if key.startswith("dev")}
 
-    scores = []
-    for engine in (boulder, returnn):
-        run(engine, folder, name, task="eval", eval_output_file=f"{engine.__name__}.eval", **alone)
-        scores.append(read_literal(folder / f"{engine.__name__}.eval"))
-    print(scores, read_history(folder / "rates")[EPOCHS])
+
+@pytest.mark.parametrize("name", NAMES)
+def test_equal_weights_give_equal_results(tmp_path, name, returnn):
+    folder = write_data(tmp_path)
+    run(returnn, folder, name, num_epochs=3, **ALONE)
+    compare_with_returnns_training(folder, name, returnn)
+
+
+def compare_with_returnns_training(folder, name, returnn):
+    run(boulder, folder, name, task="eval", eval_output_file="boulder.eval", **ALONE)
+    ours, theirs = read_literal(folder / "boulder.eval"), dev_scores(folder, 3)
+    assert ours.keys() == theirs.keys()
+    assert_close(f"{name}, RETURNN's weights, dev scores", list(ours.values()), [theirs[key] for key in ours])
+
+    run(boulder, folder, name, num_epochs=4, **ALONE)
+    assert dev_scores(folder, 4) != theirs
+    convert_checkpoint(folder / "model/epoch.004.h5", folder / "model/epoch.004")
+    options = ALONE | {"load": "model/epoch.004", "load_epoch": 4}
+    ours = [value for key, value in sorted(dev_scores(folder, 4).items()) if key.startswith("dev_score")]
+    run(returnn, folder, name, task="eval", eval_output_file="returnn.eval", **options)
+    theirs = [value for _, value in sorted(read_literal(folder / "returnn.eval")["dev"]["score"].items())]
+    assert_close(f"{name}, our weights, dev scores", ours, theirs)
 
     if name == "hybrid":
-        (our_priors, ours), (their_priors, theirs) = (priors_and_scores(e, folder, **alone) for e in (boulder, returnn))
-        assert_close(f"{title}, log priors", our_priors, their_priors)
-        assert ours.keys() == theirs.keys()
-        assert_close(f"{title}, frames", *(np.concatenate([each[tag] for tag in ours]) for each in (ours, theirs)))
-        return
-    ours, theirs = (
-        search(engine, folder, name, search_output_layer="output", **alone) for engine in (boulder, returnn)
-    )
-    assert ours.keys() == theirs.keys()
-    ours, theirs = ([hypothesis for tag in sorted(each) for hypothesis in each[tag]] for each in (ours, theirs))
-    assert [text.replace(" ", "") for _, text in ours] == [text.replace(" ", "") for _, text in theirs]
-    assert_close(f"{title}, n-best scores", *([score for score, _ in each] for each in (ours, theirs)))
+        ours, theirs = (priors_and_scores(engine, folder, **options) for engine in (boulder, returnn))
+        assert_close(f"{name}, log priors", ours[0], theirs[0])
+        assert ours[1].keys() == theirs[1].keys()
+        assert_close(f"{name}, frames", *(np.concatenate([x[tag] for tag in sorted(x)]) for _, x in (ours, theirs)))
+    else:
+        ours, theirs = (n_best(engine, folder, name, options) for engine in (boulder, returnn))
+        assert list(ours) == list(theirs)
+        assert_close(f"{name}, n-best scores", list(ours.values()), list(theirs.values()))
+
+
+def n_best(engine, folder, name, options):
+    """RETURNN joins labels of one letter without spaces."""
+    found = search(engine, folder, name, search_output_layer="output", **options)
+    return {(tag, text.replace(" ", "")): score for tag in sorted(found) for score, text in found[tag]}

@@ -11,7 +11,8 @@ from tests.legacy.small import FIRST_OWN_LINE, load, write
 X = np.random.default_rng(0).uniform(1, 2, (3, 5, 10)).astype("f")
 BATCH = {"data": (X, np.int32([5, 5, 2]))}
 CALLBACK = """
-network["source"] = {"class": "eval", "eval": "self.network.get_config().typed_value('transform')(source(0, as_data=True), self.network)"}
+code = "self.network.get_config().typed_value('transform')(source(0, as_data=True), self.network)"
+network["source"] = {"class": "eval", "eval": code}
 network["hidden"]["from"] = "source"
 """
 # As TensorFlow 1 had it: a vector chooses rows, and each round of the loop must draw anew.
@@ -22,7 +23,8 @@ def transform(data, network):
     def body(i, x):
         position = tf.random_uniform((tf.shape(x)[0], 1, 1), 0, data.dim, dtype=tf.int32)
         tf.summary.scalar("position", position)
-        return i + 1, tf.where(data.get_sequence_lengths() > 2, where_bc(tf.equal(tf.range(data.dim), position), 0., x), x)
+        masked = where_bc(tf.equal(tf.range(data.dim), position), 0., x)
+        return i + 1, tf.where(data.get_sequence_lengths() > 2, masked, x)
     x = data.placeholder
     return network.cond_on_train(lambda: tf.while_loop(lambda i, _: i < 4, body, (0, x))[1], lambda: x)
 """
@@ -88,7 +90,8 @@ def test_out_type_as_a_function(tmp_path):
     lines = """
 def labels_like(sources, **kwargs):
     from TFUtil import Data
-    return Data(name="x", sparse=True, dim=sources[0].output.dim, size_placeholder={0: sources[0].output.get_sequence_lengths()})
+    x = sources[0].output
+    return Data(name="x", sparse=True, dim=x.dim, size_placeholder={0: x.get_sequence_lengths()})
 network["source"] = {"class": "eval", "eval": "tf.argmax(source(0), -1, output_type=tf.int32)", "out_type": labels_like}
 """
     assert str(load(tmp_path, lines).network.layer_type("source")) == "[batch, data:time] int32 of source:classes(10)"

@@ -74,7 +74,9 @@ def test_a_training_starts_from_them(folder):
 def test_a_subnetwork_loads_what_the_checkpoint_lacks(folder):
     write_variables("inner", {"output/W": filled(5)["hidden/W"], "output/b": filled(5)["hidden/b"]})
     write_variables("outer", {name: value for name, value in filled(1).items() if name.startswith("output")})
-    lines = "network['hidden'] = {'class': 'subnetwork', 'subnetwork': {'output': network['hidden']}, 'load_on_init': 'inner'}\n"
+    lines = """
+network["hidden"] = {"class": "subnetwork", "subnetwork": {"output": network["hidden"]}, "load_on_init": "inner"}
+"""
     assert {name: x.max() for name, x in start_of_training(load(folder, lines)).params.items()} == {
         "hidden/output/W": 5,
         "hidden/output/b": 5,

@@ -59,7 +59,8 @@ def test_a_config_of_our_own_style_takes_overrides_but_no_old_names(tmp_path):
         ("sparse_input = True", ["int32 of data:classes(10)", "(7)"]),
         (
             "from TFUtil import DimensionTag\n"
-            "shared = {'same_dim_tags_as': {'t': DimensionTag(kind=DimensionTag.Types.Spatial, description='frames')}}\n"
+            "frames = DimensionTag(kind=DimensionTag.Types.Spatial, description='frames')\n"
+            "shared = {'same_dim_tags_as': {'t': frames}}\n"
             "extern_data = {'data': dict(shared, dim=5), 'classes': dict(shared, dim=2, sparse=True)}",
             ["[batch, frames, data:feature(5)]", "[batch, frames] int32 of classes:classes(2)"],
         ),

@@ -1,4 +1,5 @@
 import ast
+import subprocess
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import pytest
 from recipe.returnn.errors import BoulderError
 from recipe.returnn.legacy.pretrain import Pretrain
 from recipe.returnn.training.carrying import carried_params
-from tests.legacy.engines import RETURNN_PYTHON, run_in_returnn
+from tests.legacy.engines import RETURNN_PYTHON
 from tests.legacy.small import FIRST_OWN_LINE, load
 
 GROWING = """
@@ -66,13 +67,13 @@ def test_the_built_in_ways_add_a_level_at_a_time(algo):
 
 @pytest.mark.skipif(not RETURNN_PYTHON, reason="RETURNN_PYTHON names no interpreter that has RETURNN")
 @pytest.mark.parametrize("algo", ["from_output", "from_input", "no_network_modifications"])
-def test_the_built_in_ways_are_returnns(tmp_path, algo):
+def test_the_built_in_ways_are_returnns(algo):
     code = f"""
 from returnn.pretrain import Pretrain
 pretrain = Pretrain({STACK}, construction_algo={algo!r}, repetitions=2)
 print([pretrain.get_network_json_for_epoch(epoch + 1) for epoch in range(pretrain.get_train_num_epochs())])
 """
-    theirs = ast.literal_eval(run_in_returnn(tmp_path, code))
+    theirs = ast.literal_eval(subprocess.check_output([RETURNN_PYTHON, "-c", code], text=True))
     assert Pretrain(construction_algo=algo, repetitions=2).net_dicts(STACK) == theirs
 
 

@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from recipe.returnn.config.libraries import is_library
 from recipe.returnn.config.load import names_read, running
-from recipe.returnn.config.snapshot import refuse_own_imports
-from recipe.returnn.config.syntax import UnsupportedCode, imported_modules
+from recipe.returnn.config.syntax import imported_modules
 from recipe.returnn.data.files import read_text
 from recipe.returnn.data.schema import ConfigError
 from recipe.returnn.legacy.imports import OLD_MODULES
@@ -28,10 +28,12 @@ class ConfigFile:
         source = read_text(path)
         with running(path, path):
             modules = imported_modules(parse(source, path))
-        try:
-            refuse_own_imports(tuple(name for name in modules if name.partition(".")[0] not in OLD_MODULES))
-        except UnsupportedCode as error:
-            raise ConfigError(f"{path} {error}") from None
+        for module in modules:
+            if module.partition(".")[0] not in OLD_MODULES and is_library(module) is False:
+                raise ConfigError(
+                    f"{path} imports your module {module!r}, whose edits would not change the hash. "
+                    "Put its code into the file, or pass what it gives as overrides."
+                )
         return cls(os.path.basename(path), source)
 
     def lacking(self, keys: Collection[str]) -> Self:

@@ -45,15 +45,11 @@ def run_source(
     source: str, file: str, path: FilePath, overrides: Mapping[str, Any], without: Collection[str] = ()
 ) -> dict[str, Any]:
     """The engine's keys. `file` is for tracebacks, and `path` for messages."""
-    variables: dict[str, Any] = {"__file__": file, "__name__": "__returnn_config__"}
-    variables["config"] = config = InjectedConfig(variables, overrides)
     with running(file, path):
         tree = parse(source, file)
-        with warnings.catch_warnings(action="ignore"):
-            code = compile(tree, file, "exec", dont_inherit=True)
-        if is_old := is_old_style(tree) or not OLD_KEYS.isdisjoint(overrides):
-            variables["__builtins__"] = Importer(config).builtins
-        exec(code, variables)
+        is_old = is_old_style(tree) or not OLD_KEYS.isdisjoint(overrides)
+        config = _execute(tree, file, overrides, is_old)
+        variables = config.typed_dict
         config.apply_overrides()
         for key in without:
             variables.pop(key, None)
@@ -62,13 +58,31 @@ def run_source(
     if is_old:
         # What an old config imports or defines in vain is nobody's concern.
         read |= {name for name, value in values.items() if callable(value) or inspect.ismodule(value)} - RETURNN_KEYS
+        # RETURNN passes over a misspelt key, so the config has always run without it.
         options = option_types(Options)
         for name in values.keys() - read - overrides.keys():
-            if meant := typo_of(
-                name, options
-            ):  # RETURNN passes over it, so the config has always run without that key.
+            if meant := typo_of(name, options):
                 set_aside(values, name, f"did you mean {meant}?")
     return values | {READ_NAMES: read}
+
+
+def variables_of(path: FilePath) -> dict[str, Any]:
+    """What a config of either style leaves, with its old keys as they are."""
+    source, file = read_text(path), os.path.abspath(path)
+    with running(file, path):
+        tree = parse(source, file)
+        return _execute(tree, file, {}, is_old_style(tree)).typed_dict
+
+
+def _execute(tree: ast.Module, file: str, overrides: Mapping[str, Any], is_old: bool) -> InjectedConfig:
+    variables: dict[str, Any] = {"__file__": file, "__name__": "__returnn_config__"}
+    variables["config"] = config = InjectedConfig(variables, overrides)
+    if is_old:
+        variables["__builtins__"] = Importer(config).builtins
+    with warnings.catch_warnings(action="ignore"):
+        code = compile(tree, file, "exec", dont_inherit=True)
+    exec(code, variables)
+    return config
 
 
 def parse(source: str, file: str) -> ast.Module:
@@ -80,15 +94,15 @@ def is_old_style(tree: ast.Module) -> bool:
     modules = imported_modules(tree)
     if __package__ in modules:  # A job's file, whose `include` sees to it.
         return False
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Name) and node.id in OLD_KEYS and isinstance(node.ctx, ast.Store):
-            return True
-        if (
-            isinstance(node, ast.Call)
-            and getattr(node.func, "attr", None) == "get_config"
-            and LOOKUP in ast.unparse(node)
-        ):
-            return True
-        if isinstance(node, ast.Constant) and isinstance(node.value, str) and LOOKUP in node.value:
-            return True
-    return any(module.partition(".")[0] in OLD_MODULES for module in modules)
+    return any(module.partition(".")[0] in OLD_MODULES for module in modules) or any(map(_is_old, ast.walk(tree)))
+
+
+def _is_old(node: ast.AST) -> bool:
+    match node:
+        case ast.Name(id=name, ctx=ast.Store()):
+            return name in OLD_KEYS
+        case ast.Call(func=ast.Attribute(attr="get_config")):
+            return LOOKUP in ast.unparse(node)
+        case ast.Constant(value=str(text)):
+            return LOOKUP in text
+    return False

@@ -58,7 +58,7 @@ def write_variables(path: FilePath, params: Mapping[str, np.ndarray], step: int 
     """Writes the three files and returns the index, which comes last, so that a checkpoint is whole or absent."""
     tf = import_tensorflow()
     prefix = Path(_EXTENSION.sub("", os.fspath(path)))
-    arrays = {**params, _STEP: np.int64(step)}
+    arrays = dict(sorted({**params, _STEP: np.asarray(step, np.int64)}.items()))
     with writing(prefix):
         prefix.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{prefix.name}.", dir=prefix.parent) as folder, tf.device("CPU"):
