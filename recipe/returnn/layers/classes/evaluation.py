@@ -39,6 +39,8 @@ def eval_(
 
     Arithmetic and known elementwise functions become primitives. Any other code, and any function, runs as
     TensorFlow code on batch-major tensors, and has the type of the sources unless `out_type` says otherwise.
+    Such code also has `source(i, as_data=True)`, `self.network.train_flag`, `self.network.global_train_step`, and
+    `self.random_seed()` for TensorFlow's stateless generators.
     """
     return activate(evaluate(layer, eval, eval_locals or {}, allow_broadcast_all_sources), activation)
 
