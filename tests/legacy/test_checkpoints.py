@@ -140,3 +140,9 @@ def test_former_names_of_batch_norm():
     stored = {"a/batch_norm/a_a_output_mean": np.ones((1, 1, 3)), "b/batch_norm/mean": np.zeros((1, 1, 3))}
     found = with_present_names(stored, {"a/batch_norm/v2_mean": (3,), "a/batch_norm/v2_beta": (3,)})
     assert found["a/batch_norm/v2_mean"].tolist() == [1, 1, 1] and "a/batch_norm/v2_beta" not in found
+
+
+def test_a_trained_initial_state_is_found_in_a_loop_and_out_of_it():
+    stored = {"loop/rec/a/rec/initial_c": 1, "loop/rec/b/initial_h": 2}
+    found = with_present_names(stored, {"loop/rec/a/initial_c": (), "loop/rec/b/rec/initial_h": ()})
+    assert (found["loop/rec/a/initial_c"], found["loop/rec/b/rec/initial_h"]) == (1, 2)

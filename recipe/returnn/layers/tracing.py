@@ -21,9 +21,9 @@ _OPERATORS: dict[type, str] = {
     ast.GtE: "greater_equal",
 }  # fmt: skip
 _SYNONYMS = {"subtract": "sub", "multiply": "mul", "divide": "truediv", "floormod": "mod", "silu": "swish"}
-# By name and number of arguments. TensorFlow's own `gelu` is not the approximation.
+# By name and number of arguments.
 _FUNCTIONS: dict[tuple[str, int], Callable[..., Tensor]] = {
-    **{(name, 1): partial(F.apply, name) for name in UNARY - {"gelu"}},
+    **{(name, 1): partial(F.apply, name) for name in UNARY},
     **{(name, 2): partial(F.apply, name) for name in BINARY},
     ("safe_log", 1): lambda x: F.safe_log(F.cast(x, "float32")),
     ("identity", 1): lambda x: x,

@@ -10,6 +10,7 @@ Params = Mapping[str, np.ndarray]
 
 _LSTM = re.compile(r"(?P<scope>.*/rec)/(?:(?P<native>W|W_re|b)|(?:rnn/)?(?:basic_)?lstm_cell/(?P<cell>kernel|bias))")
 _BATCH_NORM = re.compile(r"(?P<scope>(?:.*/)?batch_norm)/(?:[^/]*_)?(?P<kind>beta|gamma|mean|variance)")
+_INITIAL_STATE = re.compile(r"(.*?)(?:/rec)?/(initial_(?:c|h|var))")
 _CELL_SCOPES = ("lstm_cell", "rnn/lstm_cell", "basic_lstm_cell", "rnn/basic_lstm_cell")
 
 
@@ -22,6 +23,8 @@ def with_present_names(stored: Params, wanted: Mapping[str, Sequence[int]]) -> d
             value = _lstm(stored, match["scope"]).get(match["native"] or match["cell"])
         elif match := _BATCH_NORM.fullmatch(name):
             value = _batch_norm(stored, match.groups(), wanted[name])
+        elif match := _INITIAL_STATE.fullmatch(name):  # RETURNN's name depends on whether the layer left its loop.
+            value = stored.get("/".join(match.groups()), stored.get("/rec/".join(match.groups())))
         if value is not None:
             found[name] = value
     return found
