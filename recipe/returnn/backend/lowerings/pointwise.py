@@ -18,7 +18,7 @@ _FUNCTIONS: dict[str, Callable[..., tf.Tensor]] = {
     "mul": tf.multiply,
     "mod": tf.math.floormod,
     "elu": tf.nn.elu,
-    "gelu": lambda x: tf.nn.gelu(x, approximate=True),
+    "gelu": tf.nn.gelu,
     "leaky_relu": tf.nn.leaky_relu,
     "relu": tf.nn.relu,
     "relu6": tf.nn.relu6,
