@@ -154,6 +154,7 @@ def test_perturbations(change, amount, length, hertz):
         ({"train.txt": "[\n{'text': open('ran', 'w')}]"}, {}, r"train.zip/train.txt, line 2: .* is never run"),
         ({"train.txt": "[\n\n{'text': 'a', 'file': '0.wav'}]"}, {}, "line 3: 'duration' must be a number"),
         ({"train.txt": "[{'text': 'a', 'seq_name': 'a', 'duration': 1}]"}, {}, "'file' must be a string"),
+        ({"train.txt": ""}, {}, "train.txt: is empty"),
         ({"train.txt": "{}"}, {}, "train.txt, line 1: expected a list"),
         ({"train.txt": "[{'text': '', 'file': 'x', 'duration': 1}]"}, {}, "lacks 1 of 1 files, such as 'train/x'"),
         ({"train/0.wav": b"RIFF"}, {}, "train.zip/train/0.wav cannot be read as audio"),
@@ -185,7 +186,11 @@ def test_mistakes_in_librispeech():
     Path("corpus/dev-clean/84/5/84-5-0004.flac").write_bytes(samples.encoded(samples.chirp(4), "FLAC")[:3000])
     with pytest.raises(BoulderError, match=r"84-5-0004\.flac"):
         read_all(options)
-    for text, message in [("84-5-4 A\nB", r"trans\.txt, line 2: expected"), ("84-5-4 A\n84-5-4 B", "two transcripts")]:
+    for text, message in [
+        ("", "txt: is empty"),
+        ("84-5-4 A\nB", r"trans\.txt, line 2: expected"),
+        ("84-5-4 A\n84-5-4 B", "two transcripts"),
+    ]:
         Path("corpus/dev-clean/84/5/84-5.trans.txt").write_text(text)
         with pytest.raises(BoulderError, match=message):
             read_all(options)

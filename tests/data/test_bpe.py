@@ -36,11 +36,12 @@ def test_pieces_join_to_the_text(tmp_path):
     [
         ({"merges": ["L O", "LO W 17"]}, {}, "", "bpe.codes, line 3: expected the two symbols of a merge"),
         ({"header": "#version: 0.3\n"}, {}, "", "line 1: BPE codes have the version 0.1 or 0.2"),
+        ({"merges": [], "header": ""}, {}, "", "bpe.codes: is empty"),
         ({}, {"seq_postfix": [99]}, "", "bpe.vocab has no label 99"),
         ({}, {"unknown_label": None}, "LOW!", "'!' is not in the vocabulary"),
         ({}, {}, "O" * (MAX_WORD_CHARACTERS + 1), "is longer than"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_mistakes_are_named(tmp_path, codes, options, text, message):
     with pytest.raises(DataError, match=message):

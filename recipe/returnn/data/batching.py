@@ -50,7 +50,7 @@ def plan_batches(
     for key, budget in frames.items():
         capacities = np.minimum(capacities, budget / np.maximum(dataset.streams[key].lengths[order], 1))
     starts, size, capacity = [], 0, math.inf
-    for position, own_capacity in enumerate(memoryview(capacities)):
+    for position, own_capacity in enumerate(capacities.data):
         size, capacity = size + 1, min(capacity, own_capacity)
         if size > max(capacity, 1):
             starts.append(position)

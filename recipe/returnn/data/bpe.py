@@ -69,7 +69,8 @@ class BytePairSplitter:
 
 def _read_codes(path: FilePath) -> tuple[bool, list[tuple[str, str]]]:
     """Whether the end of a word is a symbol of its own, as in version 0.1, and the merges in order."""
-    version, merges = "0.1", []
+    version = None
+    merges: list[tuple[str, str]] = []
     for number, line in enumerate(read_text(path).split("\n"), 1):
         match line.split():
             case ["#version:", version] if not merges:
@@ -79,4 +80,6 @@ def _read_codes(path: FilePath) -> tuple[bool, list[tuple[str, str]]]:
                 merges.append((left, right))
             case [_, *_]:
                 raise DataError(f"{path}, line {number}: expected the two symbols of a merge, found {line!r:.60}")
-    return version == "0.1", merges
+    if version is None and not merges:
+        raise DataError(f"{path}: is empty, but should list the merges of BPE")
+    return version != "0.2", merges

@@ -44,7 +44,8 @@ class HDFWriter:
 
     def __init__(self, path: FilePath, dim: int, sparse: bool = False) -> None:
         self._path, self._dim, self._sparse = path, dim, sparse
-        self._frame, self._dtype = ((), np.int32) if sparse else ((dim,), np.float32)
+        self._frame: tuple[int, ...] = () if sparse else (dim,)
+        self._dtype = np.dtype("int32" if sparse else "float32")
         self._tags, self._lengths, self._buffer = PackedStrings(), typed_array("i"), list[np.ndarray]()
         self._buffered_bytes = 0
 

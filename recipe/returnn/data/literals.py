@@ -60,6 +60,8 @@ def list_items(text: str, path: FilePath) -> Iterator[tuple[int, Any]]:
 
 
 def _parse_pieces(text: str, path: FilePath, constructors: Constructors) -> Iterator[tuple["_Literal", ast.expr]]:
+    if not text or text.isspace():
+        raise DataError(f"{path}: is empty")
     for lines_before, piece in _pieces(text.lstrip(" \t").rstrip()):
         if len(piece) > MAX_ITEM_CHARACTERS + _PIECE_CHARACTERS:
             raise DataError(f"{path}, line {lines_before + 1}: has an item of over {MAX_ITEM_CHARACTERS} characters")

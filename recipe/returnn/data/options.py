@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any
 
 from recipe.returnn.data.audio.librispeech import LibriSpeechOptions
@@ -43,7 +44,7 @@ class MetaOptions(DatasetOptions):
     def __post_init__(self) -> None:
         if self.seq_order_control_dataset is None and "data" not in self.data_map:
             raise ConfigError("give seq_order_control_dataset, or the key 'data' in data_map")
-        parts = self._parts()
+        parts = self._parts
         # The order is made once, at the top, so that no part can skip data by partitioning it again.
         given = self.given_ordering()
         for name, part in parts.items():
@@ -58,6 +59,7 @@ class MetaOptions(DatasetOptions):
     def _control(self) -> str:
         return self.seq_order_control_dataset or self.data_map["data"][0]
 
+    @cached_property
     def _parts(self) -> dict[str, DatasetOptions]:
         names = dict.fromkeys([self._control, *(name for name, _ in self.data_map.values())])
         for name in names:
@@ -66,18 +68,18 @@ class MetaOptions(DatasetOptions):
         return {name: parse_dataset(self.datasets[name], f"datasets[{name!r}]") for name in names}
 
     def given_ordering(self) -> dict[str, Any]:
-        inherited = self._parts()[self._control].given_ordering() if self.seq_order_control_dataset else {}
+        inherited = self._parts[self._control].given_ordering() if self.seq_order_control_dataset else {}
         return inherited | super().given_ordering()
 
     def hints(self) -> Iterator[str]:
         yield from super().hints()
-        for part in self._parts().values():
+        for part in self._parts.values():
             yield from part.hints()
             yield from (f"{name} of a part" for name in ("chunking", "context_window") if getattr(part, name))
 
     def _open(self) -> Dataset:
         with ExitStack() as stack:
-            datasets = {name: stack.enter_context(part.open()) for name, part in self._parts().items()}
+            datasets = {name: stack.enter_context(part.open()) for name, part in self._parts.items()}
             tags = None if self.seq_list_file is None else read_tags(self.seq_list_file)
             dataset = MetaDataset(datasets, self.data_map, control=self._control, tags=tags)
             if self.seq_order_control_dataset and self.seq_ordering is None:

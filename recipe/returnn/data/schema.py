@@ -1,7 +1,6 @@
 """Options that are declared once, as a dataclass, and checked against that declaration."""
 
 import dataclasses
-import functools
 import math
 import numbers
 import os
@@ -47,8 +46,7 @@ class _Mismatch(Exception):
     """The value is not of the type. The caller knows which key to blame."""
 
 
-@functools.cache
-def option_types(declaration: type) -> Mapping[str, Any]:
+def option_types(declaration: type) -> dict[str, Any]:
     return typing.get_type_hints(declaration, include_extras=True)
 
 

@@ -122,6 +122,8 @@ def _zipped_lists(archive: ZipArchive, subset: str) -> Iterator[tuple[str, str]]
 
 
 def _transcripts(content: str, place: str) -> Iterator[tuple[list[int], str]]:
+    if not content.strip():
+        raise DataError(f"{place}: is empty")
     for number, line in enumerate(content.split("\n"), 1):
         if match := _LINE.fullmatch(line.strip()):
             yield [int(part) for part in match.groups()[:3]], match[4] or ""
