@@ -9,7 +9,7 @@ from typing import Any
 
 from recipe.models.convolutional import ConvEncoder
 from recipe.models.language_models import END, LanguageModel, LstmLm, with_end, with_start
-from recipe.models.recognizer import CtcRecognizer
+from recipe.models.recognizer import CtcRecognizer, LevelNorm
 from recipe.models.searches import scale, search_by_frame, search_by_label
 from recipe.returnn import NetworkError, nn
 
@@ -31,6 +31,7 @@ class ConformerCtc(CtcRecognizer):
         strides: Sequence[int] = (2, 2),
         conv_layers: int = 4,
         spec_augment: Mapping[str, int] | None = None,
+        level_norm: bool = False,
     ) -> None:
         model_dim, self.num_heads, self.dropout = nn.FeatureDim("model", dim), num_heads, dropout
         self.ff_dim = nn.FeatureDim("ff", feed_forward_dim or 4 * dim)
@@ -54,7 +55,8 @@ class ConformerCtc(CtcRecognizer):
             for last in (block.ff1.linear_out, block.self_att.proj, block.conv.linear_out, block.ff2.linear_out):
                 assert last is not None
                 last.weight.initial = 0.0
-        super().__init__(encoder, model_dim, labels, spec_augment=spec_augment)
+        norm = LevelNorm(features) if level_norm else None
+        super().__init__(encoder, model_dim, labels, spec_augment=spec_augment, norm=norm)
 
 
 class ConformerAttention(ConformerCtc):

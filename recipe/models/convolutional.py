@@ -5,7 +5,7 @@ What it records is hashed, so the same arguments must keep giving the same net d
 
 from collections.abc import Mapping, Sequence
 
-from recipe.models.recognizer import CtcRecognizer
+from recipe.models.recognizer import CtcRecognizer, LevelNorm
 from recipe.returnn import NetworkError, nn
 
 
@@ -66,9 +66,11 @@ class ConvCtc(CtcRecognizer):
         dropout: float = 0.1,
         strides: Sequence[int] = (2, 2),
         spec_augment: Mapping[str, int] | None = None,
+        level_norm: bool = False,
     ) -> None:
         model_dim = nn.FeatureDim("model", dim)
         encoder = ConvEncoder(
             features, model_dim, strides=strides, num_layers=num_layers, kernel_size=kernel_size, dropout=dropout
         )
-        super().__init__(encoder, model_dim, labels, spec_augment=spec_augment)
+        norm = LevelNorm(features) if level_norm else None
+        super().__init__(encoder, model_dim, labels, spec_augment=spec_augment, norm=norm)

@@ -19,8 +19,21 @@ class Recognizer(nn.Module, ABC):
         """The label sequences of a beam."""
 
 
+class LevelNorm(nn.Module):
+    """For plain log-mel features: takes away each utterance's loudness, and scales each bin by the corpus's statistics.
+
+    Each bin's mean over one utterance would also take away much of what a short utterance says.
+    """
+
+    def __init__(self, features: nn.Dim) -> None:
+        self.features, self.bins = features, nn.BatchNorm(features, momentum=0.02)
+
+    def __call__(self, speech: nn.Tensor, *, time: nn.Dim) -> nn.Tensor:
+        return self.bins(speech - nn.reduce(speech, mode="mean", axis=[time, self.features]))
+
+
 class CtcRecognizer(Recognizer):
-    """SpecAugment with the given options, an encoder whose output has the features `model_dim`, and CTC."""
+    """`norm`, SpecAugment with the given options, an encoder whose output has the features `model_dim`, and CTC."""
 
     def __init__(
         self,
@@ -29,12 +42,15 @@ class CtcRecognizer(Recognizer):
         labels: nn.Dim,
         *,
         spec_augment: Mapping[str, int] | None = None,
+        norm: LevelNorm | None = None,
     ) -> None:
-        self.encoder, self.model_dim, self.spec_augment = encoder, model_dim, spec_augment
+        self.encoder, self.model_dim, self.spec_augment, self.norm = encoder, model_dim, spec_augment, norm
         self.labels, self.classes = labels, labels + 1
         self.ctc = nn.Linear(model_dim, self.classes)
 
     def encode(self, speech: nn.Tensor, *, time: nn.Dim) -> tuple[nn.Tensor, nn.Dim]:
+        if self.norm is not None:
+            speech = self.norm(speech, time=time)
         if self.spec_augment is not None:
             speech = nn.specaugment(speech, spatial_dim=time, feature_dim=None, **self.spec_augment)
         return self.encoder(speech, in_spatial_dim=time)
