@@ -1,6 +1,7 @@
 """What the engine's jobs ask a cluster for, sharded searches, and checkpoints that other jobs need."""
 
 import copy
+import json
 import os
 from pathlib import Path
 
@@ -17,10 +18,11 @@ from recipe.returnn.training.runtime import import_tensorflow
 from recipe.tasks.checkpoints import AverageTFCheckpointsJob, GetBestEpochJob
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.forward import ReturnnForwardJob
+from recipe.tasks.scales import PickScalesJob
 from recipe.tasks.search import ReturnnSearchJobV2
 from recipe.tasks.training import ReturnnTrainingJob
 from recipe.workflow import gs, sis_hash_helper, tk
-from tests.corpora.jobs import enter_setup, run
+from tests.corpora.jobs import enter_setup, run, text_manifest
 
 
 @pytest.fixture
@@ -107,16 +109,38 @@ def test_wrong_counts_are_refused(values):
             ReturnnSearchJobV2(values["dev"], tk.Path("model.h5"), ReturnnConfig(values), num_shards=count)
 
 
-def test_shards_change_neither_the_result_nor_the_id(values, setup, start_anew, monkeypatch):
+@pytest.fixture
+def model(setup, monkeypatch):
+    """Random weights for `values`, and the setup as the job's work folder."""
     monkeypatch.chdir(setup)
-    config = ReturnnConfig(values | {"beam_size": 3, "n_best": 3, "batch_size": 36})
     shapes = {"hidden/W": (4, 8), "hidden/b": (8,), "output/W": (8, 4), "output/b": (4,)}
     params = {name: np.random.default_rng(0).normal(size=shape).astype("f") for name, shape in shapes.items()}
     write_checkpoint(setup / "model.h5", Checkpoint(params=params))
+    return tk.Path("model.h5")
+
+
+def test_picking_scales_goes_on_after_the_last_whole_search(values, model, setup, capsys):
+    values["network"] |= {
+        "scale": {"class": "constant", "value": 1.0},
+        "scaled": {"class": "combine", "kind": "mul", "from": ["hidden", "scale"]},
+        "output": values["network"]["output"] | {"from": "scaled"},
+    }
+    manifest = text_manifest(setup / "manifest", {f"seq{index}": "a b" for index in range(12)})
+    job = run(PickScalesJob(values["dev"], manifest, model, ReturnnConfig(values), {"scale": [0, 1, -1]}))
+    table = Path(job.out_table.get_path())
+    rows = json.loads(table.read_text())
+    table.write_text(json.dumps(rows[:2]))
+    capsys.readouterr()
+    run(job)
+    assert json.loads(table.read_text()) == rows and capsys.readouterr().out.count("WER") == 1
+
+
+def test_shards_change_neither_the_result_nor_the_id(values, model, start_anew):
+    config = ReturnnConfig(values | {"beam_size": 3, "n_best": 3, "batch_size": 36})
     results = []
     for count in (1, 3):  # There are two batches, so one shard has none.
         start_anew()
-        job = run(ReturnnSearchJobV2(values["dev"], tk.Path("model.h5"), config, num_shards=count))
+        job = run(ReturnnSearchJobV2(values["dev"], model, config, num_shards=count))
         output = Path(job.out_search_file.get_path())
         results.append((job.job_id(), output.read_text()))
         output.unlink()

@@ -15,7 +15,7 @@ import pytest
 
 from recipe.returnn.errors import BoulderError
 
-PATIENCE = int(os.environ.get("P", 300))
+PATIENCE = 300
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["recipe.returnn.run", "recipe.returnn.training.loop"])

@@ -54,7 +54,7 @@ def whole(tmp_path_factory, data):
 
 def test_random_kills_end_with_the_same_bits(tmp_path, data, processes):
     """Pitfall: a half-written checkpoint blocked resuming. BOULDER_KILLS sets the number of kills."""
-    settings = data | STATEFUL | {"num_epochs": 5 * KILLS, "cleanup_old_models": True}
+    settings = data | STATEFUL | {"num_epochs": 5 * KILLS, "cleanup_old_models": True, "min_learning_rate": 0.005}
     run_config(tmp_path / "whole", **settings)
     killed, chance = tmp_path / "killed", random.Random(KILLS)
     config = write_config(killed, **settings, save_interval_minutes=0, log_verbosity=5)

@@ -39,9 +39,12 @@ def test_training_learns_with_one_trace(tmp_path, data, monkeypatch, capsys):
 
 
 def test_several_losses_are_named_by_layer(tmp_path, data):
-    run_config(tmp_path, **data, network=NETWORK | {"aux": NETWORK["output"]}, num_epochs=1, calculate_exp_loss=True)
+    copied = {"class": "copy", "from": "data:classes", "loss": "edit_distance", "target": "classes"}
+    network = NETWORK | {"aux": NETWORK["output"], "copied": copied}
+    run_config(tmp_path, **data, network=network, num_epochs=1, calculate_exp_loss=True)
     scores = read_history(tmp_path / "learning_rates")[1].scores
     assert {"dev_score_aux", "dev_error_aux", "dev_error_output", "train_score_output"} <= scores.keys()
+    assert scores["dev_error_copied"] == 0 and not [key for key in scores if key.startswith("train_error")]
     assert scores["dev_score_output:exp"] == math.exp(scores["dev_score_output"])
 
 

@@ -89,7 +89,7 @@ def write_output(path: FilePath, file_format: str, journals: Sequence[FilePath])
         own = Journal(journal, sequences).offsets
         sources[own != _ABSENT], offsets[own != _ABSENT] = number, own[own != _ABSENT]
     if missing := np.count_nonzero(sources == _ABSENT):
-        names = ", ".join(map(os.fspath, journals))
+        names = ", ".join(map(str, journals))
         raise DataError(f"{path}: {missing} of {sequences} sequences are in none of {names}. Search again.")
 
     def entries() -> Iterator[bytes]:

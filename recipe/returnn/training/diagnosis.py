@@ -89,7 +89,7 @@ def _in_gradients(gradients: _States) -> _Origin | None:
     """Gradients flow backwards, so the last spoilt one has it from an op that reads its tensor."""
     for x, states in reversed(gradients.items()):
         if states.any():
-            layers = " or ".join(map(repr, _readers(x, gradients) or [x.node.layer]))
+            layers = " or ".join(map(repr, _readers(x, gradients) or [str(x.node.layer)]))
             return _Origin(f"It begins in the gradient of the layer {layers}", states)
     return None
 

@@ -68,7 +68,7 @@ class ParallelSteps(Steps):
             tape.watch(variables)
             result = model.evaluate(part.feed, train=True, step=step, errors=False, first_row=part.first_row)
             with tape.stop_recording():
-                sums = self._total(sums_of(result), part)
+                sums = self._total(sums_of(result, errors=False), part)
             # The replicas' objectives add up to that of the whole batch, with its counts and with L2 once.
             objective = result.penalty / self._team.size
             for name, value in result.losses.items():
@@ -85,7 +85,7 @@ class ParallelSteps(Steps):
             model, part = self._replicas[number][0], feed[number]
             step = tf.constant(0, tf.int64)
             result = model.evaluate(part.feed, train=False, step=step, errors=True, first_row=part.first_row)
-            return self._total(sums_of(result), part)
+            return self._total(sums_of(result, errors=True), part)
 
         return self._team.run(evaluate)
 

@@ -1,7 +1,7 @@
 """`boulder run --profile`: where the time of a few batches goes, by layer. It writes no checkpoint or output."""
 
 import tempfile
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -65,14 +65,16 @@ def _op_times(trace: XSpace) -> Iterator[tuple[str, str, float]]:
 
 
 def _table(ops: list[tuple[str, str, float]], batches: int) -> Iterator[str]:
-    times: Counter[str] = Counter()
-    products: Counter[str] = Counter()
+    times: dict[str, float] = defaultdict(float)
+    products: dict[str, float] = defaultdict(float)
     for name, kind, milliseconds in ops:
         layer = layer_of(name) or "(the optimiser, and ops of no layer)"
         times[layer] += milliseconds
         products[layer] += milliseconds if any(word in kind for word in _PRODUCTS) else 0
-    total = times.total()
-    large = [layer for layer, time in times.most_common() if time >= _SMALLEST_SHARE * total]
+    total = sum(times.values())
+    large = [
+        layer for layer in sorted(times, key=times.__getitem__, reverse=True) if times[layer] >= _SMALLEST_SHARE * total
+    ]
     rows = [(layer, [layer]) for layer in large]
     if small := [layer for layer in times if layer not in large]:
         rows.append((f"({len(small)} smaller layers)", small))

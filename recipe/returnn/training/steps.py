@@ -54,10 +54,11 @@ class Steps:
             result = self._model.evaluate(feed, train=True, step=step, errors=False)
         gradients = dense(tape.gradient(result.objective, variables))
         used = apply(self._model, self._optimizer, result.objective, gradients, result.updates, step, learning_rate)
-        return used, sums_of(result)
+        return used, sums_of(result, errors=False)
 
     def _evaluate(self, feed: Any) -> Any:
-        return sums_of(self._model.evaluate(feed, train=False, step=tf.constant(0, tf.int64), errors=True))
+        result = self._model.evaluate(feed, train=False, step=tf.constant(0, tf.int64), errors=True)
+        return sums_of(result, errors=True)
 
 
 def dense(gradients: Mapping[str, Any]) -> Tensors:
@@ -91,8 +92,10 @@ def apply(
     return used
 
 
-def sums_of(result: Evaluation) -> dict[str, dict[str, tf.Tensor]]:
-    return {kind: dict(getattr(result, kind)) for kind in ("losses", "errors", "counts", "skipped")}
+def sums_of(result: Evaluation, *, errors: bool) -> dict[str, dict[str, tf.Tensor]]:
+    """Even without `errors` a result has those of a loss that is nothing else, which mean nothing in training."""
+    kinds = ["losses", "counts", "skipped", *(["errors"] if errors else [])]
+    return {kind: dict(getattr(result, kind)) for kind in kinds}
 
 
 def _to_python(sums: Mapping[str, Tensors]) -> Sums:
