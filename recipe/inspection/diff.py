@@ -31,16 +31,16 @@ def explain(first: str, second: str) -> list[str]:
 
 def _config_form(path: str) -> dict[str, Any]:
     from recipe.returnn.config.canonical import readable_form, with_looked_up_keys
-    from recipe.returnn.config.load import run_file
     from recipe.returnn.config.options import Options
     from recipe.returnn.config.snapshot import UnsupportedValue, snapshot
     from recipe.returnn.data.schema import option_types
+    from recipe.returnn.legacy.load import variables_of
     from recipe.tasks.config import UNHASHED_KEYS
 
-    values, _ = run_file(path)
+    values = variables_of(path)
     if not values.keys() & {"network", "get_network"}:
         raise BoulderError(f"{path}: has no network. It must be a config for `boulder run`.")
-    keys = (values.keys() & option_types(Options).keys()) - UNHASHED_KEYS
+    keys = (values.keys() & {*option_types(Options), "num_inputs", "num_outputs", "pretrain"}) - UNHASHED_KEYS
     try:
         return readable_form(with_looked_up_keys({key: snapshot(values[key], key) for key in sorted(keys)}, values))
     except UnsupportedValue as error:

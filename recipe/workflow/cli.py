@@ -4,6 +4,7 @@ import io
 import sys
 
 from recipe.returnn.errors import BoulderError
+from recipe.workflow import gs
 from recipe.workflow.choice import chosen_manager
 from recipe.workflow.imports import put_setup_first
 from recipe.workflow.lock import manager_lock
@@ -20,7 +21,9 @@ def main() -> int:
     except BoulderError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
-    return 0
+    # Sisyphus's worker ends with 0 whatever happened, but Slurm stops a task's other nodes only after a failure.
+    marker = getattr(getattr(gs, "active_engine", None), "finished_marker", None)
+    return int(marker is not None and not marker.exists())
 
 
 def _hand_over() -> None:

@@ -33,7 +33,7 @@ def manager_lock() -> Iterator[None]:
 
 
 def manager_is_running() -> bool:
-    """Without trying the lock, which could turn away a manager that is just starting."""
+    """In another process. This doesn't try the lock, which could turn away a manager that is just starting."""
     if not (holder := re.fullmatch(r"process (\d+) on (.*)", _holder())):
         return False
     return holder[2] != socket.gethostname() or _lives(int(holder[1]))
@@ -41,7 +41,7 @@ def manager_is_running() -> bool:
 
 def _lives(pid: int) -> bool:
     with suppress(psutil.Error):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        return pid != os.getpid() and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     return False
 
 

@@ -90,6 +90,7 @@ class _Slurm(SimpleLinuxUtilityForResourceManagementEngine):
     def init_worker(self, task: Any) -> None:
         super().init_worker(task)
         _introduce(task, self.get_task_id(None))
+        self.finished_marker = Path(task.path(gs.STATE_FINISHED, self.get_task_id(None))).absolute()
 
 
 class _Sge(SonOfGridEngine):

@@ -170,6 +170,21 @@ class Allocation(Job):
             time.sleep(0.02)
 
 
+class Deserter(Job):
+    """Its second node fails, while the first would wait for ever."""
+
+    def __init__(self):
+        self.out = self.output_path("nothing")
+
+    def tasks(self):
+        yield Task("run", resume="run", rqmt={"multi_node_slots": 2})
+
+    def run(self):
+        if os.environ["SLURM_PROCID"] == "1":
+            raise BoulderError("the second node gives up")
+        signal.pause()
+
+
 class Hungry(Job):
     """Fills memory, and gives Slurm the time to notice if that is more than it has granted."""
 

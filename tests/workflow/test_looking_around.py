@@ -144,6 +144,7 @@ def test_clean_keeps_what_may_still_be_needed(folder, tmp_path):
 
     # One is read as a plain path, one is imported from another setup, and one still runs.
     folder.config("tk.register_output('z', Write('z', input_path('output/a')).out)")
+    (c / "finished").unlink()
     b.symlink_to(shutil.move(b, tmp_path / "elsewhere"))
     folder.boulder("clean", "--remove")
     assert folder.job_folders() == [*folder.job_folders("Train.*"), a] and len(folder.job_folders()) == 2

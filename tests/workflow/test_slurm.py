@@ -50,6 +50,14 @@ def test_tasks_get_what_they_and_the_settings_ask_for(folder, slurm, either):
     assert all(re.match(r"Started: .*\nHost: .*Slurm job \d+\n", log) for log in logs)
 
 
+def test_a_node_that_fails_ends_the_others(folder, slurm, either):
+    folder.config("tk.register_output('x', Deserter().out)")
+    folder.run(status=0 if either else 1, **slurm.environment, **either)
+    wait_until(lambda: not slurm.jobs(), pause=0.5)
+    assert submissions(slurm) == ["run"]
+    assert "the second node gives up" in folder.boulder("logs", "Deserter")
+
+
 def test_the_main_experiment_runs_through_slurm(slurm, either, tmp_path):
     experiment = Experiment(tmp_path / "my $etup")
     output = experiment.run(**slurm.environment, **either, ASR_DEVICE="cpu")
