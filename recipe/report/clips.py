@@ -48,7 +48,8 @@ def clip_of(utterance: Utterance) -> Clip:
             break
     sound, picture = io.BytesIO(), io.BytesIO()
     audible = 0.9 * samples / np.abs(samples).max(initial=0.9 / _MAX_GAIN)
-    soundfile.write(sound, audible, rate, format="MP3", bitrate_mode="CONSTANT", compression_level=0.84)
+    # At a low constant rate, the file has no room to state its delay, and would play 70 ms behind the plot.
+    soundfile.write(sound, audible, rate, format="MP3", bitrate_mode="VARIABLE", compression_level=0.4)
     energies = log_mel([audible], _SPECTROGRAM).T[::-1]
     levels = (energies - energies.max()) / _RANGE + 1
     channels = [np.interp(levels, np.linspace(0, 1, len(_COLOURS)), stops) for stops in zip(*_COLOURS, strict=True)]

@@ -1,7 +1,7 @@
 """The usual steps of a speech experiment, each a few jobs. They keep configs short."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,7 +15,7 @@ from recipe.tasks.results import ResultsJob
 from recipe.tasks.scoring import ScoreJob
 from recipe.tasks.search import ReturnnSearchJobV2
 from recipe.tasks.training import ReturnnTrainingJob
-from recipe.tasks.transcription import ExportModelJob
+from recipe.tasks.transcription import ExportModelJob, feature_jobs
 from recipe.tasks.vocabulary import LabelsToHDFJob, TrainSentencePieceJob
 from recipe.workflow import Job, Task, tk
 
@@ -124,9 +124,8 @@ def recognize(
         score = ScoreJob(search.out_search_file, getattr(data.corpus, split))
         tk.register_output(f"{name}/{split}.alignments.txt", score.out_alignments)
         scores[split] = score.out_score
-    if export and isinstance(features := data.features["train"].creator, LogMelFeaturesJob):
-        manifests = [features.manifest, data.corpus.dev, data.corpus.test]
-        job = ExportModelJob(checkpoint, config, features=asdict(features.options), manifests=manifests, optional=True)
+    if export and feature_jobs(features := [data.features[split] for split in splits]):
+        job = ExportModelJob(checkpoint, config, features=features, optional=True)
         tk.register_output(f"{name}/model", job.add_alias(f"{name}/export").out_model)
         _models.update({score.creator: job.out_model for score in scores.values()})
     return scores

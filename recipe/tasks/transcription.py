@@ -1,28 +1,27 @@
 """Exporting a model, and asking an exported one when words were spoken."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from recipe.corpora.feature_options import LogMelOptions
 from recipe.corpora.manifest import read_manifest
 from recipe.returnn.config.load import load_config, run_file
 from recipe.returnn.data.files import write_text
-from recipe.returnn.data.schema import parse_options
+from recipe.returnn.errors import BoulderError
 from recipe.tasks.config import ReturnnConfig
+from recipe.tasks.features import LogMelFeaturesJob
 from recipe.tasks.running import for_inference
 from recipe.tasks.training import ReturnnTrainingJob
 from recipe.workflow import Job, Task, tk
 
-# What longer recordings are cut to: at least, and where no manifests say what the model is used to.
-LEAST_MAX_SECONDS, DEFAULT_MAX_SECONDS = 10, 30
+# Even for a corpus of single words, shorter recordings are not cut.
+LEAST_MAX_SECONDS = 10
 
 
 class ExportModelJob(Job):
     """`out_model` is a folder for `boulder transcribe`, with all that a search with these two arguments needs.
 
-    `features` are the arguments of `LogMelFeaturesJob`. Recordings as long as those of `manifests` won't be cut.
+    `features` are outputs of `LogMelFeaturesJob`. The model gets their settings, and won't cut recordings as long.
     A model that can't be exported fails the job, or if that is `optional` leaves only the reason in the folder.
     """
 
@@ -31,8 +30,7 @@ class ExportModelJob(Job):
         model_checkpoint: tk.Path,
         returnn_config: ReturnnConfig,
         *,
-        features: Mapping[str, Any],
-        manifests: Sequence[tk.Path] = (),
+        features: Sequence[tk.Path],
         optional: bool = False,
     ) -> None:
         unread = {"search_data": {"class": "HDFDataset", "files": ["unread"]}, "search_output_file": "unwritten"}
@@ -41,8 +39,10 @@ class ExportModelJob(Job):
         if not optional:  # An optional export goes with a search, which has checked the same config.
             self.returnn_config.check()
         self.training_config = _training_config(model_checkpoint)
-        self.features = parse_options(LogMelOptions, features, "features")
-        self.manifests = manifests
+        makers = feature_jobs(features)
+        if len({job.options for job in makers}) != 1:
+            raise BoulderError("features must be a list of outputs of LogMelFeaturesJobs with the same settings")
+        self.features, self.manifests = makers[0].options, [job.manifest for job in makers]
         self.optional = optional
         self.out_model = self.output_path("model", directory=True)
 
@@ -57,7 +57,7 @@ class ExportModelJob(Job):
         self.training_config.write("training.config")
         training, _ = run_file("training.config")
         durations = (utterance.duration for path in self.manifests for utterance in read_manifest(path.get_path()))
-        max_seconds = max(math.floor(max(durations)) + 1, LEAST_MAX_SECONDS) if self.manifests else DEFAULT_MAX_SECONDS
+        max_seconds = max(math.floor(max(durations)) + 1, LEAST_MAX_SECONDS)
         folder, config = Path(self.out_model.get_path()), load_config("search.config")
         try:
             export_model(folder, config, features=self.features, max_seconds=max_seconds, training=training)
@@ -65,6 +65,13 @@ class ExportModelJob(Job):
             if not self.optional:
                 raise
             write_text(folder / REFUSAL, f"{error}\n")
+
+
+def feature_jobs(features: Sequence[tk.Path]) -> list[LogMelFeaturesJob]:
+    """The jobs that made the files, or none unless all are log-mel features."""
+    makers = [getattr(path, "creator", None) for path in features] if isinstance(features, Sequence) else []
+    known = [job for job in makers if isinstance(job, LogMelFeaturesJob)]
+    return known if len(known) == len(makers) else []
 
 
 def _training_config(checkpoint: tk.Path) -> ReturnnConfig:

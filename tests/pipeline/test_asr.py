@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from recipe.transcription.folder import read_model
 from tests.conftest import ROOT
 from tests.pipeline.tiny import write_corpus
 from tests.workflow.setup_folder import SetupFolder, real_sisyphus
@@ -63,6 +64,15 @@ def test_it_learns_and_prints_the_results(finished):
     assert {split: row["words"] for split, row in results.items()} == {"dev": 10, "test": 10}
     assert results["test"]["wer"] <= 10
     assert (finished / "output/asr/summary.txt").read_text() in finished.printed
+
+
+def test_the_report_and_the_model_serve_after_a_move(moved):
+    output = moved / "output/asr"
+    moved.run()
+    links = re.findall(r'<a href="(\.\./[^"]*)"', (output / "report.html").read_text(encoding="utf-8"))
+    assert all((output / link).exists() for link in links)
+    assert any(re.search(r"ReturnnTrainingJob.*/log\.run", link) for link in links)
+    assert read_model(output / "model").ctc is not None
 
 
 def test_a_second_run_does_nothing_even_after_a_move(moved):

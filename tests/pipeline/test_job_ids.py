@@ -33,7 +33,7 @@ tasks/scoring/ScoreJob.kepCkwkBYrUB
 tasks/search/ReturnnSearchJobV2.UwQeWZCGGfcL
 tasks/training/ReturnnTrainingJob.6mxDJLPVbYnT
 tasks/training/ReturnnTrainingJob.RPLYe6J28eS7
-tasks/transcription/ExportModelJob.Z65Zx4vUmlWo
+tasks/transcription/ExportModelJob.Dln9M2seWpfb
 tasks/vocabulary/LabelsToHDFJob.3k4yFS0Rxszw
 tasks/vocabulary/LabelsToHDFJob.Vtk3p8amrLJ6
 tasks/vocabulary/TrainSentencePieceJob.moP6idwbkByO

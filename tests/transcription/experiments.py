@@ -3,8 +3,11 @@
 import contextlib
 from pathlib import Path
 
+import numpy as np
+
 from recipe.returnn.config.load import load_config
 from recipe.returnn.training.checkpoint import Checkpoint, write_checkpoint
+from recipe.returnn.training.history import EpochData, write_history
 from recipe.workflow.embedded import toolkit
 from recipe.workflow.embedded.folders import set_up
 from recipe.workflow.embedded.graph import jobs_behind, link_output
@@ -22,8 +25,7 @@ def make(*paths):
         set_up(job)
         with contextlib.chdir(job._sis_path("work")):
             run(job)
-        Path(job._sis_path("log.run.1")).write_text(f"the log of {job.job_id()}")
-        Path(job._sis_path("finished")).touch()
+        _finish(job)
 
 
 def make_outputs(*names):
@@ -33,13 +35,20 @@ def make_outputs(*names):
         link_output(name, toolkit.targets.outputs[name])
 
 
-def skip_training(checkpoint):
-    """Finishes a training with its first, random parameters."""
-    training = checkpoint.creator
+def skip_training(checkpoint, *arrays):
+    """Finishes a training of one epoch with its first, random parameters, but for those of the arrays' shapes."""
+    training, given = checkpoint.creator, {array.shape: np.float32(array) for array in arrays}
     make(*training._sis_inputs)
     set_up(training)
     training.create_files()
-    params = load_config(training.out_returnn_config_file.get_path()).network.params
-    write_checkpoint(checkpoint.get_path(), Checkpoint(params={name: p.initial_value(0) for name, p in params.items()}))
-    Path(training._sis_path("finished")).touch()
+    declared = load_config(training.out_returnn_config_file.get_path()).network.params
+    params = {name: given.get(each.shape, each.initial_value(0)) for name, each in declared.items()}
+    write_checkpoint(checkpoint.get_path(), Checkpoint(params=params))
+    write_history(training.out_learning_rates.get_path(), {1: EpochData(0.1, {"dev_score": 2.5})})
+    _finish(training)
     return checkpoint
+
+
+def _finish(job):
+    Path(job._sis_path("log.run.1")).write_text(f"the log of {job.job_id()}")
+    Path(job._sis_path("finished")).touch()

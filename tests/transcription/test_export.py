@@ -112,7 +112,14 @@ def test_own_code_is_not_exported_and_does_not_stop_the_experiment(setup, data, 
         Transcriber(setup / "output" / name / "model")
     config = ReturnnConfig({"network": network, "extern_data": data.extern_data})
     with pytest.raises(BoulderError, match=reason):
-        make(ExportModelJob(search.returnn_config.get("load"), config, features={"num_mel_bins": 24}).out_model)
+        make(ExportModelJob(search.returnn_config.get("load"), config, features=[data.features["dev"]]).out_model)
+
+
+def test_the_features_must_be_those_of_a_job(data, plain):
+    config = plain.creator.returnn_config
+    for features in ({"num_mel_bins": 24}, data.features["dev"], [data.features["dev"], data.labels["dev"]], []):
+        with pytest.raises(BoulderError, match="features must be a list of outputs of LogMelFeaturesJob"):
+            ExportModelJob(config.get("load"), config, features=features)
 
 
 def test_code_that_only_training_needs_is_no_obstacle(setup, data):
