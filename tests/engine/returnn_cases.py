@@ -1,5 +1,7 @@
 """The cases to compare with RETURNN: those of `layer_cases.py` that it can build, and more for options and losses."""
 
+import numpy as np
+
 from recipe.returnn import Dim
 from tests.engine.helpers import layer, linear
 from tests.engine.layer_cases import CASES as LAYER_CASES
@@ -8,6 +10,7 @@ TIME = Dim(None, "time")
 EXTERN_DATA = {
     "data": {"dim": 3, "same_dim_tags_as": {"t": TIME}},
     "classes": {"dim": 4, "sparse": True},
+    "history": {"dim": 4, "sparse": True},
     "frames": {"dim": 4, "sparse": True, "same_dim_tags_as": {"t": TIME}},
     "soft": {"dim": 4, "same_dim_tags_as": {"t": TIME}},
 }
@@ -17,6 +20,8 @@ _OURS = {
     "affine", "convolve", "ctc_prefix_scores", "dot_self_attention", "lstm_recurrence", "normalize", "pad by a dim",
     "range_over_dim and sinusoids", "rec_unstack and state", "reshape", "slice_nd", "spec_augment",
 }  # fmt: skip
+# RETURNN refuses these, or fails on them.
+_OURS |= {"concat of features", "slice of the end"}
 _TWO, _THREE, _SIX = Dim(2, "two"), Dim(3, "three"), Dim(6, "six")
 
 
@@ -32,17 +37,17 @@ def _layer_norm_lstm(**unit_opts):
     return layer("rec", "x", unit="layernormvariantslstm", n_out=4, unit_opts=unit_opts)
 
 
-def decoder(beam_size=3, **choice):
+def decoder(beam_size=3, loss=None, **choice):
     unit = {
         "embedding": linear("prev:output", 3),
         "state": layer("rnn_cell", ["embedding", "base:summary"], unit="LSTMBlock", n_out=3),
-        "scores": layer("softmax", "state", target="classes"),
+        "scores": layer("softmax", "state", target="classes", loss=loss),
         "output": layer("choice", "scores", target="classes", beam_size=beam_size, initial_output=0, **choice),
         "end": layer("compare", "output", value=0),
     }
     return {
         "summary": layer("reduce", "x", mode="mean", axis="T"),
-        "decoder": layer("rec", [], unit=unit, target="classes", max_seq_len=4),
+        "decoder": layer("rec", [], unit=unit, max_seq_len=4),
     }
 
 
@@ -71,7 +76,52 @@ _TRANSDUCER_STEP = {
     "emits": layer("compare", "choice", kind="not_equal", value=3, initial_output=True),
 }  # fmt: skip
 
+
+def _stricter(name, part, **options):
+    """A case of `layer_cases.py`, with what RETURNN demands of one of its layers."""
+    case = LAYER_CASES[name]
+    return {name: case | {part: case[part] | options} if part else case | options}
+
+
+_STEP = LAYER_CASES["rec, loop"]["labels"]["unit"]
+_GREEDY = _STEP | {
+    "output": _STEP["output"] | {"initial_output": 0},
+    "scores": _STEP["scores"] | {"is_output_layer": True},
+}
+_FLAG = {
+    "flag": layer("train_flag"),
+    "y": layer(
+        "cond",
+        [],
+        condition="flag",
+        true_layer=layer("copy", "x"),
+        false_layer=layer("activation", "x", activation="exp"),
+    ),
+}
+
 CASES = {name: case for name, case in LAYER_CASES.items() if name not in _OURS} | {
+    **_stricter("combine", "y", **{"from": ["x", "weights", "z"]}),
+    **_stricter("constant", "c", value=np.arange(6, dtype="float32")),
+    **_stricter("conv, valid", None, filter_size=[2]),
+    **_stricter("range_in_axis", "at", dtype="float32"),
+    **_stricter("get_last_hidden_state", "y", n_out=6),
+    **_stricter("masked_computation", "kept", unit=linear("data", 3)),
+    **_stricter("rec, loop", "labels", unit=_GREEDY),
+    "boolean_mask": {
+        "z": layer("linear", "x", out_dim=_SIX),
+        "mask": layer("constant", value=np.array([True, False, True, True, False, True]), shape=[_SIX]),
+        "y": layer("boolean_mask", "z", mask="mask", dims=[_SIX], out_dim=Dim(None, "kept")),
+    },
+    "dot": {"z": linear("x", 5), "y": layer("dot", ["x", "z"], red1="T", red2="T", var1="F", var2="F")},
+    "dot, nothing kept": {"z": linear("x", 6), "y": layer("dot", ["x", "z"], red1="F", red2="F", var1=None, var2=None)},
+    "softmax_over_spatial": {
+        "length": layer("length", "x"),
+        "place": layer("eval", "length", eval="source(0) // 2"),
+        "y": layer("softmax_over_spatial", "x", window_start="place", window_size=3, energy_factor=2),
+    },
+    "cond": _FLAG,
+    "train_flag": {"flag": layer("train_flag"), "y": layer("switch", condition="flag", true_from="x", false_from=0.5)},
+    "choice and decide": {**decoder(loss="ce"), "y": layer("decide", "decoder")},
     "hidden": layer("hidden", "x", n_out=2, activation="relu", L2=0.3),
     **{
         f"activation {name}": layer("activation", "x", activation=name)
@@ -96,7 +146,7 @@ CASES = {name: case for name, case in LAYER_CASES.items() if name not in _OURS} 
         "y": linear("z", 4),
     },
     "softmax_over_spatial, static": {
-        "image": layer("split_dims", "x", axis="F", dims=[3, 2]),
+        "image": layer("split_dims", "x", axis="F", dims=[6, 1]),
         "z": layer("softmax_over_spatial", "image", axis="static:0"),
         "y": layer("merge_dims", "z", axes="except_time"),
     },
@@ -140,9 +190,7 @@ CASES = {name: case for name, case in LAYER_CASES.items() if name not in _OURS} 
     "back_prop off": _in_a_loop(layer("linear", activation="tanh", n_out=3), back_prop=False),
     "register_as_extern_data and masked_from": {
         "a_path": layer("copy", "data:frames", register_as_extern_data="path"),
-        "emits": layer("compare", "data:path", kind="not_equal", value=3),
-        "labels": layer("masked_computation", "data:path", mask="emits", unit=layer("copy", "data")),
-        "history": layer("prefix_in_time", "labels", prefix=0),
+        "history": layer("copy", "data:history"),
         "y": layer("rec", "x", unit=_TRANSDUCER_STEP, target="path", size_target="path"),
     },
     "ce": _frames("ce", label_smoothing=0.1),
@@ -170,7 +218,11 @@ CASES = {name: case for name, case in LAYER_CASES.items() if name not in _OURS} 
     **{loss: linear("x", 4, None, loss=loss, target="soft") for loss in ("mse", "mean_l1", "bin_ce")},
     "bin_ce, weighted": linear("x", 4, None, loss="bin_ce", target="soft", loss_opts={"pos_weight": 3.0}),
     "as_is": linear("x", 2, loss="as_is", loss_scale=0.5),
-    "edit_distance loss": layer("reduce", "x", mode="argmax", axis="F", loss="edit_distance", target="classes"),
+    "edit_distance loss": {
+        "labels": layer("reduce", "data:soft", mode="argmax", axis="F"),
+        "z": layer("copy", "labels", loss="edit_distance", target="classes"),
+        "y": layer("copy", "x"),
+    },
     "expected_loss": _minimum_error_rate(),
     "expected_loss, plain": _minimum_error_rate(
         divide_beam_size=False, norm_scores_stop_gradient=False, subtract_average_loss=False
@@ -185,4 +237,6 @@ CASES = {name: case for name, case in LAYER_CASES.items() if name not in _OURS} 
 # The two engines draw other masks, so only the results outside training can be compared.
 RANDOM_IN_TRAINING = {"copy with dropout", "self_attention, causal", "rec, zoneout", "rnn_cell, zoneout"}
 # These differ between behavior versions, and are compared under a late one too.
-VERSIONED = ["batch_norm", "conv", "dot", "merge_dims, time inside", "pad", "rec, zoneout"]
+VERSIONED = ["batch_norm", "conv", "dot, nothing kept", "merge_dims, time inside", "pad", "rec, zoneout"]
+# RETURNN's name changes when it moves the layer out of its loop, and ours never does.
+RENAMED = {"initial state, moved out": {f"y/rec/output/initial_{x}": f"y/rec/output/rec/initial_{x}" for x in "ch"}}

@@ -46,13 +46,17 @@ def run(case, session):
     network = TFNetwork(config=config, train_flag=train)
     network.construct_from_dict(with_dims(case["net"], dims))
     variables = {variable.name.removesuffix(":0"): variable for variable in network.get_params_list()}
-    result = {"shapes": {name: tuple(variable.shape) for name, variable in variables.items()}, "sequences": []}
+    result = {
+        "shapes": {name: tuple(variable.shape.as_list()) for name, variable in variables.items()},
+        "sequences": [],
+    }
     if result["shapes"] != {name: value.shape for name, value in case["params"].items()}:
         return result
 
     y = in_our_order(network.get_layer("y").output)
     objective = network.get_objective() + tf.reduce_sum(tf.sin(1.3 * tf.cast(y, tf.float32) + 0.2))
     trainable = {name: variable for name, variable in variables.items() if variable in network.get_trainable_params()}
+    trainable = {name: x for name, x in trainable.items() if not hasattr(x, "returnn_custom_update")}
     gradients = tf.gradients(objective, list(trainable.values()), unconnected_gradients="zero")
     holders = network.losses_dict.items()
     training = {

@@ -66,7 +66,12 @@ def test_transposed_convolution_and_stft_are_tensorflows():
 
 def test_masked_from_gives_what_masking_step_by_step_gives():
     net = {"x": linear("data", 6), **CASES["register_as_extern_data and masked_from"]}
-    net["a_path"] = net["a_path"] | {"from": "data:classes"}
+    net |= {
+        "a_path": net["a_path"] | {"from": "data:classes"},
+        "emits": layer("compare", "data:path", kind="not_equal", value=3),
+        "labels": layer("masked_computation", "data:path", mask="emits", unit=layer("copy", "data")),
+        "history": layer("prefix_in_time", "labels", prefix=0),
+    }
     unit = net["y"]["unit"]
     stepwise = net | {"y": net["y"] | {"unit": unit | {"masked": unit["masked"] | {"masked_from": None}}}}
     for first, second in zip(
@@ -113,11 +118,12 @@ def test_elementwise_losses():
 
 def test_a_running_mean_moves_towards_the_mean_of_the_real_frames():
     model = make_model({"output": layer("accumulate_mean", "data", exp_average=0.25, is_prob_distribution=True)})
-    assert_close(model.network.params["output/mean"].initial_value(0), np.full(3, 1 / 3))
+    assert_close(model.network.params["output/mean_1"].initial_value(0), np.full(3, 1 / 3))
     feed = tf.nest.map_structure(tf.constant, model.feed(FRAMEWISE, ["data"]))
     updates = model.evaluate(feed, train=True, step=tf.constant(0, tf.int64)).updates
     assert_close(
-        updates["output/mean"], 0.75 * model.get_params()["output/mean"] + 0.25 * FRAMEWISE["data"][0].sum((0, 1)) / 12
+        updates["output/mean_1"],
+        0.75 * model.get_params()["output/mean_1"] + 0.25 * FRAMEWISE["data"][0].sum((0, 1)) / 12,
     )
 
 
@@ -132,6 +138,17 @@ def test_zoneout_keeps_single_elements_in_training_and_a_share_otherwise():
     zoned = values(net, "zoned", train=True)[0][:, 0]
     assert_close(zoned, np.where(zoned == 0, 0, plain))
     assert 0.2 < (zoned == 0).mean() < 0.3
+
+
+def test_a_units_output_before_the_first_step_is_its_initial_state():
+    unit = {
+        "lstm": layer("rec", "data:source", n_out=2, initial_state={"c": 1, "h": "var"}),
+        "output": layer("copy", "prev:lstm"),
+    }
+    model = on_and_off({"output": layer("rec", "data", unit=unit)}, FRAMEWISE, ["output"])
+    assert_close(
+        model.forward(FRAMEWISE, ["output"])["output"].values[0, 0], model.get_params()["output/rec/lstm/initial_h"]
+    )
 
 
 def test_back_prop_and_param_dropout_stop_gradients():

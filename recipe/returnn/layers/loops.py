@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from recipe.returnn.dims import Dim
@@ -20,6 +20,7 @@ from recipe.returnn.layers.matching import conform, squeeze
 from recipe.returnn.layers.max_seq_len import step_limit
 from recipe.returnn.layers.options import Axis, Ref, refs_in, with_tensors
 from recipe.returnn.layers.spec import END, INITIAL, SIZE_TARGET, TARGET, Link, Spec, blame
+from recipe.returnn.layers.units import UNITS
 
 if TYPE_CHECKING:
     from recipe.returnn.layers.build import Builder
@@ -89,11 +90,14 @@ def _publish(builder: Builder, sequences: Mapping[Link, Tensor]) -> None:
 
 
 def initial_output(builder: Builder, spec: Spec, like: TensorType) -> Tensor:
-    """What `prev:` gives in the first step. By default a mask has that of its unit."""
+    """What `prev:` gives in the first step. By default a mask has its unit's, and a unit its initial state's."""
     while spec.common.initial_output is None and (inner := spec.links.get("/unit")):
         spec = inner.spec
     given: Any = spec.common.initial_output
     with blame(spec.path):
+        if given is None and spec.options.get("initial_state") is not None and like.time is None:
+            names = UNITS[spec.options.get("unit", "lstm")].state_names
+            return _first_state(builder, spec, names, like)[-1]
         if isinstance(given, Ref):
             if (output := builder.read(spec.links[INITIAL])) is None:
                 raise NetworkError(f"its initial_output {given.name!r} must be a layer outside the loop")
@@ -161,12 +165,15 @@ def _initial_state(builder: Builder, spec: Spec, like: Mapping[str, Tensor]) -> 
         return {}
     while not spec.is_loop and (inner := spec.links.get("/output")):
         spec = inner.spec
+    return dict(zip(like, _first_state(builder, spec, list(like), next(iter(like.values())).type), strict=True))
+
+
+def _first_state(builder: Builder, spec: Spec, names: Sequence[str], like: TensorType) -> Sequence[Tensor]:
     layer, given = Layer(spec, builder, builder.reads(spec)), spec.options.get("initial_state")
     if any(ref.name not in layer.reads for ref in refs_in(given)):
         raise NetworkError("its initial_state must come from outside the loop", spec.path)
     given = with_tensors(given, lambda name: layer.reads[name].tensor)
-    state = first_state(layer, list(like), next(iter(like.values())).type, given, in_step=True)
-    return dict(zip(like, state, strict=True))
+    return first_state(layer, names, like, given, in_step=True)
 
 
 def _read(builder: Builder, link: Link) -> Tensor:

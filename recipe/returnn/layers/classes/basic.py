@@ -39,6 +39,8 @@ def project(x: Tensor, weights: Tensor, rows: Dim) -> Tensor:
         # Computed labels can be anything in the padding and under a mask, as a transducer's blank is.
         known = F.both(F.apply("less_equal", 0, x), F.less(x, F.length(rows, x)))
         return F.where(known, Gather(rows, in_range=True)(weights, F.where(known, x, 0)), 0)
+    if x.type.dtype == "complex64":
+        raise NetworkError(f"needs real values, but gets {x.type}. Take 'abs' first.")
     return Dot((rows,))(F.rename(F.cast(x, "float32"), feature_of(x.type), rows), weights)
 
 
@@ -116,7 +118,7 @@ def hdf_dump(layer: Layer, *, filename: str | Callable[..., str], dump_per_run: 
 
 @layer_class("activation")
 def activation(layer: Layer, *, activation: Activation | None, opts: dict[str, float] | None = None) -> Tensor:
-    """An activation function. `gelu` is the approximation by `tanh`.
+    """An activation function.
 
     `opts` may give `safe_log` its floor `eps` (1e-20), and `leaky_relu` its slope `alpha` (0.2).
     """

@@ -121,7 +121,7 @@ def accumulate_mean(
     initial_value: float | None = None,
     is_prob_distribution: bool | None = None,
 ) -> Tensor:
-    """The parameter `mean`, which each training step moves by `exp_average` towards the batch's mean over `axes`.
+    """The parameter `mean_1`, which each training step moves by `exp_average` towards the batch's mean over `axes`.
 
     It starts at `initial_value`, or else at zero, or with `is_prob_distribution` as the uniform distribution.
     """
@@ -130,7 +130,7 @@ def accumulate_mean(
     kept = [dim for dim in x.dims if dim not in dims and dim != x.type.beam]
     if initial_value is None:
         initial_value = 1 / (feature_of(x.type).size or 1) if is_prob_distribution else 0.0
-    mean = layer.param("mean", kept, initial_value, trainable=False)
+    mean = layer.param("mean_1", kept, initial_value, trainable=False)
     if layer.spec.scope.trainable and layer.common.trainable and not layer.searches:
         value, ran = F.reduce("mean", x, *dims), _ran(layer)
         layer.builder.averages.append(

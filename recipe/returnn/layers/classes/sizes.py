@@ -111,9 +111,15 @@ def reshape(layer: Layer, *, in_dims: Axes, out_dims: Sequence[Dim], shape_deps:
     return F.take(x, merged, flat_index(out_dims, having(layer, *out_dims)))
 
 
-@layer_class("boolean_mask")
+def _one_axis(given: Mapping[str, Any]) -> Mapping[str, Any]:
+    if "axis" in given or not isinstance(dims := given.get("dims"), list | tuple) or len(dims) != 1:
+        return given
+    return {key: value for key, value in given.items() if key != "dims"} | {"axis": dims[0]}
+
+
+@layer_class("boolean_mask", respelt=_one_axis)
 def boolean_mask(layer: Layer, *, mask: Tensor, axis: Axis = "T") -> Tensor:
-    """The elements along an axis where `mask` holds. `out_dim` names their axis."""
+    """The elements along an axis where `mask` holds. `out_dim` names their axis. `dims` may list the one axis."""
     dim, kept = own_axis(layer, layer.input, axis), layer.dim("kept", None)
     if mask.type.dtype != "bool" or set(mask.dims) - set(mask.type.batch_dims) != {dim}:
         raise NetworkError(f"the mask must be one boolean for each element along {dim}, not {mask.type}")
