@@ -98,6 +98,20 @@ def test_sequences_across_buffers_and_chunks(tmp_path, compression):
             np.testing.assert_array_equal(dataset.read(int(tag), "data"), sequences[tag], strict=True)
 
 
+@pytest.mark.parametrize(
+    "names, text", [(["ja", "nö"], "nö ja"), (["a", "b"], "ba"), (["dummy"], None), (["a", "a"], None), ([], None)]
+)
+def test_label_names_are_the_vocabulary(tmp_path, names, text):
+    write(tmp_path / "file", {"a": [1, 0]})
+    with h5py.File(tmp_path / "file", "r+") as file:
+        del file["labels"]
+        file["labels"] = file["targets/labels/classes"] = np.array([name.encode() for name in names], "S8")
+        file["targets/data/classes"], file["seqLengths"][0, 1] = [1, 0], 2
+    with HDFDataset([tmp_path / "file"]) as dataset:
+        vocabularies = [stream.vocabulary for stream in dataset.streams.values()]
+    assert [vocabulary and vocabulary.decode([1, 0]) for vocabulary in vocabularies] == [text, text]
+
+
 def test_files_of_different_dims_are_refused(tmp_path):
     write(tmp_path / "a", {"a": np.ones((2, 3))}, dim=3, sparse=False)
     write(tmp_path / "b", {"b": np.ones((2, 4))}, dim=4, sparse=False)

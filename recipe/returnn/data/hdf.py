@@ -14,11 +14,13 @@ from recipe.returnn.data.dataset import Dataset, Stream
 from recipe.returnn.data.files import DataError, FilePath, atomic_path, reason
 from recipe.returnn.data.pool import FilePool
 from recipe.returnn.data.tags import PackedStrings, TagIndex
+from recipe.returnn.data.vocabulary import LabelTable
 
 _CHUNK_VALUES = 2**14
 _BUFFER_BYTES = 2**18
 _ARRAY_OVERHEAD_BYTES = 128
 _TAGS_AT_ONCE = 2**12
+_MAX_CHARACTERS = 1000  # RETURNN takes more to be words, as in Chinese.
 _MAX_COMPRESSION = 1100  # Deflate reaches 1032.
 
 
@@ -138,6 +140,20 @@ class _Contents:
                     raise ValueError(f"the lengths of {key!r} add up to {lengths.sum()}, but it has {frames} frames")
                 self.offsets[key] = np.concatenate([[0], np.cumsum(lengths)])
 
+    def vocabulary(self, key: str) -> LabelTable | None:
+        """From the names of the labels, if the file has distinct ones. Single characters are joined without spaces."""
+        with reading_hdf(self.path, "an HDF dataset"), h5py.File(self.path, "r", locking=False) as file:
+            stored = file.get("labels" if self.entries[key] == "inputs" else f"targets/labels/{key}")
+            if stored is None or self.frame_shapes[key] or not h5py.check_string_dtype(stored.dtype):
+                return None
+            _check_size(stored)
+            names = [name.split(b"\0")[0].decode(errors="replace") for name in stored[()]]
+        indices = {name: index for index, name in enumerate(names)}
+        if not 1 < len(indices) == len(names):
+            return None
+        are_characters = len(names) < _MAX_CHARACTERS and all(len(name) == 1 for name in names)
+        return LabelTable(indices, self.path, separator="" if are_characters else " ")
+
 
 def _check_size(values: h5py.Dataset) -> None:
     """HDF5 fills in what was never written, so a small file can claim any shape."""
@@ -177,7 +193,8 @@ class HDFDataset(Dataset):
                     f" but those of {first.path} are {first.frame_shapes}"
                 )
         self.streams = {
-            key: Stream(np.concatenate([np.diff(file.offsets[key]) for file in contents])) for key in first.entries
+            key: Stream(np.concatenate([np.diff(file.offsets[key]) for file in contents]), first.vocabulary(key))
+            for key in first.entries
         }
         self._firsts = [file.first for file in contents]
         self._files = FilePool(lambda number: _OpenFile(contents[number]))

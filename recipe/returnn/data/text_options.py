@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from recipe.returnn.data.common_options import DatasetOptions, Files
+from recipe.returnn.data.common_options import DatasetOptions, Files, Hint
 from recipe.returnn.data.dataset import Dataset
 from recipe.returnn.data.files import DataError
 from recipe.returnn.data.orthography import Spelling, read_replacements, read_symbol_map, replace_symbols
@@ -61,6 +61,7 @@ class LmOptions(DatasetOptions):
     auto_replace_unknown_symbol: bool = False
     add_delayed_seq_data: bool = False
     delayed_seq_data_start_symbol: str = "[START]"
+    dtype: Hint = None
 
     def __post_init__(self) -> None:
         if sum(map(bool, [self.orth_vocab, self.orth_symbols_file, self.orth_symbols_map_file])) != 1:
