@@ -40,7 +40,7 @@ def test_equal_weights_give_equal_results(tmp_path, name, returnn):
 
 
 def compare_with_returnns_training(folder, name, returnn):
-    run(boulder, folder, name, task="eval", eval_output_file="boulder.eval", **ALONE)
+    run(boulder, folder, name, task="eval", load_epoch=3, eval_output_file="boulder.eval", **ALONE)
     ours, theirs = read_literal(folder / "boulder.eval"), dev_scores(folder, 3)
     assert ours.keys() == theirs.keys()
     assert_close(f"{name}, RETURNN's weights, dev scores", list(ours.values()), [theirs[key] for key in ours])
