@@ -69,7 +69,7 @@ class BytePairSplitter:
 
 def _read_codes(path: FilePath) -> tuple[bool, list[tuple[str, str]]]:
     """Whether the end of a word is a symbol of its own, as in version 0.1, and the merges in order."""
-    version = None
+    version: str | None = None
     merges: list[tuple[str, str]] = []
     for number, line in enumerate(read_text(path).split("\n"), 1):
         match line.split():
