@@ -15,6 +15,7 @@ from recipe.returnn.data.files import FilePath, reading
 MAX_BYTES = 2**30
 MAX_DEPTH = 64
 MAX_FILES = 10_000
+MAX_ATTRIBUTE_CHARACTERS = 10_000
 _CHUNK_BYTES = 2**18
 _PARENTS = {
     "corpus": ("",),
@@ -71,7 +72,7 @@ class BlissReader:
         self.folder = folder
         self.files: list[str] = []
         self.problems = problems
-        self._bytes_read = 0
+        self._bytes = 0
 
     def segments(self, name: str, within: _Element | None = None, chain: tuple[Path, ...] = ()) -> Iterator[Segment]:
         chain = (*chain, (self.folder / name).resolve())
@@ -95,15 +96,16 @@ class BlissReader:
         """The last one is empty."""
         path = self.folder / name
         with reading(path), (gzip.open if name.endswith(".gz") else open)(path, "rb") as file:
-            size = path.stat().st_size
-            while (chunk := file.read(_CHUNK_BYTES)) or size:
-                self._bytes_read += len(chunk)
-                if max(size, self._bytes_read) > MAX_BYTES:
-                    raise CorpusError(f"{name}: the corpus is over the limit of {MAX_BYTES // 2**20} MiB of XML")
-                yield chunk
-                if not chunk:
-                    return
-        raise CorpusError(f"{name} is empty")
+            # Unpacking is much faster than parsing, so a packed file is measured first too.
+            size = file.seek(MAX_BYTES + 1) if name.endswith(".gz") else path.stat().st_size
+            self._bytes += size
+            if self._bytes > MAX_BYTES:
+                raise CorpusError(f"{name}: the corpus is over the limit of {MAX_BYTES // 2**20} MiB of XML")
+            if not size:
+                raise CorpusError(f"{name} is empty")
+            file.seek(0)
+            yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
+        yield b""
 
 
 class _Handler(ContentHandler):
@@ -144,6 +146,8 @@ class _Handler(ContentHandler):
         parent, place = self._open[-1], self._place()
         if parent.depth >= MAX_DEPTH:
             raise CorpusError(f"{place}: elements and includes are nested over the limit of {MAX_DEPTH} deep")
+        if any(len(value) > MAX_ATTRIBUTE_CHARACTERS for value in attrs.values()):
+            raise CorpusError(f"{place}: an attribute has over {MAX_ATTRIBUTE_CHARACTERS} characters")
         if parent.tag not in _PARENTS.get(name, [parent.tag or "corpus"]):
             where = f"in <{parent.tag}>" if parent.tag else "at the top, where a Bliss file has <corpus>"
             raise CorpusError(f"{place}: <{name}> can't stand {where}")

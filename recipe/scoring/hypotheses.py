@@ -22,7 +22,12 @@ _MAX_PIECE_CHARACTERS = 2**24
 
 def read_hypotheses(path: FilePath) -> dict[str, str]:
     """The best text for each tag, from `{tag: text}` or from `{tag: [(score, text), ...]}` with the best first."""
-    return dict(_best_texts(path))
+    best: dict[str, str] = {}
+    for tag, text in _best_texts(path):
+        if tag in best:
+            raise ScoringError(f"{path}: {tag!r} is repeated")
+        best[tag] = text
+    return best
 
 
 def paired(search_file: FilePath, manifest: FilePath) -> Iterator[tuple[Utterance, str]]:

@@ -40,7 +40,7 @@ def write_ctm(path: FilePath, search_file: FilePath, manifest: FilePath, word_ti
     """Without `word_times`, an utterance's words share its time evenly."""
     texts = {utterance: tidy(text) for utterance, text in paired(search_file, manifest)}
     times = None if word_times is None else read_word_times(word_times)
-    lines = []
+    lines: list[str] = []
     for span in _spans(texts):
         tag, words = span.utterance.id, texts[span.utterance].split()
         if not words:

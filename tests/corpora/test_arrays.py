@@ -94,6 +94,8 @@ def test_long_search_output_is_read_in_pieces_like_short(tmp_path, n_best):
     path.write_text(text.replace("'u1999'", "'u0'"))
     with pytest.raises(BoulderError, match="'u0' is repeated"):
         next(paired(path, text_manifest(tmp_path / "m", best).get_path()))
+    with pytest.raises(BoulderError, match="'u0' is repeated"):
+        read_hypotheses(path)
 
 
 def test_pairing_holds_no_more_for_ten_times_the_utterances(tmp_path):

@@ -296,6 +296,7 @@ def read(path):
         ('<corpus name="c"><include file="c.xml"/></corpus>', "includes itself"),
         ('<corpus name="c"><include file="gone.xml"/></corpus>', "no file .*gone.xml"),
         ('<!DOCTYPE c [<!ENTITY a "b">]><corpus name="&a;"/>', "entities can't be defined"),
+        pytest.param(f'<corpus name="{"c" * 10_001}"/>', "over 10000 characters", id="long"),
         pytest.param('<corpus name="c">' + "<a>" * 10**5, "limit of 64 deep", id="deep"),
     ],
 )
