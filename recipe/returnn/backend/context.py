@@ -68,14 +68,27 @@ class Context:
         inner._sizes, inner._masks = self._sizes.new_child(), self._masks.new_child()
         return inner
 
+    def of_rows(self, rows: tf.Tensor, dims: Iterable[Dim]) -> Context:
+        """An inner context for some of the batch's sequences. Tensors stay as long along `dims` as they are here."""
+        part = self.inner()
+        known = [dim for dim in dims if all(symbol in self._symbols for symbol in dim.expression.resolved().symbols())]
+        part._sizes = ChainMap({dim: part.size(dim) for dim in known} | {batch_dim: tf.size(rows)})
+        part._symbols = ChainMap({symbol: x.picked(batch_dim, rows) for symbol, x in self._symbols.items()})
+        part._lengths, part._masks = ChainMap(), ChainMap()
+        part.active = self.active and self.active.picked(batch_dim, rows)
+        return part
+
     def run(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             if node.outputs[0] not in self.values:
-                self.node, self.layer = node, node.layer
-                with layer_scope(node.layer):
-                    result = _LOWERINGS[type(node.op)](node.op, self, *(self.values[x] for x in node.inputs))
-                # Last outputs that nothing reads may be left out.
-                self.values.update(zip(node.outputs, result if isinstance(result, tuple) else (result,), strict=False))
+                self.lower(node, [self.values[x] for x in node.inputs])
+
+    def lower(self, node: Node, inputs: Sequence[Named]) -> None:
+        self.node, self.layer = node, node.layer
+        with layer_scope(node.layer):
+            result = _LOWERINGS[type(node.op)](node.op, self, *inputs)
+        # Last outputs that nothing reads may be left out.
+        self.values.update(zip(node.outputs, result if isinstance(result, tuple) else (result,), strict=False))
 
     def bind(self, dim: Dim, lengths: Named) -> None:
         """Give a base dim its lengths."""

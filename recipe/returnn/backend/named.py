@@ -30,6 +30,9 @@ class Named:
     def map(self, function: Callable[[tf.Tensor], tf.Tensor]) -> Named:
         return Named(function(self.tensor), self.dims)
 
+    def picked(self, dim: Dim, places: tf.Tensor) -> Named:
+        return Named(tf.gather(self.tensor, places, axis=self.axis(dim)), self.dims) if dim in self.dims else self
+
     def aligned(self, order: Sequence[Dim]) -> tf.Tensor:
         """The tensor with its axes in the given order, and an axis of size 1 for each dim that it lacks."""
         permutation = sorted(range(len(self.dims)), key=lambda axis: order.index(self.dims[axis]))

@@ -1,14 +1,18 @@
-"""The LSTM's recurrence. Its loops hold one matrix product each, and the weights' gradient is one product after."""
+"""The LSTM's recurrence. Each step has one matrix product, and the weights' gradient is one product after."""
 
 from collections.abc import Callable
+from math import ceil
 
 import tensorflow as tf
 
 from recipe.returnn.backend.kernels.precision import product
-from recipe.returnn.backend.kernels.scan import Record, recorded_scan
+from recipe.returnn.backend.kernels.scan import Record, call_traced, recorded_scan
 from recipe.returnn.backend.scopes import custom_gradient
 
 Tensors = list[tf.Tensor]
+
+_SAVED = 5  # tensors of each step, for its gradient
+_BLOCK_BYTES, _MOST_BLOCKS = 2**19, 4
 
 
 def lstm_cell(gates: tf.Tensor, c: tf.Tensor, order: str) -> tuple[tf.Tensor, tf.Tensor, Tensors]:
@@ -17,8 +21,7 @@ def lstm_cell(gates: tf.Tensor, c: tf.Tensor, order: str) -> tuple[tf.Tensor, tf
     parts = dict(zip(order, tf.split(gates, [gates.shape[-1] // 4] * 4, -1), strict=True))
     j, i, f, o = tf.tanh(parts["j"]), tf.sigmoid(parts["i"]), tf.sigmoid(parts["f"]), tf.sigmoid(parts["o"])
     new_c = f * c + i * j
-    squashed = tf.tanh(new_c)
-    return o * squashed, new_c, [j, i, f, o, c, squashed]
+    return o * tf.tanh(new_c), new_c, [j, i, f, o, c]
 
 
 def lstm(
@@ -39,27 +42,56 @@ def lstm(
 
     @custom_gradient
     def run(x: tf.Tensor, weights: tf.Tensor, h0: tf.Tensor, c0: tf.Tensor) -> tuple[Tensors, Callable[..., tuple]]:
-        weights = tf.stop_gradient(tf.cast(weights, dtype))
+        weights = tf.cast(weights, dtype)
+        states, saved = call_traced(_forward, x, weights, h0, c0, order=order, count=count)
 
-        def step(state: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
-            *state, saved = lstm_cell(product(tf.matmul, state[0], weights, dtype) + inputs[0], state[1], order)
-            return state, [*state[:count], *saved]
+        def gradient(*upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            dgates, dh0, dc0 = call_traced(_backward, tf.transpose(weights), *saved, *upstream, order=order)
+            hs_before = tf.concat([h0[None], states[0]], 0)[:-1]
+            rows = (tf.reshape(steps, [-1, steps.shape[-1]]) for steps in (hs_before, dgates))
+            return dgates, product(tf.matmul, *rows, dtype=dtype, transpose_a=True), dh0, dc0
 
-        _, records = recorded_scan(step, [h0, c0], [x], [h0] * (count + 6))
-        states = [record.stacked() for record in records[:count]]
-        return states, lambda *upstream: _backward(weights, h0, states[0], records[count:], upstream, order)
+        return states, gradient
 
     return run(x, weights, h0, c0)
 
 
-def _backward(
-    weights: tf.Tensor, h0: tf.Tensor, hs: tf.Tensor, saved: list[Record], upstream: tuple[tf.Tensor, ...], order: str
-) -> tuple[tf.Tensor, ...]:
-    transposed = tf.transpose(weights)
+def _step_product(weights: tf.Tensor) -> Callable[[tf.Tensor], tf.Tensor]:
+    """oneDNN shares a product among threads once it outgrows the L2 cache. For a step of a small LSTM, handing
+    the work over costs more than doing it, so such weights are cut into blocks that stay on the calling thread.
+    """
+    rows, columns = weights.shape
+    count = ceil(rows * columns * weights.dtype.size / _BLOCK_BYTES)
+    if not 1 < count <= _MOST_BLOCKS or tf.config.list_logical_devices("GPU"):
+        return lambda x: product(tf.matmul, x, weights, weights.dtype)
+    blocks = tf.split(weights, [len(range(block, columns, count)) for block in range(count)], 1)
+    return lambda x: tf.concat([product(tf.matmul, x, block, weights.dtype) for block in blocks], 1)
+
+
+def _forward(
+    x: tf.Tensor, weights: tf.Tensor, h0: tf.Tensor, c0: tf.Tensor, *, order: str, count: int
+) -> tuple[Tensors, Tensors]:
+    times_weights = _step_product(weights)
+
+    def step(state: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
+        *state, saved = lstm_cell(times_weights(state[0]) + inputs[0], state[1], order)
+        return state, [*state[:count], *saved]
+
+    (_, last_c), records = recorded_scan(step, [h0, c0], [x], [h0] * (count + _SAVED))
+    return [record.stacked() for record in records[:count]], [last_c, *(record.handle for record in records[count:])]
+
+
+def _backward(transposed: tf.Tensor, last_c: tf.Tensor, *saved_and_upstream: tf.Tensor, order: str) -> Tensors:
+    saved, upstream = (
+        [Record(handle, last_c) for handle in saved_and_upstream[:_SAVED]],
+        list(saved_and_upstream[_SAVED:]),
+    )
+    times_transposed = _step_product(transposed)
     tanh_grad, sigmoid_grad = tf.raw_ops.TanhGrad, tf.raw_ops.SigmoidGrad
 
     def step(carried: Tensors, inputs: Tensors) -> tuple[Tensors, Tensors]:
-        dh, *dc, j, i, f, o, c, squashed = inputs
+        dh, *dc, j, i, f, o, c = inputs
+        squashed = tf.tanh(carried[2])
         dh += carried[0]
         dc = tf.add_n([tanh_grad(y=squashed, dy=dh * o), carried[1], *dc])
         parts = {
@@ -69,11 +101,9 @@ def _backward(
             "o": sigmoid_grad(y=o, dy=dh * squashed),
         }
         dgates = tf.concat([parts[gate] for gate in order], -1)
-        return [product(tf.matmul, dgates, transposed, weights.dtype), dc * f], [dgates]
+        return [times_transposed(dgates), dc * f, c], [dgates]
 
-    hidden, width = weights.shape
-    inputs, like = list(upstream), tf.zeros([tf.shape(h0)[0], width])
-    (dh0, dc0), (record,) = recorded_scan(step, [tf.zeros_like(h0)] * 2, inputs, [like], saved, reverse=True)
-    dgates = record.stacked()
-    rows = tf.reshape(tf.concat([h0[None], hs], 0)[:-1], [-1, hidden]), tf.reshape(dgates, [-1, width])
-    return dgates, product(tf.matmul, *rows, weights.dtype, transpose_a=True), dh0, dc0
+    like = tf.zeros([tf.shape(last_c)[0], transposed.shape[0]])
+    zeros = tf.zeros_like(last_c)
+    (dh0, dc0, _), (dgates,) = recorded_scan(step, [zeros, zeros, last_c], upstream, [like], saved, reverse=True)
+    return [dgates.stacked(), dh0, dc0]

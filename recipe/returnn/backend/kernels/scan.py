@@ -1,7 +1,8 @@
 """A lean loop over the first axis, for kernels that bring their own gradient."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import tensorflow as tf
@@ -29,6 +30,17 @@ class Record:
         )
         stack.set_shape([None, *self.like.shape])
         return tf.stop_gradient(stack)
+
+
+def call_traced(function: Callable[..., Any], *inputs: tf.Tensor, **options: Hashable) -> Any:
+    """Call a function without a gradient. Loops are slow to trace, and this way all layers of a size share a trace."""
+    traced = _traced(function, *(tf.TensorSpec(x.shape, x.dtype) for x in inputs), **options)
+    return traced(*map(tf.stop_gradient, inputs))
+
+
+@cache
+def _traced(function: Callable[..., Any], *specs: tf.TensorSpec, **options: Hashable) -> Callable[..., Any]:
+    return tf.function(partial(function, **options), autograph=False).get_concrete_function(*specs)
 
 
 def scan(

@@ -1,6 +1,5 @@
-from functools import partial
+from collections.abc import Sequence
 from math import prod
-from string import ascii_letters
 
 import tensorflow as tf
 
@@ -8,7 +7,7 @@ from recipe.returnn.backend.context import Context, lowers
 from recipe.returnn.backend.kernels.normalization import normalize
 from recipe.returnn.backend.kernels.precision import product
 from recipe.returnn.backend.named import Named, conjunction, pointwise, select
-from recipe.returnn.dims import batch_dim
+from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph.ops.contractions import Cumsum, Dot, Normalize, Reduce, Softmax
 
 # The logarithm of a probability of zero. It is finite, so that it can be scaled and added to.
@@ -83,13 +82,18 @@ def dot(op: Dot, context: Context, a: Named, b: Named) -> Named:
     rows, columns = a.others(*op.dims, *shared), b.others(*op.dims, *shared)
     # Its reader's layout is cheaper to make now, if as usual the result is the wider of the two.
     rows = tuple(sorted(rows, key=lambda dim: dim != context.demand.leading.get(context.node.outputs[0])))
-    out = (*shared, *rows, *columns)
-    if not shared:
-        flipped = b.dims == (*columns, *op.dims)
-        right = context.grouped(b, columns, op.dims) if flipped else context.grouped(b, op.dims, columns)
-        return context.ungrouped(
-            product(tf.matmul, context.grouped(a, rows, op.dims), right, context.precision, transpose_b=flipped), out
-        )
-    letters = dict(zip((*out, *op.dims), ascii_letters, strict=False))
-    left, right, result = ("".join(map(letters.__getitem__, dims)) for dims in (a.dims, b.dims, out))
-    return Named(product(partial(tf.einsum, f"{left},{right}->{result}"), a.tensor, b.tensor, context.precision), out)
+    (left, flip_a), (right, flip_b) = (
+        _matrices(context, a, shared, rows, op.dims),
+        _matrices(context, b, shared, op.dims, columns),
+    )
+    result = product(tf.matmul, left, right, context.precision, transpose_a=flip_a, transpose_b=flip_b)
+    return context.ungrouped(result, (*shared, *rows, *columns))
+
+
+def _matrices(
+    context: Context, x: Named, stack: Sequence[Dim], rows: Sequence[Dim], columns: Sequence[Dim]
+) -> tuple[tf.Tensor, bool]:
+    """A matrix or a stack of them, and whether rows and columns are swapped, which a product undoes for free."""
+    innermost = next((dim for dim in reversed(x.dims) if dim.size != 1), None)
+    flipped = innermost in rows and any(dim.size != 1 for dim in columns)
+    return context.grouped(x, *([stack] if stack else []), *((columns, rows) if flipped else (rows, columns))), flipped

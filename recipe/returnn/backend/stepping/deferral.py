@@ -1,0 +1,100 @@
+"""Products in a loop whose one factor is the same in all steps, such as weights or an encoder's output.
+
+Left to itself, TensorFlow makes a full-size gradient of that factor in each step, and adds it to the sum so far.
+Here the loop only keeps the other factor and the result's gradient, and one product after it does the rest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from recipe.returnn.backend.context import Context
+from recipe.returnn.backend.lowerings.contractions import dot
+from recipe.returnn.backend.named import Named, pointwise
+from recipe.returnn.backend.scopes import custom_gradient, layer_scope
+from recipe.returnn.dims import Dim, batch_dim
+from recipe.returnn.graph.core import Node, Tensor
+from recipe.returnn.graph.ops.contractions import Dot
+from recipe.returnn.graph.ops.sequences import Lstm
+from recipe.returnn.graph.types import union
+
+Lists = tuple[tf.Tensor, tf.Tensor]  # the probes of the steps to come, and the factors of those that are done
+
+
+@dataclass(eq=False)
+class DeferredProduct:
+    """Each step adds a probe of zeros to the product. The probes claim to be computed from the fixed factor, so
+    their gradient, which is the product's, arrives at `_gradient` for all steps at once.
+    """
+
+    node: Node
+    fixed: Tensor
+    varying: Tensor
+    contracted: tuple[Dim, ...]
+    batch: tuple[Dim, ...]
+
+    @staticmethod
+    def of(node: Node, invariants: Mapping[Tensor, Named], batch: tuple[Dim, ...]) -> DeferredProduct | None:
+        if isinstance(node.op, Dot):
+            contracted, (varying, fixed) = node.op.dims, sorted(node.inputs, key=invariants.__contains__)
+        elif isinstance(node.op, Lstm) and node.op.axis is None:
+            contracted, (fixed, varying) = (node.op.hidden,), node.inputs[1:3]
+        else:
+            return None
+        if fixed not in invariants or varying in invariants or batch_dim not in varying.dims:
+            return None
+        # With a further time axis, the factors to keep would outweigh the fixed one.
+        is_lean = set(varying.type.dynamic_dims) <= set(fixed.dims)
+        return DeferredProduct(node, fixed, varying, contracted, batch) if is_lean else None
+
+    @property
+    def _factor_dims(self) -> tuple[Dim, ...]:
+        return tuple(dict.fromkeys((*self.batch, *self.varying.dims)))
+
+    @property
+    def _product_dims(self) -> tuple[Dim, ...]:
+        return tuple(dim for dim in dict.fromkeys((*self._factor_dims, *self.fixed.dims)) if dim not in self.contracted)
+
+    def start(self, context: Context, fixed: Named, steps: tf.Tensor) -> Lists:
+        shape = [steps, *context.shape(self._product_dims)]
+
+        @custom_gradient
+        def probes(_: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+            return tf.zeros(shape), lambda upstream: self._gradient(context.inner(), fixed.dims, upstream)
+
+        with layer_scope(self.node.layer):
+            zeros = probes(fixed.tensor)
+        factor_shape = context.shape(self._factor_dims)
+        return (
+            tf.raw_ops.TensorListFromTensor(tensor=zeros, element_shape=shape[1:]),
+            tf.raw_ops.EmptyTensorList(element_shape=factor_shape, max_num_elements=-1, element_dtype=tf.float32),
+        )
+
+    def step(self, context: Context, lists: Lists) -> Lists:
+        probes, zeros = tf.raw_ops.TensorListPopBack(input_handle=lists[0], element_shape=-1, element_dtype=tf.float32)
+        zeros.set_shape([dim.size for dim in self._product_dims])
+        probe, values = Named(zeros, self._product_dims), context.values
+        inputs = [values[x].map(tf.stop_gradient) if x is self.fixed else values[x] for x in self.node.inputs]
+        if isinstance(self.node.op, Lstm):  # which adds its product to its first input
+            context.lower(self.node, [pointwise(tf.add, inputs[0], probe), *inputs[1:]])
+        else:
+            context.lower(self.node, inputs)
+            values[self.node.outputs[0]] = pointwise(tf.add, values[self.node.outputs[0]], probe)
+        factor = tf.stop_gradient(context.laid_out(values[self.varying], self._factor_dims))
+        return probes, tf.raw_ops.TensorListPushBack(input_handle=lists[1], tensor=factor)
+
+    def finish(self, lists: Lists) -> None:
+        self._factors = tf.raw_ops.TensorListStack(input_handle=lists[1], element_shape=-1, element_dtype=tf.float32)
+        self._factors.set_shape([None, *(dim.size for dim in self._factor_dims)])
+
+    def _gradient(self, context: Context, dims: tuple[Dim, ...], upstream: tf.Tensor) -> tf.Tensor:
+        steps = Dim(None, name="steps")
+        context.bind(steps, Named(tf.shape(upstream)[0]))
+        factors = context.fill_padding(Named(self._factors, (steps, *self._factor_dims)), self.contracted)
+        # The probes were taken from the back.
+        gradients = Named(tf.reverse(upstream, [0]), (steps, *self._product_dims))
+        summed = tuple(dim for dim in union([factors.dims, gradients.dims]) if dim not in dims)
+        return dot(Dot(summed), context, factors, gradients).aligned(dims)

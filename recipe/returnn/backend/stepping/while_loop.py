@@ -1,0 +1,158 @@
+"""A loop node as a `tf.while_loop`."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from recipe.returnn.backend.context import Context
+from recipe.returnn.backend.named import Named, conjunction, pointwise, select
+from recipe.returnn.backend.stepping.deferral import DeferredProduct, Lists
+from recipe.returnn.dims import Dim, batch_dim
+from recipe.returnn.graph.core import Node, Tensor
+from recipe.returnn.graph.ops.loops import History, Loop, StepIndex
+from recipe.returnn.graph.types import TensorType
+
+Tensors = list[tf.Tensor]
+
+
+class WhileLoop:
+    """A sequence that has ended keeps its carried values, so that nothing in its padding can grow."""
+
+    def __init__(self, op: Loop, context: Context, limit: Named, captured: dict[Tensor, Named]) -> None:
+        self.op, self.context = op, context
+        self.batch = op.batch(dim for x in (limit, *captured.values()) for dim in x.dims)
+        self.limit = context.laid_out(limit, self.batch)
+        self.histories = [node for node in op.body if isinstance(node.op, History)]
+        self.sequences = {key: _Steps(context, x, op.axis) for key, x in captured.items() if op.axis in x.dims}
+        # Attention wants the batch outermost, and would otherwise transpose the encoder's output in each step.
+        self.invariants = {key: _batch_major(x) for key, x in captured.items() if key not in self.sequences}
+        deferrable = op.body if context.train and op.done is None else ()
+        products = (DeferredProduct.of(node, self.invariants, self.batch) for node in deferrable)
+        self.products = {product.node: product for product in products if product}
+
+    def layout(self, x: Tensor) -> tuple[Dim, ...]:
+        return tuple(dict.fromkeys((*self.batch, *x.dims)))
+
+    def run(self) -> tuple[Named, ...]:
+        op, context = self.op, self.context
+        carried = [context.laid_out(self.invariants[x.node.inputs[0]], self.layout(x)) for x in op.carries]
+        caches = [self._empty_cache(node) for node in self.histories]
+        # One step always runs, since an empty stack has no shape. A fixed size is much faster than a growing one.
+        steps = tf.maximum(tf.reduce_max(self.limit), 1)
+        stacks = [
+            tf.TensorArray(x.type.dtype, size=steps if op.done is None else 0, dynamic_size=op.done is not None)
+            for x in op.results
+        ]
+        shapes = [
+            [tf.TensorShape([dim.size for dim in self.layout(x)]) for x in group]
+            for group in (op.carries, [node.outputs[0] for node in self.histories])
+        ]
+        lists = [product.start(context, self.invariants[product.fixed], steps) for product in self.products.values()]
+        shapes += [[None] * len(stacks), [(tf.TensorShape([]),) * 2] * len(lists)]
+        _, lengths, _, _, stacks, lists = self._all_steps(
+            (tf.constant(0), self.limit, carried, caches, stacks, lists),
+            (tf.TensorShape([]), tf.TensorShape([dim.size for dim in self.batch]), *shapes),
+        )
+        for product, last in zip(self.products.values(), lists, strict=True):
+            product.finish(last)
+        if op.done is not None:
+            context.bind(op.out, Named(lengths, self.batch))
+        return tuple(
+            context.ungrouped(stack.stack()[: context.size(op.out)], (op.out, *self.layout(x)))
+            for x, stack in zip(op.results, stacks, strict=True)
+        )
+
+    def _all_steps(self, state: tuple, shapes: tuple) -> tuple:
+        return repeat(self._step, state, shapes, until=tf.reduce_max)
+
+    def _for_whole_batch(self, result: tf.Tensor) -> tf.Tensor:
+        return result
+
+    def _empty_cache(self, node: Node) -> tf.Tensor:
+        assert isinstance(node.op, History)
+        shape = [0 if dim == node.op.dim else self.context.size(dim) for dim in self.layout(node.outputs[0])]
+        return tf.zeros(shape, node.outputs[0].type.dtype)
+
+    def _step(
+        self,
+        index: tf.Tensor,
+        lengths: tf.Tensor,
+        carried: Tensors,
+        caches: Tensors,
+        stacks: Tensors,
+        lists: list[Lists],
+    ) -> tuple:
+        op, context = self.op, self.context.inner()
+        active = Named(index < lengths, self.batch)
+        context.active = conjunction([context.active, active])
+        context.bind(op.so_far, Named(index + 1))
+        values = context.values
+        values.update(self.invariants)
+        values.update({key: sequence.at(index) for key, sequence in self.sequences.items()})
+        values.update({x: Named(tensor, self.layout(x)) for x, tensor in zip(op.carries, carried, strict=True)})
+        pasts = dict(zip(self.histories, caches, strict=True))
+        lists_of = dict(zip(self.products, lists, strict=True))
+        for node in op.body:
+            if node in self.products:
+                lists_of[node] = self.products[node].step(context, lists_of[node])
+            elif isinstance(node.op, StepIndex):
+                values[node.outputs[0]] = Named(index)
+            elif isinstance(node.op, History):
+                values[node.outputs[0]] = self._extended(context, node, pasts[node])
+            else:
+                context.run([node])
+
+        def laid_out(value: Named, like: Tensor) -> tf.Tensor:
+            tensor = context.laid_out(value, self.layout(like))
+            tensor.set_shape([dim.size for dim in self.layout(like)])
+            return tensor
+
+        if op.done is not None:
+            done = pointwise(tf.logical_and, active, values[op.done])
+            lengths = tf.ensure_shape(tf.where(context.laid_out(done, self.batch), index + 1, lengths), lengths.shape)
+        return (
+            index + 1,
+            lengths,
+            [laid_out(select(active, values[new], values[x]), x) for x, new in op.carries.items()],
+            [laid_out(values[node.outputs[0]], node.outputs[0]) for node in self.histories],
+            [
+                stack.write(index, self._for_whole_batch(laid_out(values[x], x)))
+                for x, stack in zip(op.results, stacks, strict=True)
+            ],
+            list(lists_of.values()),
+        )
+
+    def _extended(self, context: Context, node: Node, past: tf.Tensor) -> Named:
+        assert isinstance(node.op, History)
+        dims, beam = self.layout(node.outputs[0]), node.outputs[0].type.beam
+        x, *parents = (context.values[x] for x in node.inputs)
+        if parents:
+            past = tf.gather(past, context.laid_out(parents[0], dims[:2]), batch_dims=1)
+            assert dims[:2] == (batch_dim, beam)
+        now = context.expand(x, [dim for dim in dims if dim != node.op.dim]).aligned(dims)
+        return Named(tf.concat([past, now], dims.index(node.op.dim)), dims)
+
+
+def repeat(step: Callable[..., tuple], state: tuple, shapes: tuple, until: Callable[[tf.Tensor], tf.Tensor]) -> tuple:
+    """The state begins with the step's index and the sequences' lengths, of which `until` picks the one to stop at."""
+    return tf.while_loop(
+        lambda index, lengths, *_: index < tf.maximum(until(lengths), 1), step, state, shapes, parallel_iterations=1
+    )
+
+
+def _batch_major(x: Named) -> Named:
+    dims = TensorType(x.dims).dims
+    return Named(x.aligned(dims), dims)
+
+
+class _Steps:
+    """A sequence taken apart before the loop, so that its gradient is gathered in linear time."""
+
+    def __init__(self, context: Context, x: Named, axis: Dim) -> None:
+        self.dims = x.others(axis)
+        tensor = tf.pad(x.aligned((axis, *self.dims)), [[0, 1]] + [[0, 0]] * len(self.dims))
+        shape = [dim.size for dim in self.dims]
+        self.steps = tf.TensorArray(tensor.dtype, size=context.size(axis) + 1, element_shape=shape).unstack(tensor)
+
+    def at(self, index: tf.Tensor) -> Named:
+        return Named(self.steps.read(index), self.dims)
