@@ -18,6 +18,7 @@ CONTENT = (
     "wav/**/*.wav",
 )
 DIGEST = "ee8383d84f8f04bf0808377b194c31742f481f325b700ffa3d869bd13a1e12b6"
+NUM_TRAIN = 948
 
 _TRANSCRIPT_LINE = re.compile(r"(?P<text>.*)\((?P<id>[^()]+)\)")
 _SILENCE_MARKS = ("<s>", "</s>", "<sil>")

@@ -28,13 +28,17 @@ Names = str | Sequence[str] | None
 
 @dataclass(frozen=True, kw_only=True)
 class Corpus:
-    """The manifests of a corpus. `synthetic` says that no person spoke it, which results must mention."""
+    """The manifests of a corpus. `synthetic` says that no person spoke it, which results must mention.
+
+    `num_train` is the number of training utterances as listed, before any dev set is split off.
+    """
 
     name: str
     train: tk.Path
     dev: tk.Path
     test: tk.Path
     synthetic: bool = False
+    num_train: int = 0
 
 
 def get_corpus(
@@ -55,28 +59,32 @@ def get_corpus(
     if name_or_folder in NAMED_CORPORA:
         if sources or run_commands:
             raise CorpusError(f"{next(iter(sources), 'run_commands')}= is for a folder, not for the corpus {name!r}")
-        return Corpus(name=name, synthetic=name == "demo", **_named_manifests(name))
+        return _named_corpus(name)
     location = os.path.abspath(os.path.expanduser(name))
     if not name or not os.path.isdir(location):
         known = ", ".join(map(repr, NAMED_CORPORA))
         raise CorpusError(f"The corpus {name!r} is not {known} or a folder.{near_match(name, NAMED_CORPORA)}")
-    folder = input_path(location, files=sorted(list_corpus(location, sources=sources, run_commands=run_commands).files))
-    job = ImportCorpusJob(folder, sources=sources, run_commands=run_commands)
-    return Corpus(name=os.path.basename(location), synthetic=False, **job.out_manifests)
+    listing = list_corpus(location, sources=sources, run_commands=run_commands)
+    job = ImportCorpusJob(input_path(location, files=sorted(listing.files)), sources=sources, run_commands=run_commands)
+    num_train = len(listing.splits["train"])
+    return Corpus(name=os.path.basename(location), synthetic=False, num_train=num_train, **job.out_manifests)
 
 
-def _named_manifests(name: str) -> dict[str, tk.Path]:
+def _named_corpus(name: str) -> Corpus:
     if name == "demo":
-        return SynthesizeCorpusJob(synthesizer_version=espeak.version()).out_manifests
+        demo = SynthesizeCorpusJob(synthesizer_version=espeak.version())
+        return Corpus(name=name, synthetic=True, num_train=demo.sizes["train"], **demo.out_manifests)
     if name == "an4":
         download = DownloadJob(an4.URL, "an4", an4.DIGEST, unpack=an4.CONTENT, advice=_ADVICE.format("AN4", "an4"))
-        return ImportCorpusJob(download.out_file).out_manifests
+        manifests = ImportCorpusJob(download.out_file).out_manifests
+        return Corpus(name=name, synthetic=False, num_train=an4.NUM_TRAIN, **manifests)
     advice = _ADVICE.format("LibriSpeech", "LibriSpeech")
     archives = [
         DownloadJob(f"{librispeech.URL}/{subset}.tar.gz", checksum=checksum, advice=advice).out_file
         for subset, checksum in librispeech.CHECKSUMS.items()
     ]
-    return UnpackCorpusJob(archives).out_manifests
+    manifests = UnpackCorpusJob(archives).out_manifests
+    return Corpus(name=name, synthetic=False, num_train=librispeech.NUM_TRAIN, **manifests)
 
 
 def _sources(given: Mapping[str, Names]) -> dict[str, list[str]]:

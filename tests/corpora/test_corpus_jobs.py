@@ -33,7 +33,7 @@ def test_ids_follow_the_content_and_not_the_place(tmp_path):
 
 def test_finished_jobs_outlast_moving_the_setup_and_the_corpus(tmp_path, setup_folder, monkeypatch):
     corpus = get_corpus(write_tsv_corpus(tmp_path / "corpus"))
-    assert (corpus.name, corpus.synthetic) == ("corpus", False)
+    assert (corpus.name, corpus.synthetic, corpus.num_train) == ("corpus", False, 6)
     run(corpus.train.creator)
     run(PerturbSpeedJob(corpus.train))
     (tmp_path / "deep" / "down").mkdir(parents=True)
@@ -58,6 +58,10 @@ def test_finished_jobs_outlast_moving_the_setup_and_the_corpus(tmp_path, setup_f
 def test_unknown_corpora(name, message):
     with pytest.raises(CorpusError, match=message):
         get_corpus(name)
+
+
+def test_the_stated_size_of_an4_is_that_of_its_folder(shared):
+    assert get_corpus("an4").num_train == get_corpus(shared / "corpora" / "an4").num_train
 
 
 def test_a_folder_in_no_known_layout(tmp_path):

@@ -15,6 +15,7 @@ CHECKSUMS = {
     "dev-clean": "76f87d090650617fca0cac8f88b9416e0ebf80350acb97b343a85fa903728ab3",
     "test-clean": "39fde525e59672dc6d1551919b1478f724438a95aa55f874b576be21967e6c23",
 }
+NUM_TRAIN = 28_539
 
 
 def transcript_files(subset: Path) -> Iterator[Path]:
