@@ -45,7 +45,7 @@ def job_name(job_id: str, task_name: str) -> str:
 
 def queue() -> dict[tuple[str, int], Entry]:
     """This setup's tasks, by name and task id. A copy of the setup has the same names, so the folder counts too."""
-    listing = call(["squeue", "--me", "--all", "--array", "--noheader", "--format=%F|%K|%T|%r|%j|%Z"])
+    listing = _call(["squeue", "--me", "--all", "--array", "--noheader", "--format=%F|%K|%T|%r|%j|%Z"])
     entries = {}
     setup = os.path.realpath(gs.BASE_DIR)
     for fields in (line.split("|", 5) for line in listing.split("\n")):
@@ -53,6 +53,14 @@ def queue() -> dict[tuple[str, int], Entry]:
             slurm_id, task_id, state, reason, name, _ = fields
             entries[name, int(task_id)] = Entry(slurm_id, state, reason)
     return entries
+
+
+def submit(command: Sequence[str], keep_open: Sequence[int]) -> str:
+    """Runs `sbatch --parsable`, and gives the id. A site's plugins may print lines of their own."""
+    answer = _call(command, keep_open)
+    if not (ids := re.findall(r"^(\d+)(?:;.*)?$", answer, re.MULTILINE)):
+        raise Refused(f"sbatch gave no job id, but {answer.strip()!r}")
+    return str(ids[-1])
 
 
 def srun_options(rqmt: Mapping[str, Any]) -> list[str]:
@@ -72,7 +80,7 @@ def is_unanswered(message: str) -> bool:
     return _NO_ANSWER.search(message) is not None
 
 
-def call(command: Sequence[str], keep_open: Sequence[int] = ()) -> str:
+def _call(command: Sequence[str], keep_open: Sequence[int] = ()) -> str:
     inherited = {name: value for name, value in os.environ.items() if not _FILTERS.match(name)}
     if "SLURM_JOB_ID" in inherited:
         inherited = {name: value for name, value in inherited.items() if not _ALLOCATION.match(name)}

@@ -52,7 +52,7 @@ def test_a_new_setup_runs_the_main_experiment_beside_a_users_own_job(wheel, tmp_
     (next(environment.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
     def run(command, cwd, **variables):
-        variables |= {"PATH": f"{environment}/bin:{os.defpath}", "HOME": str(tmp_path)}
+        variables |= {"PATH": f"{environment}/bin:{os.defpath}", "HOME": str(Path.home())}
         done = subprocess.run(command, shell=True, cwd=cwd, env=variables, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout

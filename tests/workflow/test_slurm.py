@@ -132,8 +132,9 @@ def test_an_unreachable_controller_is_waited_for(folder, slurm):
     wait_until(lambda: len(folder.calls()) == 2)
     slurm.stop_controller()
     (folder / "down").touch()
-    printed = read_until(manager, "waiting for Slurm: sbatch")
-    assert "Unable to contact slurm controller" in printed
+    # Once for sbatch and once for squeue, in either order.
+    printed = "".join(read_until(manager, "Unable to contact slurm controller") for _ in range(2))
+    assert "waiting for Slurm: sbatch" in printed and "waiting for Slurm: slurm_load_jobs" in printed
     slurm.start_controller()
     wait_until(lambda: "later" in folder.calls())
     (folder / "gate").touch()

@@ -107,7 +107,7 @@ class SlurmEngine:
         first = self._unsent[0]
         runs = list(itertools.takewhile(lambda run: run.task is first.task and run.rqmt == first.rqmt, self._unsent))
         try:
-            slurm_id = slurm.call(batch.sbatch_command(runs), [self._lock]).split()[-1].partition(";")[0]
+            slurm_id = slurm.submit(batch.sbatch_command(runs), keep_open=[self._lock])
         except BoulderError as error:
             # A quota frees up only if we have something in the queue.
             if isinstance(error, slurm.Unreachable) or (_QUOTA.search(str(error)) and self._submitted):
