@@ -40,7 +40,7 @@ class ReportJob(Job):
         inputs = _creators([path for each in (*scores.values(), *(models or {}).values()) for path in each.values()])
         jobs = post_order(inputs, lambda job: _creators(job._sis_inputs))
         entries = {job: _entry(job, _creators(job._sis_inputs)) for job in jobs}
-        self.histories = {}
+        self.histories: dict[str, tk.Path] = {}
         for job, entry in entries.items():
             if isinstance(job, ReturnnTrainingJob):
                 title = entry.alias if entry.alias and entry.alias not in self.histories else entry.id

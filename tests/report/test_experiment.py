@@ -96,12 +96,8 @@ def run(tmp_path_factory):
         shutil.copy(setup / "tones/test0.wav", "a.wav")
         samples, rate = soundfile.read(setup / "tones/test1.wav")
         soundfile.write("b.flac", np.stack([soxr.resample(samples, rate, 44100)] * 2, axis=1), 44100)
-        searches = {
-            name: scores[system]["test"].creator.search_file for name, system in (("asr", SYSTEM), ("wordy",) * 2)
-        }
-        yield SimpleNamespace(
-            setup=setup, said=said, corpus=corpus, data=data, checkpoint=checkpoint, searches=searches
-        )
+        found = {system: splits["test"].creator.search_file for system, splits in scores.items()}
+        yield SimpleNamespace(setup=setup, said=said, corpus=corpus, data=data, checkpoint=checkpoint, found=found)
 
 
 def command(capsys, line, status=0):
@@ -111,7 +107,7 @@ def command(capsys, line, status=0):
 
 
 def test_a_moved_export_gives_what_the_search_gave(run, tmp_path):
-    found = read_hypotheses(run.searches["wordy"].get_path())
+    found = read_hypotheses(run.found["wordy"].get_path())
     assert all(len(found[file]) > len(text) for file, text in run.said.items())
     shutil.copytree(run.setup / "output/wordy/model", tmp_path / "model")
     work = (run.setup / "work").rename(run.setup / "away")
@@ -143,7 +139,7 @@ def test_the_python_examples_of_the_manual(run, capsys):
     exec(call, {})
     assert capsys.readouterr().out == run.said["test0.wav"] + "\n"
 
-    search_file = run.searches["asr"]
+    search_file = run.found[SYSTEM]
     names = {"model": FrameByFrame, "checkpoint": run.checkpoint, "corpus": run.corpus, "data": run.data}
     (beams,) = examples("report.md", "python")
     exec(beams, dict(names))

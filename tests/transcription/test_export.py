@@ -70,13 +70,23 @@ def test_an_nn_model_keeps_its_search_and_gets_the_ctc_of_its_training(setup, da
     assert (exported.ctc.options.search_output_layer, subsampling(exported.ctc)) == ("ctc", 6)
 
 
+def assert_same_text(setup, name, search_file):
+    """With random parameters the text is nonsense, and any difference would show."""
+    make(search_file)
+    found, transcriber = read_hypotheses(search_file.get_path()), Transcriber(setup / "output" / name / "model")
+    for tag, text in found.items():
+        transcript = transcriber.transcribe(setup / "tones" / tag, word_times=True)
+        assert (transcript.text, [word.word for word in transcript.words]) == (text, text.split())
+    assert len(set(found.values())) > 1
+
+
 def test_a_net_dict_with_a_decoder_aligns_with_its_deepest_ctc_layer(setup, data):
     network = attention_network(blstm_encoder(num_layers=2, dim=4, strides=(2, 2)), dim=4)
     network["a_shallow_one"] = network["z_shallow_one"] = CTC["output"]
     search_file = export("decoder", data, network, attention_search_network(network, beam_size=2))
-    exported = read_model(setup / "output/decoder/model")
-    assert exported.search.network.hash == network_of(search_file).hash
-    assert (exported.ctc.options.search_output_layer, subsampling(exported.ctc)) == ("ctc", 4)
+    aligner = read_model(setup / "output/decoder/model").ctc
+    assert (aligner.options.search_output_layer, subsampling(aligner)) == ("ctc", 4)
+    assert_same_text(setup, "decoder", search_file)
 
 
 @pytest.fixture(scope="module")
@@ -84,11 +94,8 @@ def plain(setup, data):
     return export("plain", data, CTC, beam_size=3)
 
 
-def test_ctc_decoding_gives_the_searchs_text_even_where_that_is_nonsense(setup, plain):
-    make(plain)
-    found, transcriber = read_hypotheses(plain.get_path()), Transcriber(setup / "output/plain/model")
-    assert {tag: transcriber.transcribe(setup / "tones" / tag).text for tag in found} == found
-    assert len(set(found.values())) == 4
+def test_ctc_decoding_gives_the_searchs_text(setup, plain):
+    assert_same_text(setup, "plain", plain)
 
 
 def test_a_model_without_ctc_says_that_it_has_no_times(setup, data):
