@@ -1,6 +1,7 @@
 import math
 import re
 import resource
+import zlib
 
 import h5py
 import numpy as np
@@ -37,6 +38,14 @@ def path(tmp_path):
 
 def test_round_trip(path):
     np.testing.assert_equal(vars(read_checkpoint(path.with_suffix(""))), vars(CHECKPOINT))
+
+
+def test_a_file_from_before_checkpoints_within_epochs_opens(path):
+    state = b'{"epoch": 7, "history": {}, "network_hash": "abc", "step": 70}'
+    with h5py.File(path, "r+") as file:
+        del file["state"]
+        file.create_dataset("state", data=np.frombuffer(state, np.uint8)).attrs["crc32"] = zlib.crc32(state)
+    assert read_checkpoint(path).position == "after epoch 7"
 
 
 def test_only_whole_checkpoints_of_this_model_are_found(path):

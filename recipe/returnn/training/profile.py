@@ -72,9 +72,8 @@ def _table(ops: list[tuple[str, str, float]], batches: int) -> Iterator[str]:
         times[layer] += milliseconds
         products[layer] += milliseconds if any(word in kind for word in _PRODUCTS) else 0
     total = sum(times.values())
-    large = [
-        layer for layer in sorted(times, key=times.__getitem__, reverse=True) if times[layer] >= _SMALLEST_SHARE * total
-    ]
+    slowest_first = sorted(times, key=times.__getitem__, reverse=True)
+    large = [layer for layer in slowest_first if times[layer] >= _SMALLEST_SHARE * total]
     rows = [(layer, [layer]) for layer in large]
     if small := [layer for layer in times if layer not in large]:
         rows.append((f"({len(small)} smaller layers)", small))

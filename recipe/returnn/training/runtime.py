@@ -25,7 +25,7 @@ def prepare_environment() -> None:
 
 def import_tensorflow() -> Any:
     """Imports it without its start-up noise, and fixes no device."""
-    with _quietly():
+    with _quietly(), _hidden("keras"):
         import tensorflow
 
     return tensorflow
@@ -66,6 +66,17 @@ def choose_devices(device: str | None, worker: Worker) -> str:
     cpu_name = f"the CPU, threads: {os.environ.get('TF_NUM_INTRAOP_THREADS', 'all')}"
     log.info("TensorFlow %s on %s", tf.__version__, ", ".join(gpu.name for gpu in gpus) or cpu_name)
     return "GPU" if gpus else "CPU"
+
+
+@contextmanager
+def _hidden(module: str) -> Iterator[None]:
+    """TensorFlow loads Keras if it can, which costs time and memory. `tf.keras` still loads it on first use."""
+    sys.modules.setdefault(module, None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if sys.modules[module] is None:
+            del sys.modules[module]
 
 
 @contextmanager
