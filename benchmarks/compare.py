@@ -91,13 +91,11 @@ def figures(name: str, workload: Workload, runs: list[Run], warm_up: int) -> dic
 
 
 def print_table(case: str, rows: dict[str, dict[str, Any]], peak_flops: float) -> None:
-    unit = "frames/s" if case.endswith("train") else "sequences/s"
+    unit, digits = ("frames/s", 0) if case.endswith("train") else ("sequences/s", 1)
     print(f"\n| {case} | {unit} | Range | Against RETURNN | Of the float32 peak | To first step | Peak memory |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name, row in rows.items():
-        low, rate, high = (
-            f"{x:,.{0 if x > 1000 else 1}f}" for x in (min(row["rates"]), row["rate"], max(row["rates"]))
-        )
+        low, rate, high = (f"{pick(row['rates']):,.{digits}f}" for pick in (min, median, max))
         share = f"{row['flops'] / peak_flops:.0%}" if row["flops"] else ""
         start, memory = f"{row['seconds_to_first_step']:.1f} s", f"{row['peak_bytes'] / 1e9:.2f} GB"
         print(f"| {name} | {rate} | {low} to {high} | {row['ratio']:.2f} | {share} | {start} | {memory} |", flush=True)

@@ -88,9 +88,7 @@ def returnn(python: Path, name: str = "RETURNN", prolog: str = "", **environment
 def returnn_on_openblas(python: Path) -> Engine | None:
     """None where the system has no OpenBLAS."""
     name = find_library("openblas")
-    if not name or not (
-        paths := sorted(Path("/usr/lib").glob(f"*/{name}")) + sorted(Path("/usr").glob(f"lib*/{name}"))
-    ):
+    if not (paths := [path for folder in ("lib/*", "lib*") for path in Path("/usr").glob(f"{folder}/{name}")]):
         return None
     # An OpenBLAS that is older than the CPU falls back to narrower kernels.
     kernels = {"OPENBLAS_CORETYPE": "SkylakeX"} if "avx512vl" in Path("/proc/cpuinfo").read_text() else {}

@@ -1,0 +1,7 @@
+import re
+
+from tests.conftest import ROOT
+
+
+def examples(page, language="python"):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
