@@ -146,3 +146,11 @@ def test_a_trained_initial_state_is_found_in_a_loop_and_out_of_it():
     stored = {"loop/rec/a/rec/initial_c": 1, "loop/rec/b/initial_h": 2}
     found = with_present_names(stored, {"loop/rec/a/initial_c": (), "loop/rec/b/rec/initial_h": ()})
     assert (found["loop/rec/a/initial_c"], found["loop/rec/b/rec/initial_h"]) == (1, 2)
+
+
+def test_layer_names_are_spelt_as_returnn_spells_them():
+    stored = read_checkpoint(write_variables("a", {"loop/rec/dec-1/W": np.ones(1), "_own/b": np.zeros(1)})).params
+    assert stored.keys() == {"loop/rec/dec__1/W", ".95.own/b"}
+    assert with_present_names(stored, {"loop/rec/dec-1/W": (1,)})["loop/rec/dec-1/W"] == 1
+    with pytest.raises(BoulderError, match="two parameters would have one name"):
+        write_variables("b", {"a-b/W": np.ones(1), "a__b/W": np.ones(1)})

@@ -1,4 +1,4 @@
-"""Parameters that earlier versions of RETURNN, or its other LSTM units, stored under other names."""
+"""Parameters that RETURNN, its earlier versions or its other LSTM units store under other names."""
 
 import math
 import re
@@ -18,16 +18,27 @@ def with_present_names(stored: Params, wanted: Mapping[str, Sequence[int]]) -> d
     """`stored`, and those of the `wanted` parameters that it holds in another form. `wanted` has their shapes."""
     found = dict(stored)
     for name in wanted.keys() - stored.keys():
-        value = None
-        if match := _LSTM.fullmatch(name):
-            value = _lstm(stored, match["scope"]).get(match["native"] or match["cell"])
-        elif match := _BATCH_NORM.fullmatch(name):
-            value = _batch_norm(stored, match.groups(), wanted[name])
-        elif match := _INITIAL_STATE.fullmatch(name):  # RETURNN's name depends on whether the layer left its loop.
-            value = stored.get("/".join(match.groups()), stored.get("/rec/".join(match.groups())))
-        if value is not None:
+        if (value := _find(stored, returnn_name(name), wanted[name])) is not None:
             found[name] = value
     return found
+
+
+def returnn_name(name: str) -> str:
+    """RETURNN respells the layers' names that TensorFlow wouldn't take: `center-output` is `center__output`."""
+    parts = re.sub(r"""[-:(){}&+*'" ,]""", "__", name.encode("ascii", "ignore").decode()).split("/")
+    return "/".join(f".{ord(part[0])}.{part[1:]}" if part.startswith(("_", "\\")) else part for part in parts)
+
+
+def _find(stored: Params, name: str, shape: Sequence[int]) -> np.ndarray | None:
+    if name in stored:
+        return stored[name]
+    if match := _LSTM.fullmatch(name):
+        return _lstm(stored, match["scope"]).get(match["native"] or match["cell"])
+    if match := _BATCH_NORM.fullmatch(name):
+        return _batch_norm(stored, match.groups(), shape)
+    if match := _INITIAL_STATE.fullmatch(name):  # RETURNN's name depends on whether the layer left its loop.
+        return stored.get("/".join(match.groups()), stored.get("/rec/".join(match.groups())))
+    return None
 
 
 def _lstm(stored: Params, scope: str) -> dict[str, np.ndarray]:

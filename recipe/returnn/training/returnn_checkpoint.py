@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recipe.returnn.data.files import DataError, FilePath, reason, writing
+from recipe.returnn.training.former_names import returnn_name
 from recipe.returnn.training.runtime import import_tensorflow
 
 _STEP = "global_step"
@@ -58,7 +59,10 @@ def write_variables(path: FilePath, params: Mapping[str, np.ndarray], step: int 
     """Writes the three files and returns the index, which comes last, so that a checkpoint is whole or absent."""
     tf = import_tensorflow()
     prefix = Path(_EXTENSION.sub("", os.fspath(path)))
-    arrays = dict(sorted({**params, _STEP: np.asarray(step, np.int64)}.items()))
+    named = {returnn_name(name): array for name, array in params.items()} | {_STEP: np.asarray(step, np.int64)}
+    if len(named) <= len(params):
+        raise DataError(f"{prefix}: two parameters would have one name in RETURNN's spelling. Rename a layer.")
+    arrays = dict(sorted(named.items()))
     with writing(prefix):
         prefix.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{prefix.name}.", dir=prefix.parent) as folder, tf.device("CPU"):
