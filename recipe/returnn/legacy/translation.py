@@ -147,7 +147,9 @@ def _pretrained(
 
     @cache
     def net_dict_of(epoch: int) -> dict[str, Any]:
-        net_dict = {"#copy_param_mode": pretrain.copy_param_mode} | net_dicts[min(epoch, len(net_dicts)) - 1]
+        net_dict: dict[str, Any] = {"#copy_param_mode": pretrain.copy_param_mode} | net_dicts[
+            min(epoch, len(net_dicts)) - 1
+        ]
         if epoch <= len(rates):
             net_dict["#config"] = {"learning_rate": rates[epoch - 1], **net_dict.get("#config", {})}
         return _net_dict(net_dict, config)
