@@ -74,7 +74,7 @@ def test_a_new_setup_runs_the_main_experiment_beside_a_users_own_job(wheel, tmp_
     assert {row["split"]: row["words"] for row in results} == {"dev": 10, "test": 10}
     assert (setup / "output/loud").read_text().startswith("AUDIO\tTEXT")
     assert re.search(r"Versions: .*boulder \d", run("boulder logs Shout", setup))
-    assert run("boulder clean", setup) == "Every job folder is in use.\n"
+    assert run("boulder clean config/asr.py config/shout.py", setup, ASR_CORPUS="tones").startswith("Every job folder")
 
 
 def test_init_replaces_no_file_of_the_users(folder):
