@@ -37,12 +37,12 @@ def _layer_norm_lstm(**unit_opts):
     return layer("rec", "x", unit="layernormvariantslstm", n_out=4, unit_opts=unit_opts)
 
 
-def decoder(beam_size=3, loss=None, **choice):
+def decoder(beam_size=3, target="classes", loss=None, **choice):
     unit = {
         "embedding": linear("prev:output", 3),
         "state": layer("rnn_cell", ["embedding", "base:summary"], unit="LSTMBlock", n_out=3),
-        "scores": layer("softmax", "state", target="classes", loss=loss),
-        "output": layer("choice", "scores", target="classes", beam_size=beam_size, initial_output=0, **choice),
+        "scores": layer("softmax", "state", n_out=4, target=target, loss=loss),
+        "output": layer("choice", "scores", target=target, beam_size=beam_size, initial_output=0, **choice),
         "end": layer("compare", "output", value=0),
     }
     return {
@@ -52,9 +52,10 @@ def decoder(beam_size=3, loss=None, **choice):
 
 
 def _minimum_error_rate(**loss_opts):
+    # In training, RETURNN would run a loop that names a target along that target, and ignore `end`.
     loss_opts |= {"loss": {"class": "edit_distance"}, "loss_kind": "error"}
     return {
-        **decoder(length_normalization=False),
+        **decoder(target=None, length_normalization=False),
         "risk": layer("copy", "extra.search:decoder", loss="expected_loss", target="classes", loss_opts=loss_opts),
         "y": layer("decide", "extra.search:decoder"),
     }
@@ -105,10 +106,12 @@ CASES = {name: case for name, case in LAYER_CASES.items() if name not in _OURS} 
     **_stricter("conv, valid", None, filter_size=[2]),
     **_stricter("range_in_axis", "at", dtype="float32"),
     **_stricter("get_last_hidden_state", "y", n_out=6),
-    **_stricter("masked_computation", "kept", unit=linear("data", 3)),
+    # RETURNN can unmask only in a loop.
+    **_stricter("masked_computation", "y", **{"class": "masked_computation", "from": "x", "unit": linear("data", 3)}),
     **_stricter("rec, loop", "labels", unit=_GREEDY),
     "boolean_mask": {
-        "z": layer("linear", "x", out_dim=_SIX),
+        "summary": layer("reduce", "x", mode="mean", axis="T"),
+        "z": layer("linear", "summary", out_dim=_SIX),
         "mask": layer("constant", value=np.array([True, False, True, True, False, True]), shape=[_SIX]),
         "y": layer("boolean_mask", "z", mask="mask", dims=[_SIX], out_dim=Dim(None, "kept")),
     },
@@ -228,14 +231,15 @@ CASES = {name: case for name, case in LAYER_CASES.items() if name not in _OURS} 
         divide_beam_size=False, norm_scores_stop_gradient=False, subtract_average_loss=False
     ),
     "search_score": {
-        **decoder(),
+        **decoder(target=None),
         "best": layer("copy", "extra.search:decoder", loss="search_score"),
         "y": layer("choice_get_beam_scores", "extra.search:decoder"),
     },
 }
 
-# The two engines draw other masks, so only the results outside training can be compared.
-RANDOM_IN_TRAINING = {"copy with dropout", "self_attention, causal", "rec, zoneout", "rnn_cell, zoneout"}
+# Not compared in training, where the two engines draw other masks, or RETURNN has no gradient.
+FORWARD_ONLY = {"copy with dropout", "self_attention, causal", "rec, zoneout", "rnn_cell, zoneout"}
+FORWARD_ONLY |= {"forced_align, ctc", "forced_align, rna"}
 # These differ between behavior versions, and are compared under a late one too.
 VERSIONED = ["batch_norm", "conv", "dot, nothing kept", "merge_dims, time inside", "pad", "rec, zoneout"]
 # RETURNN's name changes when it moves the layer out of its loop, and ours never does.

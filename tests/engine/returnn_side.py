@@ -38,6 +38,19 @@ def in_our_order(output):
     return tf.transpose(output.placeholder, sorted(range(output.batch_ndim), key=rank))
 
 
+def in_training(network, variables, y):
+    objective = network.get_objective() + tf.reduce_sum(tf.sin(1.3 * tf.cast(y, tf.float32) + 0.2))
+    trainable = {name: variable for name, variable in variables.items() if variable in network.get_trainable_params()}
+    trainable = {name: x for name, x in trainable.items() if not hasattr(x, "returnn_custom_update")}
+    gradients = tf.gradients(objective, list(trainable.values()), unconnected_gradients="zero")
+    holders = network.losses_dict.items()
+    return {
+        "gradients": dict(zip(trainable, map(tf.convert_to_tensor, gradients), strict=True)),
+        "losses": {name: x for name, holder in holders if (x := holder.get_loss_value()) is not None},
+        "errors": {name: x for name, holder in holders if (x := holder.get_error_value()) is not None},
+    }
+
+
 def run(case, session):
     BehaviorVersion._reset()
     BehaviorVersion.set(case["version"])
@@ -54,16 +67,7 @@ def run(case, session):
         return result
 
     y = in_our_order(network.get_layer("y").output)
-    objective = network.get_objective() + tf.reduce_sum(tf.sin(1.3 * tf.cast(y, tf.float32) + 0.2))
-    trainable = {name: variable for name, variable in variables.items() if variable in network.get_trainable_params()}
-    trainable = {name: x for name, x in trainable.items() if not hasattr(x, "returnn_custom_update")}
-    gradients = tf.gradients(objective, list(trainable.values()), unconnected_gradients="zero")
-    holders = network.losses_dict.items()
-    training = {
-        "gradients": dict(zip(trainable, map(tf.convert_to_tensor, gradients), strict=True)),
-        "losses": {name: x for name, holder in holders if (x := holder.get_loss_value()) is not None},
-        "errors": {name: x for name, holder in holders if (x := holder.get_error_value()) is not None},
-    }
+    training = in_training(network, variables, y) if case["trains"] else {}
     for sequence in case["sequences"]:
         feed, fetched = {}, {}
         for key, (values, lengths) in sequence.items():

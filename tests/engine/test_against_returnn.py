@@ -16,7 +16,7 @@ from recipe.returnn import Dim
 from recipe.returnn.layers.losses import LOSSES
 from recipe.returnn.layers.registry import LAYER_CLASSES
 from tests.engine.helpers import assert_close, classes_in, linear, make_model, probe
-from tests.engine.returnn_cases import CASES, EXTERN_DATA, RANDOM_IN_TRAINING, RENAMED, VERSIONED
+from tests.engine.returnn_cases import CASES, EXTERN_DATA, FORWARD_ONLY, RENAMED, VERSIONED
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("RETURNN_PYTHON"), reason="RETURNN_PYTHON names no interpreter that has RETURNN"
@@ -42,9 +42,8 @@ def sequence(length, labels):
     return {key: (values[None], [len(values)]) for key, values in inputs.items()}
 
 
-# One at a time, since RETURNN's results in a batch depend on the batch. Its search in training stops at the
-# target's length, so the targets are as long as the cases' `max_seq_len`.
-SEQUENCES = [sequence(7, [2, 2, 1, 0]), sequence(4, [3, 1, 2, 0])]
+# One at a time, since RETURNN's results in a batch depend on the batch.
+SEQUENCES = [sequence(7, [2, 2, 1, 0]), sequence(4, [3, 0])]
 
 
 def portable(value):
@@ -73,6 +72,7 @@ def returnn(request, tmp_path_factory):
             "extern_data": portable(EXTERN_DATA),
             "version": run["version"],
             "params": renamed(run["name"], our_model(**run).get_params()),
+            "trains": run["name"] not in FORWARD_ONLY,
             "sequences": SEQUENCES,
         }
         for run in chosen
@@ -101,7 +101,7 @@ def test_same_as_in_returnn(returnn, name, version):
         values = model.forward(batch, ["y"])["y"].values
         # RETURNN folds a beam into the batch.
         assert_close(values[0] if model.network.layer_type("y").beam else values, np.array(expected["y"]))
-        if name in RANDOM_IN_TRAINING:
+        if name in FORWARD_ONLY:
             continue
         losses, gradients = model.losses_and_gradients(batch)
         assert_close(renamed(name, gradients), {key: np.array(x) for key, x in expected["gradients"].items()})
