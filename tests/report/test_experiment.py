@@ -1,7 +1,6 @@
 """One recogniser with a fused language model: its report in a browser, and its export at work."""
 
 import json
-import re
 import shlex
 import shutil
 from functools import partial
@@ -29,7 +28,7 @@ from recipe.tasks.pipeline import prepare_data, report
 from recipe.tasks.systems import recognize_with, train_language_model, train_model
 from recipe.transcription import Transcriber
 from recipe.workflow.embedded import toolkit
-from tests.conftest import ROOT
+from tests.manual import examples
 from tests.pipeline.tiny import write_corpus
 from tests.report.browser import chromium
 from tests.transcription.experiments import enter, make, make_outputs, skip_training
@@ -56,10 +55,6 @@ def fitted_weights(vocabulary):
     x, wanted = np.array(inputs), 10 * np.eye(vocabulary.size + 1)[targets]
     solution = np.linalg.solve(x.T @ x + np.diag([1000] * options.num_mel_bins + [0]), x.T @ wanted)
     return solution[:-1], solution[-1]
-
-
-def examples(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
 def write_corpus_with_markup(folder):
