@@ -57,7 +57,7 @@ def test_transformer_for_translation(folder):
 
 def test_transformer_language_model(folder):
     run(boulder, folder, "lm")
-    assert read_history(folder / "newbob.data")[6].scores["dev_score_output:exp"] < 5  # of 8 labels
+    assert read_history(folder / "newbob.data")[6].scores["dev_score_output/output:exp"] < 5  # of 8 labels
     for (_, best), *_ in search(boulder, folder, "lm").values():
         steps = np.diff([ord(word[0]) for word in best.split()]) % 6
         assert len(steps) and set(steps) <= {1, 2}

@@ -22,6 +22,7 @@ _NEEDLESS = {
     "gradient_nan_inf_filter": "batches with such gradients are always left out",
     "save_epoch1_initial_model": "the seed gives the first weights again",
 }
+_MEASURE = "learning_rate_control_error_measure"
 _NO_LIMIT = 2**31
 
 
@@ -60,6 +61,10 @@ def _translate_training(values: dict[str, Any], config: InjectedConfig) -> None:
     match values.get("cleanup_old_models"):
         case (dict(options),):  # a stray comma
             values["cleanup_old_models"] = options
+    match values.get("network"), values.get(_MEASURE):
+        # RETURNN once named the loss of a loop's output after the loop, and language models go by that name.
+        case {"output": {"unit": {"output": {"loss": str()}}}}, str(measure):
+            values[_MEASURE] = measure.replace("_output:exp", "_output/output:exp")
     if callable(values.get("dynamic_learning_rate")):
         values["dynamic_learning_rate"] = with_old_network(values["dynamic_learning_rate"], config)
 
