@@ -67,6 +67,7 @@ class DeferredProduct:
 
         with layer_scope(self.node.layer):
             zeros = probes(fixed.tensor)
+            self._frozen = fixed.map(lambda x: tf.stop_gradient(tf.cast(x, context.precision)))
         factor_shape = context.shape(self._factor_dims)
         return (
             tf.raw_ops.TensorListFromTensor(tensor=zeros, element_shape=shape[1:]),
@@ -77,7 +78,7 @@ class DeferredProduct:
         probes, zeros = tf.raw_ops.TensorListPopBack(input_handle=lists[0], element_shape=-1, element_dtype=tf.float32)
         zeros.set_shape([dim.size for dim in self._product_dims])
         probe, values = Named(zeros, self._product_dims), context.values
-        inputs = [values[x].map(tf.stop_gradient) if x is self.fixed else values[x] for x in self.node.inputs]
+        inputs = [self._frozen if x is self.fixed else values[x] for x in self.node.inputs]
         if isinstance(self.node.op, Lstm):  # which adds its product to its first input
             context.lower(self.node, [pointwise(tf.add, inputs[0], probe), *inputs[1:]])
         else:
