@@ -64,7 +64,8 @@ def test_job_ids_are_pinned(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("config", "last_job"),
     [
-        ("asr", "ResultsJob.F4gx5NJVFCam"),
+        ("an4", "ResultsJob.lnzJjdgk9IbO"),
+        ("asr", "ResultsJob.ITXxjRSmF9LU"),
         ("attention", "ResultsJob.ZJLfGQBKtFhQ"),
         ("compare", "ResultsJob.kvbfUA7ps0GD"),
         ("tagger", "ReturnnTrainingJob.3lEaoEaluLGd"),
