@@ -2,10 +2,10 @@
 
 import io
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from functools import partial
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import soundfile
@@ -13,6 +13,7 @@ import soxr
 
 from recipe.corpora.errors import CorpusError
 from recipe.corpora.manifest import Utterance
+from recipe.corpora.truncation import why_incomplete
 from recipe.returnn.data.files import FilePath, reading
 
 BLOCK_FRAMES = 2**18
@@ -22,7 +23,6 @@ MAX_OVERSHOOT_SECONDS = 0.5
 _RUN_UP_FORMATS = ("MP3", "OGG")
 _RUN_UP_SECONDS = 2
 _UNKNOWN_LENGTH = 2**62
-_STREAMED_BYTES = 2**30  # A program that writes to a pipe can only state some huge size.
 
 
 class Header(NamedTuple):
@@ -101,8 +101,9 @@ def _opened(path: FilePath, content: bytes | None = None) -> Iterator[_Decoder]:
         with _Decoder(os.fsencode(path) if content is None else io.BytesIO(content)) as file:
             if file.frames >= _UNKNOWN_LENGTH:
                 raise CorpusError(f"{path} cannot be read as audio: it does not state its length")
-            if _missing_bytes(file) > file.samplerate:  # Some programs miscount a little.
-                raise CorpusError(f"{path} is cut off at {file.frames / file.samplerate:g} s")
+            with reading(path):
+                if fault := why_incomplete(file, partial(_open_bytes, path, content)):
+                    raise CorpusError(f"{path} {fault}")
             yield file
     except soundfile.LibsndfileError as error:
         raise CorpusError(f"{path} cannot be read as audio: {_cause(path, content, error)}") from None
@@ -110,18 +111,15 @@ def _opened(path: FilePath, content: bytes | None = None) -> Iterator[_Decoder]:
         raise CorpusError(f"{path} cannot be read as audio: it has no header") from None
 
 
-def _missing_bytes(file: _Decoder) -> int:
-    """libsndfile reads what is left of a WAV file, and mentions the rest only in its log."""
-    sizes = re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
-    return int(sizes[1]) - int(sizes[2]) if sizes and int(sizes[1]) < _STREAMED_BYTES else 0
+def _open_bytes(path: FilePath, content: bytes | None) -> BinaryIO:
+    return open(path, "rb") if content is None else io.BytesIO(content)
 
 
 def _cause(path: FilePath, content: bytes | None, error: soundfile.LibsndfileError) -> str:
-    if content is None:
-        with reading(path), open(path, "rb") as file:
-            content = file.read(1024)
-    if content.startswith(b"NIST_1A") and b"shorten" in content[:1024]:
-        return "it is SPHERE packed with shorten. Unpack it with sph2pipe."
+    with reading(path), _open_bytes(path, content) as file:
+        header = file.read(1024)
+    if header.startswith(b"NIST_1A") and b"shorten" in header:
+        return "it is SPHERE packed with shorten. Unpack it with sph2pipe, or let a wav.scp do so: run_commands=True."
     return str(error.error_string)
 
 
@@ -138,7 +136,8 @@ def _decode(
     while position < last:
         block = file.read(min(BLOCK_FRAMES, last - position), dtype="float32", always_2d=True)
         if not len(block):
-            if file.format == "MP3" and end is None:  # Its length may be an estimate.
+            is_near_end = last - position <= MAX_OVERSHOOT_SECONDS * file.samplerate
+            if file.format == "MP3" and (end is None or is_near_end):  # Its length may be an estimate.
                 return
             raise CorpusError(f"{path} is cut off at {position / file.samplerate:g} s")
         if not np.isfinite(block).all():

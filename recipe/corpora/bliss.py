@@ -36,7 +36,7 @@ class Segment:
     audio: Path | None
     start: float
     end: float | None
-    channel: int | None
+    channel: int
     text: str
     speaker: str | None
     place: str
@@ -203,14 +203,14 @@ def _required(element: _Element, attribute: str) -> str:
 
 
 def _segment(element: _Element) -> Segment:
-    end, track = element.attributes.get("end", "inf"), element.attributes.get("track")
+    end, track = element.attributes.get("end", "inf"), element.attributes.get("track", 0)
     return Segment(
         name=element.name,
         recording=element.recording,
         audio=element.audio,
         start=seconds(element.attributes.get("start", 0), "start"),
         end=None if end.strip().lower() == "inf" else seconds(end, "end"),
-        channel=None if track is None else channel_number(track, "track"),
+        channel=channel_number(track, "track"),
         text=tidy("".join(element.text or ())),
         speaker=element.speaker,
         place=element.place,

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -38,10 +39,17 @@ def list_corpus(folder: FilePath, *, sources: Sources | None = None, run_command
 def _tested_on_training_data(listing: Listing) -> Iterator[str]:
     training: defaultdict[str | Command, list[Entry]] = defaultdict(list)
     for entry in listing.splits.get("train", {}).values():
-        training[entry.audio].append(entry)
+        training[_source(listing, entry)].append(entry)
     for entry in listing.splits.get("test", {}).values():
-        if heard := next((other for other in training.get(entry.audio, ()) if _overlap(entry, other)), None):
+        if heard := next(
+            (other for other in training.get(_source(listing, entry), ()) if _overlap(entry, other)), None
+        ):
             yield f"{entry.place}: {str(entry.audio)!r} is also training data ({heard.place})"
+
+
+def _source(listing: Listing, entry: Entry) -> str | Command:
+    """The same for each way to write a file's path."""
+    return os.path.abspath(os.path.join(listing.folder, entry.audio)) if isinstance(entry.audio, str) else entry.audio
 
 
 def _overlap(one: Entry, other: Entry) -> bool:

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from recipe.corpora.audio import Header, check_segment, read_header
+from recipe.corpora.audio import MAX_OVERSHOOT_SECONDS, Header, check_segment, read_header
 from recipe.corpora.errors import CorpusError
 from recipe.corpora.listing import Command, Entry, Listing
 from recipe.corpora.manifest import Utterance
@@ -69,6 +69,8 @@ def _utterance(entry: Entry, audio: Path, header: Header) -> Utterance:
         raise CorpusError(f"{entry.audio} has no samples")
     check_segment(str(entry.audio), header, entry.start, entry.end, entry.channel)
     end = None if entry.end is None or entry.end >= header.seconds else entry.end
+    if entry.rough_end and entry.rough_end < header.seconds - MAX_OVERSHOOT_SECONDS:
+        end = entry.rough_end
     duration = (end or header.seconds) - entry.start
     if duration > MAX_UTTERANCE_SECONDS:
         raise CorpusError(f"the utterance in {entry.audio} is longer than the limit of {MAX_UTTERANCE_SECONDS} s")

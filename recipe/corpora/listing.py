@@ -2,12 +2,12 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
+from recipe.corpora.values import normalized
 from recipe.returnn.data.files import read_text
 
 MAX_TRANSCRIPT_CHARACTERS = 10_000
@@ -39,6 +39,7 @@ class Entry:
     end: float | None = None
     channel: int | None = None
     recording: str | None = None
+    rough_end: float | None = None  # It counts only where the audio is clearly longer.
 
 
 @dataclass
@@ -105,5 +106,5 @@ def _spellings(name: str) -> Iterator[str]:
     """Lists made on Windows have backslashes, and macOS decomposes the accents in file names."""
     yield name
     yield (forward := name.replace("\\", "/"))
-    yield unicodedata.normalize("NFC", forward)
-    yield unicodedata.normalize("NFD", forward)
+    yield normalized(forward, "NFC")
+    yield normalized(forward, "NFD")

@@ -67,3 +67,36 @@ def test_a_cut_wav_file_is_refused_and_a_streamed_one_is_not(tmp_path):
     with pytest.raises(CorpusError, match="a is cut off at 1 s"):
         read_header("a", content=content[: 44 + 4 * RATE])
     assert read_header("a", content=content[:40] + b"\x00\xf0\xff\x7f" + content[44:]).seconds == 8
+
+
+@pytest.mark.parametrize("name", ["a.ogg", "a.opus", "b.mp3", "a.sph", "b.sph"])
+def test_other_cut_files_are_refused_too(tmp_path, name):
+    soundfile.write(path := tmp_path / name, SWEEPS, RATE, **KINDS[name])
+    content = (b"ID3\3\0\0\0\0\1\2" + bytes(130)) * name.endswith("mp3") + path.read_bytes()
+    assert read_header(name, content=content).seconds == 8
+    path.write_bytes(content[: len(content) * 3 // 4])
+    with pytest.raises(CorpusError, match=f"{name} is cut off"):
+        read_header(path)
+
+
+def without_first_frame(path):
+    """That of an MP3 file states the length."""
+    content = path.read_bytes()
+    return content[content.index(content[:2], 4) :]
+
+
+@pytest.mark.parametrize("rate", [16000, 44100])
+def test_an_mp3_file_is_not_read_only_as_far_as_its_first_frame_suggests(tmp_path, rate):
+    noise = np.random.default_rng(0).uniform(-0.3, 0.3, rate // 2)
+    soundfile.write(path := tmp_path / "a.mp3", np.pad(noise, (0, 2 * rate)), rate)
+    with pytest.raises(CorpusError, match="a has a variable bit rate"):
+        read_header("a", content=without_first_frame(path))
+
+
+def test_a_segment_may_end_at_the_estimated_end_of_an_mp3_file(tmp_path):
+    soundfile.write(path := tmp_path / "a.mp3", SWEEPS, RATE, **KINDS["a.mp3"])
+    content = b"ID3\3\0\0\0\0\1\2" + bytes(130) + without_first_frame(path)
+    whole, _ = read_audio("a", content=content)
+    header = read_header("a", content=content)
+    assert header.frames > len(whole)
+    np.testing.assert_array_equal(read_audio("a", content=content, end=header.seconds)[0], whole)

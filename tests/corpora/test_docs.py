@@ -1,6 +1,5 @@
 """The examples of docs/corpora.md and docs/scoring.md."""
 
-import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,10 +11,7 @@ from recipe.workflow import input_path, tk
 from tests.conftest import ROOT
 from tests.corpora import formats
 from tests.corpora.jobs import run, text_manifest, write_tone
-
-
-def examples(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+from tests.manual import examples
 
 
 def texts(manifest):

@@ -177,10 +177,12 @@ def test_all_that_needs_rasr_is_named_at_once():
     nodes = '<node name="gt" filter="signal-gammatone"/><node name="states" filter="generic-cache" path="alignments"/>'
     Path("a.flow").write_text(flow(nodes, features="gt", alignments="states"))
     arguments = "feature-extraction.file=a.flow window-size=9 state-tying.type=cart speed=2 corpus.file=`touch ran`"
+    arguments = f"class-labels.disregard-classes=3 {arguments}"
     with pytest.raises(DataError, match="runs without RASR") as error:
-        read_all(extern([f"--*.{argument}" for argument in arguments.split(" ", 4)]))
+        read_all(extern([f"--*.{argument}" for argument in arguments.split(" ", 5)]))
     for name in ["(signal-gammatone) in a.flow", "window-size = 9", "type = cart", "--*.speed", "`touch ran`"]:
         assert name in str(error.value)
+    assert "disregard-classes = 3" in str(error.value)
     assert not Path("ran").exists()
 
 

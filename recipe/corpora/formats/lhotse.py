@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 from recipe.corpora.errors import CorpusError
 from recipe.corpora.formats.json_records import Record, field, read_records
@@ -10,6 +11,7 @@ from recipe.corpora.listing import Command, Entry, Listing, folders_around
 from recipe.corpora.values import channel_number, seconds, tidy
 
 _NUMBER = int | float | str
+_ROUNDING_SECONDS = 1e-3
 
 
 def add_supervisions(listing: Listing, split: str, name: str, records: Sequence[tuple[str, Record]]) -> None:
@@ -33,6 +35,7 @@ def add_supervisions(listing: Listing, split: str, name: str, records: Sequence[
 
 def add_cuts(listing: Listing, split: str, name: str, records: Sequence[tuple[str, Record]]) -> None:
     folders = folders_around(name)
+    seen: set[tuple[str, str, float]] = set()
     for place, cut in records:
         with listing.noting(place):
             if (kind := field(cut, "type", str, "MonoCut")) not in ("MonoCut", "MultiCut", "Cut"):
@@ -41,7 +44,20 @@ def add_cuts(listing: Listing, split: str, name: str, records: Sequence[tuple[st
                 raise ValueError("the cut has no supervisions")
             recording, offset = field(cut, "recording", dict), seconds(field(cut, "start", _NUMBER), "start")
             for supervision in supervisions:
-                listing.add(split, _entry(listing, supervision, place, place, recording, folders, offset))
+                if kind != "MultiCut" and "channel" in cut and isinstance(supervision, dict):
+                    supervision["channel"] = cut["channel"]  # It may list the recording's other channels as well.
+                entry = _entry(listing, supervision, place, place, recording, folders, offset)
+                # A supervision stands in every cut that it reaches into.
+                in_cut = entry.id, str(cut.get("id")), offset
+                if in_cut in seen or not _is_repeat(entry, listing.splits.get(split, {}).get(entry.id)):
+                    listing.add(split, entry)
+                seen.add(in_cut)
+
+
+def _is_repeat(entry: Entry, first: Entry | None) -> bool:
+    if first is None or abs(entry.start - first.start) + abs((entry.end or 0) - (first.end or 0)) > _ROUNDING_SECONDS:
+        return False
+    return replace(entry, place=first.place, start=first.start, end=first.end) == first
 
 
 def _entry(
@@ -53,7 +69,9 @@ def _entry(
     folders: Sequence[str],
     offset: float = 0.0,
 ) -> Entry:
-    start = offset + seconds(field(supervision, "start", _NUMBER), "start")
+    relative = field(supervision, "start", _NUMBER)
+    is_before_cut = not isinstance(relative, str) and -offset - _ROUNDING_SECONDS < relative < 0
+    start = max(offset + (relative if is_before_cut else seconds(relative, "start")), 0.0)
     end = start + seconds(field(supervision, "duration", _NUMBER), "duration")
     written = field(supervision, "channel", _NUMBER | list, 0)
     channels = [channel_number(value, "channel") for value in (written if isinstance(written, list) else [written])]

@@ -11,6 +11,7 @@ _FILE = r"""(?P<file>"[^"$`\\]+"|'[^']+'|[\w/.][\w/.,+=@%:-]*)"""
 _WORD = re.compile(r""""[^"]*"|'[^']*'|\S+""")
 _SHELL_WORD = re.compile(r""""[^"]+"|'[^']+'|[^\s|<>;&()]+""")
 _FORMAT = r"( -t \w+| -[rb] \w+| -e [\w-]+)*"
+_FFMPEG_OPTIONS = r"( -nostdin| -loglevel \w+| -threads \d+)*"
 # Commands that only decode a file, which is then read directly.
 _DECODERS = [
     re.compile(rf"([\w/.-]*/)?{pattern}")
@@ -18,7 +19,8 @@ _DECODERS = [
         rf"cat {_FILE}",
         rf"flac( -[cds]+| --silent| --decode| --stdout)+ {_FILE}",
         rf"sph2pipe( -f (wav|rif)| -p| -c (?P<channel>[12]))+ {_FILE}",
-        rf"sox{_FORMAT} {_FILE}{_FORMAT}( -c 1{_FORMAT})? -",
+        rf"sox( -t \w+)? {_FILE}{_FORMAT}( -c 1{_FORMAT})? -",  # A rate before the file would change the speed.
+        rf"ffmpeg{_FFMPEG_OPTIONS} -i {_FILE}{_FFMPEG_OPTIONS}( -a[rb] \w+| -ac 1| -f wav)+ (-|pipe:1)",
     )
 ]
 

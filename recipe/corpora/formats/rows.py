@@ -1,6 +1,7 @@
 """Rows with named cells, as tables and NeMo's manifests have them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 from recipe.corpora.listing import Entry, Listing
@@ -17,6 +18,7 @@ def add_row(
     folders: Sequence[str],
     *,
     decimal_comma: bool = False,
+    rough_end: float | None = None,
 ) -> None:
     """`row` has `audio` and `text`, and may have `id`, `speaker`, `channel` and times. Raises ValueError."""
     has_times = any(row.get(name) for name in TIME_COLUMNS)
@@ -32,4 +34,4 @@ def add_row(
     recording = tidy(PurePosixPath(audio).stem) if times or channel is not None else None
     text, speaker = tidy(row["text"]), tidy(row.get("speaker", "")) or None
     entry = Entry(tidy(name), audio, text, speaker, place, start=start, end=end, channel=channel, recording=recording)
-    listing.add(split, entry)
+    listing.add(split, replace(entry, rough_end=rough_end))

@@ -22,9 +22,11 @@ OTHER_NAMES = {
 }
 MAX_TITLE_ROWS = 10
 MAX_LINES_PER_ROW = 20
+_SEGMENT_COLUMN = re.compile(r"(^|_)(start|begin|onset|offset|end|stop|channel|track)(time|s)?($|[^a-z])")
 _AUDIO_NAME = re.compile(r"\.(wav|flac|ogg|opus|mp3|sph)\b", re.IGNORECASE)
 
 Lines = list[tuple[str, str]]
+Rows = list[tuple[str, list[str]]]
 
 
 def read_table(listing: Listing, split: str, name: str) -> None:
@@ -35,17 +37,36 @@ def read_table(listing: Listing, split: str, name: str) -> None:
     times = [cell for index in map(columns.get, TIME_COLUMNS) if index is not None for cell in _column(rows, index)]
     decimal_comma = has_decimal_commas(times, likely=delimiter == ";")
     folders = os.path.dirname(name), os.path.join(os.path.dirname(name), "clips")
+    _check_unread_segments(header, columns, rows, place)
+    # Where only some rows end in spare delimiters, one in a transcript may have pushed the later cells along.
+    is_ragged = delimiter != "\t" and any(len(cells) <= len(header) for _, cells in rows)
+    first_spare = columns["text"] + 1 if is_ragged else len(header)
     for place, cells in rows:
         with listing.noting(place):
-            if any(cells[len(header) :]):
+            if len(cells) > len(header) and any(cells[first_spare:]):
                 hint = "" if delimiter == "\t" else f". Put quotation marks around a cell that holds {delimiter!r}."
                 raise ValueError(f"{len(cells)} cells, but the header has {len(header)}{hint}")
             row = {column: cells[index] if index < len(cells) else "" for column, index in columns.items()}
             add_row(listing, split, row, place, folders, decimal_comma=decimal_comma)
 
 
-def _column(rows: list[tuple[str, list[str]]], index: int) -> list[str]:
-    return [cells[index] for _, cells in rows if index < len(cells)]
+def _check_unread_segments(header: list[str], columns: dict[str, int], rows: Rows, place: str) -> None:
+    """Times under other names may only say where a clip was cut from. They can't if rows share a file."""
+    if columns.keys() & {"start", "end"}:
+        return
+    for index, name in enumerate(header):
+        if _SEGMENT_COLUMN.search(_column_name(name)):
+            values: dict[str, str] = {}
+            for audio, value in zip(_column(rows, columns["audio"]), _column(rows, index), strict=True):
+                if audio and values.setdefault(audio, value) != value:
+                    raise CorpusError(
+                        f"{place}: the rows of {audio[:200]!r} differ in {name[:50]!r}, but each would be the whole"
+                        " file. For segments, give the columns 'start' and 'end', in seconds."
+                    )
+
+
+def _column(rows: Rows, index: int) -> list[str]:
+    return [cells[index] if index < len(cells) else "" for _, cells in rows]
 
 
 def _find_header(name: str, lines: Lines) -> tuple[str, int]:

@@ -21,6 +21,8 @@ _NEUTRAL_VALUES = {
     "weighted-alignment": _OFF,
     "mean-normalization.file": ("",),
     "variance-normalization.file": ("",),
+    "class-labels.disregard-classes": ("",),
+    "class-labels.load-from-file": ("",),
     "corpus.partition": (*_OFF, "1"),
     "corpus.skip-first-segments": _OFF,
     "corpus.segments-to-skip": ("",),
