@@ -30,5 +30,6 @@ class Demand:
         if isinstance(node.op, Lstm) and node.op.axis is not None:
             self.leading[node.inputs[0]] = node.op.axis
         elif isinstance(node.op, Elementwise | Broadcast | Rename) and (dim := self.leading.get(node.outputs[0])):
-            renamed = isinstance(node.op, Rename) and dim == node.op.new
-            self.leading.update(dict.fromkeys(node.inputs, node.op.old if renamed else dim))
+            if isinstance(node.op, Rename) and dim == node.op.new:
+                dim = node.op.old
+            self.leading.update(dict.fromkeys(node.inputs, dim))

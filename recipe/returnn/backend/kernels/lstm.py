@@ -48,8 +48,8 @@ def lstm(
         def gradient(*upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
             dgates, dh0, dc0 = call_traced(_backward, tf.transpose(weights), *saved, *upstream, order=order)
             hs_before = tf.concat([h0[None], states[0]], 0)[:-1]
-            rows = (tf.reshape(steps, [-1, steps.shape[-1]]) for steps in (hs_before, dgates))
-            return dgates, product(tf.matmul, *rows, dtype=dtype, transpose_a=True), dh0, dc0
+            left, right = (tf.reshape(steps, [-1, steps.shape[-1]]) for steps in (hs_before, dgates))
+            return dgates, product(tf.matmul, left, right, dtype, transpose_a=True), dh0, dc0
 
         return states, gradient
 

@@ -25,7 +25,7 @@ def _lstm(op: Lstm, context: Context, x: Named, weights: Named, h: Named, c: Nam
     cells = context.grouped(c, batch, [op.hidden])
     if op.axis is None:
         gates = pointwise(tf.add, dot(Dot((op.hidden,)), context, h, weights), x)
-        results = lstm_cell(context.grouped(gates, batch, [op.gates]), cells, op.order)[:2]
+        *results, _ = lstm_cell(context.grouped(gates, batch, [op.gates]), cells, op.order)
     else:
         results = best_lstm()(
             context.grouped(x, time, batch, [op.gates]),
