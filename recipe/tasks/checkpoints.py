@@ -78,7 +78,7 @@ class AverageTFCheckpointsJob(Job):
         self.out_checkpoint = self.output_path("average.h5")
         for epoch in epochs:
             if not isinstance(epoch, DelayedBase):
-                claim_checkpoints(model_dir, str(epoch))
+                claim_checkpoints(model_dir, operator.index(epoch))
             elif not isinstance(job := getattr(epoch, "creator", None), GetBestEpochJob) or job.model_dir != model_dir:
                 claim_checkpoints(model_dir, "all")  # It could turn out to be any epoch.
 

@@ -65,16 +65,23 @@ class PickScalesJob(ReturnnJob):
 
         settings = [dict(zip(self.candidates, values, strict=True)) for values in product(*self.candidates.values())]
         # The table grows row by row, so that an interrupted job goes on where it was.
-        table = self.out_table.get_path()
-        rows: list[dict[str, Any]] = json.loads(read_text(table)) if os.path.exists(table) else []
+        rows = self._rows()
         del settings[: len(rows)]
         for setting, _ in zip(settings, sweep(self._config_file(), self.candidates, settings), strict=True):
             result = score("search_out", self.manifest.get_path(), "alignments.txt")
             rows.append({"scales": setting, "wer": result.words.error_rate, "cer": result.characters.error_rate})
             print(f"{setting}: WER {result.words.error_rate:.2f} %", flush=True)
-            write_text(table, json.dumps(rows, indent=2) + "\n")
+            write_text(self.out_table.get_path(), json.dumps(rows, indent=2) + "\n")
         for name, value in min(rows, key=lambda row: (row["wer"], row["cer"]))["scales"].items():
             self.out_scales[name].set(value)
+
+    def completed_fraction(self) -> float:
+        """A manager resubmits for as long as this grows."""
+        return len(self._rows()) / math.prod(map(len, self.candidates.values()))
+
+    def _rows(self) -> list[dict[str, Any]]:
+        table = self.out_table.get_path()
+        return list(json.loads(read_text(table))) if os.path.exists(table) else []
 
 
 def with_scales(returnn_config: ReturnnConfig, scales: Mapping[str, Any]) -> ReturnnConfig:

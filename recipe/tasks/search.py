@@ -1,13 +1,15 @@
 """Search."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
+from recipe.returnn.data.files import DataError
 from recipe.returnn.data.schema import ConfigError
-from recipe.returnn.search.journal import Shard, write_output
+from recipe.returnn.search.journal import Shard, journal_beside, share_done, write_output
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.running import ReturnnJob, for_inference, given, require_count
-from recipe.workflow import Task, tk
+from recipe.workflow import Task, gs, tk
 
 MAX_SHARDS = 500  # Joining them takes an open file each.
 
@@ -66,7 +68,22 @@ class ReturnnSearchJobV2(ReturnnJob):
 
     def join_shards(self) -> None:
         journals = [self._journal(index) for index in range(self.num_shards)]
-        write_output(self.out_search_file.get_path(), self.returnn_config.get("search_output_file_format"), journals)
+        file_format = self.returnn_config.get("search_output_file_format")
+        try:
+            write_output(self.out_search_file.get_path(), file_format, journals)
+        except DataError as error:
+            advice = "If num_shards has changed since the search began, change it back or remove the job's folder."
+            raise DataError(f"{error}. {advice}") from None
+
+    def completed_fraction(self) -> float:
+        """A manager resubmits for as long as this grows."""
+        output = Path(self.out_search_file.get_path())
+        if output.exists():
+            return 1.0
+        if self.num_shards == 1:
+            return share_done([journal_beside(output)])
+        folder = output.parents[1] / gs.JOB_WORK_DIR
+        return share_done(folder / self._journal(index) for index in range(self.num_shards))
 
     def _journal(self, index: int) -> str:
         """In the job's work folder. With the count in its name, shards of another split are never joined."""

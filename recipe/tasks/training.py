@@ -1,5 +1,6 @@
 """Training."""
 
+import operator
 import os
 from collections import UserDict
 from collections.abc import Callable, Iterable, Mapping
@@ -8,6 +9,7 @@ from typing import Any
 from recipe.returnn.data.schema import ConfigError
 from recipe.returnn.errors import BoulderError
 from recipe.returnn.training.history import History, read_history, score_key
+from recipe.returnn.training.position import saved_position
 from recipe.returnn.training.retention import claim
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.running import ReturnnJob, given, require_config, require_count
@@ -48,9 +50,12 @@ class ReturnnTrainingJob(ReturnnJob):
         cleanup = config.get("cleanup_old_models")
         self._prunes = bool(cleanup) or keep_epochs is not None
         if self._prunes:
+            if not isinstance(cleanup, dict | int | None):
+                raise ConfigError(f"cleanup_old_models must be True or a dict, not {cleanup!r}")
             cleanup = cleanup if isinstance(cleanup, dict) else {}
-            kept = {*cleanup.get("keep", ()), *(keep_epochs or ()), self.num_epochs}
-            if unsaved := set(keep_epochs or ()) - saved:
+            wanted = _epochs("keep_epochs", keep_epochs)
+            kept = {*_epochs("the 'keep' of cleanup_old_models", cleanup.get("keep")), *wanted, self.num_epochs}
+            if unsaved := wanted - saved:
                 raise ConfigError(
                     f"keep_epochs has {min(unsaved)}, but of {self.num_epochs} epochs only the last "
                     f"and the multiples of save_interval ({interval}) are saved"
@@ -88,12 +93,15 @@ class ReturnnTrainingJob(ReturnnJob):
         return _Checkpoints(offered, self._offer) if self._prunes else offered
 
     def _offer(self, epoch: int) -> tk.Path:
-        if epoch not in self._saved:
-            raise ConfigError(f"the training saves no epoch {epoch!r}. See its num_epochs and save_interval.")
+        self._require_saved(epoch)
         self._checkpoints[epoch] = self.output_path(f"models/{MODEL_NAME}.{epoch:03d}.h5")
         if self._prunes:
             self._claim(str(epoch))
         return self._checkpoints[epoch]
+
+    def _require_saved(self, epoch: int) -> None:
+        if epoch not in self._saved:
+            raise ConfigError(f"the training saves no epoch {epoch!r}. See its num_epochs and save_interval.")
 
     def _claim(self, what: str) -> None:
         """Keeps checkpoints from the cleanup. A training that has begun learns of that from a file."""
@@ -120,7 +128,9 @@ class ReturnnTrainingJob(ReturnnJob):
         return (is_checkpoint and os.path.isfile(path.get_path())) or super().path_available(path)
 
     def completed_fraction(self) -> float:
-        return min(1.0, max(self._history(), default=0) / self.num_epochs)
+        """A manager resubmits for as long as this grows, so a checkpoint within an epoch counts too."""
+        within = saved_position(os.path.join(self.out_model_dir.get_path(), MODEL_NAME))
+        return min(1.0, max([within, *self._history()]) / self.num_epochs)
 
     def info(self) -> str:
         history = self._history()
@@ -160,10 +170,12 @@ class _Checkpoints(UserDict[int, tk.Path]):
         return dict, (self.data,)
 
 
-def claim_checkpoints(model_dir: tk.Path, what: str) -> None:
+def claim_checkpoints(model_dir: tk.Path, what: int | str) -> None:
     """For a job that reads a training's `out_model_dir`. `recipe.returnn.training.retention` lists the claims."""
     if isinstance(model_dir.creator, ReturnnTrainingJob):
-        model_dir.creator._claim(what)
+        if isinstance(what, int):
+            model_dir.creator._require_saved(what)
+        model_dir.creator._claim(str(what))
 
 
 def _with_replicas(returnn_config: Any, num_gpus: int, num_nodes: int) -> ReturnnConfig:
@@ -172,6 +184,13 @@ def _with_replicas(returnn_config: Any, num_gpus: int, num_nodes: int) -> Return
     if (own := config.get("num_replicas", replicas)) != replicas:
         raise ConfigError(f"the config has num_replicas = {own!r}, but num_gpus times num_nodes is {replicas}")
     return config.updated({"num_replicas": replicas} if replicas > 1 else {}, without=("num_replicas",))
+
+
+def _epochs(name: str, value: Any) -> set[int]:
+    try:
+        return set() if value is None else set(map(operator.index, value))
+    except TypeError:
+        raise ConfigError(f"{name} must be a list of epochs, not {value!r}") from None
 
 
 def _count(name: str, value: Any) -> int:

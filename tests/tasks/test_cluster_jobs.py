@@ -11,18 +11,22 @@ import pytest
 from recipe.returnn.config.load import load_config
 from recipe.returnn.data.schema import ConfigError
 from recipe.returnn.errors import BoulderError
+from recipe.returnn.search.journal import Journal
 from recipe.returnn.training.checkpoint import Checkpoint, existing_checkpoints, write_checkpoint
 from recipe.returnn.training.history import EpochData
 from recipe.returnn.training.records import save_checkpoint
 from recipe.returnn.training.runtime import import_tensorflow
 from recipe.tasks.checkpoints import AverageTFCheckpointsJob, GetBestEpochJob
 from recipe.tasks.config import ReturnnConfig
+from recipe.tasks.corpus import get_corpus
 from recipe.tasks.forward import ReturnnForwardJob
+from recipe.tasks.pipeline import prepare_data, recognize
 from recipe.tasks.scales import PickScalesJob
 from recipe.tasks.search import ReturnnSearchJobV2
 from recipe.tasks.training import ReturnnTrainingJob
 from recipe.workflow import gs, sis_hash_helper, tk
 from tests.corpora.jobs import enter_setup, run, text_manifest
+from tests.pipeline.tiny import write_corpus
 
 
 @pytest.fixture
@@ -130,6 +134,7 @@ def test_picking_scales_goes_on_after_the_last_whole_search(values, model, setup
     table = Path(job.out_table.get_path())
     rows = json.loads(table.read_text())
     table.write_text(json.dumps(rows[:2]))
+    assert job.completed_fraction() == 2 / 3
     capsys.readouterr()
     run(job)
     assert json.loads(table.read_text()) == rows and capsys.readouterr().out.count("WER") == 1
@@ -146,9 +151,34 @@ def test_shards_change_neither_the_result_nor_the_id(values, model, start_anew):
         output.unlink()
     assert results[0] == results[1] and results[0][1].count("seq") == 12
     assert [len(Path(f"shard.{number}-of-3").read_text().splitlines()) - 1 for number in (1, 2, 3)] == [6, 6, 0]
-    os.remove("shard.2-of-3")
+    Path("shard.2-of-3").write_text("12\n")
     with pytest.raises(BoulderError, match=r"6 of 12 sequences are in none of shard\.1-of-3"):
         job.join_shards()
+    start_anew()
+    with pytest.raises(BoulderError, match="num_shards has changed"):
+        ReturnnSearchJobV2(values["dev"], model, config, num_shards=2).join_shards()
+
+
+@pytest.mark.parametrize(
+    ("count", "journals"), [(1, ["output/.search_out.journal"]), (3, ["work/shard.1-of-3", "work/shard.3-of-3"])]
+)
+def test_a_search_shows_its_progress(values, model, count, journals):
+    job = ReturnnSearchJobV2(values["dev"], model, ReturnnConfig(values), num_shards=count)
+    assert job.completed_fraction() == 0
+    for done, name in enumerate(journals, 1):
+        journal = Journal(Path(job.out_search_file.get_path()).parents[1] / name, 8)
+        journal.create()
+        assert job.completed_fraction() == (done - 1) / 4
+        journal.add(np.array([done, done + 4]), 0, ["a\n", "b\n"])
+        assert job.completed_fraction() == done / 4
+
+
+def test_the_pipeline_hands_on_the_number_of_shards(values, setup):
+    write_corpus(setup / "tones")
+    data = prepare_data(get_corpus(setup / "tones"), vocab_size=30)
+    scores = recognize("a", ReturnnConfig(values), tk.Path("model.h5"), data, export=False, num_shards=3)
+    searches = [path.creator for score in scores.values() for path in score.creator._sis_inputs]
+    assert [job.num_shards for job in searches if isinstance(job, ReturnnSearchJobV2)] == [3, 3]
 
 
 SCORES = {1: 9.0, 2: 3.0, 3: 1.0, 4: 2.0, 5: 5.0, 6: 6.0, 7: 7.0, 8: 8.0}

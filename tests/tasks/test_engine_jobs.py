@@ -13,6 +13,7 @@ from recipe.returnn.data.schema import ConfigError
 from recipe.returnn.errors import BoulderError
 from recipe.returnn.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from recipe.returnn.training.history import EpochData, write_history
+from recipe.returnn.training.position import save_position
 from recipe.tasks.checkpoints import AverageTFCheckpointsJob, GetBestEpochJob, GetBestTFCheckpointJob
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.forward import ReturnnForwardJob
@@ -67,6 +68,9 @@ def test_a_search_counts_its_data_model_and_beam_but_no_training_data(values):
         ({}, {"num_epochs": None}, "needs num_epochs"),
         ({}, {"num_epochs": 0}, "needs num_epochs"),
         ({}, {"keep_epochs": [5]}, "keep_epochs has 5"),
+        ({}, {"keep_epochs": 2}, "keep_epochs must be a list of epochs"),
+        ({"cleanup_old_models": {"keep": 2}}, {}, "'keep' of cleanup_old_models must be a list"),
+        ({"cleanup_old_models": "no"}, {}, "must be True or a dict"),
         ({}, {"keep_epochs": [3], "save_interval": 2}, "keep_epochs has 3"),
         ({}, {"device": "cuda"}, "device must be"),
         ({"model": "mine"}, {}, "sets 'model' itself"),
@@ -85,6 +89,7 @@ def test_mistakes_show_when_the_job_is_made(values, keys, options, message):
         ({}, {}, [1, 2, 3, 4]),
         ({}, {"save_interval": 3}, [3, 4]),
         ({}, {"keep_epochs": range(1, 2)}, [1, 4]),
+        ({"cleanup_old_models": {"keep": None}}, {}, [4]),
         ({"cleanup_old_models": True}, {}, [4]),
         ({"cleanup_old_models": {"keep": [2, 80]}}, {"keep_epochs": [1]}, [1, 2, 4]),
     ],
@@ -106,6 +111,8 @@ def test_progress_and_checkpoints_show_while_the_training_goes_on(values):
     assert (job.info(), job.completed_fraction(), job.out_checkpoints[1].available()) == ("epoch 0/4", 0, False)
     pretend_to_train(job, {1: 2.0, 2: 0.5})
     assert (job.info(), job.completed_fraction()) == ("epoch 2/4, dev_score 0.500", 0.5)
+    save_position(f"{job.out_model_dir.get_path()}/epoch", 2.5)  # An epoch may outlast many time limits.
+    assert job.completed_fraction() == 0.625
     assert [path.available() for path in job.out_checkpoints.values()] == [True, True, False, False]
     assert not job.out_model_dir.available() and not job.out_learning_rates.available()
 
@@ -131,6 +138,8 @@ def test_averaging_takes_epochs_and_variables(values):
     assert AverageTFCheckpointsJob(folder, range(1, 3)) is AverageTFCheckpointsJob(folder, [1, 2])
     with pytest.raises(BoulderError, match=r"no checkpoint of epoch 4, only of \[1, 2, 3\]"):
         run(AverageTFCheckpointsJob(folder, [3, 4]))
+    with pytest.raises(BoulderError, match="saves no epoch 5"):  # before the training, and not after it
+        AverageTFCheckpointsJob(folder, [4, 5])
 
 
 def test_train_forward_and_search(values, setup):

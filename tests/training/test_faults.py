@@ -12,6 +12,7 @@ import pytest
 from recipe.returnn.errors import BoulderError
 from recipe.returnn.training.events import read_events
 from recipe.returnn.training.history import read_history
+from recipe.returnn.training.position import saved_position
 from tests.training.processes import signal_at
 from tests.training.toy import (
     AUTOENCODER,
@@ -86,14 +87,16 @@ def test_random_kills_end_with_the_same_bits(tmp_path, data, processes):
 def test_sigterm_saves_all_that_was_done(tmp_path, data, whole, processes, capsys):
     config = write_config(tmp_path, **data, **STATEFUL, save_interval_minutes=None, save_interval=5)
     assert processes.start(config, (signal_at, STEP, 2, signal.SIGTERM)).wait() == -signal.SIGTERM
-    assert files(tmp_path) == ["epoch.001.unfinished.h5", "epoch.tensorboard"]
+    assert files(tmp_path) == ["epoch.001.unfinished.h5", "epoch.position", "epoch.tensorboard"]
+    assert saved_position(tmp_path / "models/epoch") == 2 / (checkpoint(whole, 1).step)
     assert checkpoint(tmp_path, 1, unfinished=True).step == 2
     assert processes.start(config, (signal_at, EVALUATION, 3, signal.SIGTERM)).wait() == -signal.SIGTERM
-    assert files(tmp_path) == ["epoch.002.unfinished.h5", "epoch.tensorboard"]
+    assert files(tmp_path) == ["epoch.002.unfinished.h5", "epoch.position", "epoch.tensorboard"]
+    assert saved_position(tmp_path / "models/epoch") == 2
     run_config(tmp_path, **data, **STATEFUL)
     assert "Resuming in epoch 2 (sequences done: 20)" in capsys.readouterr().out
     assert_same_end(tmp_path, whole)
-    assert curves(tmp_path) == curves(whole)
+    assert curves(tmp_path) == curves(whole) and "epoch.position" not in files(tmp_path)
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 

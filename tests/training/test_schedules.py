@@ -83,4 +83,7 @@ def test_cleanup_keeps_the_last_the_best_and_the_listed():
     history = {epoch: EpochData(1.0, {"dev_score": score}) for epoch, score in enumerate(scores, 1)}
     assert epochs_to_keep(Cleanup(keep_last_n=1, keep_best_n=1, keep=[3, 99]), history, history) == {2, 3, 7}
     assert epochs_to_keep(Cleanup(keep_last_n=1, keep_best_n=0), history, history) == {4, 5, 7}
+    ignoring = Cleanup(keep_last_n=1, keep=[], ignore_score_keys=list(history[1].scores))
+    assert epochs_to_keep(ignoring, history, history) == {7}
+    assert epochs_to_keep(ignoring, history, history, ["lowest-1"]) == {2, 7}  # another job needs it all the same
     assert epochs_to_keep(Cleanup(), range(1, 301), {}) == {20, 40, 80, 160, 299, 300}

@@ -4,8 +4,9 @@ import gzip
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -77,6 +78,28 @@ class Journal:
             self._end += len(line)
 
 
+def journal_beside(output: FilePath) -> Path:
+    """That of a search without shards."""
+    return Path(output).with_name(f".{Path(output).name}.journal")
+
+
+def share_done(journals: Iterable[FilePath]) -> float:
+    """How much of the data the journals of one search hold, by their numbers of lines."""
+    share = 0.0
+    for journal in journals:
+        with suppress(OSError, ValueError, ZeroDivisionError):  # It has not begun.
+            share += _share_in(os.path.abspath(journal), os.path.getsize(journal))
+    return min(1.0, share)
+
+
+@lru_cache(maxsize=4096)
+def _share_in(journal: str, size: int) -> float:
+    """A display asks several times a second. With `size` in the cache's key, only a file that has grown is read."""
+    with open(journal, "rb") as file:
+        sequences = int(file.readline())
+        return sum(line.endswith(b"\n") for line in file) / sequences
+
+
 def write_output(path: FilePath, file_format: str, journals: Sequence[FilePath]) -> None:
     """Joins the entries of the journals in corpus order, and for the format "py" puts braces around them."""
     with reading(journals[0]), open(journals[0], "rb") as file:
@@ -90,7 +113,7 @@ def write_output(path: FilePath, file_format: str, journals: Sequence[FilePath])
         sources[own != _ABSENT], offsets[own != _ABSENT] = number, own[own != _ABSENT]
     if missing := np.count_nonzero(sources == _ABSENT):
         names = ", ".join(map(str, journals))
-        raise DataError(f"{path}: {missing} of {sequences} sequences are in none of {names}. Search again.")
+        raise DataError(f"{path}: {missing} of {sequences} sequences are in none of {names}")
 
     def entries() -> Iterator[bytes]:
         with ExitStack() as stack:

@@ -18,7 +18,7 @@ from recipe.returnn.data.meta import repeated_tag
 from recipe.returnn.data.vocabulary import load_vocabulary
 from recipe.returnn.errors import BoulderError, NetworkError
 from recipe.returnn.search.ctc import Hypothesis, greedy_search, prefix_beam_search
-from recipe.returnn.search.journal import Journal, Shard, write_output
+from recipe.returnn.search.journal import Journal, Shard, journal_beside, write_output
 from recipe.returnn.search.output import output_line
 from recipe.returnn.training.loader import Loader
 
@@ -36,7 +36,7 @@ def search(config: Config, model: Model, shard: Shard | None = None) -> None:
         log.info("Searched shard %d of %d in %.1f s", shard.index + 1, shard.count, time.monotonic() - started)
         return
     output = Path(options.search_output_file)
-    journal = output.with_name(f".{output.name}.journal")
+    journal = journal_beside(output)
     sequences = _search_shard(config, model, Shard(journal))
     write_output(output, options.search_output_file_format, [journal])
     with writing(journal):

@@ -16,6 +16,7 @@ from recipe.returnn.training.evaluation import score_dataset, warn_of_unaligned
 from recipe.returnn.training.events import Events
 from recipe.returnn.training.history import EpochData
 from recipe.returnn.training.interruption import Interrupted, deferred_sigterm
+from recipe.returnn.training.position import save_position
 from recipe.returnn.training.records import save_checkpoint, save_history
 from recipe.returnn.training.schedule import (
     epoch_learning_rate,
@@ -55,7 +56,7 @@ class _Training:
         self._team, self._events, self._signals = trainee.team, events, signals
         self._num_epochs = options.num_epochs
         self._epoch, self._step, self._history = start.finished_epochs, start.step, dict(start.history)
-        self._so_far = start.within or EpochSoFar()
+        self._so_far, self._share_of_epoch = start.within or EpochSoFar(), 0.0
         self._saved_step, self._saved_at = start.step, time.monotonic()
 
     def run(self) -> None:
@@ -99,6 +100,7 @@ class _Training:
                 if self._events and self._step % _STEPS_BETWEEN_EVENTS == 0:
                     self._events.add("step", self._step + 1, sums.scores("train") | {"learning_rate": rate})
             self._step, so_far.sequences = self._step + 1, int(ends[done - 1])
+            self._share_of_epoch = done / len(plan)
             if time.monotonic() - last_line > _SECONDS_BETWEEN_PROGRESS_LINES:
                 last_line = time.monotonic()
                 log.info("%s: %s", place, format_scores(so_far.sums.scores("train")))
@@ -150,4 +152,7 @@ class _Training:
                 within=within,
             )
             save_checkpoint(self._options, checkpoint)
+            if within is not None:
+                assert self._options.model is not None
+                save_position(self._options.model, self._epoch - 1 + self._share_of_epoch)
         self._saved_step, self._saved_at = self._step, time.monotonic()

@@ -6,6 +6,7 @@ from recipe.returnn.config.options import Cleanup, Options
 from recipe.returnn.data.files import writing
 from recipe.returnn.training.checkpoint import Checkpoint, checkpoint_path, existing_checkpoints, write_checkpoint
 from recipe.returnn.training.history import History, write_history
+from recipe.returnn.training.position import position_file
 from recipe.returnn.training.retention import claims, epochs_to_keep
 
 
@@ -41,6 +42,8 @@ def _remove_superseded(options: Options, latest: Checkpoint) -> None:
         for files in (existing_checkpoints(options.model), existing_checkpoints(options.model, unfinished=True))
     )
     superseded = list(unfinished.values())
+    if latest.within is None:
+        superseded.append(position_file(options.model))
     if stored and (cleanup := options.cleanup_old_models):
         rule = cleanup if isinstance(cleanup, Cleanup) else Cleanup()
         kept = epochs_to_keep(rule, stored, latest.history, claims(options.model))

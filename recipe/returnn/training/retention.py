@@ -35,10 +35,12 @@ def epochs_to_keep(
     kept = set(sorted(epochs)[-cleanup.keep_last_n :])
     kept.update(_milestones(max(epochs, default=0)) if cleanup.keep is None else cleanup.keep)
     kept.update(_numbers(claimed, ""))
-    lowest, highest = max([cleanup.keep_best_n, *_numbers(claimed, "lowest")]), max([0, *_numbers(claimed, "highest")])
-    for key in {key for data in history.values() for key in data.scores}.difference(cleanup.ignore_score_keys):
+    lowest, highest = (max(_numbers(claimed, kind), default=0) for kind in ("lowest", "highest"))
+    for key in {key for data in history.values() for key in data.scores}:
         ranked = best_epochs(history, key, among=epochs)
         kept.update(ranked[:lowest], ranked[::-1][:highest])
+        if key not in cleanup.ignore_score_keys:
+            kept.update(ranked[: cleanup.keep_best_n])
     return kept.intersection(epochs)
 
 
