@@ -18,6 +18,7 @@ RECORD_NAME = "returnn.config.json"
 RECORD_VERSION = 1
 
 _ENTRY = re.compile(r"^(TAG|INPUT|PARAMETER|ALIAS|STACKTRACE):[ ]?", re.MULTILINE)
+_CLEARED = re.compile(r"\w+\..+\.cleared\.\d+")
 _JOB_OUTPUT = re.compile(r"(?P<job>.*/\w+\.[^/]+)/output/(?P<name>.*)")
 
 
@@ -128,12 +129,13 @@ def job_id(folder: Path) -> str:
 
 
 def job_folders(*, cleared: bool = False) -> list[Path]:
-    """With `cleared`, also those that were moved aside."""
+    """With `cleared`, also those that were moved aside, and what an interrupted removal left of them."""
     found = []
     for top, inner, _ in os.walk(work_folder()):
+        aside = [name for name in inner if _CLEARED.fullmatch(name)]
         jobs = [name for name in inner if "." in name and os.path.isfile(os.path.join(top, name, "info"))]
-        inner[:] = set(inner).difference(jobs)
-        found += [Path(top, name) for name in jobs if cleared or ".cleared." not in name]
+        inner[:] = set(inner).difference(jobs, aside)
+        found += [Path(top, name) for name in {*jobs, *aside} if cleared or ".cleared." not in name]
     return sorted(found)
 
 

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from recipe.inspection.folders import job_folders, links_below, work_folder
+from recipe.inspection.folders import JobFolder, job_folders, links_below, work_folder
 from recipe.inspection.states import ACTIVE, States
 from recipe.returnn.data.files import writing
 from recipe.returnn.errors import BoulderError
@@ -25,13 +25,23 @@ def unused_folders(configs: Sequence[str] = ()) -> list[Path]:
     if not folders:
         return []
     used = {Path(os.path.realpath(path)) for path in _used_paths(configs)}
-    holding = {parent for path in used for parent in path.parents}
+    kept = used | _read_by_path(used, {folder.resolve() for folder in folders})
     states = States()
-    return [
-        folder
-        for folder in folders
-        if folder.resolve() not in used and folder.resolve() not in holding and states.of(folder).name not in ACTIVE
-    ]
+    return [folder for folder in folders if folder.resolve() not in kept and states.of(folder).name not in ACTIVE]
+
+
+def _read_by_path(paths: Iterable[Path], folders: set[Path]) -> set[Path]:
+    """The folders that hold any of the paths, and all behind them: a manifest, say, names an earlier job's audio."""
+    found: set[Path] = set()
+    pending = list(paths)
+    while pending:
+        for folder in folders.intersection(pending.pop().parents) - found:
+            found.add(folder)
+            job = JobFolder(folder)
+            for each in job.inputs:
+                maker = job.neighbour(each.job) if each.job else None
+                pending.append(maker.resolve() / "output" if maker else Path(os.path.realpath(each.path)))
+    return found
 
 
 def size_of(folder: Path) -> int:

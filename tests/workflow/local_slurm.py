@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.machine import unavailable
 from tests.workflow.setup_folder import NO_WAITING, wait_until
 
 PATH = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin"])
@@ -52,7 +53,7 @@ PartitionName=brief Nodes=ALL MaxTime=60
 @pytest.fixture
 def slurm():
     if reason := _why_not():
-        pytest.skip(f"no Slurm can be started here: {reason}")
+        unavailable(f"no Slurm can be started here: {reason}")
     with ExitStack() as stack:
         # Not below tmp_path, which is too long for the name of a socket.
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm", dir="/tmp"))

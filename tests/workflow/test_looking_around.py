@@ -150,3 +150,13 @@ def test_clean_keeps_what_may_still_be_needed(folder, tmp_path):
     assert folder.job_folders() == [*folder.job_folders("Train.*"), a] and len(folder.job_folders()) == 2
     assert (tmp_path / "elsewhere/output/text").read_text() == "b"
     assert not c.exists()
+
+
+def test_clean_keeps_the_jobs_behind_a_file_and_finishes_an_interrupted_removal(folder):
+    folder.config("tk.register_output('manifest', Write('manifest', Write('audio', mini=True).out, mini=True).out)")
+    folder.run()
+    jobs = folder.job_folders()
+    (folder / "work/mine/jobs/Write.abc.cleared.0123/output").mkdir(parents=True)  # its `info` went first
+    folder.config("tk.register_output('z', Write('z', input_path('output/manifest')).out)")
+    assert "Removed 1 folder(s)" in folder.boulder("clean", "--remove")
+    assert folder.job_folders() == jobs and len(jobs) == 2

@@ -73,15 +73,18 @@ def test_the_next_manager_finds_queued_and_running_tasks(folder, slurm):
     first = folder.start(**slurm.environment)
     wait_until(lambda: len(folder.calls()) == 2 and len(slurm.jobs()) == 3)
     first.kill()
-
-    status = folder.boulder("status", **slurm.environment)
-    assert sorted(re.findall(r"^(running|queued) ", status, re.MULTILINE)) == ["queued", "running", "running"]
-    assert "Set SIS_ENGINE=slurm" in folder.run(status=1, **slurm.environment | {"SIS_ENGINE": "local"})
+    first.wait()
+    for record in folder.job_folders("*/submit_log.run"):
+        record.unlink()  # as if the kill had come before sbatch's answer
 
     second = folder.start(**slurm.environment, SQUEUE_STATES="COMPLETED")
     read_until(second, "started")
     second.send_signal(signal.SIGINT)
     assert "To end them, run: scancel 1 2 3" in folder.output_of(second, status=130)
+
+    status = folder.boulder("status", **slurm.environment)
+    assert sorted(re.findall(r"^(running|queued) ", status, re.MULTILINE)) == ["queued", "running", "running"]
+    assert folder.run(status=1, **slurm.environment | {"SIS_ENGINE": "local"}).count("Set SIS_ENGINE=slurm") == 3
 
     third = folder.start(**slurm.environment)
     read_until(third, "started")

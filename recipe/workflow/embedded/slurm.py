@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +55,9 @@ class SlurmEngine:
     def adopt(self, run: Run) -> bool:
         if entry := self._queue.get((batch.name(run), run.task_id)):
             self._submitted[run] = _Submitted(entry)
+            if not run.was_submitted_to("slurm"):  # sbatch's answer was lost, to a kill or a timeout
+                with suppress(BoulderError):
+                    run.record_submission("slurm", [run.task_id], entry.slurm_id)
             self._display.queued(f"{title(run.job)}: {step(run)} is Slurm job {entry.slurm_id} already")
         return entry is not None
 
