@@ -1,4 +1,4 @@
-"""CMU's AN4 from scratch: a convolutional CTC model, searched with an LSTM language model.
+"""CMU's AN4 from scratch: the model of config/asr.py, searched with an LSTM language model.
 
     ./sis manager config/an4.py                         downloads the corpus
     ASR_CORPUS=/data/an4 ./sis manager config/an4.py    or takes it from a folder
@@ -10,23 +10,13 @@ Everything was chosen on dev speakers from the training set. The results are in 
 import os
 from functools import partial
 
-from recipe.models.convolutional import ConvCtc
+from config.asr import MODEL, NINE_SPEEDS, training_settings
 from recipe.models.language_models import LstmLm
 from recipe.returnn.errors import BoulderError
 from recipe.tasks.corpus import get_corpus
 from recipe.tasks.pipeline import prepare_data, report
 from recipe.tasks.systems import recognize_with, train_language_model, train_model
 
-MASKS = {"time_masks": 2, "time_mask_size": 10, "feature_masks": 2, "feature_mask_size": 8, "start_step": 500}
-MODEL = partial(ConvCtc, num_layers=5, dim=192, dropout=0.15, strides=(2, 3), spec_augment=MASKS, level_norm=True)
-SPEEDS = [0.86, 0.895, 0.93, 0.965, 1.0, 1.035, 1.07, 1.105, 1.14]
-SETTINGS = {
-    "batch_size": 1700,
-    "optimizer": {"class": "adamw", "beta2": 0.98, "epsilon": 1e-8, "weight_decay": 0.1},
-    "learning_rate": 3e-3,
-    "learning_rate_schedule": {"class": "one_cycle", "peak_at": 0.2},
-    "gradient_clip_global_norm": 5.0,
-}
 # The search takes the combination that is best on the dev set.
 SCALES = {"lm_scale": [0.2, 0.4, 0.6], "label_bonus": [1.0, 2.0]}
 
@@ -36,14 +26,14 @@ def py() -> None:
     if not seeds.isdecimal() or not 1 <= int(seeds) <= 100:
         raise BoulderError(f"ASR_SEEDS must be a number from 1 to 100, not {seeds!r}")
     corpus = get_corpus(os.environ.get("ASR_CORPUS") or "an4")
-    data = prepare_data(corpus, vocab_size=500, speeds=SPEEDS, normalization="none")
+    data = prepare_data(corpus, vocab_size=500, speeds=NINE_SPEEDS, normalization="none")
 
     scores = {}
     for seed in range(int(seeds)):
-        name, settings = f"an4/seed{seed}", SETTINGS | {"random_seed": seed}
+        name, settings = f"an4/seed{seed}", training_settings(data.train_frames // len(NINE_SPEEDS), seed)
         # An epoch has each transcript once for each speed. Batches this small gain little from a second core.
         lm_settings = settings | {"batch_size": 300}
         lm = train_language_model(f"{name}/lm", partial(LstmLm, dim=128), data, lm_settings, num_epochs=2, cpu_rqmt=1)
-        checkpoint = train_model(name, MODEL, data, settings, num_epochs=16, average_last=3, cpu_rqmt=1)
+        checkpoint = train_model(name, MODEL, data, settings, num_epochs=12, average_last=2, cpu_rqmt=1)
         scores[f"seed{seed}"] = recognize_with(name, MODEL, checkpoint, data, beam_size=12, lm=lm, scales=SCALES)
     report("an4", corpus, scores)

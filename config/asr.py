@@ -8,6 +8,7 @@ The results, the report and the model are in output/asr/.
 
 import os
 from functools import partial
+from typing import Any
 
 from recipe.models.convolutional import ConvCtc
 from recipe.tasks.corpus import get_corpus
@@ -22,6 +23,18 @@ NINE_SPEEDS = [0.86, 0.895, 0.93, 0.965, 1.0, 1.035, 1.07, 1.105, 1.14]
 BEAM_SIZE = 8
 
 
+def training_settings(corpus_frames: Any, seed: int = 0) -> dict[str, Any]:
+    return {
+        # In frames. Small batches give a small corpus enough updates.
+        "batch_size": (corpus_frames // 160 + 500).function(min, 20_000),
+        "optimizer": {"class": "adamw", "beta2": 0.98, "epsilon": 1e-8, "weight_decay": 0.1},
+        "learning_rate": 3e-3,
+        "learning_rate_schedule": {"class": "one_cycle", "peak_at": 0.2},
+        "gradient_clip_global_norm": 5.0,
+        "random_seed": seed,
+    }
+
+
 def py() -> None:
     corpus = get_corpus(os.environ.get("ASR_CORPUS") or "demo")
     # Little speech goes further at many speeds. The synthetic corpus varies in speed already.
@@ -29,15 +42,8 @@ def py() -> None:
     if corpus.num_train >= 5000:
         model, speeds = partial(MODEL, **LARGER), [0.9, 1.0, 1.1]
     data = prepare_data(corpus, vocab_size=500, speeds=speeds, normalization="none")
-    settings = {
-        # In frames. Small batches give a small corpus enough updates.
-        "batch_size": (data.train_frames // (200 * len(speeds)) + 500).function(min, 20_000),
-        "optimizer": {"class": "adamw", "beta2": 0.98, "epsilon": 1e-8, "weight_decay": 0.1},
-        "learning_rate": 3e-3,
-        "learning_rate_schedule": {"class": "one_cycle", "peak_at": 0.2},
-        "gradient_clip_global_norm": 5.0,
-    }
-    num_epochs = 15 if corpus.synthetic else 8
+    settings = training_settings(data.train_frames // len(speeds))
+    num_epochs = 15 if corpus.synthetic else 12
     checkpoint = train_model("asr", model, data, settings, num_epochs=num_epochs, average_last=max(num_epochs // 5, 1))
     scores = recognize_with("asr", model, checkpoint, data, beam_size=BEAM_SIZE)
     report("asr", corpus, {MODEL.func.__name__: scores})

@@ -1,9 +1,20 @@
 import re
+import subprocess
+import sys
+from functools import partial
 
 import pytest
 
+from recipe.models.networks import search_net, training_net
+from recipe.returnn import nn
 from recipe.returnn.layers.reference import reference
+from recipe.tasks.corpus import get_corpus
+from recipe.tasks.pipeline import prepare_data
+from recipe.tasks.scoring import ScoreJob
 from tests.conftest import ROOT
+from tests.corpora.jobs import enter_setup
+from tests.manual import examples
+from tests.pipeline.tiny import write_corpus
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -14,15 +25,46 @@ def test_the_layer_reference_is_what_the_code_declares():
 
 @pytest.mark.parametrize("page", ["layers.md", "loops.md"])
 def test_the_examples_run(page):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    (example,) = examples(page)
     exec(example, {})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
-        text = (page.parent / (target or page.name)).read_text()
+        text = (page.parent / (target or page.name)).read_text(errors="replace")
         headings = {
             re.sub(r"[^\w -]", "", line).strip().lower().replace(" ", "-") for line in re.findall("^#.*", text, re.M)
         }
         assert not anchor or anchor in headings, f"{target}#{anchor}"
+
+
+def test_your_own_model_trains_and_searches():
+    own = {}
+    exec(examples("models.md")[1], own)
+    model, dims = partial(own["MyCtc"], dim=8), (nn.FeatureDim("features", 4), nn.FeatureDim("labels", 3))
+    training, search = training_net(model, *dims).network(), search_net(model, *dims, beam_size=2).network()
+    assert list(training.losses) == ["ctc"]
+    assert search.param_shapes == training.param_shapes
+
+
+def test_the_pipeline_steps_for_models_make_their_jobs(tmp_path, monkeypatch):
+    enter_setup(monkeypatch, tmp_path)
+    write_corpus(tmp_path / "tones")
+    names = {"data": prepare_data(get_corpus(tmp_path / "tones"), vocab_size=30), "settings": {"learning_rate": 1e-3}}
+    exec(examples("models.md")[0], names)
+    assert {split: type(score.creator) for split, score in names["scores"].items()} == {
+        "dev": ScoreJob,
+        "test": ScoreJob,
+    }
+
+
+def test_a_layer_class_can_be_added():
+    """In another process, since the class stays registered."""
+    use = """
+from recipe.returnn import Network
+layer = {"class": "scale", "from": "data", "factor": 2, "with_bias": True}
+assert Network({"output": layer}, {"data": {"dim": 3}}).param_shapes == {"output/b": (3,)}
+"""
+    (example,) = examples("architecture.md")
+    subprocess.run([sys.executable, "-c", example + use], cwd=ROOT, check=True)

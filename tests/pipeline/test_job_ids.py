@@ -64,8 +64,8 @@ def test_job_ids_are_pinned(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("config", "last_job"),
     [
-        ("an4", "ResultsJob.lnzJjdgk9IbO"),
-        ("asr", "ResultsJob.ITXxjRSmF9LU"),
+        ("an4", "ResultsJob.XvFfFZepV6Wz"),
+        ("asr", "ResultsJob.2Mjc7OzBzt3g"),
         ("attention", "ResultsJob.ZJLfGQBKtFhQ"),
         ("compare", "ResultsJob.kvbfUA7ps0GD"),
         ("tagger", "ReturnnTrainingJob.3lEaoEaluLGd"),
