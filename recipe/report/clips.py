@@ -10,6 +10,7 @@ import soundfile
 from PIL import Image
 
 from recipe.corpora.audio import read_utterance
+from recipe.corpora.errors import CorpusError
 from recipe.corpora.feature_options import LogMelOptions
 from recipe.corpora.features import log_mel
 from recipe.corpora.manifest import Utterance
@@ -46,6 +47,8 @@ def clip_of(utterance: Utterance) -> Clip:
         samples = np.concatenate([samples, block])[: MAX_SECONDS * rate]
         if len(samples) == MAX_SECONDS * rate:
             break
+    if not len(samples):
+        raise CorpusError(f"{utterance.audio} has no samples")
     sound, picture = io.BytesIO(), io.BytesIO()
     audible = 0.9 * samples / np.abs(samples).max(initial=0.9 / _MAX_GAIN)
     # At a low constant rate, the file has no room to state its delay, and would play 70 ms behind the plot.

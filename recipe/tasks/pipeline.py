@@ -72,14 +72,14 @@ def prepare_data(
     )
 
 
-def _hdf(path: tk.Path) -> dict[str, Any]:
+def hdf_dataset(path: tk.Path) -> dict[str, Any]:
     return {"class": "HDFDataset", "files": [path]}
 
 
 def _labelled(features: tk.Path, labels: tk.Path, seq_ordering: str) -> dict[str, Any]:
     return {
         "class": "MetaDataset",
-        "datasets": {"features": _hdf(features), "labels": _hdf(labels)},
+        "datasets": {"features": hdf_dataset(features), "labels": hdf_dataset(labels)},
         "data_map": {"data": ("features", "data"), "classes": ("labels", "data")},
         "seq_ordering": seq_ordering,
     }
@@ -113,13 +113,15 @@ def recognize(
 ) -> dict[str, tk.Path]:
     """Searches and scores, and gives the score of each split. `options` are those of `ReturnnSearchJobV2`.
 
-    With `export` it asks for `output/NAME/model`.
+    With `export` it asks for `output/NAME/model`, if the features are a `LogMelFeaturesJob`'s.
     """
     if isinstance(splits, str) or not set(splits) <= set(data.features):
         raise BoulderError(f"splits must be a list of some of {list(data.features)}, not {splits!r}")
+    if options.get("output_mode", "py") != "py":
+        raise BoulderError(f"only the output_mode 'py' can be scored, not {options['output_mode']!r}")
     scores = {}
     for split in splits:
-        search = ReturnnSearchJobV2(_hdf(data.features[split]), checkpoint, config, **options)
+        search = ReturnnSearchJobV2(hdf_dataset(data.features[split]), checkpoint, config, **options)
         search.add_alias(f"{name}/search-{split}")
         score = ScoreJob(search.out_search_file, getattr(data.corpus, split))
         tk.register_output(f"{name}/{split}.alignments.txt", score.out_alignments)

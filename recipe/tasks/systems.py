@@ -1,6 +1,6 @@
 """The pipeline's steps for models that are written with `nn`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,7 +18,7 @@ from recipe.returnn.errors import BoulderError
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.late_dims import with_late_dim
 from recipe.tasks.perplexity import PerplexityJob
-from recipe.tasks.pipeline import SpeechData, recognize, train
+from recipe.tasks.pipeline import SpeechData, hdf_dataset, recognize, train
 from recipe.tasks.scales import PickScalesJob, with_scales
 from recipe.workflow import tk
 
@@ -41,7 +41,10 @@ def train_language_model(
     name: str, model: MakeLanguageModel, data: SpeechData, settings: Mapping[str, Any], **options: Any
 ) -> TrainedLanguageModel:
     """Like `train_model`, on the transcripts unless `settings` has `train`. Asks for `output/NAME/perplexity.dev`."""
-    texts = {"train": _hdf(data.labels["train"]) | {"seq_ordering": "random"}, "dev": _hdf(data.labels["dev"])}
+    texts = {
+        "train": hdf_dataset(data.labels["train"]) | {"seq_ordering": "random"},
+        "dev": hdf_dataset(data.labels["dev"]),
+    }
     config = _config({**texts, **settings}, _network_keys(partial(language_model_net, model), data))
     checkpoint = train(name, config, **options)
     tk.register_output(f"{name}/perplexity.dev", PerplexityJob(texts["dev"], checkpoint, config).out_perplexity)
@@ -66,14 +69,16 @@ def recognize_with(
     """
     if not isinstance(lm, TrainedLanguageModel | None):
         raise BoulderError(f"lm must be what train_language_model gives, not a {type(lm).__name__}")
+    if "beam_size" in (settings or {}):
+        raise BoulderError("settings cannot have 'beam_size', which is an argument of its own")
     build = partial(search_net, model, _features(data), beam_size=beam_size, lm=lm.model if lm else None)
     preload = {"preload_from_files": {"lm": {"filename": lm.checkpoint, "prefix": f"{LM_NAME}."}}} if lm else {}
     config = _config(settings or {}, preload | _network_keys(build, data))
-    candidates = {key: values for key, values in (scales or {}).items() if isinstance(values, Sequence)}
+    candidates = {key: values for key, values in (scales or {}).items() if isinstance(values, Collection)}
     config = with_scales(config, {key: value for key, value in (scales or {}).items() if key not in candidates})
     if candidates:
         resources = {key: value for key, value in options.items() if key == "device" or key.endswith("_rqmt")}
-        dev = _hdf(data.features["dev"])
+        dev = hdf_dataset(data.features["dev"])
         picking = PickScalesJob(dev, data.corpus.dev, checkpoint, config, candidates, **resources)
         tk.register_output(f"{name}/scales.json", picking.add_alias(f"{name}/scales").out_table)
         config = with_scales(config, picking.out_scales)
@@ -96,7 +101,3 @@ def _network_keys(build: Callable[[nn.Dim], nn.Net], data: SpeechData) -> dict[s
     if "classes" in keys["extern_data"]:
         keys["extern_data"]["classes"]["vocab"] = classes["vocab"]
     return keys
-
-
-def _hdf(path: tk.Path) -> dict[str, Any]:
-    return {"class": "HDFDataset", "files": [path]}

@@ -76,7 +76,8 @@ def feature_jobs(features: Sequence[tk.Path]) -> list[LogMelFeaturesJob]:
 
 def _training_config(checkpoint: tk.Path) -> ReturnnConfig:
     """That of the training behind a checkpoint, an average or a best epoch. A search may lack its CTC output."""
-    job = getattr(checkpoint.creator, "model_dir", checkpoint).creator
+    job = getattr(checkpoint, "creator", None)  # A file's name has none.
+    job = getattr(getattr(job, "model_dir", None), "creator", job)
     if not isinstance(job, ReturnnTrainingJob):
         return ReturnnConfig({})
     return for_inference(job.returnn_config).updated({}, without=("model", "learning_rate_file", "tf_log_dir"))

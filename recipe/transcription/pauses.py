@@ -1,5 +1,6 @@
 """Finding the quiet places of a recording: to cut it into pieces, and to say where a word ends."""
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -32,7 +33,7 @@ def loudness(samples: np.ndarray, sample_rate: int) -> np.ndarray:
 
 def pieces(blocks: Iterable[np.ndarray], sample_rate: int, max_seconds: float) -> Iterator[Piece]:
     """All the samples, in order. A piece that would be too long ends at the best pause of its second half."""
-    limit, start = round(max_seconds * sample_rate), 0
+    limit, start = round(min(max_seconds * sample_rate, sys.maxsize)), 0
     pending = np.zeros(0, np.float32)
     for block in blocks:
         pending = np.concatenate([pending, block])

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 
 from recipe.models.convolutional import ConvCtc
@@ -49,9 +50,16 @@ def test_mistakes_in_training(data):
         ({"splits": ["eval"]}, "splits must be a list"),
         ({"lm": partial(LstmLm, dim=4)}, "what train_language_model gives"),
         ({"settings": {"extern_data": {}}}, "settings cannot have 'extern_data'"),
+        ({"settings": {"beam_size": 8}}, "settings cannot have 'beam_size'"),
+        ({"output_mode": "txt"}, "only the output_mode 'py' can be scored"),
+        ({"scales": {"lm_scale": np.linspace(0, 1, 3)}}, "the candidates for 'lm_scale' must be a list"),
     ],
 )
 def test_mistakes_in_search(data, options, message):
     checkpoint = train_model("a", MODEL, data, SETTINGS, num_epochs=1)
     with pytest.raises(BoulderError, match=message):
         recognize_with("a", MODEL, checkpoint, data, beam_size=2, **options)
+
+
+def test_a_checkpoint_may_be_given_by_its_name(data, tmp_path):
+    assert list(recognize_with("named", MODEL, str(tmp_path / "model.h5"), data, beam_size=2)) == ["dev", "test"]

@@ -60,6 +60,12 @@ def test_it_says_what_it_cannot_show(tmp_path):
     assert "a → <i>\\udc80" in page
 
 
+@pytest.mark.parametrize("samples", [0, 1])
+def test_audio_that_is_too_short_to_play_is_left_out(tmp_path, samples):
+    soundfile.write(tmp_path / "sound.wav", np.zeros(samples), 48000)
+    assert "sound.wav has no samples" in page_of(tmp_path, recognitions(tmp_path, ["a"], {"s": ["b"]}))
+
+
 @pytest.mark.parametrize("systems", [{}, {"perfect": ["a"]}])
 def test_nothing_to_analyse_is_no_mistake(tmp_path, systems):
     page = page_of(tmp_path, recognitions(tmp_path, ["a"], systems))

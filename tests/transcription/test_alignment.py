@@ -66,6 +66,10 @@ def test_cuts_fall_into_pauses_rather_than_brief_gaps_and_lose_nothing():
     assert [piece.is_whole for piece in (*found, *pieces([samples], RATE, 10))] == [False] * 4 + [True]
 
 
+def test_any_limit_beyond_the_recording_leaves_it_whole():
+    assert [piece.is_whole for piece in pieces([sound(1)], RATE, 1e308)] == [True]
+
+
 def test_cutting_holds_only_a_few_pieces_of_a_long_recording():
     block = sound(30, (0, 30))
     tracemalloc.start()
