@@ -86,7 +86,8 @@ def dot(op: Dot, context: Context, a: Named, b: Named) -> Named:
         _matrices(context, a, shared, rows, op.dims),
         _matrices(context, b, shared, op.dims, columns),
     )
-    result = product(tf.matmul, left, right, context.precision, transpose_a=flip_a, transpose_b=flip_b)
+    precision = tf.float32 if op.exact else context.precision
+    result = product(tf.matmul, left, right, precision, transpose_a=flip_a, transpose_b=flip_b)
     return context.ungrouped(result, (*shared, *rows, *columns))
 
 

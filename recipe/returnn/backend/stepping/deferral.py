@@ -38,7 +38,7 @@ class DeferredProduct:
 
     @staticmethod
     def of(node: Node, invariants: Mapping[Tensor, Named], batch: tuple[Dim, ...]) -> DeferredProduct | None:
-        if isinstance(node.op, Dot):
+        if isinstance(node.op, Dot) and not node.op.exact:
             contracted, (varying, fixed) = node.op.dims, sorted(node.inputs, key=invariants.__contains__)
         elif isinstance(node.op, Lstm) and node.op.axis is None:
             contracted, (fixed, varying) = (node.op.hidden,), node.inputs[1:3]

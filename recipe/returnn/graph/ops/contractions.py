@@ -81,6 +81,7 @@ class Dot(Op):
     """Sum of products over `dims`. Other dims go in step if both inputs have them."""
 
     dims: tuple[Dim, ...]
+    exact: bool = False  # in float32 whatever the precision is, since it only moves values, which may be labels
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         a.require(*self.dims)
