@@ -35,12 +35,13 @@ def _config_form(path: str) -> dict[str, Any]:
     from recipe.returnn.config.snapshot import UnsupportedValue, snapshot
     from recipe.returnn.data.schema import option_types
     from recipe.returnn.legacy.load import variables_of
+    from recipe.returnn.legacy.translation import TRANSLATED_KEYS
     from recipe.tasks.config import UNHASHED_KEYS
 
     values = variables_of(path)
     if not values.keys() & {"network", "get_network"}:
         raise BoulderError(f"{path}: has no network. It must be a config for `boulder run`.")
-    keys = (values.keys() & {*option_types(Options), "num_inputs", "num_outputs", "pretrain"}) - UNHASHED_KEYS
+    keys = (values.keys() & {*option_types(Options), *TRANSLATED_KEYS}) - UNHASHED_KEYS
     try:
         return readable_form(with_looked_up_keys({key: snapshot(values[key], key) for key in sorted(keys)}, values))
     except UnsupportedValue as error:
