@@ -30,6 +30,19 @@ def test_bfloat16_rounds_products_and_keeps_weights_and_results_in_float32(name)
     assert {x.dtype.name for x in (*gradients.values(), *rounded.get_params().values())} == {"float32"}
 
 
+def test_bfloat16_does_not_round_what_a_layer_only_moves():
+    net = {
+        "places": layer("range_in_axis", "data:classes", axis="T"),
+        "output": layer(
+            "scatter_nd", "data:classes", position="places", position_axis="T", output_dim_via_time_from="data:classes"
+        ),
+    }
+    model = Model(Network(net, {"classes": {"dim": 2000, "sparse": True}}), precision="bfloat16")
+    labels = np.array([[1001, 257, 1999]])
+    moved = model.forward({"classes": (labels, np.array([3]))}, ["output"])["output"]
+    np.testing.assert_array_equal(moved.values, labels)
+
+
 def test_an_unknown_precision_is_refused():
     with pytest.raises(NetworkError, match="'float32' or 'bfloat16', not 'float16'"):
         Model(Network({"output": PRODUCTS["linear"]}, EXTERN_DATA), precision="float16")
