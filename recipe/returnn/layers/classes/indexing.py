@@ -81,7 +81,7 @@ def scatter_nd(
     summed = layer.dim("scattered", dim)
     values, places = (F.rename(F.broadcast(y, [dim], position), dim, summed) for y in (x, position))
     hits = F.cast(F.equal(places, F.positions(out, like)), "float32")
-    return F.broadcast(F.retype(Dot((summed,))(hits, F.cast(values, "float32")), x.type), dims)
+    return F.broadcast(F.retype(Dot((summed,), exact=True)(hits, F.cast(values, "float32")), x.type), dims)
 
 
 @layer_class("slice")
