@@ -16,6 +16,8 @@ from tests.training.toy import write_config
     "key, typed, value",
     [
         ("num_epochs", "7", 7),
+        ("load_epoch", "080", 80),
+        ("eval_datasets", "None", {}),
         ("learning_rate", "learning_rate / 2", 0.005),
         ("newbob_error_threshold", "+-1e-3", -0.001),
         ("model", "123", "123"),
@@ -41,6 +43,8 @@ max_seqs = len(config.list("names", [])) if config.has("names") else config.int(
     assert (config.network.param_shapes["hidden/b"], config.options.max_seqs) == ((6,), 2)
     assert config.notes == ["Not used: use_tensorflow"]
     assert load(tmp_path, lines).options.max_seqs == 3
+    rates = load(tmp_path, "learning_rates = config.float_list('warmup')", "++warmup", "0.1,0.2").options.learning_rates
+    assert rates == [0.1, 0.2]
 
 
 def test_a_config_of_our_own_style_takes_overrides_but_no_old_names(tmp_path):
@@ -69,6 +73,19 @@ def test_a_config_of_our_own_style_takes_overrides_but_no_old_names(tmp_path):
 def test_old_descriptions_of_the_inputs(tmp_path, lines, inputs):
     found = load(tmp_path, lines).network.inputs
     assert str(found["data"]).endswith(inputs[0]) and str(found["classes"]).endswith(inputs[1])
+
+
+@pytest.mark.parametrize("arguments", ["Dim.Types.Feature, 'wide', 9", "9, name='wide'", "9, description='wide'"])
+def test_a_dim_takes_its_arguments_in_the_old_order_or_the_new(tmp_path, arguments):
+    lines = f"from TFUtil import Dim\nnetwork['hidden'].update(n_out=None, out_dim=Dim({arguments}))"
+    assert str(load(tmp_path, lines).network.layer_type("hidden").feature) == "wide(9)"
+
+
+@pytest.mark.parametrize("line", ["pretrain_repetitions = 5", "use_learning_rate_control_always = True"])
+def test_diff_sees_the_old_keys(tmp_path, capsys, line):
+    first = write(tmp_path, "pretrain = 'default'\n").rename(tmp_path / "first.config")
+    assert main(["diff", str(first), str(write(tmp_path, f"pretrain = 'default'\n{line}"))]) == 0
+    assert capsys.readouterr().out == line.replace(" =", ": added,") + "\n"
 
 
 def test_what_means_nothing_is_listed_once(tmp_path):
@@ -106,6 +123,11 @@ network["output"]["loss"] = "sprint"
         ("num_outputs = {'classes': (3, 4)}", [], "'classes' must be (dim, 1) for labels"),
         ("import TFUtil\nTFUtil.OpCodeCompiler()", [], "TFUtil.OpCodeCompiler is a part of RETURNN that is not"),
         ("from returnn.tf.layers.base import LayerBase\nclass Own(LayerBase): pass", [], "base.LayerBase is a part"),
+        ("import TFUtil\n2 * TFUtil.width", [], "TFUtil.width is a part of RETURNN that is not"),
+        ("config.load_file('base.config')", [], "config.load_file is not supported"),
+        ("param_dropout = 0.1", [], "not supported: param_dropout (set it on the layers)"),
+        ("on_size_limit = 'chunk'", [], "not supported: on_size_limit"),
+        ("", ["++load_ignore_missing_vars", "1"], "not supported: load_ignore_missing_vars"),
         ("network['hidden'] = {'class': 'eval', 'eval': 'where_cb(source(0))'}", [], "Did you mean 'where_bc'?"),
         ("def get_network(epoch): return 1 / 0\ndel network", [], f"old.config, line {FIRST_OWN_LINE}: ZeroDivision"),
     ],

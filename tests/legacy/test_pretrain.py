@@ -51,6 +51,12 @@ pretrain = {"construction_algo": lambda idx, net_dict: None if idx else dict(net
     assert [config.at(epoch).network.param_shapes["hidden/b"][0] for epoch in range(1, 6)] == [1, 2, 3, 3, 3]
 
 
+def test_a_steps_config_has_the_old_meanings(tmp_path):
+    lines = "pretrain = 'default'\nnetwork['hidden']['from'] = None\n"
+    options = load(tmp_path, lines + "network['#config'] = {'batch_size': 0, 'train': 'a.hdf'}").options
+    assert options.train == {"class": "HDFDataset", "files": ["a.hdf"]} and options.batch_size > 10**9
+
+
 @pytest.mark.parametrize("always, rates", [(False, [0.5, 0.5, 0.5, 0.01, None]), (True, [None] * 5)])
 def test_the_rate_is_held_during_pretraining(tmp_path, always, rates):
     lines = "pretrain = {'construction_algo': grow}\npretrain_learning_rate = 0.5\n"
@@ -109,6 +115,10 @@ pretrain = dict(construction_algo=grow, copy_param_mode={mode!r})
         ("pretrain = {'output_layers': ['top']}", "'top' is no layer"),
         ("pretrain = {'construction_algo': lambda idx, net_dict: net_dict['x']}", f"line {FIRST_OWN_LINE}: KeyError"),
         ("pretrain = {'construction_algo': lambda idx, net_dict: net_dict}", "must return None at last"),
+        ("pretrain = {'construction_algo': lambda idx, net_dict: 3}", "must return a net dict or None, not 3"),
+        ("pretrain = 'default'\nnetwork['hidden']['from'] = 'output'", "'output' depends on itself"),
+        ("pretrain = 'default'\nnetwork['#repetition'] = -1", "#repetition must be a whole number"),
+        ("pretrain = 'default'\nnetwork['#config'] = 3", "#config must be a dict, not 3"),
     ],
 )
 def test_mistakes_are_named(tmp_path, lines, message):

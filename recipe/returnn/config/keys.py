@@ -24,11 +24,12 @@ _UNSUPPORTED = """
     decouple_constraints distributed_tf dry_run enforce_min_len1 eval_output_file_per_seq eval_use_train_flag
     extra_updates forward_callback forward_step forward_use_search get_model global_norm_tag
     grad_norm_to_clip_to_zero gradient_clip_avg_norm gradient_clip_global_norm_tag gradient_nan_inf_filter
-    hyper_param_tuning inc_seq_length init_new_network_callback init_train_epoch_posthook max_pad_size
-    maximize_grad_norm model_outputs num_inputs num_outputs packed_batch_size param_variational_noise
+    hyper_param_tuning inc_seq_length init_new_network_callback init_train_epoch_posthook
+    lm_dataset_debug_limit_line_count load_ignore_missing_vars max_pad_size
+    maximize_grad_norm model_outputs num_inputs num_outputs packed_batch_size param_dropout param_variational_noise
     pretrain reinit_network_each_epoch reset_updater_vars_mod_step rmsprop save_epoch1_initial_model
     search_train_network_layers seq_drop shuffle_batches shuffle_frames_of_nseqs startup_callback tf_amp
-    torch_distributed train_in_eval train_step use_horovod use_last_best_model use_theano
+    torch_distributed train_in_eval train_step use_dummy_datasets use_horovod use_last_best_model use_theano
 """
 
 # For each unsupported key, its values that ask for nothing, besides None, False and 0.
@@ -36,6 +37,7 @@ _HARMLESS_VALUES: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(_UNSUPPORTED.split(), ()),
     "backend": ("tensorflow", "tensorflow-net-dict"),
     "default_input": ("data",),
+    "on_size_limit": ("ignore",),
     "start_batch": ("auto",),
     "start_epoch": ("auto",),
     "truncation": (-1,),
@@ -46,6 +48,8 @@ _ADVICE = {
     "num_inputs": " (use extern_data)",
     "num_outputs": " (use extern_data)",
     "pretrain": " (use get_network)",
+    "param_dropout": " (set it on the layers)",
+    "load_ignore_missing_vars": " (use preload_from_files with ignore_missing)",
     **dict.fromkeys(("use_horovod", "torch_distributed", "distributed_tf"), " (use num_replicas: see docs/workers.md)"),
     "gradient_nan_inf_filter": " (batches with such gradients are always left out)",
 }

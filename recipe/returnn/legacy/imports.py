@@ -88,7 +88,8 @@ class _OldName:
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise ConfigError(f"{self._path} is a part of RETURNN that is not supported")
 
-    __call__ = __bool__ = __iter__ = __getitem__ = __mro_entries__ = _refuse
+    __call__ = __bool__ = __iter__ = __getitem__ = __mro_entries__ = __int__ = __float__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __floordiv__ = _refuse
 
     def __deepcopy__(self, memo: object) -> "_OldName":
         return self
@@ -100,10 +101,17 @@ class _OldName:
 class _DimensionTag:
     Types = SimpleNamespace(Unspecified=None, Batch="batch", Spatial="spatial", Time="spatial", Feature="feature")
 
-    def __call__(
-        self, dimension: int | None = None, *, kind: str | None = None, description: str = "dim", name: str = ""
-    ) -> Dim:
-        return batch_dim if kind == "batch" else Dim(dimension, name=name or description or "dim")
+    def __call__(self, *args: Any, **kwargs: Any) -> Dim:
+        """The first argument was once the kind, and is now the size."""
+        if len(args) == 1 and not isinstance(args[0], str):
+            return _dimension_tag(**{"dimension": args[0], **kwargs})
+        return _dimension_tag(*args, **kwargs)
+
+
+def _dimension_tag(
+    kind: str | None = None, description: str | None = None, dimension: int | None = None, *, name: str = ""
+) -> Dim:
+    return batch_dim if kind == "batch" else Dim(dimension, name=name or description or "dim")
 
 
 def _named_dim(description: str, dimension: int | None = None) -> Dim:

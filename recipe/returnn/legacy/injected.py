@@ -64,11 +64,17 @@ class InjectedConfig:
     def int_list(self, key: str, default: Any = None) -> Any:
         return [builtins.int(item) for item in self.list(key, default)]
 
+    def float_list(self, key: str, default: Any = None) -> Any:
+        return [builtins.float(item) for item in self.list(key, default)]
+
     def set(self, key: str, value: Any) -> None:
         self.typed_dict[key] = value
 
     def update(self, values: Mapping[str, Any]) -> None:
         self.typed_dict.update(values)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"config.{name} is not supported")
 
     def _find(self, key: str, default: Any) -> Any:
         self.asked.add(key)

@@ -13,6 +13,8 @@ def grown_from_output(final: NetDict, outputs: Collection[str], inputs: Collecti
     """Takes away the layers below the outputs, level by level."""
     steps, net = [final], final
     while below := {source for name in outputs for source in _sources(net, name)}.difference(inputs):
+        if below.issubset(outputs):
+            raise ConfigError(f"pretrain: the layer {min(below)!r} depends on itself")
         sources = {source for name in outputs for source in _sources(net, name) if source in inputs}
         sources.update(source for name in below for source in _sources(net, name))
         net = {name: layer for name, layer in net.items() if name not in below}
@@ -71,8 +73,8 @@ def _that_add_something(steps: list[NetDict], outputs: Collection[str]) -> list[
 def _sources(net: NetDict, name: str) -> list[str]:
     if not isinstance(net.get(name), dict):
         raise ConfigError(f"pretrain: {name!r} is no layer of a plain stack. Give construction_algo a function.")
-    sources = net[name].get("from", "data")
-    return [sources] if isinstance(sources, str) else list(sources)
+    sources = net[name].get("from")
+    return ["data"] if sources is None else [sources] if isinstance(sources, str) else list(sources)
 
 
 def _trains(layer: dict[str, Any]) -> bool:

@@ -18,6 +18,8 @@ class Typed(str):
             return text
         if isinstance(before, str) and key not in option_types(Options):
             return text
+        if text.isdecimal():  # Epochs are often copied from a name such as network.080.
+            return int(text)
         if text.lower() in ("true", "false"):
             return text.lower() == "true"
         with suppress(Exception):  # What is no value stays text, and the key's own check judges that.

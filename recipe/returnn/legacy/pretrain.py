@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import count
+from numbers import Integral
 from typing import Any, Literal
 
 from recipe.returnn.config.options import Function
@@ -34,6 +35,8 @@ class Pretrain:
         """One for each epoch of pretraining. The last is `final`, and holds for all later epochs."""
         steps = [*self._steps_before(final), dict(final)]
         times = [step.pop("#repetition", given) for step, given in zip(steps, self._times(len(steps)), strict=True)]
+        if wrong := [each for each in times if not isinstance(each, Integral) or int(each) < 0]:
+            raise ConfigError(f"#repetition must be a whole number from 0, not {wrong[0]!r:.80}")
         epochs = [step for step, repeats in zip(steps, times, strict=True) for _ in range(repeats)]
         return [_resolved(step, epoch) for epoch, step in enumerate(epochs or steps[-1:], 1)]
 
@@ -47,6 +50,8 @@ class Pretrain:
             for index in count():
                 if not (step := self.construction_algo(idx=index, net_dict=copy.deepcopy(final))):
                     break
+                if not isinstance(step, Mapping):
+                    raise ConfigError(f"construction_algo must return a net dict or None, not {step!r:.80}")
                 if index == MAX_STEPS:
                     raise ConfigError(f"construction_algo must return None at last, but gave {MAX_STEPS} networks")
                 steps.append(dict(step))

@@ -88,7 +88,7 @@ def _normal(
 def _dropout(
     stateful: Any, x: Any, *unnamed: Any, keep_prob: Any = None, rate: Any = None, noise_shape: Any = None, **_: Any
 ) -> Any:
-    if unnamed:
+    if unnamed or (keep_prob is None) == (rate is None):
         raise ConfigError("tf.nn.dropout means opposite things in TensorFlow 1 and 2. Write keep_prob= or rate=.")
     tf, rate = _tf(), 1 - keep_prob if rate is None else rate
     if (draws := _draws.get()) is None:

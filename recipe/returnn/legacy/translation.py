@@ -18,6 +18,11 @@ from recipe.returnn.legacy.pretrain import Pretrain
 
 _DATASET_KEYS = ("train", "dev", "eval", "search_data", "forward_data")
 _PRETRAIN_KEYS = ("construction_algo", "repetitions", "copy_output_layer", "greedy")
+# The keys that count in an old config and are none of the engine's.
+TRANSLATED_KEYS = frozenset(
+    {"num_inputs", "num_outputs", "sparse_input", "epoch", "use_learning_rate_control_always", "pretrain"}
+    | {f"pretrain_{key}" for key in (*_PRETRAIN_KEYS, "learning_rate")}
+)
 _NEEDLESS = {
     "gradient_nan_inf_filter": "batches with such gradients are always left out",
     "save_epoch1_initial_model": "the seed gives the first weights again",
@@ -30,10 +35,7 @@ def translate(config: InjectedConfig) -> dict[str, Any]:
     """The variables with our keys in place of the old ones. The config's own code goes on seeing what it left."""
     values = dict(config.typed_dict)
     _translate_inputs(values)
-    for key in values.keys() & _DATASET_KEYS:
-        values[key] = _dataset(values[key], config)
-    if isinstance(values.get("eval_datasets"), Mapping):
-        values["eval_datasets"] = {name: _dataset(each, config) for name, each in values["eval_datasets"].items()}
+    _translate_data(values, config)
     _translate_training(values, config)
     if values.get("task") in ("eval", "forward") and "epoch" in values:
         values.setdefault("load_epoch", values.pop("epoch"))
@@ -49,6 +51,15 @@ def set_aside(values: dict[str, Any], key: str, reason: str) -> None:
     values[f"{key} ({reason})"] = None
 
 
+def _translate_data(values: dict[str, Any], config: InjectedConfig) -> None:
+    for key in values.keys() & _DATASET_KEYS:
+        values[key] = _dataset(values[key], config)
+    if "eval_datasets" in values and isinstance(others := values["eval_datasets"] or {}, Mapping):
+        values["eval_datasets"] = {name: _dataset(each, config) for name, each in others.items()}
+    if values.get("batch_size") == 0:
+        values["batch_size"] = _NO_LIMIT
+
+
 def _translate_training(values: dict[str, Any], config: InjectedConfig) -> None:
     chosen = [key for key in ("optimizer", "adam", "nadam") if values.get(key)]
     for key in chosen[1:]:
@@ -56,8 +67,6 @@ def _translate_training(values: dict[str, Any], config: InjectedConfig) -> None:
     for key, reason in _NEEDLESS.items():
         if values.get(key):
             set_aside(values, key, reason)
-    if values.get("batch_size") == 0:
-        values["batch_size"] = _NO_LIMIT
     match values.get("cleanup_old_models"):
         case (dict(options),):  # a stray comma
             values["cleanup_old_models"] = options
@@ -99,7 +108,7 @@ def _input(key: str, entry: Any) -> Any:
 def _dataset(given: Any, config: InjectedConfig) -> Any:
     if callable(given):
         return given()
-    if not isinstance(given, str) or given in ("train", "dev", "eval", *config.typed_value("eval_datasets", ())):
+    if not isinstance(given, str) or given in ("train", "dev", "eval", *(config.typed_value("eval_datasets") or ())):
         return given or None
     if given.startswith(("config:", "{")):
         return eval(given.removeprefix("config:"), dict(config.typed_dict))
@@ -155,8 +164,8 @@ def _pretrained(
         net_dict: dict[str, Any] = {"#copy_param_mode": pretrain.copy_param_mode} | net_dicts[
             min(epoch, len(net_dicts)) - 1
         ]
-        if epoch <= len(rates):
-            net_dict["#config"] = {"learning_rate": rates[epoch - 1], **net_dict.get("#config", {})}
+        if epoch <= len(rates) and isinstance(overrides := net_dict.get("#config", {}), Mapping):
+            net_dict["#config"] = {"learning_rate": rates[epoch - 1], **overrides}
         return _net_dict(net_dict, config)
 
     return lambda epoch: net_dict_of(min(epoch, len(net_dicts) + 2))
@@ -167,6 +176,8 @@ def _net_dict(value: Any, config: InjectedConfig) -> Any:
     if not isinstance(value, Mapping):
         return value
     result = {key: _net_dict(item, config) for key, item in value.items() if key != "#info"}
+    if isinstance(result.get("#config"), dict):
+        _translate_data(result["#config"], config)
     if is_layer(result) and (isinstance(code := result.get("eval"), str) or callable(code)):
         names, out_type = result.get("eval_locals") or {}, result.get("out_type")
         if isinstance(code, str):
