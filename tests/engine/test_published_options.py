@@ -188,3 +188,17 @@ def test_a_parameter_knows_what_lies_side_by_side_in_it():
 def test_labels_of_no_stated_number_are_plain_integers():
     network = Network({"output": layer("copy", "data")}, {"data": {"sparse": True, "dim": None}})
     assert str(network.layer_type("output")) == "[batch, data:time] int32"
+
+
+def test_stag_finds_a_dynamic_axis_by_the_layer_that_made_it():
+    net = {
+        "lstm_pool": layer("pool", "data", mode="max", pool_size=(2,), padding="same"),
+        "keys": linear("lstm_pool", 2),
+        "queries": linear("data:classes", 2),
+        "energy": layer("dot", ["queries", "keys"], red1="F", red2="F", var1="T", var2="T"),
+        "output": layer("reduce", "energy", mode="sum", axis="stag:lstm"),
+    }
+    network = Network(net, EXTERN_DATA)
+    assert network.layer_type("output").dynamic_dims == network.inputs["classes"].dynamic_dims
+    with pytest.raises(NetworkError, match="no axis 'stag:keys'"):  # That layer only passes the axis on.
+        Network(net | {"output": net["output"] | {"axis": "stag:keys"}}, EXTERN_DATA)

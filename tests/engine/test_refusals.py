@@ -5,7 +5,6 @@ import pickle
 import pytest
 
 from recipe.returnn import Network, NetworkError
-from recipe.returnn.layers.audit import refusals
 from tests.engine.helpers import EXTERN_DATA, layer, linear
 
 STEP = {
@@ -45,12 +44,12 @@ def test_every_fault_has_a_line(search):
     assert len(lines) == len(expected)
     for path, word in expected:
         assert any(f"{path}: " in line and repr(word) in line for line in lines), word
-    assert refusals(NET, search=search) == lines
     assert str(pickle.loads(pickle.dumps(raised.value))) == str(raised.value)
 
 
 def test_a_sound_network_has_no_refusals():
-    assert refusals({"output": linear("data", 2, loss=None, loss_opts={"scale": 2}, param_device="CPU")}) == []
+    net = {"output": linear("data", 2, loss=None, loss_opts={"scale": 2}, param_device="CPU")}
+    assert Network(net, EXTERN_DATA).param_shapes == {"output/W": (3, 2), "output/b": (2,)}
 
 
 def test_the_message_stays_short():

@@ -1,26 +1,14 @@
 """Checks of what stands within a layer's options, such as its loss. They need no types, so all run before any layer."""
 
 from collections.abc import Iterator
-from functools import partial
-from typing import Any
 
 from recipe.returnn.errors import NetworkError
 from recipe.returnn.layers.classes.normalization import batch_norm
 from recipe.returnn.layers.extern_data import Description
-from recipe.returnn.layers.faults import NetworkFaults
 from recipe.returnn.layers.initializers import parse_initializer
 from recipe.returnn.layers.losses import loss_faults
 from recipe.returnn.layers.options import options_of
-from recipe.returnn.layers.spec import Spec, parse
-
-
-def refusals(net_dict: Any, behavior_version: int = 0, search: bool = False) -> list[str]:
-    """A line for each class, option, unit, loss or initialiser that a `Network` would refuse, at any depth."""
-    try:
-        parse(net_dict, behavior_version, partial(audit, search=search))
-    except NetworkError as error:
-        return error.lines if isinstance(error, NetworkFaults) else [str(error)]
-    return []
+from recipe.returnn.layers.spec import Spec
 
 
 def audit(spec: Spec, search: bool) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 
 from recipe.returnn.dims import Dim, batch_dim
@@ -14,14 +14,16 @@ from recipe.returnn.layers.options import Axes, Axis
 
 _SYNONYMS = {"batch": "b", "time": "t", "feature": "f", "s": "spatial", "d": "dynamic", "dyn": "dynamic"}
 
+FindTag = Callable[[list[Dim], str], list[Dim]]  # those of the dims that `stag:TEXT` names
+
 
 class MissingAxis(NetworkError):
     """A layer's input lacks an axis, or a hidden state. While types in a loop are still open, it may yet gain it."""
 
 
-def resolve_axes(x: TensorType, axes: Axes | None, tags: Tags) -> list[Dim]:
+def resolve_axes(x: TensorType, axes: Axes | None, tagged: FindTag) -> list[Dim]:
     names = [] if axes is None else [axes] if isinstance(axes, Axis) else axes
-    return list(dict.fromkeys(dim for name in names for dim in _resolve(x, name, tags)))
+    return list(dict.fromkeys(dim for name in names for dim in _resolve(x, name, tagged)))
 
 
 def time_of(x: TensorType) -> Dim | None:
@@ -35,7 +37,7 @@ def feature_of(x: TensorType) -> Dim:
     return x.feature
 
 
-def _resolve(x: TensorType, name: Axis, tags: Tags) -> list[Dim]:
+def _resolve(x: TensorType, name: Axis, tagged: FindTag) -> list[Dim]:
     visible = [dim for dim in x.dims if dim != x.beam]
     if isinstance(name, Dim):
         found = [name] if name in visible else []
@@ -46,7 +48,7 @@ def _resolve(x: TensorType, name: Axis, tags: Tags) -> list[Dim]:
         kind = _SYNONYMS.get(kind, kind)
         groups = _groups(x, visible)
         if kind in ("stag", "tag"):
-            found = tags.find(groups["except_batch"], name.partition(":")[2])
+            found = tagged(groups["except_batch"], name.partition(":")[2])
         elif kind == "dim" and argument.isdigit():
             found = [dim for dim in visible if dim.size == int(argument)]
         elif kind in groups and re.fullmatch(r"-?\d+", argument):
@@ -56,7 +58,7 @@ def _resolve(x: TensorType, name: Axis, tags: Tags) -> list[Dim]:
             if kind not in ("b", "t", "f"):
                 return found
         elif re.fullmatch("[btf]+", name.lower()):
-            return [dim for letter in name for dim in _resolve(x, letter, tags)]
+            return [dim for letter in name for dim in _resolve(x, letter, tagged)]
         else:
             raise NetworkError(f"{name!r} is not a name for an axis.{near_match(name, groups)}")
         if kind in ("stag", "tag") and len(found) > 1:

@@ -86,6 +86,17 @@ class Builder:
             raise NetworkError(f"there is no layer '{link.spec.path}/{link.part}': {known}")
         return Output(output.parts[link.part])
 
+    def tagged(self, dims: list[Dim], tag: str) -> list[Dim]:
+        """What `stag:` names. RETURNN calls a dynamic dim after the layer that made it, so that name counts last."""
+        if found := self.plan.tags.find(dims, tag):
+            return found
+        made: set[Dim] = set()
+        for spec, output in self.outputs.items():
+            if tag.lower() in spec.path.lower():
+                given = (dim for source in self.reads(spec).values() for dim in source.tensor.dims)
+                made |= set(output.tensor.type.dynamic_dims).difference(given)
+        return [dim for dim in dims if dim in made]
+
     def run(self, spec: Spec, reads: Mapping[str, Output]) -> Output:
         layer = Layer(spec, self, reads)
         result = spec.layer_class.build(layer, **with_tensors(spec.options, lambda name: reads[name].tensor))

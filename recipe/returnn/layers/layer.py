@@ -73,7 +73,7 @@ class Layer:
     # Dims
 
     def axes(self, x: Tensor, names: Axes | None) -> list[Dim]:
-        return resolve_axes(x.type, names, self.builder.plan.tags)
+        return resolve_axes(x.type, names, self.builder.tagged)
 
     def axis(self, x: Tensor, name: Axes) -> Dim:
         dims = self.axes(x, name)
