@@ -46,10 +46,6 @@ def read_header(path: FilePath, *, content: bytes | None = None) -> Header:
         return Header(file.frames, file.samplerate, file.channels)
 
 
-def audio_seconds(path: FilePath) -> float:
-    return read_header(path).seconds
-
-
 def check_segment(path: FilePath, header: Header, start: float, end: float | None, channel: int | None) -> None:
     if channel is not None and channel >= header.channels:
         raise CorpusError(f"{path} has no channel {channel}: it has {header.channels}, counted from 0")
