@@ -5,8 +5,9 @@ import pytest
 
 from recipe.returnn.data.hdf import HDFDataset
 from recipe.returnn.training.history import read_history
-from tests.legacy.corpus import write_data
+from tests.legacy.corpus import BLANK, WORDS, write_data
 from tests.legacy.engines import boulder, priors_and_scores, run, search
+from tests.legacy.forcing import n_best_lists
 
 
 @pytest.fixture
@@ -19,23 +20,48 @@ def labels_of(path):
         return {tag: dataset.read(index, "classes") for index, tag in enumerate(dataset.tags)}
 
 
-def spoken(folder):
-    return {tag: " ".join(map(str, labels[:-1])) for tag, labels in labels_of(folder / "speech.dev.hdf").items()}
+def assert_learned(folder, first_epoch=1):
+    history = read_history(folder / "newbob.data")
+    first, last = history[first_epoch].scores, history[max(history)].scores
+    keys = [key for key in last if key.startswith("train_score")]
+    assert keys and all(last[key] < first[key] for key in keys), (first, last)
 
 
-def assert_mostly_right(found, expected):
-    """These models train for seconds, so they may miss a sentence. An untrained one gets none."""
-    assert found.keys() == expected.keys()
-    assert 2 * sum(found[tag] == expected[tag] for tag in expected) >= len(expected), found
+def assert_scored_as_when_forced(n_best_lists, beam_size, expected_scores):
+    assert len(n_best_lists) == 4
+    for n_best in n_best_lists.values():
+        assert len({tuple(each.labels) for each in n_best}) == beam_size
+        assert [each.score for each in n_best] == pytest.approx(expected_scores(n_best), rel=1e-4)
+
+
+def summed(n_best):
+    return [each.forced.sum() for each in n_best]
+
+
+def length_normalized(n_best):
+    """As in docs/loops.md. How many steps the search took shows only in the scores, but it is one whole number."""
+    divisor = 1 + max(len(each.labels) for each in n_best)
+    steps = round(divisor * n_best[0].score / n_best[0].forced.mean())
+    assert steps >= max(len(each.forced) for each in n_best)
+    return [each.forced.mean() * steps / divisor for each in n_best]
+
+
+def best_texts(n_best_lists, spell=str, separator=" ", without=None):
+    best = {tag: max(n_best, key=lambda each: each.score).labels for tag, n_best in n_best_lists.items()}
+    return {tag: separator.join(spell(x) for x in labels if x != without) for tag, labels in best.items()}
 
 
 def test_attention_with_pretraining_and_specaugment(folder):
-    run(boulder, folder, "attention")
+    run(boulder, folder, "attention", num_epochs=8, dev=None)
     history = read_history(folder / "newbob.data")
     assert [history[epoch].learning_rate for epoch in (1, 2, 3)] == pytest.approx([0.01, 0.02, 0.03])
     log = (folder / "log/crnn.train.log").read_text()
     assert log.count("Not used: ") == 1 and "Epoch 3 has another network" in log
-    assert_mostly_right(search(boulder, folder, "attention", beam_size=2), spoken(folder))
+    assert_learned(folder, first_epoch=3)
+    found = n_best_lists(folder, "attention", target="classes", limit=lambda frames: frames // 2, beam_size=2)
+    assert_scored_as_when_forced(found, 2, length_normalized)
+    # The HDF file names its labels by single characters, which are joined without spaces.
+    assert search(boulder, folder, "attention", beam_size=2) == best_texts(found, separator="")
 
 
 def test_chunked_hybrid_with_priors(folder):
@@ -50,9 +76,11 @@ def test_chunked_hybrid_with_priors(folder):
 
 
 def test_transformer_for_translation(folder):
-    run(boulder, folder, "translation")
-    found = search(boulder, folder, "translation").values()
-    assert_mostly_right(dict(enumerate(found)), dict(enumerate((folder / "target.dev").read_text().splitlines())))
+    run(boulder, folder, "translation", num_epochs=8, dev=None)
+    assert_learned(folder)
+    found = n_best_lists(folder, "translation", target="classes", limit=lambda words: 3 * words)
+    assert_scored_as_when_forced(found, 3, length_normalized)
+    assert search(boulder, folder, "translation") == best_texts(found, list(WORDS).__getitem__)
 
 
 def test_transformer_language_model(folder):
@@ -65,4 +93,7 @@ def test_transformer_language_model(folder):
 
 def test_transducer_on_chunks_of_an_alignment(folder):
     run(boulder, folder, "transducer")
-    assert_mostly_right(search(boulder, folder, "transducer"), spoken(folder))
+    assert_learned(folder)
+    found = n_best_lists(folder, "transducer", target="alignment", limit=lambda frames: frames // 2)
+    assert_scored_as_when_forced(found, 3, summed)
+    assert search(boulder, folder, "transducer") == best_texts(found, without=BLANK)
