@@ -23,10 +23,10 @@ from benchmarks.comparison.workload import Workload, make_workload
 
 # The number of sequences, and how many batches are warm-up.
 CASES = {
-    "blstm_ctc:train": (200, 3),
-    "attention:train": (200, 3),
-    "conformer_ctc:train": (700, 5),
-    "attention:search": (90, 1),
+    "blstm_ctc:train": (150, 2),
+    "attention:train": (150, 2),
+    "conformer_ctc:train": (500, 4),
+    "attention:search": (70, 1),
 }
 LOSS_TOLERANCE = 1e-4
 
@@ -108,11 +108,10 @@ def compare(arguments: argparse.Namespace, folder: Path) -> dict[str, Any]:
         for net in nets:
             helper.submit(tensorflow_tasks.write_weights, net, folder / net, never_end=False).result()
         helper.submit(tensorflow_tasks.write_weights, "attention", folder / "search", never_end=True).result()
+        singles = {net: make_workload(net, "eval", 4, folder) for net in nets}
+        losses = {net: confirm_same_loss(singles[net], folder / net, python, threads) for net in nets}
         peak_flops = helper.submit(tensorflow_tasks.peak_flops).result()
     print(f"Matrix products peak at {peak_flops / 1e9:.0f} GFLOP/s on {threads} threads.")
-    losses = {
-        net: confirm_same_loss(make_workload(net, "eval", 4, folder), folder / net, python, threads) for net in nets
-    }
 
     cases = {}
     for case in arguments.cases:
