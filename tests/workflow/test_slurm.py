@@ -98,11 +98,13 @@ def test_a_copy_of_the_setup_does_not_take_the_originals_tasks_for_its_own(folde
     copy = SetupFolder(tmp_path / "copy")
     for setup in (folder, copy):
         setup.config("tk.register_output('x', Train().out)")
-    folder.start(**slurm.environment)
+    original = folder.start(**slurm.environment)
     wait_until(folder.calls)
     (copy / "gate").touch()
     copy.run(**slurm.environment)
     assert copy.calls() == ["train", "train done"]
+    (folder / "gate").touch()
+    folder.output_of(original)
 
 
 def test_a_rejection_is_reported_once_and_the_other_jobs_go_on(folder, slurm):

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 _BLOCK_FRAMES = 256  # Stays in the processor's cache.
 _DELTA_WIDTH = 9
@@ -32,7 +31,7 @@ class Framing:
     def frames(self, samples: np.ndarray) -> np.ndarray:
         if not self.count(len(samples)):
             return np.zeros((0, self.size))
-        return sliding_window_view(np.pad(samples, self._padding), self.size)[:: self.step]
+        return np.lib.stride_tricks.sliding_window_view(np.pad(samples, self._padding), self.size)[:: self.step]
 
     def map_spectra(self, frames: np.ndarray, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """`function` of the complex spectra, block by block."""
@@ -84,5 +83,5 @@ def delta(features: np.ndarray, order: int) -> np.ndarray:
     half = _DELTA_WIDTH // 2
     weights = np.linalg.pinv(np.vander(np.arange(-half, half + 1), order + 1))[0] * math.factorial(order)
     padded = np.pad(features, [(0, max(_DELTA_WIDTH - len(features), 0)), (0, 0)], "edge")
-    inner = sliding_window_view(padded, _DELTA_WIDTH, axis=0) @ weights
+    inner = np.lib.stride_tricks.sliding_window_view(padded, _DELTA_WIDTH, axis=0) @ weights
     return np.pad(inner, [(half, half), (0, 0)], "edge")[: len(features)].astype(np.float32)
