@@ -43,6 +43,7 @@ class Workload:
             "extern_data": EXTERN_DATA | {"classes": {**EXTERN_DATA["classes"], "vocab": vocab}},
             "search_output_layer": "decision",
             "batch_size": BATCH_FRAMES,
+            "cache_size": "0",  # RETURNN fills its cache in a thread, and can read labels before they are there
             "optimizer": {"class": "adam"},
             "learning_rate": 1e-3,
             "log_verbosity": 5,  # a line for each batch
