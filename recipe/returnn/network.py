@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from recipe.returnn.errors import NetworkError
+from recipe.returnn.garbage import without_full_collections
 from recipe.returnn.graph.core import Tensor, ancestors, attribute
 from recipe.returnn.graph.ops.sources import Input
 from recipe.returnn.graph.parameters import Parameter
@@ -21,17 +20,6 @@ from recipe.returnn.layers.sharing import ParameterTable
 from recipe.returnn.layers.spec import Spec, blame
 
 LATEST_BEHAVIOR_VERSION = 30
-
-
-@contextmanager
-def _without_full_collections() -> Iterator[None]:
-    """A graph is many small objects that all stay alive. Scanning them again and again would take most of the time."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(*thresholds[:2], 2**30)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
 
 
 def _copied(values: list[Any]) -> list[Any]:
@@ -56,7 +44,7 @@ class Network:
     With `search`, choices search and there are no losses.
     """
 
-    @_without_full_collections()
+    @without_full_collections()
     def __init__(
         self,
         net_dict: Mapping[str, Any],

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from recipe.returnn.errors import BoulderError
+from recipe.returnn.garbage import without_full_collections
 from recipe.returnn.training.workers import Worker
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ def prepare_environment() -> None:
 
 def import_tensorflow() -> Any:
     """Imports it without its start-up noise, and fixes no device."""
-    with _quietly(), _hidden("keras"):
+    with _quietly(), _hidden("keras"), without_full_collections():
         import tensorflow
 
     return tensorflow

@@ -11,6 +11,7 @@ from recipe.returnn.backend.checks import network_errors
 from recipe.returnn.backend.model import Evaluation
 from recipe.returnn.data.batching import Batch
 from recipe.returnn.errors import BoulderError
+from recipe.returnn.garbage import without_full_collections
 from recipe.returnn.training.loader import Loader
 from recipe.returnn.training.optimizer import Optimizer, Tensors, only_if
 from recipe.returnn.training.scores import Sums
@@ -46,6 +47,7 @@ class Steps:
     def _signature(self) -> Any:
         return self._model.signature(self._keys)
 
+    @without_full_collections()
     def _train(self, feed: Any, step: tf.Tensor, learning_rate: tf.Tensor) -> tuple[tf.Tensor, Any]:
         assert self._optimizer is not None
         variables = dict(self._optimizer.variables)

@@ -87,7 +87,10 @@ def dot(op: Dot, context: Context, a: Named, b: Named) -> Named:
         _matrices(context, b, shared, op.dims, columns),
     )
     precision = tf.float32 if op.exact else context.precision
-    result = product(tf.matmul, left, right, precision, transpose_a=flip_a, transpose_b=flip_b)
+    if all(dim.size == 1 for dim in op.dims):  # an outer product, at which matrix kernels are slow
+        result = product(tf.multiply, left, right, precision)
+    else:
+        result = product(tf.matmul, left, right, precision, transpose_a=flip_a, transpose_b=flip_b)
     return context.ungrouped(result, (*shared, *rows, *columns))
 
 
