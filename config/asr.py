@@ -43,7 +43,8 @@ def py() -> None:
         model, speeds = partial(MODEL, **LARGER), [0.9, 1.0, 1.1]
     data = prepare_data(corpus, vocab_size=500, speeds=speeds, normalization="none")
     settings = training_settings(data.train_frames // len(speeds))
-    num_epochs = 15 if corpus.synthetic else 12
+    # A few hundred utterances need more passes.
+    num_epochs = 15 if corpus.synthetic else min(max(10_000 // corpus.num_train, 12), 36)
     checkpoint = train_model("asr", model, data, settings, num_epochs=num_epochs, average_last=max(num_epochs // 5, 1))
     scores = recognize_with("asr", model, checkpoint, data, beam_size=BEAM_SIZE)
     report("asr", corpus, {MODEL.func.__name__: scores})

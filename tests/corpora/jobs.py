@@ -8,12 +8,14 @@ import soundfile
 from recipe.corpora.manifest import Utterance, write_manifest
 from recipe.workflow import gs, input_path
 from recipe.workflow.embedded import job as embedded_job
+from recipe.workflow.embedded.toolkit import targets
 
 
 def enter_setup(monkeypatch, folder):
     """As if a new process had started in `folder`."""
     monkeypatch.setattr(gs, "BASE_DIR", str(folder))
     monkeypatch.setattr(embedded_job, "_jobs_by_id", {})
+    monkeypatch.setattr(targets, "outputs", {})
 
 
 def run(job):

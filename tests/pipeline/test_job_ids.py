@@ -65,7 +65,7 @@ def test_job_ids_are_pinned(tmp_path, monkeypatch):
     ("config", "last_job"),
     [
         ("an4", "ResultsJob.XvFfFZepV6Wz"),
-        ("asr", "ResultsJob.2Mjc7OzBzt3g"),
+        ("asr", "ResultsJob.lbfdBpyry1Ym"),
         ("attention", "ResultsJob.ZJLfGQBKtFhQ"),
         ("compare", "ResultsJob.kvbfUA7ps0GD"),
         ("tagger", "ReturnnTrainingJob.3lEaoEaluLGd"),
