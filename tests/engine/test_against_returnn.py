@@ -80,7 +80,9 @@ def returnn(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("returnn")
     (folder / "cases").write_bytes(pickle.dumps(cases))
     command = [os.environ["RETURNN_PYTHON"], Path(__file__).with_name("returnn_side.py"), "cases", "results"]
-    done = subprocess.run(command, cwd=folder, env=os.environ | {"DISABLE_CUDA": "1"}, capture_output=True, text=True)
+    # RETURNN's grouped convolutions have a gradient only with oneDNN, which is off by default on some CPUs.
+    environment = os.environ | {"DISABLE_CUDA": "1", "TF_ENABLE_ONEDNN_OPTS": "1"}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     return pickle.loads((folder / "results").read_bytes())
 
