@@ -16,6 +16,7 @@ def enter_setup(monkeypatch, folder):
     monkeypatch.setattr(gs, "BASE_DIR", str(folder))
     monkeypatch.setattr(embedded_job, "_jobs_by_id", {})
     monkeypatch.setattr(targets, "outputs", {})
+    monkeypatch.setattr(targets, "callbacks", [])
 
 
 def run(job):

@@ -28,10 +28,11 @@ from recipe.tasks.pipeline import prepare_data, report
 from recipe.tasks.systems import recognize_with, train_language_model, train_model
 from recipe.transcription import Transcriber
 from recipe.workflow.embedded import toolkit
+from tests.corpora.jobs import enter_setup
 from tests.manual import examples
 from tests.pipeline.tiny import write_corpus
 from tests.report.browser import chromium
-from tests.transcription.experiments import enter, make, make_outputs, skip_training
+from tests.transcription.experiments import make, make_outputs, skip_training
 
 WORD, SPEAKER, SYSTEM = "<img/src=x/onerror=alert(1)>", "</td><script>alert(2)</script>", '"><img src=y>{{7*7}}&amp;'
 NAME = "deep/<b>#1?"
@@ -71,7 +72,7 @@ def run(tmp_path_factory):
     setup = tmp_path_factory.mktemp("report") / "my #1 setup"
     said = write_corpus_with_markup(setup / "tones")
     with pytest.MonkeyPatch.context() as monkeypatch:
-        enter(monkeypatch, setup)
+        enter_setup(monkeypatch, setup)
         monkeypatch.chdir(setup)
         corpus = get_corpus(setup / "tones")
         data = prepare_data(corpus, vocab_size=60, speeds=[1.0], normalization="none")

@@ -11,12 +11,7 @@ from recipe.returnn.training.history import EpochData, write_history
 from recipe.workflow.embedded import toolkit
 from recipe.workflow.embedded.folders import set_up
 from recipe.workflow.embedded.graph import jobs_behind, link_output
-from tests.corpora.jobs import enter_setup, run
-
-
-def enter(monkeypatch, folder):
-    enter_setup(monkeypatch, folder)
-    monkeypatch.setattr(toolkit, "targets", toolkit.Targets())
+from tests.corpora.jobs import run
 
 
 def make(*paths):

@@ -23,8 +23,9 @@ from recipe.transcription import Transcriber
 from recipe.transcription.alignment import subsampling
 from recipe.transcription.folder import read_model
 from recipe.transcription.values import from_json, to_json
+from tests.corpora.jobs import enter_setup
 from tests.pipeline.tiny import write_corpus
-from tests.transcription.experiments import enter, make, make_outputs, skip_training
+from tests.transcription.experiments import make, make_outputs, skip_training
 
 CTC = {"output": {"class": "softmax", "from": "data", "loss": "ctc"}}
 OWN_CODE = {"class": "eval", "from": "data", "eval": lambda source, self: source(0)}
@@ -35,7 +36,7 @@ def setup(tmp_path_factory):
     folder = tmp_path_factory.mktemp("export")
     write_corpus(folder / "tones")
     with pytest.MonkeyPatch.context() as monkeypatch:
-        enter(monkeypatch, folder)
+        enter_setup(monkeypatch, folder)
         yield folder
 
 
