@@ -1,0 +1,1 @@
+"""Experiments. Run one with `./sis manager config/NAME.py`, which calls its function `py`."""
