@@ -1,10 +1,5 @@
-"""Runs in RETURNN's interpreter: `python returnn_side.py CASES RESULTS`, both pickles of plain data."""
+"""Builds a small network in RETURNN, and computes its outputs, losses and gradients."""
 
-import pickle
-import sys
-import traceback
-
-import numpy as np
 import returnn.tf.compat as tf_compat
 import tensorflow as tf
 from returnn.config import Config
@@ -13,6 +8,14 @@ from returnn.tensor import Dim
 from returnn.tf.layers.basic import get_layer_class_name_list
 from returnn.tf.network import TFNetwork
 from returnn.util.basic import BehaviorVersion
+
+log.initialize(verbosity=[0])
+tf_compat.v1.disable_eager_execution()
+tf_compat.v1.disable_control_flow_v2()
+
+
+def class_names():
+    return get_layer_class_name_list()
 
 
 def with_dims(value, dims):
@@ -51,7 +54,12 @@ def in_training(network, variables, y):
     }
 
 
-def run(case, session):
+def run(**case):
+    with tf.Graph().as_default(), tf_compat.v1.Session() as session:
+        return run_in_session(case, session)
+
+
+def run_in_session(case, session):
     BehaviorVersion._reset()
     BehaviorVersion.set(case["version"])
     dims, train = {}, tf_compat.v1.placeholder(tf.bool, ())
@@ -81,29 +89,3 @@ def run(case, session):
             fetched |= session.run(fetches, feed | {train: flag})
         result["sequences"].append(fetched)
     return result
-
-
-def plain(value):
-    """Without NumPy's classes, whose pickles differ between its versions."""
-    return tf.nest.map_structure(lambda x: x.tolist() if isinstance(x, np.ndarray | np.generic) else x, value)
-
-
-def main(cases_file, results_file):
-    log.initialize(verbosity=[0])
-    tf_compat.v1.disable_eager_execution()
-    tf_compat.v1.disable_control_flow_v2()
-    with open(cases_file, "rb") as file:
-        cases = pickle.load(file)
-    results = {}
-    for name, case in cases.items():
-        with tf.Graph().as_default(), tf_compat.v1.Session() as session:
-            try:
-                results[name] = plain(run(case, session))
-            except Exception:
-                results[name] = {"failure": traceback.format_exc(limit=-3)}
-    with open(results_file, "wb") as file:
-        pickle.dump((get_layer_class_name_list(), results), file)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
