@@ -41,8 +41,8 @@ def write_corpus(folder: Path, count: int) -> None:
     import numpy as np
     import soundfile
 
-    from recipe.corpora.manifest import Utterance, write_manifest
     from recipe.returnn.data.hdf import HDFWriter
+    from recipe.speech.manifest import Utterance, write_manifest
 
     folder.mkdir()
     noise, choices = np.random.default_rng(0), random.Random(0)
@@ -85,7 +85,7 @@ def training(folder: Path) -> Cost:
         "model": "model/epoch",
     }
     (folder / "train.config").write_text("".join(f"{key} = {value!r}\n" for key, value in config.items()))
-    command = [sys.executable, "-u", "-m", "recipe.cli", "run", "train.config"]
+    command = [sys.executable, "-u", "-m", "recipe.commands", "run", "train.config"]
     marks = []
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout is not None

@@ -11,11 +11,11 @@ import os
 from functools import partial
 
 from config.asr import MODEL, NINE_SPEEDS, training_settings
+from recipe.asr.released.corpus import get_corpus
+from recipe.asr.released.pipeline import prepare_data, report
+from recipe.asr.released.systems import recognize_with, train_language_model, train_model
+from recipe.base.errors import BoulderError
 from recipe.models.language_models import LstmLm
-from recipe.returnn.errors import BoulderError
-from recipe.tasks.corpus import get_corpus
-from recipe.tasks.pipeline import prepare_data, report
-from recipe.tasks.systems import recognize_with, train_language_model, train_model
 
 # The search takes the combination that is best on the dev set.
 SCALES = {"lm_scale": [0.2, 0.4, 0.6], "label_bonus": [1.0, 2.0]}

@@ -10,10 +10,10 @@ import os
 from functools import partial
 from typing import Any
 
+from recipe.asr.released.corpus import get_corpus
+from recipe.asr.released.pipeline import prepare_data, report
+from recipe.asr.released.systems import recognize_with, train_model
 from recipe.models.convolutional import ConvCtc
-from recipe.tasks.corpus import get_corpus
-from recipe.tasks.pipeline import prepare_data, report
-from recipe.tasks.systems import recognize_with, train_model
 
 MASKS = {"time_masks": 2, "time_mask_size": 10, "feature_masks": 2, "feature_mask_size": 8, "start_step": 500}
 # Or ConformerCtc, ConformerAttention or ConformerTransducer from recipe.models.conformer; see docs/models.md.

@@ -7,12 +7,12 @@ ASR_CORPUS chooses the corpus, as for config/asr.py. The results are in output/a
 
 import os
 
+from recipe.asr.released.corpus import get_corpus
+from recipe.asr.released.pipeline import prepare_data, recognize, report, train, with_end_label
 from recipe.models.blstm_attention import LM_PREFIX, attention_network, attention_search_network
 from recipe.models.encoders import blstm_encoder
 from recipe.models.lstm_lm import lstm_lm_layers, lstm_lm_network
 from recipe.tasks.config import ReturnnConfig
-from recipe.tasks.corpus import get_corpus
-from recipe.tasks.pipeline import prepare_data, recognize, report, train, with_end_label
 
 TRAINING = {
     "behavior_version": 21,

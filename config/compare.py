@@ -10,12 +10,12 @@ import os
 from functools import partial
 from typing import Any
 
+from recipe.asr.released.corpus import get_corpus
+from recipe.asr.released.pipeline import prepare_data, report
+from recipe.asr.released.systems import recognize_with, train_language_model, train_model
 from recipe.models.conformer import ConformerAttention, ConformerCtc, ConformerTransducer
 from recipe.models.language_models import LstmLm
 from recipe.models.networks import MakeRecognizer
-from recipe.tasks.corpus import get_corpus
-from recipe.tasks.pipeline import prepare_data, report
-from recipe.tasks.systems import recognize_with, train_language_model, train_model
 
 MASKS = {"time_masks": 2, "time_mask_size": 10, "feature_masks": 2, "feature_mask_size": 8, "start_step": 500}
 SIZES = {"num_layers": 2, "dim": 128, "feed_forward_dim": 256, "kernel_size": 5}

@@ -10,11 +10,11 @@ import os
 from functools import partial
 from typing import Any
 
+from recipe.asr.released.corpus import get_corpus
+from recipe.asr.released.pipeline import prepare_data, report
+from recipe.asr.released.systems import recognize_with, train_language_model, train_model
 from recipe.models.conformer import ConformerAttention
 from recipe.models.language_models import LstmLm
-from recipe.tasks.corpus import get_corpus
-from recipe.tasks.pipeline import prepare_data, report
-from recipe.tasks.systems import recognize_with, train_language_model, train_model
 
 MASKS = {"time_masks": 10, "time_mask_size": 40, "feature_masks": 2, "feature_mask_size": 27, "start_step": 2000}
 SIZES: dict[str, Any] = {"num_layers": 12, "dim": 256, "kernel_size": 31, "conv_layers": 1, "decoder_layers": 6}

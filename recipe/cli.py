@@ -1,47 +1,6 @@
-"""The `boulder` command."""
+"""The former name of `recipe.commands`, which scripts in a cluster's queue may still run."""
 
-import argparse
-import importlib
-import io
-import os
-import pkgutil
-import signal
-import sys
-from collections.abc import Sequence
-
-from recipe import commands
-from recipe.returnn.errors import BoulderError
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A tag must not end a training whose locale is ASCII.
-    try:
-        arguments.command(arguments)
-        sys.stdout.flush()
-    except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's own last flush complains
-        return 128 + signal.SIGPIPE
-    except BoulderError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return 128 + signal.SIGINT
-    return 0
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="boulder", description="Speech and sequence experiments.")
-    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for _, name, _ in pkgutil.iter_modules(commands.__path__):
-        module = importlib.import_module(f"{commands.__name__}.{name}")
-        subparser = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__)
-        module.add_arguments(subparser)
-        subparser.set_defaults(command=module.main)
-    return parser
-
+from recipe.commands import main
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(main())

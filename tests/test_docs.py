@@ -5,11 +5,11 @@ from functools import partial
 
 import pytest
 
+from recipe.asr.released.corpus import get_corpus
+from recipe.asr.released.pipeline import prepare_data
 from recipe.models.networks import search_net, training_net
 from recipe.returnn import nn
 from recipe.returnn.layers.reference import reference
-from recipe.tasks.corpus import get_corpus
-from recipe.tasks.pipeline import prepare_data
 from recipe.tasks.scoring import ScoreJob
 from tests.conftest import ROOT
 from tests.corpora.jobs import enter_setup

@@ -71,7 +71,7 @@ class Torch(Engine):
 
 
 def boulder(name: str = "Boulder", **keys: Any) -> Engine:
-    return Engine(name=name, command=[sys.executable, "-m", "recipe.cli", "run"], keys=keys)
+    return Engine(name=name, command=[sys.executable, "-m", "recipe.commands", "run"], keys=keys)
 
 
 def returnn(python: Path, name: str = "RETURNN", prolog: str = "", **environment: str) -> Engine:

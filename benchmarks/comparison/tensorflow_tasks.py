@@ -7,10 +7,10 @@ from time import perf_counter
 import numpy as np
 
 from benchmarks.comparison.nets import BEHAVIOR_VERSION, EXTERN_DATA, NETS
+from recipe.compat.tf_checkpoints import write_variables
 from recipe.returnn import Network
-from recipe.returnn.training.checkpoint import Checkpoint, write_checkpoint
-from recipe.returnn.training.returnn_checkpoint import write_variables
-from recipe.returnn.training.runtime import prepare_environment, start_tensorflow
+from recipe.returnn.checkpoints.checkpoint import Checkpoint, write_checkpoint
+from recipe.returnn.run.runtime import prepare_environment, start_tensorflow
 
 END_LABEL_BIAS = "output/rec/output_prob/b"
 

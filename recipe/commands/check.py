@@ -9,7 +9,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from recipe.returnn.config.overview import overview
-    from recipe.returnn.legacy import load_config, parse_overrides
+    from recipe.compat.configs import load_config, parse_overrides
+    from recipe.returnn.run.config.overview import overview
 
     print("\n".join(overview(load_config(arguments.config, parse_overrides(arguments.overrides)))))

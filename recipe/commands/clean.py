@@ -17,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> None:
     from rich.filesize import decimal
 
-    from recipe.inspection.folders import work_folder
-    from recipe.inspection.unused import remove, size_of, unused_folders
+    from recipe.workflow.inspection.folders import work_folder
+    from recipe.workflow.inspection.unused import remove, size_of, unused_folders
     from recipe.workflow.lock import manager_lock
 
     work_folder()  # before the lock makes one

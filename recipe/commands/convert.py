@@ -9,8 +9,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from recipe.returnn.training.conversion import convert_checkpoint
-    from recipe.returnn.training.runtime import prepare_environment
+    from recipe.compat.tf_checkpoints import convert_checkpoint
+    from recipe.returnn.run.runtime import prepare_environment
 
     prepare_environment()
     print(f"Wrote {convert_checkpoint(arguments.source, arguments.target)}")

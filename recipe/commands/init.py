@@ -4,8 +4,8 @@ import argparse
 import shlex
 from pathlib import Path
 
-from recipe.returnn.data.files import writing
-from recipe.returnn.errors import BoulderError
+from recipe.base.errors import BoulderError
+from recipe.base.files import writing
 
 _CHECKOUT = Path(__file__).resolve().parents[2]
 _IN_WHEEL = Path(__file__).with_name("template")  # where the build puts the checkout's config/ and settings.py

@@ -10,7 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from recipe.inspection.folders import find_job
-    from recipe.inspection.logs import print_logs
+    from recipe.workflow.inspection.folders import find_job
+    from recipe.workflow.inspection.logs import print_logs
 
     print_logs(find_job(arguments.name), sys.stdout.buffer, follow=arguments.follow)

@@ -14,8 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from recipe.returnn.legacy import load_config, parse_overrides
-    from recipe.returnn.run import run
+    from recipe.compat.configs import load_config, parse_overrides
+    from recipe.returnn.run.main import run
 
     load = partial(load_config, overrides=parse_overrides(arguments.overrides))
     run(arguments.config, load, profile=arguments.profile)

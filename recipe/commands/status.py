@@ -8,6 +8,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from recipe.inspection.status import status_lines
+    from recipe.workflow.inspection.status import status_lines
 
     print("\n".join(status_lines(arguments.part)))

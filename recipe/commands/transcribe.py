@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from recipe.returnn.errors import BoulderError
-from recipe.scoring.ctm import ctm_lines, field_name
+from recipe.base.errors import BoulderError
+from recipe.speech.scoring.ctm import ctm_lines, field_name
 
 if TYPE_CHECKING:
-    from recipe.transcription import Transcript
+    from recipe.speech.inference import Transcript
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,9 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from recipe.corpora.errors import CorpusError
-    from recipe.returnn.data.files import DataError
-    from recipe.transcription import Transcriber
+    from recipe.base.errors import DataError
+    from recipe.speech.inference import Transcriber
 
     files, is_ctm = arguments.audio, arguments.format == "ctm"
     if is_ctm:
@@ -35,7 +34,7 @@ def main(arguments: argparse.Namespace) -> None:
     for file in files:
         try:
             transcript = transcriber.transcribe(file, word_times=arguments.word_times or is_ctm)
-        except (CorpusError, DataError) as error:
+        except DataError as error:
             if len(files) == 1:
                 raise
             failures += 1

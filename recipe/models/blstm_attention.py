@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from recipe.base.errors import BoulderError
 from recipe.models.encoders import NetDict
-from recipe.returnn.errors import BoulderError
 
 # The prefix under which `attention_search_network` expects the language model's parameters to be preloaded.
 LM_PREFIX = "output/rec/lm/"

@@ -3,17 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim, batch_dim
-from recipe.returnn.errors import NetworkError
 
 if TYPE_CHECKING:
-    from recipe.returnn.layers.sharing import get_variable
+    from recipe.returnn.netdict.sharing import get_variable
     from recipe.returnn.network import Network
 
 __all__ = ["Dim", "Network", "NetworkError", "batch_dim", "get_variable"]
 
-# Every worker imports this package for its errors, and most never need the layers.
-_ON_DEMAND = {"Network": "recipe.returnn.network", "get_variable": "recipe.returnn.layers.sharing"}
+# Jobs that only read a dataset or a checkpoint need not wait for the layers to load.
+_ON_DEMAND = {"Network": "recipe.returnn.network", "get_variable": "recipe.returnn.netdict.sharing"}
 
 
 def __getattr__(name: str) -> object:

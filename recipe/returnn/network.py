@@ -6,18 +6,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from recipe.returnn.errors import NetworkError
-from recipe.returnn.garbage import without_full_collections
+from recipe.base.errors import NetworkError
+from recipe.base.garbage_collection import without_full_collections
 from recipe.returnn.graph.core import Tensor, ancestors, attribute
 from recipe.returnn.graph.ops.sources import Input
 from recipe.returnn.graph.parameters import Parameter
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.layers.build import Builder
-from recipe.returnn.layers.extern_data import input_types
+from recipe.returnn.layers import classes  # noqa: F401 (importing them registers them)
 from recipe.returnn.layers.losses import Loss
-from recipe.returnn.layers.plan import Plan, Settings
-from recipe.returnn.layers.sharing import ParameterTable
-from recipe.returnn.layers.spec import Spec, blame
+from recipe.returnn.netdict.build import Builder
+from recipe.returnn.netdict.extern_data import input_types
+from recipe.returnn.netdict.plan import Plan, Settings
+from recipe.returnn.netdict.sharing import ParameterTable
+from recipe.returnn.netdict.spec import Spec, blame
 
 LATEST_BEHAVIOR_VERSION = 30
 
@@ -97,7 +98,7 @@ class Network:
     @cached_property
     def hash(self) -> str:
         """The same for the same network in any process, whatever its dims are called."""
-        from recipe.returnn.config.canonical import network_hash
+        from recipe.returnn.identity.canonical import network_hash
 
         return network_hash(self._net_dict, self._extern_data, self._settings.target, self._settings.behavior_version)
 

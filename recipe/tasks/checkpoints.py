@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from recipe.returnn.data.files import atomic_path
-from recipe.returnn.errors import BoulderError
-from recipe.returnn.training.history import best_epochs, read_history
+from recipe.base.errors import BoulderError
+from recipe.base.files import atomic_path
+from recipe.returnn.checkpoints.history import best_epochs, read_history
 from recipe.tasks.training import MODEL_NAME, claim_checkpoints
 from recipe.workflow import DelayedBase, Job, Task, tk
 
@@ -52,7 +52,7 @@ class GetBestTFCheckpointJob(GetBestEpochJob):
         self.out_checkpoint = self.output_path("best.h5")
 
     def run(self) -> None:
-        from recipe.returnn.training.checkpoint import read_checkpoint, write_checkpoint
+        from recipe.returnn.checkpoints.checkpoint import read_checkpoint, write_checkpoint
 
         super().run()
         (source,) = _files_of(self.model_dir, [self.out_epoch.get()])
@@ -91,18 +91,16 @@ class AverageTFCheckpointsJob(Job):
         yield Task("run", resume="run", rqmt={"cpu": 1, "mem": 4, "time": 1})
 
     def run(self) -> None:
-        from recipe.returnn.training.checkpoint import average_checkpoints, write_checkpoint
+        from recipe.returnn.checkpoints.checkpoint import average_checkpoints, write_checkpoint
 
         epochs = [epoch.get() if isinstance(epoch, DelayedBase) else epoch for epoch in self.epochs]
         write_checkpoint(self.out_checkpoint.get_path(), average_checkpoints(_files_of(self.model_dir, epochs)))
 
 
 def _checkpoints(model_dir: tk.Path) -> dict[int, Path]:
-    from recipe.returnn.training.checkpoint import existing_checkpoints
-    from recipe.returnn.training.returnn_checkpoint import returnn_checkpoints
+    from recipe.returnn.checkpoints.checkpoint import finished_checkpoints
 
-    model = os.path.join(model_dir.get_path(), MODEL_NAME)
-    return returnn_checkpoints(model) | existing_checkpoints(model)
+    return finished_checkpoints(os.path.join(model_dir.get_path(), MODEL_NAME))
 
 
 def _files_of(model_dir: tk.Path, epochs: Iterable[int]) -> list[Path]:

@@ -10,19 +10,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from recipe.inspection.folders import RECORD_NAME, RECORD_VERSION
-from recipe.returnn.config.canonical import canonical_form, digest, readable_form
-from recipe.returnn.config.load import load_config, names_read
-from recipe.returnn.config.options import check_config
-from recipe.returnn.config.snapshot import CodeWrapper, External, refuse_own_imports, snapshot, walk
-from recipe.returnn.config.source import check_key, config_source
-from recipe.returnn.config.syntax import UnsupportedCode, imported_modules, plain_source, syntax_digest
-from recipe.returnn.data.files import FilePath, write_text
-from recipe.returnn.data.schema import ConfigError
-from recipe.returnn.errors import BoulderError, near_match
-from recipe.returnn.legacy.embedding import ConfigFile, needs_translation
-from recipe.tasks.delayed import STAND_INS, paths_in, split_off_functions, with_stand_in
+from recipe.base.errors import BoulderError, ConfigError, near_match
+from recipe.base.files import FilePath, write_text
+from recipe.compat.configs.embedding import ConfigFile, needs_translation
+from recipe.returnn.identity.canonical import canonical_form, digest, readable_form
+from recipe.returnn.identity.delayed import STAND_INS, paths_in, split_off_functions, with_stand_in
+from recipe.returnn.identity.snapshot import CodeWrapper, External, refuse_own_imports, snapshot, walk
+from recipe.returnn.identity.source import check_key, config_source
+from recipe.returnn.identity.syntax import UnsupportedCode, imported_modules, plain_source, syntax_digest
+from recipe.returnn.run.config.load import load_config, names_read
+from recipe.returnn.run.config.options import check_config
 from recipe.workflow import DelayedBase, Job, Task, gs, sis_hash_helper
+from recipe.workflow.inspection.folders import RECORD_NAME, RECORD_VERSION
 
 __all__ = ["CodeWrapper", "ReturnnConfig", "WriteReturnnConfigJob"]
 

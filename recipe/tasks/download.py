@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
-from recipe.corpora.errors import CorpusError
+from recipe.base.errors import DataError
 from recipe.workflow import Job, Task
 
 
@@ -26,12 +26,12 @@ class DownloadJob(Job):
         advice: str = "",
     ) -> None:
         if urlsplit(url).scheme not in ("http", "https"):
-            raise CorpusError(f"only http and https addresses can be downloaded, not {url!r}")
+            raise DataError(f"only http and https addresses can be downloaded, not {url!r}")
         if isinstance(unpack, str | bool):
-            raise CorpusError(f"unpack must be a list of patterns such as ['**/*'], not {unpack!r}")
+            raise DataError(f"unpack must be a list of patterns such as ['**/*'], not {unpack!r}")
         name = _file_name(url, target_filename)
         if name in ("", ".", "..") or "/" in name:
-            raise CorpusError(f"give a plain file name as target_filename for {url}")
+            raise DataError(f"give a plain file name as target_filename for {url}")
         self.url = url
         self.checksum = checksum
         self.unpack = unpack
@@ -49,7 +49,7 @@ class DownloadJob(Job):
         yield Task("run", resume="run", mini_task=True)
 
     def run(self) -> None:
-        from recipe.corpora.download import download, download_archive
+        from recipe.speech.corpora.download import download, download_archive
 
         target = self.out_file.get_path()
         if self.unpack:

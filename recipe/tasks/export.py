@@ -19,6 +19,6 @@ class ExportTFCheckpointJob(Job):
         yield Task("run", resume="run", rqmt={"cpu": 1, "mem": 4, "time": 1})
 
     def run(self) -> None:
-        from recipe.returnn.training.conversion import convert_checkpoint
+        from recipe.compat.tf_checkpoints import convert_checkpoint
 
         convert_checkpoint(self.checkpoint.get_path(), self.out_checkpoint.get_path(), overwrite=True)

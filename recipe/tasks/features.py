@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from recipe.corpora.feature_options import LogMelOptions
-from recipe.corpora.manifest import read_manifest
-from recipe.corpora.parts import manifest_parts
+from recipe.speech.frontends.log_mel_options import LogMelOptions
+from recipe.speech.manifest import manifest_parts, read_manifest
 from recipe.workflow import Job, Task, tk
 
 UTTERANCES_PER_TASK = 5_000
@@ -63,7 +62,7 @@ class LogMelFeaturesJob(Job):
         self._extract(self._parts()[index], _part_file(index))
 
     def join(self) -> None:
-        from recipe.corpora.features import join_features
+        from recipe.speech.frontends.log_mel import join_features
 
         parts = [_part_file(index) for index in range(len(self._parts()))]
         # An attempt that was killed while it removed the parts has written the whole.
@@ -76,7 +75,7 @@ class LogMelFeaturesJob(Job):
         return manifest_parts(self.manifest.get_path(), UTTERANCES_PER_TASK)
 
     def _extract(self, rows: range | None, target: Path) -> None:
-        from recipe.corpora.features import write_features
+        from recipe.speech.frontends.log_mel import write_features
 
         write_features(target, read_manifest(self.manifest.get_path(), rows), self.options, cpus=int(self.rqmt["cpu"]))
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from recipe.returnn.data.literals import read_literal
-from recipe.returnn.data.schema import ConfigError
+from recipe.base.errors import ConfigError
+from recipe.base.literals import read_literal
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.running import ReturnnJob, for_inference, given
 from recipe.workflow import tk

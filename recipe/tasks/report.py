@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from recipe.report.experiment import Experiment, JobEntry, Recognition
 from recipe.returnn.graph.ordering import post_order
+from recipe.speech.report.experiment import Experiment, JobEntry, Recognition
 from recipe.tasks.scoring import ScoreJob
 from recipe.tasks.training import ReturnnTrainingJob
 from recipe.workflow import Job, Task, gs, tk
@@ -55,7 +55,7 @@ class ReportJob(Job):
         yield Task("run", resume="run", rqmt={"cpu": 1, "mem": 4, "time": 1})
 
     def run(self) -> None:
-        from recipe.report.page import write_report
+        from recipe.speech.report.page import write_report
 
         experiment = Experiment(
             **_resolved(self.about),

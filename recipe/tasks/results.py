@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator, Mapping
 
-from recipe.returnn.data.files import write_text
-from recipe.scoring.errors import ScoringError
+from recipe.base.errors import DataError
+from recipe.base.files import write_text
 from recipe.workflow import Job, Task, tk
 
 
@@ -17,7 +17,7 @@ class ResultsJob(Job):
     def __init__(self, scores: Mapping[str, Mapping[str, tk.Path]], *, synthetic: bool) -> None:
         for system, splits in scores.items():
             if not (isinstance(splits, Mapping) and all(isinstance(path, tk.Path) for path in splits.values())):
-                raise ScoringError(f"the scores of {system!r} must be a dict from split to a ScoreJob's out_score")
+                raise DataError(f"the scores of {system!r} must be a dict from split to a ScoreJob's out_score")
         self.scores = scores
         self.synthetic = synthetic
         self.out_results = self.output_path("results.json")
@@ -27,8 +27,8 @@ class ResultsJob(Job):
         yield Task("run", resume="run", mini_task=True)
 
     def run(self) -> None:
-        from recipe.scoring.results import result_row, summary
-        from recipe.scoring.score import Score
+        from recipe.speech.scoring.results import result_row, summary
+        from recipe.speech.scoring.score import Score
 
         rows = [
             result_row(system, split, Score.read(path.get_path()), synthetic=self.synthetic)

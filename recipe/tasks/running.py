@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from numbers import Integral
 from typing import Any
 
-from recipe.returnn.config.load import load_config
-from recipe.returnn.data.files import writing
-from recipe.returnn.data.schema import ConfigError
+from recipe.base.errors import ConfigError
+from recipe.base.files import writing
+from recipe.returnn.run.config.load import load_config
 from recipe.tasks.config import ReturnnConfig
 from recipe.workflow import Job, Task, on_cluster
 
@@ -74,7 +74,7 @@ class ReturnnJob(Job):
         self._run_engine()
 
     def _run_engine(self, **options: Any) -> None:
-        from recipe.returnn.run import run
+        from recipe.returnn.run.main import run
 
         run(self._config_file(), **options)
 

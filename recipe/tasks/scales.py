@@ -8,9 +8,8 @@ from itertools import product
 from numbers import Real
 from typing import Any
 
-from recipe.returnn.data.files import read_text, write_text
-from recipe.returnn.data.schema import ConfigError
-from recipe.returnn.errors import near_match
+from recipe.base.errors import ConfigError, near_match
+from recipe.base.files import read_text, write_text
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.running import ReturnnJob, for_inference, given
 from recipe.workflow import tk
@@ -60,8 +59,8 @@ class PickScalesJob(ReturnnJob):
         return super().hash({"returnn_config": config, "manifest": parsed_args["manifest"], "candidates": candidates})
 
     def run(self) -> None:
-        from recipe.returnn.search.sweep import sweep
-        from recipe.scoring.score import score
+        from recipe.returnn.run.search.sweep import sweep
+        from recipe.speech.scoring.score import score
 
         settings = [dict(zip(self.candidates, values, strict=True)) for values in product(*self.candidates.values())]
         # The table grows row by row, so that an interrupted job goes on where it was.

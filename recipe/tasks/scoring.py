@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from recipe.corpora.parts import manifest_parts
+from recipe.speech.manifest import manifest_parts
 from recipe.workflow import Job, Task, tk
 
 if TYPE_CHECKING:
-    from recipe.scoring.score import Score
+    from recipe.speech.scoring.score import Score
 
 UTTERANCES_PER_TASK = 20_000
 _PARTS = Path("parts")  # in the job's working folder
@@ -43,23 +43,23 @@ class ScoreJob(Job):
         yield Task("join", resume="join", mini_task=True)
 
     def run(self) -> None:
-        from recipe.scoring.score import score
+        from recipe.speech.scoring.score import score
 
         paths = self.search_file.get_path(), self.manifest.get_path(), self.out_alignments.get_path()
         self._set_outputs(score(*paths, case_sensitive=self.case_sensitive))
 
     def split(self) -> None:
-        from recipe.scoring.parts import split
+        from recipe.speech.scoring.parts import split
 
         split(self.search_file.get_path(), self.manifest.get_path(), self._parts(), _PARTS)
 
     def score_part(self, index: int) -> None:
-        from recipe.scoring.parts import score_part
+        from recipe.speech.scoring.parts import score_part
 
         score_part(_PARTS, index, case_sensitive=self.case_sensitive)
 
     def join(self) -> None:
-        from recipe.scoring.parts import join
+        from recipe.speech.scoring.parts import join
 
         self._set_outputs(join(_PARTS, len(self._parts()), self.manifest.get_path(), self.out_alignments.get_path()))
 
@@ -85,7 +85,7 @@ class CorpusToStmJob(Job):
         yield Task("run", resume="run", mini_task=True)
 
     def run(self) -> None:
-        from recipe.scoring.nist import write_stm
+        from recipe.speech.scoring.nist import write_stm
 
         write_stm(self.out_stm_path.get_path(), self.manifest.get_path())
 
@@ -103,7 +103,7 @@ class SearchWordsToCTMJob(Job):
         yield Task("run", resume="run", mini_task=True)
 
     def run(self) -> None:
-        from recipe.scoring.nist import write_ctm
+        from recipe.speech.scoring.nist import write_ctm
 
         times = None if self.word_times is None else self.word_times.get_path()
         write_ctm(self.out_ctm_file.get_path(), self.recog_words_file.get_path(), self.manifest.get_path(), times)

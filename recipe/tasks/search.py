@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from recipe.returnn.data.files import DataError
-from recipe.returnn.data.schema import ConfigError
-from recipe.returnn.search.journal import Shard, journal_beside, share_done, write_output
+from recipe.base.errors import ConfigError, DataError
+from recipe.returnn.run.search.journal import Shard, journal_beside, share_done, write_output
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.running import ReturnnJob, for_inference, given, require_count
 from recipe.workflow import Task, gs, tk

@@ -6,11 +6,10 @@ from collections import UserDict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from recipe.returnn.data.schema import ConfigError
-from recipe.returnn.errors import BoulderError
-from recipe.returnn.training.history import History, read_history, score_key
-from recipe.returnn.training.position import saved_position
-from recipe.returnn.training.retention import claim
+from recipe.base.errors import BoulderError, ConfigError
+from recipe.returnn.checkpoints.history import History, read_history, score_key
+from recipe.returnn.checkpoints.position import saved_position
+from recipe.returnn.run.train.retention import claim
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.running import ReturnnJob, given, require_config, require_count
 from recipe.workflow import on_cluster, sis_hash_helper, tk
@@ -171,7 +170,7 @@ class _Checkpoints(UserDict[int, tk.Path]):
 
 
 def claim_checkpoints(model_dir: tk.Path, what: int | str) -> None:
-    """For a job that reads a training's `out_model_dir`. `recipe.returnn.training.retention` lists the claims."""
+    """For a job that reads a training's `out_model_dir`. `recipe.returnn.run.train.retention` lists the claims."""
     if isinstance(model_dir.creator, ReturnnTrainingJob):
         if isinstance(what, int):
             model_dir.creator._require_saved(what)

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from recipe.corpora.manifest import read_manifest
-from recipe.returnn.config.load import load_config, run_file
-from recipe.returnn.data.files import write_text
-from recipe.returnn.errors import BoulderError
+from recipe.base.errors import BoulderError
+from recipe.base.files import write_text
+from recipe.returnn.run.config.load import load_config, run_file
+from recipe.speech.manifest import read_manifest
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.features import LogMelFeaturesJob
 from recipe.tasks.running import for_inference
@@ -50,8 +50,8 @@ class ExportModelJob(Job):
         yield Task("run", resume="run", rqmt={"cpu": 1, "mem": 4, "time": 1})
 
     def run(self) -> None:
-        from recipe.transcription.export import NotExportable, export_model
-        from recipe.transcription.folder import REFUSAL
+        from recipe.speech.inference.export import NotExportable, export_model
+        from recipe.speech.inference.folder import REFUSAL
 
         self.returnn_config.write("search.config")
         self.training_config.write("training.config")
@@ -96,8 +96,8 @@ class WordTimesJob(Job):
         yield Task("run", resume="run", rqmt={"cpu": 2, "mem": 4, "time": 4})
 
     def run(self) -> None:
-        from recipe.scoring.ctm import write_word_times
-        from recipe.transcription.corpus import corpus_word_times
+        from recipe.speech.inference.corpus import corpus_word_times
+        from recipe.speech.scoring.ctm import write_word_times
 
         paths = self.model.get_path(), self.search_file.get_path(), self.manifest.get_path()
         write_word_times(self.out_word_times.get_path(), corpus_word_times(*paths))

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from recipe.corpora import labels
-from recipe.corpora.errors import CorpusError
-from recipe.corpora.manifest import read_manifest
+from recipe.base.errors import DataError
+from recipe.speech.manifest import read_manifest
+from recipe.speech.tokenizers import labels
 from recipe.workflow import DelayedBase, Job, Task, tk
 
 
@@ -35,9 +35,9 @@ class TrainSentencePieceJob(Job):
 
     def __init__(self, training_text: tk.Path, *, vocab_size: int, model_type: str = "unigram") -> None:
         if model_type not in labels.SENTENCEPIECE_MODEL_TYPES:
-            raise CorpusError(f"model_type must be one of {labels.SENTENCEPIECE_MODEL_TYPES}, not {model_type!r}")
+            raise DataError(f"model_type must be one of {labels.SENTENCEPIECE_MODEL_TYPES}, not {model_type!r}")
         if not isinstance(vocab_size, int) or vocab_size < 1:
-            raise CorpusError(f"vocab_size must be a positive whole number, not {vocab_size!r}")
+            raise DataError(f"vocab_size must be a positive whole number, not {vocab_size!r}")
         self.training_text = training_text
         self.vocab_size = vocab_size
         self.model_type = model_type

@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 
-from recipe.returnn.errors import BoulderError
+from recipe.base.errors import BoulderError
 from recipe.workflow import gs
 
 _GIGABYTES = {"K": 2**-20, "M": 2**-10, "G": 1, "T": 2**10}

@@ -3,7 +3,7 @@
 import io
 import sys
 
-from recipe.returnn.errors import BoulderError
+from recipe.base.errors import BoulderError
 from recipe.workflow import gs
 from recipe.workflow.choice import chosen_manager
 from recipe.workflow.imports import put_setup_first

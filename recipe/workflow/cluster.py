@@ -4,7 +4,7 @@ import math
 import shlex
 from typing import Any
 
-from recipe.returnn.errors import BoulderError
+from recipe.base.errors import BoulderError
 from recipe.workflow import gs
 from recipe.workflow.amounts import gigabytes, hours, positive_setting
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from recipe.returnn.errors import BoulderError
+from recipe.base.errors import BoulderError
 from recipe.workflow import gs
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from recipe.returnn.errors import BoulderError
+from recipe.base.errors import BoulderError
 from recipe.workflow import gs
 from recipe.workflow.amounts import gigabytes, positive_setting
 from recipe.workflow.choice import chosen_manager

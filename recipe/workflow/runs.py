@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from recipe.returnn.data.files import DataError, read_text, write_text
+from recipe.base.errors import DataError
+from recipe.base.files import read_text, write_text
 from recipe.workflow import gs
 
 VARIABLE_PREFIX = "ASR_"

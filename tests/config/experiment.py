@@ -59,7 +59,7 @@ def make_values(prefix):
 
 
 def describe(seed, prefix):
-    from recipe.returnn.config.canonical import network_hash
+    from recipe.returnn.identity.canonical import network_hash
     from recipe.tasks.config import ReturnnConfig
     from recipe.tasks.search import ReturnnSearchJobV2
     from recipe.tasks.training import ReturnnTrainingJob

@@ -11,9 +11,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from recipe.returnn.config.canonical import canonical_form, network_hash
-from recipe.returnn.config.snapshot import CodeWrapper, UnsupportedValue, snapshot
 from recipe.returnn.dims import Dim, batch_dim
+from recipe.returnn.identity.canonical import canonical_form, network_hash
+from recipe.returnn.identity.snapshot import CodeWrapper, UnsupportedValue, snapshot
 from tests.config.samples import SAMPLES, fingerprints, hash_of, plain
 from tests.conftest import ROOT
 

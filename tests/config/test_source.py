@@ -3,8 +3,8 @@ import runpy
 
 import pytest
 
-from recipe.returnn.config.snapshot import MAX_DEPTH, UnsupportedValue
 from recipe.returnn.dims import Dim
+from recipe.returnn.identity.snapshot import MAX_DEPTH, UnsupportedValue
 from tests.config.samples import SAMPLES, functions, hash_of, plain, source_of
 from tests.config.test_canonical import build, random_plan
 

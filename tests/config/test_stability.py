@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from recipe.returnn import Dim, Network, batch_dim
-from recipe.returnn.config.canonical import network_hash
+from recipe.returnn.identity.canonical import network_hash
 from tests.config.experiment import make_values
 from tests.conftest import ROOT
 from tests.engine.helpers import EXTERN_DATA

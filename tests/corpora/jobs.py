@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from recipe.corpora.manifest import Utterance, write_manifest
+from recipe.speech.manifest import Utterance, write_manifest
 from recipe.workflow import gs, input_path
 from recipe.workflow.embedded import job as embedded_job
 from recipe.workflow.embedded.toolkit import targets

@@ -9,9 +9,9 @@ import h5py
 import numpy as np
 import pytest
 
-from recipe.corpora.manifest import Utterance, write_manifest
-from recipe.returnn.errors import BoulderError
-from recipe.scoring.hypotheses import paired, read_hypotheses
+from recipe.base.errors import BoulderError
+from recipe.speech.manifest import Utterance, write_manifest
+from recipe.speech.scoring.hypotheses import paired, read_hypotheses
 from recipe.tasks import features, scoring
 from recipe.workflow import input_path, tk
 from tests.corpora.jobs import enter_setup, run, text_manifest, write_tone

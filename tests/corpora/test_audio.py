@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import soundfile
 
-from recipe.corpora import audio
-from recipe.corpora.audio import read_audio, read_blocks, read_header
-from recipe.corpora.errors import CorpusError
+from recipe.base.errors import DataError
+from recipe.speech.audio import reading as audio
+from recipe.speech.audio.reading import read_audio, read_blocks, read_header
 
 RATE = 16000
 TIME = np.arange(8 * RATE) / RATE
@@ -42,7 +42,7 @@ def test_a_segment_is_read_without_the_rest(tmp_path):
     content[len(content) // 5 : len(content) // 5 + 500] = bytes(500)
     path.write_bytes(content)
     np.testing.assert_array_equal(read_audio(path, start=7, end=7.5)[0], expected)
-    with pytest.raises(CorpusError, match=r"a\.flac"):
+    with pytest.raises(DataError, match=r"a\.flac"):
         read_audio(path)
 
 
@@ -51,20 +51,20 @@ def test_packed_sphere_says_what_to_do(tmp_path):
     content = path.read_bytes()
     header = content[:1024].replace(b"-s3 pcm", b"-s26 pcm,embedded-shorten-v2.00")[:1024]
     path.write_bytes(header + content[1024:])
-    with pytest.raises(CorpusError, match=r"a\.sph .* sph2pipe"):
+    with pytest.raises(DataError, match=r"a\.sph .* sph2pipe"):
         read_audio(path)
 
 
 @pytest.mark.parametrize("content", [b"", b"RIFF", b"not audio" * 100])
 def test_unreadable_bytes_are_named(content):
-    with pytest.raises(CorpusError, match=r"z\.zip/a\.ogg cannot be read as audio"):
+    with pytest.raises(DataError, match=r"z\.zip/a\.ogg cannot be read as audio"):
         read_audio("z.zip/a.ogg", content=content)
 
 
 def test_a_cut_wav_file_is_refused_and_a_streamed_one_is_not(tmp_path):
     soundfile.write(path := tmp_path / "a.wav", SWEEPS, RATE)
     content = path.read_bytes()
-    with pytest.raises(CorpusError, match="a is cut off at 1 s"):
+    with pytest.raises(DataError, match="a is cut off at 1 s"):
         read_header("a", content=content[: 44 + 4 * RATE])
     assert read_header("a", content=content[:40] + b"\x00\xf0\xff\x7f" + content[44:]).seconds == 8
 
@@ -75,7 +75,7 @@ def test_other_cut_files_are_refused_too(tmp_path, name):
     content = (b"ID3\3\0\0\0\0\1\2" + bytes(130)) * name.endswith("mp3") + path.read_bytes()
     assert read_header(name, content=content).seconds == 8
     path.write_bytes(content[: len(content) * 3 // 4])
-    with pytest.raises(CorpusError, match=f"{name} is cut off"):
+    with pytest.raises(DataError, match=f"{name} is cut off"):
         read_header(path)
 
 
@@ -89,7 +89,7 @@ def without_first_frame(path):
 def test_an_mp3_file_is_not_read_only_as_far_as_its_first_frame_suggests(tmp_path, rate):
     noise = np.random.default_rng(0).uniform(-0.3, 0.3, rate // 2)
     soundfile.write(path := tmp_path / "a.mp3", np.pad(noise, (0, 2 * rate)), rate)
-    with pytest.raises(CorpusError, match="a has a variable bit rate"):
+    with pytest.raises(DataError, match="a has a variable bit rate"):
         read_header("a", content=without_first_frame(path))
 
 

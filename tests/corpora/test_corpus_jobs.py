@@ -4,10 +4,11 @@ import sys
 
 import pytest
 
-from recipe.corpora.errors import CorpusError
-from recipe.corpora.manifest import read_manifest
+from recipe.asr.released.corpus import get_corpus
+from recipe.base.errors import DataError
 from recipe.returnn.data.hdf import HDFDataset
-from recipe.tasks.corpus import CorpusToTxtJob, PerturbSpeedJob, SynthesizeCorpusJob, get_corpus
+from recipe.speech.manifest import read_manifest
+from recipe.tasks.corpus import CorpusToTxtJob, PerturbSpeedJob, SynthesizeCorpusJob
 from recipe.tasks.features import LogMelFeaturesJob
 from recipe.tasks.results import ResultsJob
 from recipe.tasks.scoring import ScoreJob
@@ -56,7 +57,7 @@ def test_finished_jobs_outlast_moving_the_setup_and_the_corpus(tmp_path, setup_f
     [("librispeech", "Did you mean 'librispeech-100'"), ("dmeo", "Did you mean 'demo'"), ("", "a folder")],
 )
 def test_unknown_corpora(name, message):
-    with pytest.raises(CorpusError, match=message):
+    with pytest.raises(DataError, match=message):
         get_corpus(name)
 
 
@@ -65,13 +66,13 @@ def test_the_stated_size_of_an4_is_that_of_its_folder(shared):
 
 
 def test_a_folder_in_no_known_layout(tmp_path):
-    with pytest.raises(CorpusError, match=r"has no train set.*Kaldi"):
+    with pytest.raises(DataError, match=r"has no train set.*Kaldi"):
         get_corpus(tmp_path)
 
 
 @pytest.mark.parametrize("speeds", [(), (1, 1.0), (0.9, 11), (float("nan"),)])
 def test_bad_speeds(speeds):
-    with pytest.raises(CorpusError, match="speeds must be"):
+    with pytest.raises(DataError, match="speeds must be"):
         PerturbSpeedJob(tk.Path("m"), speeds=speeds)
 
 

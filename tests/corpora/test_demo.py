@@ -7,11 +7,13 @@ from pathlib import Path
 import pytest
 import soundfile
 
-from recipe.corpora import demo, espeak
-from recipe.corpora.errors import CorpusError
-from recipe.corpora.grammar import sentences
-from recipe.corpora.manifest import SPLITS, read_manifest
-from recipe.tasks.corpus import SynthesizeCorpusJob, get_corpus
+from recipe.asr.released.corpus import get_corpus
+from recipe.base.errors import DataError
+from recipe.speech.corpora.demo import espeak
+from recipe.speech.corpora.demo import synthesis as demo
+from recipe.speech.corpora.demo.grammar import sentences
+from recipe.speech.manifest import SPLITS, read_manifest
+from recipe.tasks.corpus import SynthesizeCorpusJob
 from tests.corpora.jobs import run
 
 
@@ -33,7 +35,7 @@ def test_every_voice_exists():
 
 def test_a_seed_gives_the_same_bytes_in_every_process(tmp_path):
     def audio(name, seed):
-        code = f"from recipe.corpora.demo import synthesize; list(synthesize('train', 40, {name!r}, seed={seed}))"
+        code = f"import {demo.__name__} as demo; list(demo.synthesize('train', 40, {name!r}, seed={seed}))"
         subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
         return [path.read_bytes() for path in sorted((tmp_path / name).iterdir())]
 
@@ -55,7 +57,7 @@ def test_the_job_writes_speech_between_quieter_ends():
 def test_the_demo_is_synthetic_and_tied_to_its_synthesizer():
     corpus = get_corpus("demo")
     assert corpus.synthetic and corpus.test.creator is SynthesizeCorpusJob(synthesizer_version=espeak.version())
-    with pytest.raises(CorpusError, match=r"for eSpeak NG 0\.1"):
+    with pytest.raises(DataError, match=r"for eSpeak NG 0\.1"):
         run(SynthesizeCorpusJob(synthesizer_version="0.1"))
 
 

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from recipe.corpora.manifest import read_manifest
-from recipe.tasks.corpus import get_corpus
+from recipe.asr.released.corpus import get_corpus
+from recipe.speech.manifest import read_manifest
 from recipe.workflow import input_path, tk
 from tests.conftest import ROOT
 from tests.corpora import formats

@@ -11,13 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from recipe.corpora import an4, download
-from recipe.corpora.errors import CorpusError
-from recipe.corpora.folder import import_corpus
-from recipe.corpora.formats import librispeech
-from recipe.corpora.manifest import read_manifest
-from recipe.returnn.data.files import DataError
-from recipe.tasks.corpus import get_corpus
+from recipe.asr.released.corpus import get_corpus
+from recipe.base.errors import DataError
+from recipe.speech.corpora import an4, download
+from recipe.speech.corpora.folder import import_corpus
+from recipe.speech.corpora.formats import librispeech
+from recipe.speech.manifest import read_manifest
 from recipe.tasks.download import DownloadJob
 from tests.corpora.jobs import run, write_an4_corpus, write_librispeech, write_tone
 
@@ -77,7 +76,7 @@ def test_an4_from_archive_to_manifests_whatever_else_it_holds(small_an4):
 def test_other_content_is_refused(small_an4, change):
     change(small_an4)
     pack(small_an4)
-    with pytest.raises(CorpusError, match=f"checksum is .*, not {an4.DIGEST}"):
+    with pytest.raises(DataError, match=f"checksum is .*, not {an4.DIGEST}"):
         run(an4_download())
     assert not left_by(an4_download())
 
@@ -90,20 +89,20 @@ def test_without_a_network_the_error_says_how_to_pass_a_folder(monkeypatch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setattr(an4, "URL", f"http://127.0.0.1:{closed.getsockname()[1]}/an4.tar.gz")
-        with pytest.raises(CorpusError, match=r"Could not download .* ASR_CORPUS=/path/to/an4"):
+        with pytest.raises(DataError, match=r"Could not download .* ASR_CORPUS=/path/to/an4"):
             run(an4_download())
 
 
 def test_a_missing_cut_or_oversized_archive(small_an4, tmp_path, monkeypatch):
-    with pytest.raises(CorpusError, match="answered 404"):
+    with pytest.raises(DataError, match="answered 404"):
         run(an4_download())
     pack(small_an4)
-    with monkeypatch.context() as patch, pytest.raises(CorpusError, match="or 3 files"):
+    with monkeypatch.context() as patch, pytest.raises(DataError, match="or 3 files"):
         patch.setattr(download, "MAX_MEMBERS", 3)
         run(an4_download())
     for content in ((tmp_path / "an4.tar.gz").read_bytes()[:400], b"<html>Please log in</html>"):
         (tmp_path / "an4.tar.gz").write_bytes(content)
-        with pytest.raises(CorpusError, match="cannot be unpacked"):
+        with pytest.raises(DataError, match="cannot be unpacked"):
             run(an4_download())
     assert not left_by(an4_download())
 
@@ -112,7 +111,7 @@ def test_a_missing_cut_or_oversized_archive(small_an4, tmp_path, monkeypatch):
 def test_names_outside_the_folder_are_refused(tmp_path, address, name):
     with tarfile.open(tmp_path / "a.tar", "w") as tar:
         tar.addfile(tarfile.TarInfo(name.format(tmp_path=tmp_path)), io.BytesIO())
-    with pytest.raises(CorpusError, match="outside its own folder"):
+    with pytest.raises(DataError, match="outside its own folder"):
         run(DownloadJob(f"{address}/a.tar", "a", unpack=["**/*"]))
     assert not list(tmp_path.rglob("escaped"))
 
@@ -136,7 +135,7 @@ def test_a_plain_file_with_a_checksum(tmp_path, address):
     assert DownloadJob(f"{address}/mirror/lm.txt", checksum=checksum) is job
     assert DownloadJob(f"{address}/mirror/lm.txt") is not DownloadJob(f"{address}/lm.txt")
     wrong = DownloadJob(f"{address}/lm.txt", checksum="0" * 64)
-    with pytest.raises(CorpusError, match=f"checksum is {checksum}"):
+    with pytest.raises(DataError, match=f"checksum is {checksum}"):
         run(wrong)
     assert not left_by(wrong)
 
@@ -147,7 +146,7 @@ def test_librispeech_from_checked_archives_to_manifests(tmp_path, address, monke
         with tarfile.open(tmp_path / f"{subset}.tar.gz", "w:gz") as tar:
             tar.add(source / subset, f"LibriSpeech/{subset}")
     monkeypatch.setattr(librispeech, "URL", address)
-    with pytest.raises(CorpusError, match=r"train-clean-100\.tar\.gz is not what was expected"):
+    with pytest.raises(DataError, match=r"train-clean-100\.tar\.gz is not what was expected"):
         run(get_corpus("librispeech-100").train.creator.archives[0].creator)
 
     for subset in librispeech.CHECKSUMS:

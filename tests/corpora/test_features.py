@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import soundfile
 
-from recipe.corpora.audio import read_blocks
-from recipe.corpora.errors import CorpusError
-from recipe.corpora.feature_options import NORMALIZATIONS, LogMelOptions
-from recipe.corpora.features import log_mel, write_features
-from recipe.corpora.manifest import Utterance
+from recipe.base.errors import DataError
 from recipe.returnn.data.hdf import HDFDataset
+from recipe.speech.audio.reading import read_blocks
+from recipe.speech.frontends.log_mel import log_mel, write_features
+from recipe.speech.frontends.log_mel_options import NORMALIZATIONS, LogMelOptions
+from recipe.speech.manifest import Utterance
 from tests.corpora.jobs import write_tone
 
 RAW = LogMelOptions(normalization="none")
@@ -84,7 +84,7 @@ def test_bad_audio_names_its_utterance_and_writes_nothing(tmp_path, name, cpus):
     soundfile.write(tmp_path / "nan.wav", NOISE * np.nan, 16000, subtype="FLOAT")
     soundfile.write(tmp_path / "whole.flac", NOISE, 16000)
     (tmp_path / "cut.flac").write_bytes((tmp_path / "whole.flac").read_bytes()[:-3000])
-    with pytest.raises(CorpusError, match=f"utterance 'u': .*{name}"):
+    with pytest.raises(DataError, match=f"utterance 'u': .*{name}"):
         write_features(
             tmp_path / "f.hdf", [Utterance("u", audio=tmp_path / name, text="a", duration=1)], RAW, cpus=cpus
         )
@@ -93,7 +93,7 @@ def test_bad_audio_names_its_utterance_and_writes_nothing(tmp_path, name, cpus):
 
 @pytest.mark.parametrize("option", [{"normalization": "global"}, {"num_mel_bins": 40.0}, {"step_ms": 0.01}])
 def test_bad_options_are_named(option):
-    with pytest.raises(CorpusError, match=next(iter(option))):
+    with pytest.raises(DataError, match=next(iter(option))):
         LogMelOptions(**option)
 
 
@@ -101,7 +101,7 @@ def test_bad_options_are_named(option):
 @pytest.mark.parametrize("window_ms", [10, 25, 32])
 def test_too_many_bins_are_refused_exactly_where_the_library_would_fail(sample_rate, window_ms):
     values = {**vars(RAW), "sample_rate": sample_rate, "window_ms": window_ms}
-    with pytest.raises(CorpusError, match="is too many"):
+    with pytest.raises(DataError, match="is too many"):
         for bins in range(3, 257):
             values["num_mel_bins"] = bins
             most = LogMelOptions(**values)

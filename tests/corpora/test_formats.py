@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 import soundfile
 
-from recipe.corpora import bliss
-from recipe.corpora.audio import read_utterance
-from recipe.corpora.errors import CorpusError
-from recipe.corpora.folder import import_corpus, list_corpus
-from recipe.corpora.manifest import read_manifest
-from recipe.returnn.errors import BoulderError
-from recipe.tasks.corpus import get_corpus
+from recipe.asr.released.corpus import get_corpus
+from recipe.base.errors import BoulderError, DataError
+from recipe.speech.audio.reading import read_utterance
+from recipe.speech.corpora.folder import import_corpus, list_corpus
+from recipe.speech.corpora.formats import bliss
+from recipe.speech.manifest import read_manifest
 from tests.corpora import formats
 from tests.corpora.formats import WRITERS, Row, json_lines, save
 from tests.corpora.jobs import run, write_librispeech, write_tone
@@ -49,7 +48,7 @@ def entries(folder, **options):
 
 
 def problems(folder, read=list_corpus):
-    with pytest.raises(CorpusError) as error:
+    with pytest.raises(DataError) as error:
         read(folder)
     return [line.strip() for line in str(error.value).splitlines()[1:]]
 
@@ -167,11 +166,11 @@ def test_librispeech_joins_its_training_sets_and_prefers_the_clean_others(tmp_pa
 
 def test_a_choice_between_sets_is_left_to_the_user(folder):
     with_test_set(folder, formats.nemo("train_a", ROWS[:1]) | formats.bliss("train_b", ROWS[1:]))
-    with pytest.raises(CorpusError, match=r"several train sets: train_a_manifest.json, train_b.corpus.xml.*train="):
+    with pytest.raises(DataError, match=r"several train sets: train_a_manifest.json, train_b.corpus.xml.*train="):
         get_corpus(folder)
-    with pytest.raises(CorpusError, match=r"there is no 'train_b.xml'. Did you mean 'train_b.corpus.xml'"):
+    with pytest.raises(DataError, match=r"there is no 'train_b.xml'. Did you mean 'train_b.corpus.xml'"):
         get_corpus(folder, train="train_b.xml")
-    with pytest.raises(CorpusError, match="dev= is for a folder"):
+    with pytest.raises(DataError, match="dev= is for a folder"):
         get_corpus("an4", dev="x")
     save(folder, {"train/metadata.csv": "file_name,transcription\n../long.wav,the plain name wins\n"})
     assert [entry.text for entry in entries(folder)] == ["the plain name wins"]
@@ -209,7 +208,7 @@ def test_a_failing_or_unwanted_pipe_is_named(folder):
     kaldi_with(folder, "cat gone.wav | cat", "sox long.wav -t wav - speed 0.9")
     assert "line 2: the command 'sox" in problems(folder)[1]
     kaldi_with(folder, "cat gone.wav | cat")
-    with pytest.raises(CorpusError, match=r"line 1: 'cat gone.wav \| cat' ended with status 1 .*gone.wav"):
+    with pytest.raises(DataError, match=r"line 1: 'cat gone.wav \| cat' ended with status 1 .*gone.wav"):
         import_corpus(folder, folder / "out", run_commands=True)
 
 
@@ -240,7 +239,7 @@ def test_kaldi_files_that_disagree(folder):
 def test_lhotse_audio_that_is_not_a_plain_file(folder, change, message):
     cut = {"start": 0, "recording": formats.recording(ROWS[0]) | change, "supervisions": [formats.supervision(ROWS[0])]}
     with_test_set(folder, {"train.jsonl": json_lines([cut, {"type": "MixedCut", "tracks": []}])})
-    with pytest.raises(CorpusError, match=f"line 1: .*{message}.*\n.*line 2: a MixedCut is not supported"):
+    with pytest.raises(DataError, match=f"line 1: .*{message}.*\n.*line 2: a MixedCut is not supported"):
         list_corpus(folder)
 
 
@@ -301,7 +300,7 @@ def read(path):
     ],
 )
 def test_unusable_bliss(folder, content, message):
-    with pytest.raises(CorpusError, match=message):
+    with pytest.raises(DataError, match=message):
         read(save(folder, {"c.xml": content}) / "c.xml")
 
 
@@ -310,9 +309,9 @@ def test_bliss_that_multiplies_itself_meets_a_limit(folder, monkeypatch):
     for level in range(10):
         includes = f'<include file="{level + 1}.xml"/>' * 10 * (level < 9)
         save(folder, {f"{level}.xml": f'<corpus name="c">{includes}</corpus>'})
-    with pytest.raises(CorpusError, match="limit of 100 included files"):
+    with pytest.raises(DataError, match="limit of 100 included files"):
         read(folder / "0.xml")
     monkeypatch.setattr(bliss, "MAX_BYTES", 2**20)
     (folder / "big.xml.gz").write_bytes(gzip.compress(b'<corpus name="c">' + b" " * 2**21))
-    with pytest.raises(CorpusError, match="limit of 1 MiB"):
+    with pytest.raises(DataError, match="limit of 1 MiB"):
         read(folder / "big.xml.gz")

@@ -3,11 +3,10 @@ from functools import partial
 
 import pytest
 
-from recipe.corpora.errors import CorpusError
-from recipe.corpora.labels import train_sentencepiece, write_character_vocabulary
+from recipe.base.errors import BoulderError, DataError
 from recipe.returnn.data.hdf import HDFDataset
 from recipe.returnn.data.vocabulary import load_vocabulary
-from recipe.returnn.errors import BoulderError
+from recipe.speech.tokenizers.labels import train_sentencepiece, write_character_vocabulary
 from recipe.tasks.corpus import CorpusToTxtJob
 from recipe.tasks.vocabulary import CharacterVocabularyJob, LabelsToHDFJob, TrainSentencePieceJob
 from recipe.workflow import tk
@@ -67,7 +66,7 @@ def test_the_smallest_size(tmp_path, model_type):
     (tmp_path / "text").write_text("ab abc\n")
     train = partial(train_sentencepiece, tmp_path / "model", tmp_path / "text", model_type=model_type)
     assert train(vocab_size=6) == 6
-    with pytest.raises(CorpusError, match="alone need 6 labels"):
+    with pytest.raises(DataError, match="alone need 6 labels"):
         train(vocab_size=5)
 
 
@@ -87,5 +86,5 @@ def test_unusable_text(tmp_path, content, message):
 
 
 def test_an_unknown_model_type_is_refused_at_once():
-    with pytest.raises(CorpusError, match="not 'word'"):
+    with pytest.raises(DataError, match="not 'word'"):
         TrainSentencePieceJob(tk.Path("text"), vocab_size=50, model_type="word")

@@ -1,7 +1,7 @@
 import pytest
 
-from recipe.corpora.errors import CorpusError
-from recipe.corpora.manifest import Utterance, read_manifest, write_manifest
+from recipe.base.errors import DataError
+from recipe.speech.manifest import Utterance, read_manifest, write_manifest
 
 HEADER = '{"format": "boulder-manifest", "version": 1}\n'
 LINE = '{"id": "u", "audio": "../a.wav", "text": "hi", "duration": 2.0, "speaker": "s", "speed": 0.9}\n'
@@ -45,11 +45,11 @@ def test_any_text_comes_back(tmp_path):
 )
 def test_damage_is_named(tmp_path, content, message):
     (tmp_path / "m").write_text(content)
-    with pytest.raises(CorpusError, match=message):
+    with pytest.raises(DataError, match=message):
         list(read_manifest(tmp_path / "m"))
 
 
 def test_a_repeated_id_writes_nothing(tmp_path):
-    with pytest.raises(CorpusError, match="'u' occurs twice"):
+    with pytest.raises(DataError, match="'u' occurs twice"):
         write_manifest(tmp_path / "m", [Utterance("u", audio=tmp_path, text="a", duration=1)] * 2)
     assert not list(tmp_path.iterdir())

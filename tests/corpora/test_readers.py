@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import soundfile
 
-from recipe.corpora import importing
-from recipe.corpora.errors import CorpusError
-from recipe.corpora.folder import import_corpus, list_corpus, split_off_dev
-from recipe.corpora.manifest import Utterance
-from recipe.returnn.data.files import MAX_WHOLE_FILE_BYTES
+from recipe.base.errors import DataError
+from recipe.base.files import MAX_WHOLE_FILE_BYTES
+from recipe.speech.corpora import importing
+from recipe.speech.corpora.folder import import_corpus, list_corpus, split_off_dev
+from recipe.speech.manifest import Utterance
 from tests.corpora.jobs import write_an4_corpus, write_tone, write_tsv_corpus
 
 CLEAN = "audio\ttext\tspeaker\tid\n0.wav\tcafé au lait\tZoë\tone\nsub/é.wav\tNA\t\ttwo\n"
@@ -45,7 +45,7 @@ def training_entries(folder):
 
 
 def problems_of(folder, read=list_corpus):
-    with pytest.raises(CorpusError) as error:
+    with pytest.raises(DataError) as error:
         read(folder)
     return [line.strip() for line in str(error.value).splitlines()[1:]]
 
@@ -116,7 +116,7 @@ def test_all_problems_are_reported_by_line(folder):
 )
 def test_unusable_tables(folder, content, message):
     (folder / "train.tsv").write_bytes(content)
-    with pytest.raises(CorpusError, match=message):
+    with pytest.raises(DataError, match=message):
         list_corpus(folder)
 
 
@@ -126,7 +126,7 @@ def test_a_missing_and_an_oversized_table(folder):
     (oversized,) = problems_of(folder)
     assert "train.tsv" in oversized and "limit" in oversized
     (folder / "test.tsv").unlink()
-    with pytest.raises(CorpusError, match=r"has no test set.*test\.tsv"):
+    with pytest.raises(DataError, match=r"has no test set.*test\.tsv"):
         list_corpus(folder)
 
 
@@ -164,7 +164,7 @@ def test_dev_is_split_by_speaker_whatever_the_order(tmp_path):
 def test_one_speaker_is_split_by_utterance(tmp_path):
     rows = [Utterance(str(index), audio=tmp_path, text="a", duration=1, speaker="me") for index in range(50)]
     assert [len(part) for part in split_off_dev(rows, 0.1)] == [45, 5]
-    with pytest.raises(CorpusError, match="one training utterance"):
+    with pytest.raises(DataError, match="one training utterance"):
         split_off_dev(rows[:1], 0.1)
 
 

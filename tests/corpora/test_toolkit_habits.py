@@ -4,9 +4,9 @@ import unicodedata
 
 import pytest
 
-from recipe.corpora.errors import CorpusError
-from recipe.corpora.folder import import_corpus, list_corpus
-from recipe.corpora.values import tidy
+from recipe.base.errors import DataError
+from recipe.speech.corpora.folder import import_corpus, list_corpus
+from recipe.speech.corpora.values import tidy
 from tests.corpora.formats import json_lines, save
 from tests.corpora.jobs import write_tone
 
@@ -44,7 +44,7 @@ def test_lhotse_cuts_that_share_overlapping_supervisions(imported):
     cuts = [cut(0.1, 1, ("a", 0), ("b", 1.1)), cut(1.2, 1, ("a", -1.1000625), ("b", -1e-16))]
     found = imported({"train.jsonl": json_lines(cuts)})
     assert [(row.id, row.start, row.end, row.channel) for row in found] == [("a", 0.1, 2.1, 1), ("b", 1.2, 3.2, 1)]
-    with pytest.raises(CorpusError, match=r"line 2: 'a' is already listed.*\n.*line 3: start must be"):
+    with pytest.raises(DataError, match=r"line 2: 'a' is already listed.*\n.*line 3: start must be"):
         imported({"train.jsonl": json_lines([cut(0, 0, ("a", 0)), cut(1, 0, ("a", 0)), cut(1, 0, ("c", -2))])})
 
 
@@ -62,19 +62,19 @@ def test_pipes_are_read_as_files_only_if_they_leave_the_sound_as_it_is(imported)
 
     assert [row.audio.name for row in piped("ffmpeg -i a.wav -f wav -ar 16000 -ab 16 -ac 1 -")] == ["a.wav"]
     for command in ("sox -r 8000 a.wav -t wav -", "ffmpeg -i a.wav -ss 1 -f wav -"):
-        with pytest.raises(CorpusError, match="was not run"):
+        with pytest.raises(DataError, match="was not run"):
             piped(command)
 
 
 @pytest.mark.parametrize("column", ["start_time", "Begin (ms)", "StartTime", "channel"])
 def test_segments_under_other_names_are_not_taken_for_whole_files(imported, column):
     assert len(imported({"train.csv": f"id,audio,text,{column}\nu,a.wav,x,0\n"})) == 1
-    with pytest.raises(CorpusError, match=r"line 1: the rows of 'a\.wav' differ in .* 'start' and 'end'"):
+    with pytest.raises(DataError, match=r"line 1: the rows of 'a\.wav' differ in .* 'start' and 'end'"):
         imported({"train.csv": f"id,audio,text,{column}\nu,a.wav,x,0\nv,a.wav,y,1\n"})
 
 
 def test_a_comma_does_not_move_words_into_an_empty_cell(imported):
-    with pytest.raises(CorpusError, match="line 3: 4 cells, but the header has 3"):
+    with pytest.raises(DataError, match="line 3: 4 cells, but the header has 3"):
         imported({"train.csv": "audio,text,speaker\na.wav,yes,ann\nb.wav,well, no,\n"})
     assert [row.speaker for row in imported({"train.csv": "audio,text,speaker\na.wav,yes,ann,\n"})] == ["ann"]
 
@@ -82,7 +82,7 @@ def test_a_comma_does_not_move_words_into_an_empty_cell(imported):
 @pytest.mark.usefixtures("imported")
 def test_test_audio_is_found_in_training_under_another_path(tmp_path):
     for path in ("../b.wav", tmp_path / "b.wav"):
-        with pytest.raises(CorpusError, match="is also training data"):
+        with pytest.raises(DataError, match="is also training data"):
             list_corpus(save(tmp_path, {"train/metadata.csv": f"audio,text\n{path},x\n"}))
 
 
@@ -90,7 +90,7 @@ def test_an_endless_run_of_accents_is_never_sorted_whole(imported, monkeypatch):
     lengths, normalize = [], unicodedata.normalize
     monkeypatch.setattr(unicodedata, "normalize", lambda form, text: lengths.append(len(text)) or normalize(form, text))
     run = "a" + "\u0301\u0323\u0f73" * 5000
-    with pytest.raises(CorpusError, match=r"no audio file .*\n.*over 10000 characters"):
+    with pytest.raises(DataError, match=r"no audio file .*\n.*over 10000 characters"):
         imported({"train.csv": f"audio,text\n{run},{run}\n"})
     assert max(lengths) < 200
     assert tidy("e\u0301\u0323 " * 500) == " ".join(["\u1eb9\u0301"] * 500)

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from recipe.returnn.data.audio import archive, utterances
-from recipe.returnn.data.audio.perturbation import Perturbation
+from recipe.base.errors import BoulderError
+from recipe.compat.audio import archive, utterances
+from recipe.compat.audio.perturbation import Perturbation
 from recipe.returnn.data.batching import InputFormat, collate
 from recipe.returnn.data.options import parse_dataset
-from recipe.returnn.errors import BoulderError
 from tests.data import samples
 from tests.data.samples import TEXTS, ogg_members, ogg_zip, read_all, write_folder, write_zip
 from tests.data.test_like_returnn import AUDIO

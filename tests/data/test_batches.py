@@ -3,9 +3,9 @@ import threading
 import numpy as np
 import pytest
 
+from recipe.base.errors import DataError
 from recipe.returnn.data.batching import InputFormat, collate, plan_batches, prefetched, within_lengths
 from recipe.returnn.data.dataset import Dataset, Stream
-from recipe.returnn.data.files import DataError
 from recipe.returnn.data.ordering import Ordering
 
 LENGTHS = np.random.default_rng(0).integers(0, 50, 101)

@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
 
+from recipe.base.errors import ConfigError, DataError
 from recipe.returnn.data.batching import InputFormat, collate, plan_batches
 from recipe.returnn.data.chunking import cut
-from recipe.returnn.data.files import DataError
 from recipe.returnn.data.options import parse_dataset
 from recipe.returnn.data.ordering import Ordering
-from recipe.returnn.data.schema import ConfigError
 from tests.data.test_batches import InMemory
 
 

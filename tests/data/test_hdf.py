@@ -4,11 +4,10 @@ import h5py
 import numpy as np
 import pytest
 
-from recipe.returnn.data.files import DataError
+from recipe.base.errors import BoulderError, DataError
 from recipe.returnn.data.hdf import HDFDataset, HDFWriter
 from recipe.returnn.data.options import parse_dataset
 from recipe.returnn.data.ordering import Ordering
-from recipe.returnn.errors import BoulderError
 
 
 def write(path, sequences, dim=9, sparse=True):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import sentencepiece
 
-from recipe.returnn.data.audio.perturbation import change_tempo
+from recipe.compat.audio.perturbation import change_tempo
 from recipe.returnn.data.hdf import HDFWriter
 from recipe.returnn.data.options import parse_dataset
 from recipe.returnn.data.vocabulary import load_vocabulary

@@ -6,9 +6,9 @@ import pprint
 import numpy as np
 import pytest
 
-from recipe.returnn.data import literals
-from recipe.returnn.data.files import DataError
-from recipe.returnn.data.literals import list_items, parse_literal
+from recipe.base import literals
+from recipe.base.errors import DataError
+from recipe.base.literals import list_items, parse_literal
 
 
 @pytest.fixture(autouse=True)

@@ -4,9 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from recipe.returnn.data.files import DataError
+from recipe.base.errors import DataError
+from recipe.compat.rasr.settings import Settings, command_line
 from recipe.returnn.data.options import parse_dataset
-from recipe.returnn.data.rasr.settings import Settings, command_line
 from tests.data import samples
 from tests.data.samples import TEXTS, read_all, write_cache, write_folder
 

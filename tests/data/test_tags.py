@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from recipe.base.errors import DataError
 from recipe.returnn.data import tags
-from recipe.returnn.data.files import DataError
 from recipe.returnn.data.hdf import HDFWriter
 from recipe.returnn.data.options import parse_dataset
 from recipe.returnn.data.tags import PackedStrings, TagIndex, read_tags

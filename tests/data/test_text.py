@@ -7,12 +7,11 @@ from collections import OrderedDict
 import pytest
 import sentencepiece
 
-from recipe.returnn.data.files import DataError
-from recipe.returnn.data.literals import read_literal
+from recipe.base.errors import BoulderError, DataError
+from recipe.base.literals import read_literal
 from recipe.returnn.data.options import parse_dataset
 from recipe.returnn.data.text import MAX_LINE_CHARACTERS
 from recipe.returnn.data.vocabulary import load_vocabulary
-from recipe.returnn.errors import BoulderError
 
 WORDS = {"</S>": 0, "<S>": 0, "<UNK>": 1, "a": 2, "b": 3, "ü": 4}
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from recipe.returnn import Network
 from recipe.returnn.backend import Model
-from recipe.returnn.layers.registry import LAYER_CLASSES
+from recipe.returnn.netdict.registry import LAYER_CLASSES
 
 EXTERN_DATA = {"data": {"dim": 3}, "classes": {"dim": 4, "sparse": True}}
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from recipe.returnn.backend import Model
-from recipe.returnn.layers.registry import LAYER_CLASSES
+from recipe.returnn.netdict.registry import LAYER_CLASSES
 from tests.engine.helpers import (
     alone,
     assert_close,

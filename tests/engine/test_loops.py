@@ -6,7 +6,7 @@ import pytest
 from recipe.returnn import Dim, Network
 from recipe.returnn.graph.core import ancestors
 from recipe.returnn.graph.ops.loops import Loop
-from recipe.returnn.layers.build import Builder
+from recipe.returnn.netdict.build import Builder
 from tests.engine.helpers import (
     EXTERN_DATA,
     alone,

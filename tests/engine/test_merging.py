@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from recipe.returnn import Network, NetworkError
-from recipe.returnn.search.ctc import prefix_beam_search
+from recipe.returnn.run.search.ctc import prefix_beam_search
 from tests.engine.alignments import ctc_sequences, hypotheses
 from tests.engine.helpers import alone, assert_close, layer, linear, make_batch, make_model, on_and_off
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from recipe.cli import main
+from recipe.commands import main
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.search import ReturnnSearchJobV2
 from recipe.tasks.training import ReturnnTrainingJob

@@ -8,8 +8,8 @@ from subprocess import PIPE, Popen
 
 import h5py
 
-from recipe.cli import main
-from recipe.returnn.data.literals import read_literal
+from recipe.base.literals import read_literal
+from recipe.commands import main
 
 CONFIGS = Path(__file__).with_name("configs")
 NAMES = sorted(path.stem for path in CONFIGS.glob("*.config"))

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from recipe.compat.configs import load_config
 from recipe.returnn.backend import Model
-from recipe.returnn.legacy import load_config
-from recipe.returnn.search.recognition import hypotheses
-from recipe.returnn.training.loader import Loader
-from recipe.returnn.training.weights import config_of_checkpoint, trained_params
+from recipe.returnn.run.loader import Loader
+from recipe.returnn.run.search.recognition import hypotheses
+from recipe.returnn.run.weights import config_of_checkpoint, trained_params
 from tests.legacy.engines import CONFIGS
 
 

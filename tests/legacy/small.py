@@ -1,6 +1,6 @@
 """A small old config that tests add lines to."""
 
-from recipe.returnn.legacy import load_config, parse_overrides
+from recipe.compat.configs import load_config, parse_overrides
 
 SOURCE = """#!rnn.py
 use_tensorflow = True

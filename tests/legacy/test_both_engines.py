@@ -6,9 +6,9 @@ RETURNN trains, and we score its weights. Then we go on with its training, and b
 import numpy as np
 import pytest
 
-from recipe.returnn.data.literals import read_literal
-from recipe.returnn.training.conversion import convert_checkpoint
-from recipe.returnn.training.history import read_history
+from recipe.base.literals import read_literal
+from recipe.compat.tf_checkpoints import convert_checkpoint
+from recipe.returnn.checkpoints.history import read_history
 from tests.legacy.corpus import write_data
 from tests.legacy.engines import NAMES, RETURNN_PYTHON, boulder, priors_and_scores, returnn_engine, run, search
 

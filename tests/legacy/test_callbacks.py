@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.backend import Model
-from recipe.returnn.errors import NetworkError
-from recipe.returnn.training.checkpoint import read_checkpoint
+from recipe.returnn.checkpoints.checkpoint import read_checkpoint
 from tests.legacy.corpus import write_data
 from tests.legacy.engines import boulder
 from tests.legacy.small import FIRST_OWN_LINE, load, write

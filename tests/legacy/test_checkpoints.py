@@ -3,15 +3,15 @@ import json
 import numpy as np
 import pytest
 
-from recipe.cli import main
+from recipe.base.errors import BoulderError
+from recipe.commands import main
+from recipe.compat.tf_checkpoints import write_variables
 from recipe.returnn import Network
 from recipe.returnn.backend import Model
-from recipe.returnn.errors import BoulderError
-from recipe.returnn.training.checkpoint import Checkpoint, average_checkpoints, read_checkpoint, write_checkpoint
-from recipe.returnn.training.former_names import with_present_names
-from recipe.returnn.training.history import EpochData, read_history, write_history
-from recipe.returnn.training.returnn_checkpoint import write_variables
-from recipe.returnn.training.weights import start_of_training, trained_params
+from recipe.returnn.checkpoints.checkpoint import Checkpoint, average_checkpoints, read_checkpoint, write_checkpoint
+from recipe.returnn.checkpoints.history import EpochData, read_history, write_history
+from recipe.returnn.checkpoints.parameter_names import with_present_names
+from recipe.returnn.run.weights import start_of_training, trained_params
 from tests.legacy.corpus import write_data
 from tests.legacy.engines import boulder
 from tests.legacy.small import load, write

@@ -5,12 +5,12 @@ import pickle
 import numpy as np
 import pytest
 
-from recipe.returnn.config.load import load_config
+from recipe.base.errors import BoulderError
+from recipe.compat.configs.embedding import ConfigFile
+from recipe.compat.tf_checkpoints import write_variables
+from recipe.returnn.checkpoints.checkpoint import read_checkpoint
 from recipe.returnn.data.hdf import HDFDataset
-from recipe.returnn.errors import BoulderError
-from recipe.returnn.legacy.embedding import ConfigFile
-from recipe.returnn.training.checkpoint import read_checkpoint
-from recipe.returnn.training.returnn_checkpoint import write_variables
+from recipe.returnn.run.config.load import load_config
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.export import ExportTFCheckpointJob
 from recipe.tasks.forward import ReturnnForwardJob

@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
-from recipe.cli import main
-from recipe.returnn.errors import BoulderError
-from recipe.returnn.legacy import load_config, parse_overrides
-from recipe.returnn.training.update_rules import Adam
+from recipe.base.errors import BoulderError
+from recipe.commands import main
+from recipe.compat.configs import load_config, parse_overrides
+from recipe.returnn.run.config.update_rules import Adam
 from tests.legacy.engines import CONFIGS
 from tests.legacy.small import FIRST_OWN_LINE, load, write
 from tests.training.toy import write_config
@@ -149,7 +149,7 @@ def test_old_imports_reach_the_configs_own_modules_and_nothing_else(tmp_path, mo
 
 def test_check_shows_the_layers_without_data_or_tensorflow(tmp_path):
     (tmp_path / "config").write_text((CONFIGS / "attention.config").read_text() + "import tensorflow.compat.v1 as tf\n")
-    code = "import sys, recipe.cli; print(recipe.cli.main(), 'tensorflow' in sys.modules)"
+    code = "import sys, recipe.commands; print(recipe.commands.main(), 'tensorflow' in sys.modules)"
     command = [sys.executable, "-c", code, "check", tmp_path / "config", "++num_epochs", "4"]
     lines = [" ".join(line.split()) for line in subprocess.check_output(command, text=True).splitlines()]
     assert lines[0] == "Layer Class Parameters Dims" and lines[-1] == "0 False"

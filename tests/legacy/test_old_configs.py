@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from recipe.returnn.checkpoints.history import read_history
 from recipe.returnn.data.hdf import HDFDataset
-from recipe.returnn.training.history import read_history
 from tests.legacy.corpus import BLANK, WORDS, write_data
 from tests.legacy.engines import boulder, priors_and_scores, run, search
 from tests.legacy.forcing import n_best_lists

@@ -4,9 +4,9 @@ import subprocess
 import numpy as np
 import pytest
 
-from recipe.returnn.errors import BoulderError
-from recipe.returnn.legacy.pretrain import Pretrain
-from recipe.returnn.training.carrying import carried_params
+from recipe.base.errors import BoulderError
+from recipe.compat.configs.pretrain import Pretrain
+from recipe.returnn.run.train.warm_start import carried_params
 from tests.legacy.engines import RETURNN_PYTHON
 from tests.legacy.small import FIRST_OWN_LINE, load
 

@@ -17,9 +17,9 @@ from recipe.returnn import nn
 from recipe.returnn.backend import Model
 from recipe.returnn.backend.kernels.cudnn_lstm import cudnn_lstm
 from recipe.returnn.backend.lowerings import sequences
-from recipe.returnn.config.options import check_config
-from recipe.returnn.training.optimizer import Optimizer
-from recipe.returnn.training.steps import Steps
+from recipe.returnn.run.config.options import check_config
+from recipe.returnn.run.train.optimizer import Optimizer
+from recipe.returnn.run.train.steps import Steps
 
 pytestmark = pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this TensorFlow has no GPU kernels")
 

@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from recipe.base.errors import ConfigError
+from recipe.base.literals import read_literal
 from recipe.models.language_models import LstmLm, TransformerLm
 from recipe.models.networks import language_model_net
 from recipe.returnn import nn
-from recipe.returnn.config.load import load_config
+from recipe.returnn.checkpoints.checkpoint import Checkpoint, write_checkpoint
 from recipe.returnn.data.hdf import HDFWriter
-from recipe.returnn.data.literals import read_literal
-from recipe.returnn.data.schema import ConfigError
-from recipe.returnn.training.checkpoint import Checkpoint, write_checkpoint
+from recipe.returnn.identity.late_dims import with_late_dim
+from recipe.returnn.run.config.load import load_config
 from recipe.tasks.config import ReturnnConfig
-from recipe.tasks.late_dims import with_late_dim
 from recipe.tasks.perplexity import PerplexityJob
 from recipe.tasks.scales import PickScalesJob, with_scales
 from recipe.tasks.search import ReturnnSearchJobV2

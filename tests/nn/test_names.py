@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from recipe.returnn import Network, nn
-from recipe.returnn.config.snapshot import snapshot
-from recipe.returnn.config.source import config_source
+from recipe.returnn.identity.snapshot import snapshot
+from recipe.returnn.identity.source import config_source
 from tests.nn.helpers import FEATURES, HIDDEN, LABELS, TIME, Holder, classes, data
 
 

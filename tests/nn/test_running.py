@@ -1,8 +1,8 @@
 """From modules through a written config to training, preloading and search."""
 
+from recipe.base.literals import read_literal
 from recipe.returnn import nn
-from recipe.returnn.data.literals import read_literal
-from recipe.returnn.run import run
+from recipe.returnn.run.main import run
 from recipe.tasks.config import ReturnnConfig
 from tests.training.toy import EXTERN_DATA, config_values, utterances, write_dataset
 

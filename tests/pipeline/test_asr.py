@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from recipe.transcription.folder import read_model
+from recipe.speech.inference.folder import read_model
 from tests.conftest import ROOT
 from tests.pipeline.tiny import write_corpus
 from tests.workflow.setup_folder import SetupFolder, real_sisyphus

@@ -4,12 +4,12 @@ import runpy
 
 import pytest
 
+from recipe.asr.released.corpus import get_corpus
+from recipe.asr.released.pipeline import prepare_data, recognize, train
 from recipe.models.encoders import blstm_encoder
 from recipe.tasks.checkpoints import GetBestEpochJob, GetBestTFCheckpointJob
 from recipe.tasks.config import ReturnnConfig, WriteReturnnConfigJob
-from recipe.tasks.corpus import get_corpus
 from recipe.tasks.forward import ReturnnForwardJob
-from recipe.tasks.pipeline import prepare_data, recognize, train
 from recipe.tasks.training import ReturnnTrainingJob
 from recipe.workflow.embedded import job as embedded_job
 from tests.conftest import ROOT

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from recipe.returnn.training.history import read_history
+from recipe.returnn.checkpoints.history import read_history
 from tests.conftest import ROOT
 from tests.pipeline.tiny import write_corpus
 from tests.workflow.setup_folder import SetupFolder

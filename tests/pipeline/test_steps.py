@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 import pytest
 
+from recipe.asr.released.corpus import get_corpus
+from recipe.asr.released.pipeline import prepare_data
+from recipe.asr.released.systems import recognize_with, train_model
+from recipe.base.errors import BoulderError
 from recipe.models.convolutional import ConvCtc
 from recipe.models.language_models import LstmLm
-from recipe.returnn.errors import BoulderError
-from recipe.tasks.corpus import get_corpus
-from recipe.tasks.pipeline import prepare_data
-from recipe.tasks.systems import recognize_with, train_model
 from tests.corpora.jobs import enter_setup
 from tests.pipeline.tiny import write_corpus
 

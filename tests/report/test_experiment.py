@@ -15,18 +15,18 @@ import soundfile
 import soxr
 from selenium.webdriver.support.wait import WebDriverWait
 
-from recipe import cli
-from recipe.corpora.audio import read_blocks
-from recipe.corpora.feature_options import LogMelOptions
-from recipe.corpora.features import log_mel
+from recipe import commands
+from recipe.asr.released.corpus import get_corpus
+from recipe.asr.released.pipeline import prepare_data, report
+from recipe.asr.released.systems import recognize_with, train_language_model, train_model
 from recipe.models.language_models import LstmLm
 from recipe.models.recognizer import CtcRecognizer
 from recipe.returnn.data.vocabulary import load_vocabulary
-from recipe.scoring.hypotheses import read_hypotheses
-from recipe.tasks.corpus import get_corpus
-from recipe.tasks.pipeline import prepare_data, report
-from recipe.tasks.systems import recognize_with, train_language_model, train_model
-from recipe.transcription import Transcriber
+from recipe.speech.audio.reading import read_blocks
+from recipe.speech.frontends.log_mel import log_mel
+from recipe.speech.frontends.log_mel_options import LogMelOptions
+from recipe.speech.inference import Transcriber
+from recipe.speech.scoring.hypotheses import read_hypotheses
 from recipe.workflow.embedded import toolkit
 from tests.corpora.jobs import enter_setup
 from tests.manual import examples
@@ -98,7 +98,7 @@ def run(tmp_path_factory):
 
 def command(capsys, line, status=0):
     capsys.readouterr()
-    assert cli.main(shlex.split(line)[1:]) == status
+    assert commands.main(shlex.split(line)[1:]) == status
     return capsys.readouterr()
 
 

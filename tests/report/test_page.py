@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 import soundfile
 
-from recipe.corpora.manifest import Utterance, write_manifest
-from recipe.report.curves import charts_of
-from recipe.report.experiment import Experiment, JobEntry, Recognition
-from recipe.report.graph import WIDTH, draw
-from recipe.report.mistakes import find_mistakes
-from recipe.report.page import write_report
-from recipe.report.ranking import rankings
-from recipe.returnn.training.history import EpochData
-from recipe.scoring.score import score
+from recipe.returnn.checkpoints.history import EpochData
+from recipe.speech.manifest import Utterance, write_manifest
+from recipe.speech.report.curves import charts_of
+from recipe.speech.report.experiment import Experiment, JobEntry, Recognition
+from recipe.speech.report.graph import WIDTH, draw
+from recipe.speech.report.mistakes import find_mistakes
+from recipe.speech.report.page import write_report
+from recipe.speech.report.ranking import rankings
+from recipe.speech.scoring.score import score
 
 
 def recognitions(folder, references, systems, *, speakers="ab", seconds=1):

@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from recipe.report.statistics import bootstrap_interval, p_value
+from recipe.speech.report.statistics import bootstrap_interval, p_value
 
 
 @pytest.mark.parametrize("seed", range(20))

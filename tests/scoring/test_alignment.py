@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from recipe.scoring.alignment import Step, align
-from recipe.scoring.score import align_texts
+from recipe.speech.scoring.alignment import Step, align
+from recipe.speech.scoring.score import align_texts
 from tests.scoring.sclite import sclite
 
 # Few words, so that ties are common.

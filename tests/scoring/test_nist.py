@@ -7,11 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from recipe.corpora.manifest import Utterance, write_manifest
-from recipe.corpora.speed import perturb_speed
-from recipe.scoring.ctm import TimedWord, write_word_times
-from recipe.scoring.errors import ScoringError
-from recipe.scoring.score import Counts, Score
+from recipe.base.errors import DataError
+from recipe.speech.manifest import Utterance, perturb_speed, write_manifest
+from recipe.speech.scoring.ctm import TimedWord, write_word_times
+from recipe.speech.scoring.score import Counts, Score
 from recipe.tasks.scoring import CorpusToStmJob, ScoreJob, SearchWordsToCTMJob
 from recipe.workflow import input_path
 from tests.corpora.jobs import enter_setup, run
@@ -53,9 +52,9 @@ def test_real_times_stay_inside_their_segment(jobs):
         jobs([SEGMENT], {"u": "go in"}, times)[1].read_text()
         == "call 2 10.250 0.250 go 0.900\ncall 2 11.900 0.100 in\n"
     )
-    with pytest.raises(ScoringError, match="has other words for 'u'"):
+    with pytest.raises(DataError, match="has other words for 'u'"):
         jobs([SEGMENT], {"u": "go on"}, times)
-    with pytest.raises(ScoringError, match=r"line 2: .*'go' can't last from 1 to 0"):
+    with pytest.raises(DataError, match=r"line 2: .*'go' can't last from 1 to 0"):
         jobs([SEGMENT], {"u": "go"}, {"u": [TimedWord("go", 1, 0)]})
 
 

@@ -3,9 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from recipe.returnn.errors import BoulderError
-from recipe.scoring.errors import ScoringError
-from recipe.scoring.score import Counts, Score
+from recipe.base.errors import BoulderError, DataError
+from recipe.speech.scoring.score import Counts, Score
 from recipe.tasks.results import ResultsJob
 from recipe.tasks.scoring import ScoreJob
 from recipe.workflow import input_path
@@ -80,9 +79,9 @@ def test_damaged_search_output_is_an_error_and_gives_no_score(scored, tmp_path, 
 
 
 def test_unusable_references(scored):
-    with pytest.raises(ScoringError, match="no words"):
+    with pytest.raises(DataError, match="no words"):
         scored({"u": "a"}, {"u": ""})
-    with pytest.raises(ScoringError, match="'u' is too long"):
+    with pytest.raises(DataError, match="'u' is too long"):
         scored({"u": "a" * 20_000}, {"u": "a" * 20_000})
 
 
@@ -107,7 +106,7 @@ def test_results(scored, synthetic):
 
 def test_results_take_only_scores(scored):
     job = scored(HYPOTHESES)
-    with pytest.raises(ScoringError, match="'ctc' must be a dict from split"):
+    with pytest.raises(DataError, match="'ctc' must be a dict from split"):
         ResultsJob({"ctc": job.out_score}, synthetic=False)
-    with pytest.raises(ScoringError, match="not the out_score"):
+    with pytest.raises(DataError, match="not the out_score"):
         run(ResultsJob({"ctc": {"dev": job.out_alignments}}, synthetic=False))

@@ -4,8 +4,8 @@ import pickle
 
 import pytest
 
-from recipe.returnn.data.literals import read_literal
-from recipe.returnn.errors import BoulderError
+from recipe.base.errors import BoulderError
+from recipe.base.literals import read_literal
 from tests.training.toy import run_config
 
 PAIRS = {"eins": "one", "zwei eins": "two one", "zwei": "two"}

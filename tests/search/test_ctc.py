@@ -4,7 +4,7 @@ from itertools import groupby, product
 import numpy as np
 import pytest
 
-from recipe.returnn.search.ctc import greedy_search, prefix_beam_search
+from recipe.returnn.run.search.ctc import greedy_search, prefix_beam_search
 
 
 def random_probs(seed, frames, labels):

@@ -4,11 +4,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from recipe.base.errors import BoulderError
+from recipe.base.literals import read_literal
+from recipe.returnn.checkpoints.checkpoint import Checkpoint, write_checkpoint
 from recipe.returnn.data.hdf import HDFDataset
-from recipe.returnn.data.literals import read_literal
-from recipe.returnn.errors import BoulderError
-from recipe.returnn.search import recognition
-from recipe.returnn.training.checkpoint import Checkpoint, write_checkpoint
+from recipe.returnn.run.search import recognition
 from tests.training.toy import AUTOENCODER, EXTERN_DATA, run_config, utterances, write_dataset
 
 NETWORK = {"output": {"class": "softmax", "from": "data", "loss": "ctc", "target": "classes"}}

@@ -8,19 +8,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from recipe.returnn.config.load import load_config
-from recipe.returnn.data.schema import ConfigError
-from recipe.returnn.errors import BoulderError
-from recipe.returnn.search.journal import Journal
-from recipe.returnn.training.checkpoint import Checkpoint, existing_checkpoints, write_checkpoint
-from recipe.returnn.training.history import EpochData
-from recipe.returnn.training.records import save_checkpoint
-from recipe.returnn.training.runtime import import_tensorflow
+from recipe.asr.released.corpus import get_corpus
+from recipe.asr.released.pipeline import prepare_data, recognize
+from recipe.base.errors import BoulderError, ConfigError
+from recipe.returnn.checkpoints.checkpoint import Checkpoint, existing_checkpoints, write_checkpoint
+from recipe.returnn.checkpoints.history import EpochData
+from recipe.returnn.run.config.load import load_config
+from recipe.returnn.run.runtime import import_tensorflow
+from recipe.returnn.run.search.journal import Journal
+from recipe.returnn.run.train.records import save_checkpoint
 from recipe.tasks.checkpoints import AverageTFCheckpointsJob, GetBestEpochJob
 from recipe.tasks.config import ReturnnConfig
-from recipe.tasks.corpus import get_corpus
 from recipe.tasks.forward import ReturnnForwardJob
-from recipe.tasks.pipeline import prepare_data, recognize
 from recipe.tasks.scales import PickScalesJob
 from recipe.tasks.search import ReturnnSearchJobV2
 from recipe.tasks.training import ReturnnTrainingJob

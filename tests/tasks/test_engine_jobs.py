@@ -7,13 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from recipe.base.errors import BoulderError, ConfigError
+from recipe.base.literals import read_literal
+from recipe.returnn.checkpoints.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from recipe.returnn.checkpoints.history import EpochData, write_history
+from recipe.returnn.checkpoints.position import save_position
 from recipe.returnn.data.hdf import HDFDataset
-from recipe.returnn.data.literals import read_literal
-from recipe.returnn.data.schema import ConfigError
-from recipe.returnn.errors import BoulderError
-from recipe.returnn.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from recipe.returnn.training.history import EpochData, write_history
-from recipe.returnn.training.position import save_position
 from recipe.tasks.checkpoints import AverageTFCheckpointsJob, GetBestEpochJob, GetBestTFCheckpointJob
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.forward import ReturnnForwardJob
@@ -154,7 +153,7 @@ def test_train_forward_and_search(values, setup):
     assert read_literal(result) == texts
 
     result.unlink()
-    by_hand = [sys.executable, "-m", "recipe.cli", "run", search.out_returnn_config_file.get_path()]
+    by_hand = [sys.executable, "-m", "recipe.commands", "run", search.out_returnn_config_file.get_path()]
     subprocess.run(by_hand, cwd=setup.parent, check=True, capture_output=True)
     assert read_literal(result) == texts
 

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from recipe.base.errors import BoulderError, ConfigError
 from recipe.returnn import Dim, NetworkError
-from recipe.returnn.data.schema import ConfigError
-from recipe.returnn.errors import BoulderError
 from recipe.tasks.config import CodeWrapper, ReturnnConfig, WriteReturnnConfigJob
 from recipe.tasks.training import ReturnnTrainingJob
 from recipe.workflow import Job, sis_hash_helper, tk

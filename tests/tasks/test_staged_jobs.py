@@ -5,9 +5,9 @@ from itertools import count
 
 import pytest
 
-from recipe.returnn.data.literals import read_literal
-from recipe.returnn.data.schema import ConfigError
-from recipe.returnn.training.checkpoint import read_checkpoint
+from recipe.base.errors import ConfigError
+from recipe.base.literals import read_literal
+from recipe.returnn.checkpoints.checkpoint import read_checkpoint
 from recipe.tasks.checkpoints import AverageTFCheckpointsJob
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.search import ReturnnSearchJobV2

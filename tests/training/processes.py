@@ -11,13 +11,13 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from recipe.returnn.errors import BoulderError
+from recipe.base.errors import BoulderError
 from tests.machine import unavailable
 
 PATIENCE = 300
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["recipe.returnn.run", "recipe.returnn.training.loop"])
+_CONTEXT.set_forkserver_preload(["recipe.returnn.run.main", "recipe.returnn.run.train.loop"])
 
 _RAISE_LOOPBACK = """
 import fcntl, socket, struct, sys
@@ -103,7 +103,7 @@ def _main(config, log, hooks, environment, network):
     os.environ.update({"OMP_NUM_THREADS": "1", **environment})
     for function, *arguments in hooks:
         function(*arguments)
-    from recipe.cli import main
+    from recipe.commands import main
 
     sys.exit(main(["run", str(config)]))
 
@@ -146,4 +146,4 @@ def record_reads(path):
             with Path(path).open("a") as file:
                 print(*(loader.dataset.tags[index] for index in indices), file=file)
 
-    _before("training.loader:Loader.collate", record)
+    _before("run.loader:Loader.collate", record)

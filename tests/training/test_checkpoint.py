@@ -7,9 +7,8 @@ import h5py
 import numpy as np
 import pytest
 
-from recipe.returnn.data.files import DataError
-from recipe.returnn.errors import BoulderError
-from recipe.returnn.training.checkpoint import (
+from recipe.base.errors import BoulderError, DataError
+from recipe.returnn.checkpoints.checkpoint import (
     Checkpoint,
     NewerFormatError,
     average_checkpoints,
@@ -17,7 +16,7 @@ from recipe.returnn.training.checkpoint import (
     read_checkpoint,
     write_checkpoint,
 )
-from recipe.returnn.training.history import EpochData, best_epochs, read_history, write_history
+from recipe.returnn.checkpoints.history import EpochData, best_epochs, read_history, write_history
 
 WEIGHTS = np.arange(1000, 1006, dtype=np.float32)
 CHECKPOINT = Checkpoint(

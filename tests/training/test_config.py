@@ -5,12 +5,12 @@ import sys
 import numpy as np
 import pytest
 
-from recipe.cli import main
-from recipe.returnn.config.load import load_config
-from recipe.returnn.config.options import Options, check_config
-from recipe.returnn.data.schema import option_types
-from recipe.returnn.errors import BoulderError
-from recipe.returnn.training.update_rules import SGD, Adam, AdamW, Momentum, Nadam
+from recipe.base.errors import BoulderError
+from recipe.base.options import option_types
+from recipe.commands import main
+from recipe.returnn.run.config.load import load_config
+from recipe.returnn.run.config.options import Options, check_config
+from recipe.returnn.run.config.update_rules import SGD, Adam, AdamW, Momentum, Nadam
 from tests.conftest import ROOT
 from tests.training.toy import NETWORK, config_values, write_config
 
@@ -93,19 +93,19 @@ def test_an_error_in_the_file_names_its_line(tmp_path, capsys, line, message):
 
 def test_a_bad_network_fails_before_tensorflow_is_imported(tmp_path):
     path = write_config(tmp_path, network=NETWORK | {"hidden": NETWORK["hidden"] | {"activaton": "relu"}})
-    code = "import sys, recipe.cli; print(recipe.cli.main(), 'tensorflow' in sys.modules)"
+    code = "import sys, recipe.commands; print(recipe.commands.main(), 'tensorflow' in sys.modules)"
     result = subprocess.run([sys.executable, "-c", code, "run", path], capture_output=True, text=True)
     assert result.stdout == "1 False\n"
     assert "'hidden'" in result.stderr and "activaton" in result.stderr and "Traceback" not in result.stderr
 
 
 def test_checking_a_config_imports_little():
-    code = "import sys, recipe.returnn.config.options; print({'h5py', 'tensorflow', 'sentencepiece'} & {*sys.modules})"
+    code = "import sys, recipe.returnn.run.config.options; print({'h5py', 'tensorflow', 'sentencepiece'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
 def test_a_missing_gpu_is_one_clear_line(tmp_path):
-    command = [sys.executable, "-m", "recipe.cli", "run", write_config(tmp_path, device="gpu")]
+    command = [sys.executable, "-m", "recipe.commands", "run", write_config(tmp_path, device="gpu")]
     result = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
     assert result.returncode == 1
     assert result.stderr.startswith("Error: device is 'gpu', but TensorFlow sees none")

@@ -9,10 +9,10 @@ import time
 import numpy as np
 import pytest
 
-from recipe.returnn.errors import BoulderError
-from recipe.returnn.training.events import read_events
-from recipe.returnn.training.history import read_history
-from recipe.returnn.training.position import saved_position
+from recipe.base.errors import BoulderError
+from recipe.returnn.checkpoints.history import read_history
+from recipe.returnn.checkpoints.position import saved_position
+from recipe.returnn.run.train.events import read_events
 from tests.training.processes import signal_at
 from tests.training.toy import (
     AUTOENCODER,
@@ -26,14 +26,14 @@ from tests.training.toy import (
 )
 
 KILLS = int(os.environ.get("BOULDER_KILLS", 6))
-STEP, EVALUATION = "training.steps:Steps.train", "training.steps:Steps.evaluate"
-WRITE_ARRAY = "training.checkpoint:_write_array"
+STEP, EVALUATION = "run.train.steps:Steps.train", "run.train.steps:Steps.evaluate"
+WRITE_ARRAY = "checkpoints.checkpoint:_write_array"
 # Between any two of the writes that end a batch or an epoch.
 BETWEEN_WRITES = (
-    "training.loop:save_history",
-    "training.loop:save_checkpoint",
-    "training.records:_remove_superseded",
-    "training.events:Events.add",
+    "run.train.loop:save_history",
+    "run.train.loop:save_checkpoint",
+    "run.train.records:_remove_superseded",
+    "run.train.events:Events.add",
 )
 
 

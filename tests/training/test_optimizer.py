@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from recipe.returnn.config.options import Options
-from recipe.returnn.training.optimizer import Optimizer
-from recipe.returnn.training.update_rules import SGD, Adam, AdamW, Momentum, Nadam
+from recipe.returnn.run.config.options import Options
+from recipe.returnn.run.config.update_rules import SGD, Adam, AdamW, Momentum, Nadam
+from recipe.returnn.run.train.optimizer import Optimizer
 
 PLAIN = Momentum()
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from recipe.cli import main
+from recipe.commands import main
 from tests.training import toy
 
 NETWORK = {

@@ -2,12 +2,12 @@ import math
 
 import pytest
 
-from recipe.returnn.config.options import Cleanup, check_config
-from recipe.returnn.errors import BoulderError
-from recipe.returnn.training.history import EpochData
-from recipe.returnn.training.retention import epochs_to_keep
-from recipe.returnn.training.schedule import epoch_learning_rate, step_learning_rate
-from recipe.returnn.training.step_schedules import Progress
+from recipe.base.errors import BoulderError
+from recipe.returnn.checkpoints.history import EpochData
+from recipe.returnn.run.config.options import Cleanup, check_config
+from recipe.returnn.run.config.step_schedules import Progress
+from recipe.returnn.run.train.retention import epochs_to_keep
+from recipe.returnn.run.train.schedule import epoch_learning_rate, step_learning_rate
 from tests.training.toy import config_values
 
 SCORES = [4.0, 3.0, 3.1, 2.0, 1.99, 1.0, 1.0]

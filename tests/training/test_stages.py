@@ -5,15 +5,15 @@ import textwrap
 import numpy as np
 import pytest
 
+from recipe.base.errors import ConfigError
+from recipe.base.literals import read_literal
 from recipe.returnn import Dim
-from recipe.returnn.config.options import check_config
+from recipe.returnn.checkpoints.checkpoint import average_checkpoints, read_checkpoint, write_checkpoint
+from recipe.returnn.checkpoints.history import read_history
 from recipe.returnn.data.hdf import HDFDataset, HDFWriter
-from recipe.returnn.data.literals import read_literal
-from recipe.returnn.data.schema import ConfigError
-from recipe.returnn.run import run
-from recipe.returnn.training.checkpoint import average_checkpoints, read_checkpoint, write_checkpoint
-from recipe.returnn.training.history import read_history
-from recipe.returnn.training.steps import Steps
+from recipe.returnn.run.config.options import check_config
+from recipe.returnn.run.main import run
+from recipe.returnn.run.train.steps import Steps
 from tests.training.toy import NETWORK, config_values, utterances, write_dataset
 
 HYBRID = """

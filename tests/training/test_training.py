@@ -3,11 +3,11 @@ import math
 import numpy as np
 import pytest
 
+from recipe.base.errors import BoulderError
+from recipe.base.literals import read_literal
 from recipe.returnn.backend import Model
-from recipe.returnn.data.literals import read_literal
-from recipe.returnn.errors import BoulderError
-from recipe.returnn.training.checkpoint import existing_checkpoints
-from recipe.returnn.training.history import read_history
+from recipe.returnn.checkpoints.checkpoint import existing_checkpoints
+from recipe.returnn.checkpoints.history import read_history
 from tests.training.toy import (
     EXTERN_DATA,
     NETWORK,

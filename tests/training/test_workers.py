@@ -6,9 +6,9 @@ import signal
 import numpy as np
 import pytest
 
-from recipe.returnn.errors import BoulderError
-from recipe.returnn.training import workers
-from recipe.returnn.training.workers import Worker
+from recipe.base.errors import BoulderError
+from recipe.returnn.run import workers
+from recipe.returnn.run.workers import Worker
 from tests.training.processes import error_at, record_reads, signal_at
 from tests.training.toy import (
     AUTOENCODER,
@@ -21,7 +21,7 @@ from tests.training.toy import (
     write_dataset,
 )
 
-STEP = "training.steps:Steps.train"
+STEP = "run.train.steps:Steps.train"
 # With dropout, L2 and a loss that is divided by the whole batch's frames. Batches have 4, 4, 4 and 1 sequences.
 SHARED = {
     "network": AUTOENCODER

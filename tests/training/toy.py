@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from recipe.returnn.checkpoints.checkpoint import checkpoint_path, read_checkpoint
 from recipe.returnn.data.hdf import HDFWriter
-from recipe.returnn.run import run
-from recipe.returnn.training.checkpoint import checkpoint_path, read_checkpoint
+from recipe.returnn.run.main import run
 
 LETTERS = "abc"
 EXTERN_DATA = {

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from recipe.returnn.config.load import load_config
-from recipe.returnn.training.checkpoint import Checkpoint, write_checkpoint
-from recipe.returnn.training.history import EpochData, write_history
+from recipe.returnn.checkpoints.checkpoint import Checkpoint, write_checkpoint
+from recipe.returnn.checkpoints.history import EpochData, write_history
+from recipe.returnn.run.config.load import load_config
 from recipe.workflow.embedded import toolkit
 from recipe.workflow.embedded.folders import set_up
 from recipe.workflow.embedded.graph import jobs_behind, link_output

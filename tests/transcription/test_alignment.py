@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from recipe.returnn.data.vocabulary import load_vocabulary
-from recipe.transcription.alignment import align_words, best_path
-from recipe.transcription.pauses import is_steady, pieces
+from recipe.speech.inference.alignment import align_words, best_path
+from recipe.speech.inference.pauses import is_steady, pieces
 
 RATE = 8000
 

@@ -7,22 +7,22 @@ from functools import partial
 import numpy as np
 import pytest
 
+from recipe.asr.released.corpus import get_corpus
+from recipe.asr.released.pipeline import prepare_data, recognize, train
+from recipe.asr.released.systems import recognize_with, train_model
+from recipe.base.errors import BoulderError
 from recipe.models.blstm_attention import attention_network, attention_search_network
 from recipe.models.conformer import ConformerAttention, ConformerTransducer
 from recipe.models.encoders import blstm_encoder
 from recipe.returnn import Dim, batch_dim
-from recipe.returnn.config.load import load_config
-from recipe.returnn.errors import BoulderError
-from recipe.scoring.hypotheses import read_hypotheses
+from recipe.returnn.run.config.load import load_config
+from recipe.speech.inference import Transcriber
+from recipe.speech.inference.alignment import subsampling
+from recipe.speech.inference.folder import read_model
+from recipe.speech.inference.values import from_json, to_json
+from recipe.speech.scoring.hypotheses import read_hypotheses
 from recipe.tasks.config import ReturnnConfig
-from recipe.tasks.corpus import get_corpus
-from recipe.tasks.pipeline import prepare_data, recognize, train
-from recipe.tasks.systems import recognize_with, train_model
 from recipe.tasks.transcription import ExportModelJob
-from recipe.transcription import Transcriber
-from recipe.transcription.alignment import subsampling
-from recipe.transcription.folder import read_model
-from recipe.transcription.values import from_json, to_json
 from tests.corpora.jobs import enter_setup
 from tests.pipeline.tiny import write_corpus
 from tests.transcription.experiments import make, make_outputs, skip_training

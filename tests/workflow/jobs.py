@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sisyphus import Job, Task, gs
 
-from recipe.returnn.errors import BoulderError
+from recipe.base.errors import BoulderError
 
 
 def note(text):

@@ -64,7 +64,7 @@ class SetupFolder:
         return self._spawn([ROOT / "sis", "manager", *flags, config], stdout, environment)
 
     def start_boulder(self, *arguments, **environment):
-        return self._spawn([sys.executable, "-m", "recipe.cli", *arguments], subprocess.PIPE, environment)
+        return self._spawn([sys.executable, "-m", "recipe.commands", *arguments], subprocess.PIPE, environment)
 
     def boulder(self, *arguments, status=0, **environment):
         return self.output_of(self.start_boulder(*arguments, **environment), status)

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from recipe.returnn.errors import BoulderError
+from recipe.base.errors import BoulderError
 from recipe.workflow import gs, input_path, sis_hash_helper
 from recipe.workflow.embedded.paths import Variable, VariableNotSet
 

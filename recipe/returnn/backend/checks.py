@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import tensorflow as tf
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.backend.named import Named, pointwise
-from recipe.returnn.errors import NetworkError
 
 _MESSAGE = re.compile(r"<check layer=(.*?)>(.*?)</check>", re.DOTALL)
 

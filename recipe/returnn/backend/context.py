@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.backend.checks import require_same_lengths
 from recipe.returnn.backend.demand import Demand
 from recipe.returnn.backend.named import Named, conjunction, pointwise, select
 from recipe.returnn.backend.scopes import layer_scope
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.dims.expression import Symbol
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph.core import Node, Op, Tensor
 from recipe.returnn.graph.types import union
 

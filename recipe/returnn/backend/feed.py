@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.backend.context import Context
 from recipe.returnn.backend.named import Named
 from recipe.returnn.dims import Dim, batch_dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph.types import TensorType
 
 Batch = Mapping[str, tuple[Any, Any]]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from recipe.base.errors import NetworkError, near_match
 from recipe.returnn.backend import feed as feeding
 from recipe.returnn.backend import lowerings  # noqa: F401
 from recipe.returnn.backend.checks import network_errors
@@ -16,7 +17,6 @@ from recipe.returnn.backend.feed import Batch, Feed
 from recipe.returnn.backend.kernels.precision import PRECISIONS
 from recipe.returnn.backend.named import Named
 from recipe.returnn.dims import batch_dim
-from recipe.returnn.errors import NetworkError, near_match
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor, ancestors
 from recipe.returnn.network import Network, inputs_of

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from recipe.base.errors import DataError
 from recipe.returnn.data.dataset import Dataset, Draw
-from recipe.returnn.data.files import DataError
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -4,7 +4,8 @@ from collections.abc import Container, Iterator
 from functools import lru_cache
 from itertools import pairwise
 
-from recipe.returnn.data.files import DataError, FilePath, read_text
+from recipe.base.errors import DataError
+from recipe.base.files import FilePath, read_text
 
 MAX_WORD_CHARACTERS = 4096
 _WORD_END = "</w>"

@@ -6,12 +6,11 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from recipe.base.errors import DataError, near_match
+from recipe.base.options import Natural, Rule
 from recipe.returnn.data.dataset import ComputedLengths, Dataset, Draw, Stream
-from recipe.returnn.data.files import DataError
 from recipe.returnn.data.ordering import Ordering
-from recipe.returnn.data.schema import Natural, Rule
 from recipe.returnn.data.tags import Strings
-from recipe.returnn.errors import near_match
 
 Frames = int | Mapping[str, int]  # One number for all data keys, or one for each.
 

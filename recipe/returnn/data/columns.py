@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from recipe.base.errors import DataError
+from recipe.base.options import Rule
 from recipe.returnn.data.dataset import ComputedLengths, Dataset, Draw, Stream
-from recipe.returnn.data.files import DataError
-from recipe.returnn.data.schema import Rule
 from recipe.returnn.data.vocabulary import Vocabulary
 
 EpochFilter = Callable[[np.ndarray, int], np.ndarray]

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from recipe.base.options import Count, Natural, Rule, option_types
 from recipe.returnn.data.chunking import ChunkingOption, ContextWindow, MinChunkSize, cut
 from recipe.returnn.data.dataset import Dataset
 from recipe.returnn.data.meta import Subset
 from recipe.returnn.data.ordering import Method, Ordering
-from recipe.returnn.data.schema import Count, Natural, Rule, option_types
 from recipe.returnn.data.tags import TagIndex, listed_positions, read_lengths
 
 Files = Annotated[list[str], Rule("a list of at least one file", bool)]

@@ -10,8 +10,9 @@ import h5py
 import numpy as np
 from numpy.typing import ArrayLike
 
+from recipe.base.errors import DataError
+from recipe.base.files import FilePath, atomic_path, reason
 from recipe.returnn.data.dataset import Dataset, Stream
-from recipe.returnn.data.files import DataError, FilePath, atomic_path, reason
 from recipe.returnn.data.pool import FilePool
 from recipe.returnn.data.tags import PackedStrings, TagIndex
 from recipe.returnn.data.vocabulary import LabelTable

@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from recipe.base.errors import DataError, near_match
 from recipe.returnn.data.dataset import Dataset, Draw
-from recipe.returnn.data.files import DataError
 from recipe.returnn.data.tags import TagIndex, selected
-from recipe.returnn.errors import near_match
 
 
 class MetaDataset(Dataset):

@@ -6,17 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
 
-from recipe.returnn.data.audio.librispeech import LibriSpeechOptions
-from recipe.returnn.data.audio.oggzip import OggZipOptions
+from recipe.base.errors import ConfigError, near_match
+from recipe.base.options import Rule, parse_class
 from recipe.returnn.data.common_options import DatasetOptions, Files, Hint
 from recipe.returnn.data.dataset import Dataset
 from recipe.returnn.data.meta import MetaDataset
 from recipe.returnn.data.ordering import Ordering
-from recipe.returnn.data.rasr.datasets import ExternSprintOptions, SprintCacheOptions
-from recipe.returnn.data.schema import ConfigError, Rule, parse_class
 from recipe.returnn.data.tags import read_tags
 from recipe.returnn.data.text_options import LmOptions, TranslationOptions
-from recipe.returnn.errors import near_match
 
 KeyOfDataset = Annotated[list[str], Rule("a pair of a dataset and one of its data keys", lambda pair: len(pair) == 2)]
 
@@ -88,18 +85,14 @@ class MetaOptions(DatasetOptions):
         return dataset
 
 
-_CLASSES: dict[str, type[DatasetOptions]] = {
+DATASET_CLASSES: dict[str, type[DatasetOptions]] = {
     "HDFDataset": HDFOptions,
     "MetaDataset": MetaOptions,
     "TranslationDataset": TranslationOptions,
     "LmDataset": LmOptions,
-    "OggZipDataset": OggZipOptions,
-    "LibriSpeechCorpus": LibriSpeechOptions,
-    "SprintCacheDataset": SprintCacheOptions,
-    "ExternSprintDataset": ExternSprintOptions,
 }
 
 
 def parse_dataset(options: Mapping[str, Any], where: str = "dataset") -> DatasetOptions:
     """Checks a dataset's dict. `.open()` on the result gives the dataset."""
-    return parse_class(_CLASSES, options, where)
+    return parse_class(DATASET_CLASSES, options, where)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import numpy as np
 
-from recipe.returnn.data.schema import Rule
+from recipe.base.options import Rule
 
 _COUNT = "[1-9][0-9]{0,8}"
 _METHOD = re.compile(

@@ -5,7 +5,8 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from recipe.returnn.data.files import DataError, FilePath, read_text
+from recipe.base.errors import DataError
+from recipe.base.files import FilePath, read_text
 from recipe.returnn.data.vocabulary import check_indices, read_labels
 
 

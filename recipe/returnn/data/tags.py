@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from recipe.returnn.data.files import DataError, FilePath, read_text
-from recipe.returnn.data.literals import parse_literal, read_literal, read_plain_pickle
+from recipe.base.errors import DataError
+from recipe.base.files import FilePath, read_text
+from recipe.base.literals import parse_literal, read_literal, read_plain_pickle
 
 
 class Strings(Sequence[str]):

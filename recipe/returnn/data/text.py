@@ -12,8 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from recipe.base.errors import DataError
+from recipe.base.files import UTF16_MARKS, FilePath, not_utf8, reading, writing
 from recipe.returnn.data.dataset import Dataset, Stream
-from recipe.returnn.data.files import UTF16_MARKS, DataError, FilePath, not_utf8, reading, writing
 from recipe.returnn.data.tags import Strings
 from recipe.returnn.data.vocabulary import Vocabulary
 

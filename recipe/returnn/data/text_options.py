@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+from recipe.base.errors import ConfigError, DataError
+from recipe.base.options import Rule, replace_options
 from recipe.returnn.data.common_options import DatasetOptions, Files, Hint
 from recipe.returnn.data.dataset import Dataset
-from recipe.returnn.data.files import DataError
 from recipe.returnn.data.orthography import Spelling, read_replacements, read_symbol_map, replace_symbols
-from recipe.returnn.data.schema import ConfigError, Rule, replace_options
 from recipe.returnn.data.text import TextDataset, TextSource
 from recipe.returnn.data.vocabulary import LabelTable, check_vocabulary, load_vocabulary, read_labels
 

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from recipe.base.errors import ConfigError, DataError
+from recipe.base.files import FilePath, read_bytes, read_text
+from recipe.base.literals import parse_literal, read_plain_pickle
+from recipe.base.options import Count, Natural, parse_class
 from recipe.returnn.data.bpe import BytePairSplitter
-from recipe.returnn.data.files import DataError, FilePath, read_bytes, read_text
-from recipe.returnn.data.literals import parse_literal, read_plain_pickle
-from recipe.returnn.data.schema import ConfigError, Count, Natural, parse_class
 
 
 class Vocabulary(ABC):

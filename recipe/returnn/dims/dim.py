@@ -6,8 +6,8 @@ from numbers import Integral
 from typing import Any, NoReturn
 from uuid import uuid4
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims.expression import Expression, Symbol
-from recipe.returnn.errors import NetworkError
 
 
 class Dim:

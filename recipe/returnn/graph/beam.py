@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import BeamDim, Dim, batch_dim
 from recipe.returnn.dims.expression import Symbol
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Node, Tensor, attribute
 from recipe.returnn.graph.merging import Merging

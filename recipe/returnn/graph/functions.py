@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Cumsum, Reduce, Reduction, Softmax
 from recipe.returnn.graph.ops.pointwise import FLOAT_FUNCTIONS, Cast, Elementwise, Where

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import BeamDim, Dim, batch_dim
-from recipe.returnn.errors import NetworkError
 
 # In the order of promotion.
 DTYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float32", "float64", "complex64")

@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
+from recipe.returnn.graph.hoisting import Unrolling
 from recipe.returnn.graph.ops.contractions import Dot
 from recipe.returnn.graph.ops.sequences import Lstm
 from recipe.returnn.graph.ops.shape import Slice
 from recipe.returnn.graph.recurrence import Recurrence
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.graph.unrolling import Unrolling
-from recipe.returnn.layers.axes import feature_of
 from recipe.returnn.layers.classes.basic import input_dim, project, weight_rows
-from recipe.returnn.layers.dropout import dropout
-from recipe.returnn.layers.layer import Layer, Output
-from recipe.returnn.layers.options import Rate
-from recipe.returnn.layers.registry import Initial
-from recipe.returnn.layers.sharing import BESIDE
+from recipe.returnn.netdict.axes import feature_of
+from recipe.returnn.netdict.dropout import dropout
+from recipe.returnn.netdict.layer import Layer, Output
+from recipe.returnn.netdict.options import Rate
+from recipe.returnn.netdict.registry import Initial
+from recipe.returnn.netdict.sharing import BESIDE
 
 InitialState = Initial | dict[str, Initial] | Sequence[Initial] | None
 State = Sequence[Tensor]

@@ -5,25 +5,25 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor, attribute
+from recipe.returnn.graph.hoisting import Ending, Unrolling
 from recipe.returnn.graph.recurrence import Recurrence
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.graph.unrolling import Ending, Unrolling
 from recipe.returnn.layers.cells import first_state
-from recipe.returnn.layers.classes.implicit import STEP_SOURCE
-from recipe.returnn.layers.inference import CarriedTypes
-from recipe.returnn.layers.layer import Layer, Output
-from recipe.returnn.layers.matching import conform, squeeze
 from recipe.returnn.layers.max_seq_len import step_limit
-from recipe.returnn.layers.options import Axis, Ref, refs_in, with_tensors
-from recipe.returnn.layers.spec import END, INITIAL, SIZE_TARGET, TARGET, Link, Spec, blame
 from recipe.returnn.layers.units import UNITS
+from recipe.returnn.netdict.implicit import STEP_SOURCE
+from recipe.returnn.netdict.inference import CarriedTypes
+from recipe.returnn.netdict.layer import Layer, Output
+from recipe.returnn.netdict.matching import conform, squeeze
+from recipe.returnn.netdict.options import Axis, Ref, refs_in, with_tensors
+from recipe.returnn.netdict.spec import END, INITIAL, SIZE_TARGET, TARGET, Link, Spec, blame
 
 if TYPE_CHECKING:
-    from recipe.returnn.layers.build import Builder
+    from recipe.returnn.netdict.build import Builder
 
 
 def build_loop(

@@ -7,24 +7,24 @@ from dataclasses import dataclass, replace
 from math import log
 from typing import TYPE_CHECKING, Any, Literal
 
+from recipe.base.errors import NetworkError, near_match
 from recipe.returnn.dims import Dim, batch_dim, provably_equal
-from recipe.returnn.errors import NetworkError, near_match
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Softmax
 from recipe.returnn.graph.ops.pointwise import IfTraining
 from recipe.returnn.graph.ops.sequences import Ctc, EditDistance, Transducer
 from recipe.returnn.graph.ops.shape import Gather, Slice
-from recipe.returnn.layers.axes import feature_of
 from recipe.returnn.layers.classes.search import beam_scores
-from recipe.returnn.layers.layer import Layer
-from recipe.returnn.layers.matching import conform
-from recipe.returnn.layers.options import NonNegative, Positive, Rate, options_of
 from recipe.returnn.layers.sampling import sampled_losses
-from recipe.returnn.layers.spec import TARGET
+from recipe.returnn.netdict.axes import feature_of
+from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.matching import conform
+from recipe.returnn.netdict.options import NonNegative, Positive, Rate, options_of
+from recipe.returnn.netdict.spec import TARGET
 
 if TYPE_CHECKING:
-    from recipe.returnn.layers.build import Escaping
+    from recipe.returnn.netdict.build import Escaping
 
 
 @dataclass(frozen=True)

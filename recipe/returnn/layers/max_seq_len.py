@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from recipe.returnn.errors import NetworkError
+from recipe.base.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
-from recipe.returnn.layers.layer import Layer
 from recipe.returnn.layers.tracing import parse_expression, trace
+from recipe.returnn.netdict.layer import Layer
 
 # A search without max_seq_len must end too.
 DEFAULT_LIMIT = 10_000

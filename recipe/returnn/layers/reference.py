@@ -9,9 +9,9 @@ from typing import Any
 
 from recipe.returnn.layers import classes  # noqa: F401
 from recipe.returnn.layers.losses import LOSSES, every_loss
-from recipe.returnn.layers.options import REQUIRED, options_of
-from recipe.returnn.layers.registry import LAYER_CLASSES
 from recipe.returnn.layers.units import UNITS
+from recipe.returnn.netdict.options import REQUIRED, options_of
+from recipe.returnn.netdict.registry import LAYER_CLASSES
 
 _INTRODUCTION = """# Layer reference
 

@@ -9,8 +9,8 @@ from recipe.returnn.graph.ops.contractions import Dot
 from recipe.returnn.graph.ops.shape import Gather
 from recipe.returnn.graph.ops.sources import Random
 from recipe.returnn.graph.scores import EMPTY
-from recipe.returnn.layers.axes import feature_of
-from recipe.returnn.layers.layer import Layer
+from recipe.returnn.netdict.axes import feature_of
+from recipe.returnn.netdict.layer import Layer
 
 
 def sampled_losses(layer: Layer, hidden: Tensor, labels: Tensor, classes: Dim, count: int, sampler: str) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
-from recipe.returnn.errors import NetworkError, near_match
+from recipe.base.errors import NetworkError, near_match
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.pointwise import BINARY, UNARY

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim, batch_dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Dot, Normalize
@@ -15,9 +15,9 @@ from recipe.returnn.graph.ops.shape import Slice
 from recipe.returnn.graph.ops.sources import Random
 from recipe.returnn.layers.cells import BasicLstm, Cell, Gru, Inits, NativeLstm, StandardLstm, State, given_or
 from recipe.returnn.layers.classes.basic import input_dim, project
-from recipe.returnn.layers.dropout import dropout
-from recipe.returnn.layers.layer import Layer
-from recipe.returnn.layers.options import NonNegative, Rate, options_of
+from recipe.returnn.netdict.dropout import dropout
+from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.options import NonNegative, Rate, options_of
 
 Unit = Literal[
     "nativelstm2", "nativelstm", "lstm", "lstmp", "lstmblock", "standardlstm", "basiclstm", "gru", "zoneoutlstm",

@@ -1,7 +1,7 @@
 """SpecAugment."""
 
 from recipe.returnn.dims import Dim
-from recipe.returnn.layers.axes import time_of
+from recipe.returnn.netdict.axes import time_of
 from recipe.returnn.nn.mistakes import mistake
 from recipe.returnn.nn.shapes import as_feature
 from recipe.returnn.nn.tensor import Tensor, layer

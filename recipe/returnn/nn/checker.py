@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph.ops.sources import Input, Source
 from recipe.returnn.graph.recurrence import Recurrence
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.layers.build import Builder
-from recipe.returnn.layers.layer import Output
-from recipe.returnn.layers.options import refs_in
-from recipe.returnn.layers.plan import Plan, Settings
-from recipe.returnn.layers.registry import LAYER_CLASSES, Common
-from recipe.returnn.layers.spec import INITIAL, TARGET, Link, Scope, Spec, blame, parse
+from recipe.returnn.netdict.build import Builder
+from recipe.returnn.netdict.layer import Output
+from recipe.returnn.netdict.options import refs_in
+from recipe.returnn.netdict.plan import Plan, Settings
+from recipe.returnn.netdict.registry import LAYER_CLASSES, Common
+from recipe.returnn.netdict.spec import INITIAL, TARGET, Link, Scope, Spec, blame, parse
 from recipe.returnn.network import LATEST_BEHAVIOR_VERSION
 
 

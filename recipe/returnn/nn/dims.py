@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.nn.mistakes import locate, mistake, require
 from recipe.returnn.nn.recording import recorder
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+from recipe.base.errors import near_match
 from recipe.returnn.dims import Dim, batch_dim
-from recipe.returnn.errors import near_match
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.nn.arithmetic import where
 from recipe.returnn.nn.checker import placeholder

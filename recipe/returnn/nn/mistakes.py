@@ -6,7 +6,7 @@ from pathlib import Path
 from reprlib import repr as short_repr
 from typing import TypeVar
 
-from recipe.returnn.errors import NetworkError
+from recipe.base.errors import NetworkError
 
 T = TypeVar("T")
 _ENGINE = Path(__file__).parent.parent

@@ -8,9 +8,9 @@ from copy import deepcopy
 from types import TracebackType
 from typing import Any, Self
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
-from recipe.returnn.errors import NetworkError
-from recipe.returnn.layers.extern_data import input_types
+from recipe.returnn.netdict.extern_data import input_types
 from recipe.returnn.network import Network
 from recipe.returnn.nn.mistakes import locate, mistake, require
 from recipe.returnn.nn.module import Module, members

@@ -9,13 +9,13 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
 from recipe.returnn.dims.expression import Symbol
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph.ordering import post_order
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.layers import spec as engine
-from recipe.returnn.layers.layer import Output
+from recipe.returnn.netdict import spec as engine
+from recipe.returnn.netdict.layer import Output
 from recipe.returnn.nn.checker import Checker, placeholder
 from recipe.returnn.nn.mistakes import locate, mistake
 

@@ -9,11 +9,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from recipe.base.errors import NetworkError, near_match
 from recipe.returnn.dims import Dim
-from recipe.returnn.errors import NetworkError, near_match
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.layers.initializers import parse_initializer
-from recipe.returnn.layers.layer import Output
+from recipe.returnn.netdict.initializers import parse_initializer
+from recipe.returnn.netdict.layer import Output
 from recipe.returnn.nn.mistakes import locate, mistake, require
 from recipe.returnn.nn.recording import Record, recorder
 

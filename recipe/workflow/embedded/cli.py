@@ -6,7 +6,7 @@ import shlex
 import signal
 import sys
 
-from recipe.returnn.errors import BoulderError
+from recipe.base.errors import BoulderError
 from recipe.workflow.disk import full_disk_message
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.loader import load_configs, prepare_imports

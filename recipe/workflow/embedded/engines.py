@@ -4,7 +4,7 @@ import shutil
 import time
 from typing import Any, Protocol
 
-from recipe.returnn.errors import BoulderError
+from recipe.base.errors import BoulderError
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.display import Display
 from recipe.workflow.embedded.folders import Run

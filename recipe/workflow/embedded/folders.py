@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from recipe.returnn.data.files import writing
-from recipe.returnn.errors import BoulderError
+from recipe.base.errors import BoulderError
+from recipe.base.files import writing
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.job import Job
 from recipe.workflow.embedded.task import Task

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePath
 
-from recipe.returnn.errors import BoulderError
+from recipe.base.errors import BoulderError
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.folders import link
 from recipe.workflow.embedded.job import Job

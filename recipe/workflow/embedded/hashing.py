@@ -8,7 +8,7 @@ import types
 from functools import cache
 from typing import Any
 
-from recipe.returnn.errors import BoulderError
+from recipe.base.errors import BoulderError
 
 SCALARS = (int, float, bool, str, complex)
 COLLECTIONS = (list, tuple, set, frozenset)

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any, ClassVar, Self
 
-from recipe.returnn.errors import BoulderError, near_match
+from recipe.base.errors import BoulderError, near_match
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.hashing import short_hash
 from recipe.workflow.embedded.paths import AbstractPath, NoBackup, Path, Variable, extract_paths

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from recipe.returnn.errors import BoulderError, near_match
+from recipe.base.errors import BoulderError, near_match
 from recipe.workflow.embedded import delayed, hashing, job, paths, task
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded import toolkit as tk

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from recipe.returnn.errors import BoulderError
+from recipe.base.errors import BoulderError
 from recipe.workflow.disk import full_disk_message, is_full
 from recipe.workflow.embedded import folders, graph
 from recipe.workflow.embedded import settings as gs

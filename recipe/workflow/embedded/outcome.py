@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from recipe.returnn.errors import BoulderError
+from recipe.base.errors import BoulderError
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.manager import Manager
 from recipe.workflow.embedded.paths import AbstractPath, Variable

@@ -11,7 +11,7 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
-from recipe.returnn.errors import BoulderError
+from recipe.base.errors import BoulderError
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.delayed import DelayedBase
 from recipe.workflow.embedded.hashing import COLLECTIONS, SCALARS, object_state, sis_hash_helper

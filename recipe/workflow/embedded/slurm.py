@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from recipe.returnn.errors import BoulderError
+from recipe.base.errors import BoulderError
 from recipe.workflow import slurm
 from recipe.workflow.cluster import for_slurm
 from recipe.workflow.embedded import batch

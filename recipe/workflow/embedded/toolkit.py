@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from recipe.returnn.errors import BoulderError
+from recipe.base.errors import BoulderError
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.delayed import Delayed
 from recipe.workflow.embedded.job import name_below

@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from recipe.returnn.errors import BoulderError
+from recipe.base.errors import BoulderError
 from recipe.workflow.embedded.job import Job, all_jobs
 from recipe.workflow.embedded.loader import NoSuchConfig, load_config, prepare_imports
 from recipe.workflow.embedded.toolkit import targets

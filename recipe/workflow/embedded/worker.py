@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from recipe.returnn.errors import BoulderError, near_match
+from recipe.base.errors import BoulderError, near_match
 from recipe.workflow.cluster import on_cluster
 from recipe.workflow.disk import full_disk_message
 from recipe.workflow.embedded import settings as gs

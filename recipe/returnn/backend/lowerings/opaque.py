@@ -7,11 +7,11 @@ from zlib import crc32
 
 import tensorflow as tf
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.backend.context import Context, lowers
 from recipe.returnn.backend.lowerings.pointwise import elementwise_function
 from recipe.returnn.backend.named import Named, select
 from recipe.returnn.dims import BeamDim, Dim, batch_dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph.ops.pointwise import Opaque
 from recipe.returnn.graph.types import TensorType, union
 from recipe.returnn.layers.source_data import SourceData

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim, batch_dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph.core import Op
 from recipe.returnn.graph.types import TensorType, union
 

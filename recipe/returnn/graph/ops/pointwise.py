@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph.core import Op
 from recipe.returnn.graph.types import TensorType, union
 

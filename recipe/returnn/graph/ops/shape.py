@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from math import prod
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim, provably_equal, provably_unequal
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph.core import Op
 from recipe.returnn.graph.types import TensorType, union
 

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Sequence
 from typing import Literal
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim, batch_dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
+from recipe.returnn.graph.hoisting import Unrolling
 from recipe.returnn.graph.ops.sequences import EditDistance
 from recipe.returnn.graph.ops.shape import Slice
 from recipe.returnn.graph.recurrence import Recurrence
 from recipe.returnn.graph.scores import EMPTY, floored, is_empty
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.graph.unrolling import Unrolling
-from recipe.returnn.layers.axes import feature_of
 from recipe.returnn.layers.classes.reshaping import own_axis
-from recipe.returnn.layers.layer import Layer, Output
-from recipe.returnn.layers.options import Axis
-from recipe.returnn.layers.registry import layer_class
+from recipe.returnn.netdict.axes import feature_of
+from recipe.returnn.netdict.layer import Layer, Output
+from recipe.returnn.netdict.options import Axis
+from recipe.returnn.netdict.registry import layer_class
 
 
 @layer_class("edit_distance", sources="none")

@@ -7,20 +7,20 @@ from typing import Any, Literal
 
 import numpy as np
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim, batch_dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.pointwise import IfTraining
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.layers.axes import feature_of
 from recipe.returnn.layers.classes.basic import Activation, activate
 from recipe.returnn.layers.classes.evaluation import Code, evaluate
-from recipe.returnn.layers.extern_data import Dtype
-from recipe.returnn.layers.layer import Layer
-from recipe.returnn.layers.options import Positive
-from recipe.returnn.layers.registry import layer_class
-from recipe.returnn.layers.sharing import OWN_NAME
+from recipe.returnn.netdict.axes import feature_of
+from recipe.returnn.netdict.extern_data import Dtype
+from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.options import Positive
+from recipe.returnn.netdict.registry import layer_class
+from recipe.returnn.netdict.sharing import OWN_NAME
 
 Scalar = bool | int | float
 

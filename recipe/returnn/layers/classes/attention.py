@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Dot, Softmax
 from recipe.returnn.graph.ops.shape import Gather, Reshape, Slice
-from recipe.returnn.layers.axes import MissingAxis, feature_of
 from recipe.returnn.layers.classes.basic import project, weight_rows
 from recipe.returnn.layers.classes.reshaping import own_axis
-from recipe.returnn.layers.dropout import dropout
-from recipe.returnn.layers.layer import Layer
-from recipe.returnn.layers.matching import conform, pairs_with, squeeze
-from recipe.returnn.layers.options import Axis, Positive, Rate
-from recipe.returnn.layers.registry import layer_class
+from recipe.returnn.netdict.axes import MissingAxis, feature_of
+from recipe.returnn.netdict.dropout import dropout
+from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.matching import conform, pairs_with, squeeze
+from recipe.returnn.netdict.options import Axis, Positive, Rate
+from recipe.returnn.netdict.registry import layer_class
 
 
 class _Keys:

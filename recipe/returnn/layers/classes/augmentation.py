@@ -6,11 +6,11 @@ from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.pointwise import IfTraining
 from recipe.returnn.graph.ops.sources import Random, TrainStep
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.layers.axes import feature_of
 from recipe.returnn.layers.classes.reshaping import own_axis
-from recipe.returnn.layers.layer import Layer
-from recipe.returnn.layers.options import Count, Rate
-from recipe.returnn.layers.registry import layer_class
+from recipe.returnn.netdict.axes import feature_of
+from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.options import Count, Rate
+from recipe.returnn.netdict.registry import layer_class
 
 
 @layer_class("spec_augment")

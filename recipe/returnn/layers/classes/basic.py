@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Dot, Softmax
 from recipe.returnn.graph.ops.shape import Gather, Slice
-from recipe.returnn.layers.axes import feature_of
-from recipe.returnn.layers.layer import Layer
-from recipe.returnn.layers.registry import layer_class
+from recipe.returnn.netdict.axes import feature_of
+from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.registry import layer_class
 
 Activation = Literal[
     "identity", "relu", "relu6", "elu", "selu", "gelu", "swish", "silu", "tanh", "sigmoid", "softplus", "softsign",

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import batch_dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
-from recipe.returnn.layers.layer import Layer, Output
 from recipe.returnn.layers.loops import initial_output
-from recipe.returnn.layers.registry import layer_class
+from recipe.returnn.netdict.layer import Layer, Output
+from recipe.returnn.netdict.registry import layer_class
 
 
 @layer_class("subnetwork")

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any, Literal
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Conv, Pool, Window
 from recipe.returnn.graph.ops.shape import Reshape, Slice
-from recipe.returnn.layers.axes import MissingAxis, feature_of
 from recipe.returnn.layers.classes.basic import Activation, activate, project
-from recipe.returnn.layers.layer import Layer
-from recipe.returnn.layers.matching import squeeze
-from recipe.returnn.layers.options import Axis, Count, Positive
-from recipe.returnn.layers.registry import layer_class
+from recipe.returnn.netdict.axes import MissingAxis, feature_of
+from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.matching import squeeze
+from recipe.returnn.netdict.options import Axis, Count, Positive
+from recipe.returnn.netdict.registry import layer_class
 
 Sizes = Positive | Sequence[Positive]
 Padding = Literal["same", "valid"]

@@ -2,18 +2,18 @@
 
 from typing import Literal
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import batch_dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Cumsum, Softmax
 from recipe.returnn.graph.ops.sequences import LogDot, LogScan
 from recipe.returnn.graph.ops.shape import Gather, Slice
 from recipe.returnn.graph.scores import EMPTY, floored, is_empty, log_add
-from recipe.returnn.layers.axes import feature_of
-from recipe.returnn.layers.layer import Layer
-from recipe.returnn.layers.options import Count
-from recipe.returnn.layers.registry import layer_class
+from recipe.returnn.netdict.axes import feature_of
+from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.options import Count
+from recipe.returnn.netdict.registry import layer_class
 
 # A frame's log-probabilities are summed over time and subtracted again, so they must be of moderate size.
 _LEAST_LOG_PROB = -1e4

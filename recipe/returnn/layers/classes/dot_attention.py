@@ -1,17 +1,17 @@
 """Self-attention on queries, keys and values that other layers have made."""
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Dot, Softmax
 from recipe.returnn.graph.ops.shape import Gather
 from recipe.returnn.layers.classes.attention import sinusoids
 from recipe.returnn.layers.classes.reshaping import own_axis
-from recipe.returnn.layers.dropout import dropout
-from recipe.returnn.layers.layer import Layer
-from recipe.returnn.layers.options import Axis, Rate
-from recipe.returnn.layers.registry import layer_class
+from recipe.returnn.netdict.dropout import dropout
+from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.options import Axis, Rate
+from recipe.returnn.netdict.registry import layer_class
 
 
 @layer_class("dot_self_attention", sources="apart")

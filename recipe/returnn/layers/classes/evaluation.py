@@ -10,10 +10,10 @@ from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.pointwise import Opaque
 from recipe.returnn.graph.types import TensorType, union
 from recipe.returnn.layers.classes.basic import Activation, activate
-from recipe.returnn.layers.declarations import declared_type
-from recipe.returnn.layers.layer import Layer
-from recipe.returnn.layers.registry import layer_class
 from recipe.returnn.layers.tracing import parse_expression, trace
+from recipe.returnn.netdict.declarations import declared_type
+from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.registry import layer_class
 
 Code = str | Callable[..., Any]
 

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, Literal
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim, batch_dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Dot, Window
 from recipe.returnn.graph.ops.shape import Slice, Truncate
 from recipe.returnn.layers.classes.reshaping import having, own_axes, own_axis
-from recipe.returnn.layers.extern_data import Dtype
-from recipe.returnn.layers.layer import Layer, Output
-from recipe.returnn.layers.matching import conform, pairs_with
-from recipe.returnn.layers.options import Axes, Axis, Count, Positive
-from recipe.returnn.layers.registry import layer_class
+from recipe.returnn.netdict.extern_data import Dtype
+from recipe.returnn.netdict.layer import Layer, Output
+from recipe.returnn.netdict.matching import conform, pairs_with
+from recipe.returnn.netdict.options import Axes, Axis, Count, Positive
+from recipe.returnn.netdict.registry import layer_class
 
 
 @layer_class("length", sources="one")

@@ -5,22 +5,22 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim, batch_dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Normalize
 from recipe.returnn.graph.ops.pointwise import IfTraining
 from recipe.returnn.graph.ops.sources import Param
-from recipe.returnn.layers.axes import feature_of
-from recipe.returnn.layers.layer import Layer
-from recipe.returnn.layers.matching import squeeze
-from recipe.returnn.layers.options import Axes, Bound, NonNegative, options_of
-from recipe.returnn.layers.registry import layer_class
-from recipe.returnn.layers.sharing import OWN_NAME
+from recipe.returnn.netdict.axes import feature_of
+from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.matching import squeeze
+from recipe.returnn.netdict.options import Axes, Bound, NonNegative, options_of
+from recipe.returnn.netdict.registry import layer_class
+from recipe.returnn.netdict.sharing import OWN_NAME
 
 if TYPE_CHECKING:
-    from recipe.returnn.layers.build import Escaping
+    from recipe.returnn.netdict.build import Escaping
 
 Share = Annotated[float, Bound("a number from 0 to 1", lambda x: 0 <= x <= 1)]
 

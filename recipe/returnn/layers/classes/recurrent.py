@@ -4,20 +4,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, Literal
 
-from recipe.returnn.errors import NetworkError
+from recipe.base.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.shape import Concat
-from recipe.returnn.layers.axes import MissingAxis, feature_of
 from recipe.returnn.layers.cells import InitialState, Inits
 from recipe.returnn.layers.classes.reshaping import own_axis
 from recipe.returnn.layers.classes.search import Cheating, search_faults
-from recipe.returnn.layers.layer import Layer, Output
 from recipe.returnn.layers.loops import build_loop, without_gradient
 from recipe.returnn.layers.max_seq_len import layers_in_max_seq_len
-from recipe.returnn.layers.options import Axis, Positive
-from recipe.returnn.layers.registry import layer_class
 from recipe.returnn.layers.units import Unit, make_cell, unit_faults
+from recipe.returnn.netdict.axes import MissingAxis, feature_of
+from recipe.returnn.netdict.layer import Layer, Output
+from recipe.returnn.netdict.options import Axis, Positive
+from recipe.returnn.netdict.registry import layer_class
 
 _CELL_OPTIONS = ("unit_opts", "initial_state", "forward_weights_init", "recurrent_weights_init", "bias_init")
 _LOOP_OPTIONS = ("max_seq_len", "include_eos", "optimize_move_layers_out")

@@ -2,18 +2,18 @@
 
 from typing import Literal
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Cumsum, Dot, Reduction
 from recipe.returnn.graph.ops.shape import Reshape
-from recipe.returnn.layers.axes import feature_of
 from recipe.returnn.layers.classes.reshaping import own_axes, own_axis
-from recipe.returnn.layers.layer import Layer
-from recipe.returnn.layers.matching import pairs_with
-from recipe.returnn.layers.options import Axes, Axis, Positive
-from recipe.returnn.layers.registry import layer_class
+from recipe.returnn.netdict.axes import feature_of
+from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.matching import pairs_with
+from recipe.returnn.netdict.options import Axes, Axis, Positive
+from recipe.returnn.netdict.registry import layer_class
 
 
 @layer_class("reduce")

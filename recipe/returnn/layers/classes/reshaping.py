@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any, Literal
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim, provably_unequal
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.shape import Reshape, Slice
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.layers import matching
-from recipe.returnn.layers.axes import time_of
-from recipe.returnn.layers.layer import Layer
-from recipe.returnn.layers.options import Axes, Axis, Positive
-from recipe.returnn.layers.registry import layer_class
+from recipe.returnn.netdict import matching
+from recipe.returnn.netdict.axes import time_of
+from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.options import Axes, Axis, Positive
+from recipe.returnn.netdict.registry import layer_class
 
 
 def own_axes(layer: Layer, x: Tensor, names: Axes | None) -> list[Dim]:

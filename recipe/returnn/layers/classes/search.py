@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import BeamDim, Dim, batch_dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Softmax
@@ -12,11 +12,11 @@ from recipe.returnn.graph.ops.loops import Choice
 from recipe.returnn.graph.ops.shape import Gather, Slice, Truncate
 from recipe.returnn.graph.ops.sources import Source
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.layers.axes import feature_of
-from recipe.returnn.layers.layer import Layer
-from recipe.returnn.layers.options import Positive
-from recipe.returnn.layers.registry import layer_class
-from recipe.returnn.layers.spec import TARGET
+from recipe.returnn.netdict.axes import feature_of
+from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.options import Positive
+from recipe.returnn.netdict.registry import layer_class
+from recipe.returnn.netdict.spec import TARGET
 
 Cheating = bool | Literal["exclusive"] | None
 

@@ -5,17 +5,17 @@ from functools import reduce
 from math import prod
 from typing import Any
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim, provably_equal
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.ranges import RangeUpTo
 from recipe.returnn.graph.ops.shape import Concat, Reshape, Slice, Truncate
 from recipe.returnn.layers.classes.reshaping import flat_index, having, merged_axes, own_axes, own_axis
-from recipe.returnn.layers.extern_data import Dtype
-from recipe.returnn.layers.layer import Layer
-from recipe.returnn.layers.options import Axes, Axis, Count, Positive
-from recipe.returnn.layers.registry import layer_class
+from recipe.returnn.netdict.extern_data import Dtype
+from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.options import Axes, Axis, Count, Positive
+from recipe.returnn.netdict.registry import layer_class
 
 
 @layer_class("range_over_dim", sources="none")

@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from recipe.returnn.errors import NetworkError
+from recipe.base.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Window
 from recipe.returnn.graph.ops.fourier import Rfft
-from recipe.returnn.layers.axes import feature_of
 from recipe.returnn.layers.classes.basic import project
 from recipe.returnn.layers.classes.reshaping import own_axis
-from recipe.returnn.layers.layer import Layer
-from recipe.returnn.layers.matching import squeeze
-from recipe.returnn.layers.options import NonNegative, Positive
-from recipe.returnn.layers.registry import layer_class
+from recipe.returnn.netdict.axes import feature_of
+from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.matching import squeeze
+from recipe.returnn.netdict.options import NonNegative, Positive
+from recipe.returnn.netdict.registry import layer_class
 
 
 @layer_class("stft")

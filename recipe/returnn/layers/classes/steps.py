@@ -1,15 +1,15 @@
 """Layers that name what a step of a loop reads and hands on."""
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import batch_dim, provably_equal
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.layers.classes.reshaping import own_axis
-from recipe.returnn.layers.layer import Layer
-from recipe.returnn.layers.matching import conform
-from recipe.returnn.layers.options import Axis
-from recipe.returnn.layers.registry import layer_class
-from recipe.returnn.layers.spec import INITIAL
+from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.matching import conform
+from recipe.returnn.netdict.options import Axis
+from recipe.returnn.netdict.registry import layer_class
+from recipe.returnn.netdict.spec import INITIAL
 
 
 @layer_class("rec_unstack")

@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim, batch_dim
-from recipe.returnn.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Conv, Dot, Normalize
 from recipe.returnn.graph.ops.sequences import Lstm
 from recipe.returnn.graph.ops.shape import Gather
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.layers.axes import feature_of
 from recipe.returnn.layers.classes.convolution import Padding, Sizes, _name_outputs, _windows
 from recipe.returnn.layers.classes.reshaping import own_axis
-from recipe.returnn.layers.layer import Layer, Output
-from recipe.returnn.layers.matching import conform
-from recipe.returnn.layers.options import Axis, NonNegative, Positive
-from recipe.returnn.layers.registry import layer_class
+from recipe.returnn.netdict.axes import feature_of
+from recipe.returnn.netdict.layer import Layer, Output
+from recipe.returnn.netdict.matching import conform
+from recipe.returnn.netdict.options import Axis, NonNegative, Positive
+from recipe.returnn.netdict.registry import layer_class
 
 
 @layer_class("affine")

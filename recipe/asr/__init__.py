@@ -1,0 +1,1 @@
+"""What an experiment imports: steps that take and give records."""

@@ -1,0 +1,5 @@
+import sys
+
+from recipe.commands import main
+
+sys.exit(main())

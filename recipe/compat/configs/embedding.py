@@ -1,0 +1,70 @@
+"""A config file within the config of a job, which holds its text and so needs the file no more."""
+
+import ast
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from recipe.base.errors import ConfigError
+from recipe.base.files import read_text
+from recipe.compat.configs.imports import OLD_MODULES
+from recipe.compat.configs.load import LOOKUP, OLD_KEYS, is_old_style, parse
+from recipe.returnn.identity.libraries import is_library
+from recipe.returnn.identity.syntax import imported_modules
+from recipe.returnn.run.config.load import names_read, running
+
+
+@dataclass(frozen=True)
+class ConfigFile:
+    """`without` are the keys of the file that the job leaves out."""
+
+    name: str
+    source: str
+    without: frozenset[str] = frozenset()
+
+    @classmethod
+    def read(cls, path: str) -> Self:
+        source = read_text(path)
+        with running(path, path):
+            modules = imported_modules(parse(source, path))
+        for module in modules:
+            if module.partition(".")[0] not in OLD_MODULES and is_library(module) is False:
+                raise ConfigError(
+                    f"{path} imports your module {module!r}, whose edits would not change the hash. "
+                    "Put its code into the file, or pass what it gives as overrides."
+                )
+        return cls(os.path.basename(path), source)
+
+    def lacking(self, keys: Collection[str]) -> Self:
+        return replace(self, without=self.without.union(keys))
+
+    def tree(self, unhashed: Collection[str]) -> ast.Module:
+        """What is hashed: the code, less its assignments of constants to `unhashed` keys that it never reads."""
+        tree = parse(self.source, self.name)
+        texts = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}
+        idle = set(unhashed) - names_read(tree) - texts
+
+        def counts(statement: ast.stmt) -> bool:
+            match statement:
+                case ast.Assign(targets=[ast.Name(id=key)], value=value) if key in idle:
+                    return any(isinstance(node, ast.Call | ast.NamedExpr) for node in ast.walk(value))
+            return True
+
+        return ast.Module(list(filter(counts, tree.body)), [])
+
+    def inclusion(self, overrides: Collection[str]) -> str:
+        """Source text that runs the file, after the lines that give the variables `overrides` their values."""
+        text = self.source.replace("\\", "\\\\").replace("'''", "\\'\\'\\'").rstrip("\n")
+        options = f"overrides={sorted(overrides)}, without={sorted(self.without.difference(overrides))}"
+        return (
+            "\nfrom recipe.compat.configs import include as _include\n\n"
+            f"_include(globals(), {self.name!r}, {options}, source='''\\\n{text}\n''')\n"
+        )
+
+
+def needs_translation(values: Mapping[str, Any], source: str) -> bool:
+    """Whether a written config has something that only an old one may have."""
+    if not OLD_KEYS.isdisjoint(values):
+        return True
+    return any(word in source for word in (LOOKUP, *OLD_MODULES)) and is_old_style(parse(source, "config"))

@@ -1,0 +1,109 @@
+"""Running a config file as RETURNN would: with `config`, overrides and, if it is an old one, RETURNN's modules."""
+
+import ast
+import inspect
+import linecache
+import os
+import warnings
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from recipe.base.files import FilePath, read_text
+from recipe.base.options import option_types
+from recipe.compat.configs.imports import OLD_MODULES, Importer
+from recipe.compat.configs.injected import InjectedConfig
+from recipe.compat.configs.translation import set_aside, translate
+from recipe.returnn.identity.syntax import imported_modules
+from recipe.returnn.run.config.keys import RETURNN_KEYS, typo_of
+from recipe.returnn.run.config.load import blaming, names_read, running
+from recipe.returnn.run.config.options import READ_NAMES, Config, Options, check_config
+
+OLD_KEYS = frozenset({"use_tensorflow", "num_outputs", "pretrain"})
+LOOKUP = "network.get_config()"
+
+
+def load_config(path: FilePath, overrides: Mapping[str, Any] | None = None) -> Config:
+    """Runs and checks a config of either style."""
+    values = run_source(read_text(path), os.path.abspath(path), path, overrides or {})
+    with blaming(path):
+        return check_config(values)
+
+
+def include(
+    variables: dict[str, Any], name: str, source: str, *, overrides: Collection[str] = (), without: Collection[str] = ()
+) -> None:
+    """For a job's config file: runs `source` with some of its `variables` as overrides, and adds what that leaves."""
+    file = f"<{name}>"
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)  # Functions hash by their text.
+    values = run_source(source, file, name, {key: variables[key] for key in overrides}, without)
+    variables.update({key: value for key, value in values.items() if key == READ_NAMES or not key.startswith("_")})
+    for key in set(overrides) - values.keys():
+        del variables[key]
+
+
+def run_source(
+    source: str, file: str, path: FilePath, overrides: Mapping[str, Any], without: Collection[str] = ()
+) -> dict[str, Any]:
+    """The engine's keys. `file` is for tracebacks, and `path` for messages."""
+    with running(file, path):
+        tree = parse(source, file)
+        is_old = is_old_style(tree) or not OLD_KEYS.isdisjoint(overrides)
+        config = _execute(tree, file, overrides, is_old)
+        variables = config.typed_dict
+        config.apply_overrides()
+        for key in without:
+            variables.pop(key, None)
+        values = translate(config) if is_old else dict(variables)
+    read = {"config", *names_read(tree), *config.asked, *values.get(READ_NAMES, ())}
+    if is_old:
+        # What an old config imports or defines in vain is nobody's concern.
+        read |= {name for name, value in values.items() if callable(value) or inspect.ismodule(value)} - RETURNN_KEYS
+        # RETURNN passes over a misspelt key, so the config has always run without it.
+        options = option_types(Options)
+        for name in values.keys() - read - overrides.keys():
+            if meant := typo_of(name, options):
+                set_aside(values, name, f"did you mean {meant}?")
+    return values | {READ_NAMES: read}
+
+
+def variables_of(path: FilePath) -> dict[str, Any]:
+    """What a config of either style leaves, with its old keys as they are."""
+    source, file = read_text(path), os.path.abspath(path)
+    with running(file, path):
+        tree = parse(source, file)
+        return _execute(tree, file, {}, is_old_style(tree)).typed_dict
+
+
+def _execute(tree: ast.Module, file: str, overrides: Mapping[str, Any], is_old: bool) -> InjectedConfig:
+    variables: dict[str, Any] = {"__file__": file, "__name__": "__returnn_config__"}
+    variables["config"] = config = InjectedConfig(variables, overrides)
+    if is_old:
+        variables["__builtins__"] = Importer(config).builtins
+    with warnings.catch_warnings(action="ignore"):
+        code = compile(tree, file, "exec", dont_inherit=True)
+    exec(code, variables)
+    return config
+
+
+def parse(source: str, file: str) -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):  # of what Python once took silently, such as "\d"
+        return ast.parse(source, file)
+
+
+def is_old_style(tree: ast.Module) -> bool:
+    modules = imported_modules(tree)
+    # A job's file, whose `include` sees to it. The first release wrote the other name.
+    if __package__ in modules or "recipe.returnn.legacy" in modules:
+        return False
+    return any(module.partition(".")[0] in OLD_MODULES for module in modules) or any(map(_is_old, ast.walk(tree)))
+
+
+def _is_old(node: ast.AST) -> bool:
+    match node:
+        case ast.Name(id=name, ctx=ast.Store()):
+            return name in OLD_KEYS
+        case ast.Call(func=ast.Attribute(attr="get_config")):
+            return LOOKUP in ast.unparse(node)
+        case ast.Constant(value=str(text)):
+            return LOOKUP in text
+    return False

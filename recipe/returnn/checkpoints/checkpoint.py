@@ -1,0 +1,194 @@
+"""Checkpoints: single HDF5 files that are whole or absent. docs/training.md describes the format."""
+
+import json
+import os
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+from urllib.parse import quote, unquote
+
+import h5py
+import numpy as np
+
+from recipe.base.errors import BoulderError, DataError
+from recipe.base.files import FilePath
+from recipe.returnn.checkpoints.history import EpochData, History
+from recipe.returnn.checkpoints.scores import Sums
+from recipe.returnn.data.hdf import create_hdf, reading_hdf
+
+FORMAT = "boulder-checkpoint"
+VERSION = 1
+
+
+class NewerFormatError(BoulderError):
+    """The checkpoint is whole, but of a format that a later release introduced."""
+
+
+@dataclass(kw_only=True)
+class EpochSoFar:
+    """How many sequences of an epoch's order are done, the sums of their scores, and how many batches counted."""
+
+    sequences: int = 0
+    sums: Sums = field(default_factory=Sums)
+    usable_batches: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    """Parameters, and what a training needs to go on.
+
+    `epoch` is finished unless there is `within`, and `step` counts batches. With the seed they fix the position in
+    the data and in the schedule, and every random number still to come. `network_epoch` is for a file without
+    training state, such as an average: it says which epoch's network the parameters belong to.
+    """
+
+    params: dict[str, np.ndarray]
+    optimizer: dict[str, np.ndarray] = field(default_factory=dict)
+    epoch: int = 0
+    step: int = 0
+    history: History = field(default_factory=dict)
+    network_hash: str = ""
+    network_epoch: int = 0
+    within: EpochSoFar | None = None
+
+    @property
+    def finished_epochs(self) -> int:
+        return self.epoch - (self.within is not None)
+
+    @property
+    def position(self) -> str:
+        """For the log."""
+        if self.within is None:
+            return f"after epoch {self.epoch}"
+        return f"in epoch {self.epoch} (sequences done: {self.within.sequences})"
+
+
+class ForeignFormat(Protocol):
+    """Another toolkit's checkpoints, which can be read wherever ours can."""
+
+    def read(self, path: FilePath) -> Checkpoint | None:
+        """The checkpoint, or None if `path` is not of this format."""
+
+    def existing(self, model: FilePath) -> dict[int, Path]:
+        """The files that exist for the config's `model`, by epoch."""
+
+
+FOREIGN_FORMATS: list[ForeignFormat] = []
+
+
+def checkpoint_path(model: FilePath, epoch: int, *, unfinished: bool = False) -> Path:
+    """The file of an epoch, given the config's `model`."""
+    return Path(f"{os.fspath(model)}.{epoch:03d}{_suffix(unfinished)}")
+
+
+def existing_checkpoints(model: FilePath, *, unfinished: bool = False) -> dict[int, Path]:
+    """The files that exist for the config's `model`, by rising epoch."""
+    folder, prefix = os.path.split(model)
+    pattern = re.compile(re.escape(prefix) + r"\.([0-9]{3}|[1-9][0-9]{3,})" + re.escape(_suffix(unfinished)))
+    names = os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+    epochs = sorted(int(match[1]) for match in map(pattern.fullmatch, names) if match)
+    return {epoch: checkpoint_path(model, epoch, unfinished=unfinished) for epoch in epochs}
+
+
+def finished_checkpoints(model: FilePath) -> dict[int, Path]:
+    """The files of finished epochs in any format, by rising epoch. Ours wins where two formats have the same epoch."""
+    foreign = {epoch: path for each in FOREIGN_FORMATS for epoch, path in each.existing(model).items()}
+    return dict(sorted((foreign | existing_checkpoints(model)).items()))
+
+
+def resumable_checkpoints(model: FilePath, num_epochs: int) -> list[Path]:
+    """The files that a training could go on from, the latest first."""
+    found = [
+        (-epoch, unfinished, path)
+        for unfinished in (False, True)
+        for epoch, path in existing_checkpoints(model, unfinished=unfinished).items()
+        if epoch <= num_epochs
+    ]
+    return [path for *_, path in sorted(found)]
+
+
+def _suffix(unfinished: bool) -> str:
+    return ".unfinished.h5" if unfinished else ".h5"
+
+
+def write_checkpoint(path: FilePath, checkpoint: Checkpoint) -> None:
+    state = {
+        "epoch": checkpoint.epoch,
+        "step": checkpoint.step,
+        "network_hash": checkpoint.network_hash,
+        "network_epoch": checkpoint.network_epoch,
+        "history": {epoch: vars(data) for epoch, data in checkpoint.history.items()},
+        "within": None if checkpoint.within is None else asdict(checkpoint.within),
+    }
+    with create_hdf(path) as file:
+        file.attrs.update(format=FORMAT, version=VERSION)
+        _write_array(file, "state", np.frombuffer(json.dumps(state, sort_keys=True).encode(), np.uint8))
+        for group_name, arrays in (("params", checkpoint.params), ("optimizer", checkpoint.optimizer)):
+            group = file.create_group(group_name)
+            for name, array in sorted(arrays.items()):
+                _write_array(group, quote(name, safe=""), np.asarray(array))
+
+
+def read_checkpoint(path: FilePath, *, optimizer: bool = True) -> Checkpoint:
+    """Reads and verifies a checkpoint. As in RETURNN, `path` may leave out the extension."""
+    if not os.path.exists(path) and os.path.exists(f"{path}.h5"):
+        path = f"{path}.h5"
+    for foreign in FOREIGN_FORMATS:
+        if (checkpoint := foreign.read(path)) is not None:
+            return checkpoint
+    with reading_hdf(path, "a checkpoint"), h5py.File(path, "r", locking=False) as file:
+        if file.attrs.get("format") != FORMAT:
+            raise ValueError("it is some other HDF5 file")
+        if file.attrs["version"] > VERSION:
+            raise NewerFormatError(f"{path}: has format version {file.attrs['version']}. It needs a newer Boulder.")
+        state = json.loads(_read_array(file["state"]).tobytes())
+        within = state.get("within")
+        return Checkpoint(
+            params=_read_group(file["params"]),
+            optimizer=_read_group(file["optimizer"]) if optimizer else {},
+            epoch=state["epoch"],
+            step=state["step"],
+            history={int(epoch): EpochData(**data) for epoch, data in state["history"].items()},
+            network_hash=state["network_hash"],
+            network_epoch=state.get("network_epoch", 0),
+            within=None if within is None else EpochSoFar(**within | {"sums": Sums(**within["sums"])}),
+        )
+
+
+def average_checkpoints(paths: Sequence[FilePath]) -> Checkpoint:
+    """The mean of the parameters, with no training state. Those that aren't floats come from the last file."""
+    if not paths:
+        raise BoulderError("there are no checkpoints to average")
+    last = read_checkpoint(paths[-1], optimizer=False)
+    sums = {name: array.astype(np.float64) for name, array in last.params.items() if array.dtype.kind == "f"}
+    for path in paths[:-1]:
+        params = read_checkpoint(path, optimizer=False).params
+        if differing := _shapes(params) ^ _shapes(last.params):
+            raise DataError(f"{path} and {paths[-1]} can't be averaged: they differ in {min(differing)[0]!r}")
+        for name in sums:
+            sums[name] += params[name]
+    means = {name: np.asarray(total / len(paths), last.params[name].dtype) for name, total in sums.items()}
+    epoch = last.epoch or last.network_epoch
+    return Checkpoint(params=last.params | means, network_hash=last.network_hash, network_epoch=epoch)
+
+
+def _shapes(params: Mapping[str, np.ndarray]) -> set[tuple[str, Any]]:
+    return {(name, array.shape) for name, array in params.items()}
+
+
+def _write_array(group: h5py.Group, name: str, array: np.ndarray) -> None:
+    group.create_dataset(name, data=array).attrs["crc32"] = zlib.crc32(array.tobytes())
+
+
+def _read_array(dataset: h5py.Dataset) -> np.ndarray:
+    array = np.asarray(dataset[()])
+    if zlib.crc32(array.tobytes()) != dataset.attrs["crc32"]:
+        raise ValueError(f"the checksum of {unquote(dataset.name)} is wrong")
+    return array
+
+
+def _read_group(group: h5py.Group) -> dict[str, np.ndarray]:
+    return {unquote(name): _read_array(group[name]) for name in group}

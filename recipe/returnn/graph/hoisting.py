@@ -1,0 +1,194 @@
+"""The pass from a single step to all steps. Only cycles run step by step; the rest runs once over all steps."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from recipe.base.errors import NetworkError
+from recipe.returnn.dims import Dim, batch_dim
+from recipe.returnn.dims.expression import Symbol
+from recipe.returnn.graph import functions as F
+from recipe.returnn.graph.beam import BeamSearch
+from recipe.returnn.graph.core import Node, Tensor, attribute
+from recipe.returnn.graph.ops.loops import Carried, Choice, History, Loop, StepIndex, StepOf
+from recipe.returnn.graph.ops.sequences import Lstm
+from recipe.returnn.graph.ops.shape import Slice, Truncate
+from recipe.returnn.graph.ordering import components, post_order
+from recipe.returnn.graph.recurrence import Recurrence, step_nodes
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a loop of unknown length ends: when `end` holds, and after `limit` steps at the latest."""
+
+    end: Tensor
+    limit: Tensor
+
+
+class Unrolling:
+    """`sequences` has each of the results for all steps. After a search, `scores` has the scores of its beam."""
+
+    def __init__(
+        self,
+        loop: Recurrence,
+        results: Sequence[Tensor],
+        ending: Ending | None = None,
+        include_eos: bool = False,
+        optimize: bool = True,
+    ) -> None:
+        self._loop, self._ending, self._include_eos = loop, ending, include_eos
+        self._axis = loop.axis
+        self._like = None if loop.over is None or loop.time is None else F.rename(loop.over, loop.time, loop.axis)
+        self._unrolled: dict[Tensor, Tensor] = {}
+        self.scores: Tensor | None = None
+        self.layers_inside: dict[str | None, None] = {}
+
+        roots = [*results, *([ending.end] if ending else [])]
+        needs = step_nodes(roots, loop.carries, self._pending)
+        self._choices = [node for node in needs if isinstance(node.op, Choice)]
+        self._born = _dims_born_in_a_step(needs)
+        for x in (*results, *loop.carries):
+            self._require_lasting_dims(x)
+        groups = self._groups(needs) if optimize else [list(needs)]
+        group_of = {node: number for number, group in enumerate(groups) for node in group}
+        read_later = set(results)
+        for node in needs:
+            reads = (*node.inputs, *([loop.carries[node.outputs[0]]] if isinstance(node.op, Carried) else []))
+            read_later.update(x for x in reads if group_of.get(x.node) != group_of[node])
+        for number, group in enumerate(groups):
+            ends = ending is not None and number == 0
+            if ends or not optimize or not self._run_at_once(group, needs):
+                self._run_stepwise(group, [x for node in group for x in node.outputs if x in read_later], ends)
+        self.sequences = [self._finished(x) for x in results]
+
+    def _pending(self, node: Node) -> bool:
+        return node.loop is self._loop.id and not any(x in self._unrolled for x in node.outputs)
+
+    def _require_lasting_dims(self, x: Tensor) -> None:
+        for dim in x.type.dynamic_dims:
+            if any(symbol in self._born for symbol in dim.expression.symbols()):
+                raise NetworkError(
+                    f"dim {dim} differs from step to step, so {x.type} cannot leave a step", x.node.layer
+                )
+
+    def _groups(self, needs: dict[Node, list[Node]]) -> list[list[Node]]:
+        """The nodes that must run together, each group after those it needs."""
+        nodes, ties = list(needs), {node: list(others) for node, others in needs.items()}
+
+        def tie(a: Node, b: Node) -> None:
+            ties[a].append(b)
+            ties[b].append(a)
+
+        for node in nodes if self._born else ():
+            for dim in dict.fromkeys(dim for x in (*node.inputs, *node.outputs) for dim in x.type.dynamic_dims):
+                for symbol in sorted(self._born.keys() & set(dim.expression.symbols()), key=lambda symbol: symbol.name):
+                    tie(node, self._born[symbol])
+        for choice in self._choices[1:]:
+            tie(choice, self._choices[0])
+        if self._ending is None:
+            return components(nodes, ties)
+        # Nothing can run over all steps before it is known how many there are.
+        steering = [self._ending.end.node, *self._choices, *(node for node in nodes if isinstance(node.op, StepOf))]
+        first = set(post_order([node for node in steering if node in ties], ties.__getitem__))
+        rest = {node: [other for other in ties[node] if other not in first] for node in nodes if node not in first}
+        return [[node for node in nodes if node in first], *components(list(rest), rest)]
+
+    def _run_at_once(self, group: list[Node], needs: dict[Node, list[Node]]) -> bool:
+        """Compute the group for all steps without a loop, if that is possible."""
+        carried = [node for node in group if isinstance(node.op, Carried)]
+        if any(node.op.stepwise for node in group):
+            return False
+        if carried and (len(group) > 1 or group[0] in needs[group[0]]):
+            cell = group[-1]
+            state = [self._loop.carries.get(x) for x in cell.inputs[2:]]
+            if len(group) != 3 or not isinstance(cell.op, Lstm) or cell.op.axis or state != list(cell.outputs):
+                return False
+            # An LSTM that feeds only itself is the LSTM primitive.
+            inputs = self._along_axis(cell.inputs[0]), cell.inputs[1], *(x.node.inputs[0] for x in cell.inputs[2:])
+            if cell.inputs[1] in self._unrolled or set(carried) != {x.node for x in cell.inputs[2:]}:
+                return False
+            self._unrolled.update(zip(cell.outputs, replace(cell.op, axis=self._axis).outputs(*inputs), strict=True))
+            attribute([self._unrolled[cell.outputs[0]]], cell.layer or self._loop.name)
+            group = carried
+        for node in group:
+            outputs = self._over_all_steps(node)
+            attribute(outputs, node.layer or self._loop.name)
+            self._unrolled.update(zip(node.outputs, outputs, strict=True))
+        return True
+
+    def _over_all_steps(self, node: Node) -> Sequence[Tensor]:
+        op, axis = node.op, self._axis
+        assert self._like is not None
+        if isinstance(op, StepIndex):
+            return [F.positions(axis, self._like)]
+        if isinstance(op, StepOf):
+            return node.inputs
+        if isinstance(op, Carried):
+            shifted = Slice(axis, axis, start=-1)(self._along_axis(self._loop.carries[node.outputs[0]]))
+            return [F.where(F.equal(F.positions(axis, self._like), 0), node.inputs[0], shifted)]
+        if isinstance(op, History):
+            return [F.rename(self._along_axis(node.inputs[0]), axis, op.dim)]
+        return op.outputs(*[self._unrolled.get(x, x) for x in node.inputs])
+
+    def _along_axis(self, x: Tensor) -> Tensor:
+        assert self._like is not None
+        sequence = self._unrolled.get(x, x)
+        if self._axis in sequence.dims:
+            return sequence
+        return F.broadcast(sequence, [*self._like.type.batch_dims, self._axis], self._like)
+
+    def _run_stepwise(self, group: list[Node], wanted: list[Tensor], ends: bool) -> None:
+        self.layers_inside.update(dict.fromkeys(node.layer for node in group))
+        end = self._ending.end if self._ending and ends else None
+        if any(isinstance(node.op, Choice) for node in group):
+            search = BeamSearch(self._loop, group, end, self._born)
+            stacks, axis = self._emit_loop(search.results(wanted), search.carries, search.done)
+            sequences, ended = search.trace_back(stacks, axis)
+        else:
+            search = None
+            sequences, axis = self._emit_loop([*wanted, *([end] if end else [])], self._loop.carries, end)
+            ended = sequences.pop() if end else None
+        if ended is not None:
+            sequences = self._cut_at_end(sequences, ended, axis)
+        if search is not None:
+            assert self._like is not None
+            self.scores = search.final_scores(F.length(self._axis, self._like), self._include_eos)
+        self._unrolled.update(zip(wanted, sequences, strict=True))
+
+    def _emit_loop(
+        self, results: list[Tensor], carries: dict[Tensor, Tensor], done: Tensor | None
+    ) -> tuple[list[Tensor], Dim]:
+        if not results:
+            return [], self._axis
+        roots = [*results, *([done] if done else [])]
+        body = step_nodes(roots, carries, self._pending)
+        carries = {node.outputs[0]: carries[node.outputs[0]] for node in body if isinstance(node.op, Carried)}
+        reads: Iterable[Tensor] = (*(x for node in body for x in node.inputs), *carries.values(), *roots)
+        captured = [x for x in dict.fromkeys(reads) if x.node not in body]
+        if done is None:
+            assert self._like is not None
+            out, limit = self._axis, F.length(self._axis, self._like)
+        else:
+            assert self._ending is not None
+            out, limit = Dim.automatic(f"{self._loop.name}:steps", None), self._ending.limit
+        op = Loop(self._axis, out, self._loop.so_far, list(body), captured, carries, results, done)
+        return list(op.outputs(limit, *(self._unrolled.get(x, x) for x in captured))), out
+
+    def _cut_at_end(self, sequences: list[Tensor], ended: Tensor, steps: Dim) -> list[Tensor]:
+        lengths = F.sub(F.length(steps, ended), F.reduce("sum", F.cast(ended, "int32"), steps))
+        if self._include_eos:
+            lengths = F.add(lengths, F.reduce("any", ended, steps))
+        self._axis = Dim.automatic(f"{self._loop.name}:time", None)
+        self._like = Truncate(steps, self._axis)(ended, lengths)
+        return [Truncate(steps, self._axis)(x, lengths) for x in sequences]
+
+    def _finished(self, x: Tensor) -> Tensor:
+        assert self._like is not None
+        beam = () if self.scores is None else self.scores.type.batch_dims
+        dims = list(dict.fromkeys((batch_dim, *beam, self._axis, *x.dims)))
+        sequence = F.broadcast(self._unrolled.get(x, x), dims, self._like)
+        time = self._loop.time
+        return sequence if self._ending or time is None or time in dims else F.rename(sequence, self._axis, time)
+
+
+def _dims_born_in_a_step(nodes: Iterable[Node]) -> dict[Symbol, Node]:
+    return {symbol: node for node in nodes for dim in node.op.defines() for symbol in dim.expression.symbols()}

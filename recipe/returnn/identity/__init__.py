@@ -1,0 +1,1 @@
+"""What makes two experiments the same: the canonical form, hashing of code, writing a config, differences."""

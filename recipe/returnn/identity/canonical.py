@@ -1,0 +1,206 @@
+"""The canonical form of a config, and its hash.
+
+Job ids come from here and are promised forever: a value that has a form today must keep it.
+The form is JSON data with the shape of the config, so two forms can be compared key by key.
+What JSON lacks is a dict with one key that starts with `$`.
+"""
+
+import ast
+import re
+from collections import OrderedDict, defaultdict
+from collections.abc import Mapping
+from functools import lru_cache
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+
+from recipe.returnn.dims import Dim
+from recipe.returnn.dims.expression import Expression, Symbol
+from recipe.returnn.identity.numbering import Unordered, as_text, number_dims, render, user_symbols
+from recipe.returnn.identity.snapshot import Call, CodeWrapper, External, Function, Import, is_layer, snapshot, walk
+from recipe.returnn.identity.syntax import FunctionCode, config_keys, plain_source, syntax_digest
+
+_AXIS_BY_NAME = re.compile(r"(?:s?tag|stag-single:(?P<index>-?\d+)):(?P<name>.+)", re.IGNORECASE)
+
+
+def network_hash(
+    net_dict: Mapping[str, Any],
+    extern_data: Mapping[str, Any],
+    target: str | None = "classes",
+    behavior_version: int = 0,
+    *,
+    config: Mapping[str, Any] | None = None,
+) -> str:
+    """The identity of a network. Of `config`, the keys count that its code looks up with `typed_value`."""
+    values = network_values(net_dict, extern_data)
+    values |= {"target": snapshot(target, "target"), "behavior_version": snapshot(behavior_version, "behavior_version")}
+    return digest(canonical_form(with_looked_up_keys(values, config or {})))
+
+
+def network_values(net_dict: Mapping[str, Any], extern_data: Mapping[str, Any]) -> dict[str, Any]:
+    """A snapshot of a network and of what it reads of its inputs."""
+    inputs = {key: _without_vocab(entry) for key, entry in extern_data.items()}
+    return {"network": snapshot(net_dict, "network"), "extern_data": snapshot(inputs, "extern_data")}
+
+
+def with_looked_up_keys(values: dict[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
+    """A snapshot, joined by the keys of `config` that its code looks up with `typed_value`."""
+    while config and (keys := (_looked_up_keys(values) & config.keys()) - values.keys()):
+        values = values | {key: snapshot(config[key], key) for key in sorted(keys)}
+    return values
+
+
+def canonical_form(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The form of a snapshot of config keys."""
+    return _form(_Trees(values).of(dict(values)))
+
+
+def readable_form(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The canonical form with `{"$source": text}` for each digest of code. It is for comparing, never for ids."""
+    return _form(_ReadableTrees(values).of(dict(values)))
+
+
+def _form(tree: Any) -> dict[str, Any]:
+    numbers = number_dims(tree)
+    return render(tree, lambda symbol: f"dim{numbers[symbol]}[{symbol.size}]")
+
+
+def dim_numbers(values: Mapping[str, Any]) -> dict[Symbol, int]:
+    """The number that each of the user's dims has in the canonical form."""
+    return number_dims(_Trees(values).of(dict(values)))
+
+
+def digest(form: Any) -> str:
+    return sha256(as_text(form).encode()).hexdigest()
+
+
+def _without_vocab(entry: Any) -> Any:
+    """The network never reads `vocab`, whose file name changes when a setup moves."""
+    return {key: value for key, value in entry.items() if key != "vocab"} if isinstance(entry, Mapping) else entry
+
+
+def _looked_up_keys(values: Any) -> set[str]:
+    keys: set[str] = set()
+    for part in walk(values):
+        if isinstance(part, Function):
+            keys.update(part.code.config_keys)
+        elif isinstance(part, str) and "typed_value" in part and (tree := _parse_expression(part)):
+            keys.update(config_keys(tree))
+    return keys
+
+
+def _parse_expression(code: str) -> ast.expr | None:
+    try:
+        return ast.parse(code.strip(), mode="eval").body
+    except (SyntaxError, ValueError):
+        return None
+
+
+@lru_cache(maxsize=1024)
+def _eval_form(code: str) -> Any:
+    tree = _parse_expression(code)
+    return code if tree is None else {"$eval": syntax_digest(tree)}
+
+
+class _Trees:
+    """Turns the parts of one snapshot into trees for `number_dims` and `render`."""
+
+    def __init__(self, values: Any) -> None:
+        self.functions: dict[Function, Any] = {}
+        self.dims_by_name: dict[str, list[Dim]] = defaultdict(list)
+        self.axes: dict[str, Any] = {}
+        dims = {part for part in walk(values) if isinstance(part, Dim)}
+        for symbol in {symbol for dim in dims for symbol in user_symbols(dim.expression)}:
+            self.dims_by_name[symbol.name.lower()].append(Dim.from_expression(Expression.of(symbol)))
+
+    def of(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self.of_text(value)
+        if value is None or isinstance(value, int | float | Dim):
+            return value
+        if isinstance(value, list | tuple):
+            return [self.of(item) for item in value]
+        if isinstance(value, dict):
+            return self.of_dict(value)
+        if isinstance(value, set | frozenset):
+            return Unordered("$set", [self.of(item) for item in value])
+        if isinstance(value, Function):
+            return self.of_function(value)
+        if isinstance(value, Call):
+            return {"$call": [self.of(value.maker), self.of(value.args), self.of(value.keywords)]}
+        return self.of_wrapper(value) if isinstance(value, CodeWrapper) else _leaf(value)
+
+    def of_dict(self, value: dict[Any, Any]) -> Any:
+        items = [[self.of(key), self.of(item)] for key, item in value.items()]
+        if isinstance(value, OrderedDict):
+            return {"$ordered": items}
+        if not all(isinstance(key, str) and not key.startswith("$") for key, _ in items):
+            return Unordered("$dict", items)
+        tree = dict(items)
+        if is_layer(value) and isinstance(value.get("eval"), str):
+            tree["eval"] = self.of_eval(value["eval"])
+        return tree
+
+    def of_eval(self, code: str) -> Any:
+        return _eval_form(code)
+
+    def of_wrapper(self, wrapper: CodeWrapper) -> Any:
+        return {"$code": syntax_digest(wrapper.parse())}
+
+    def of_code(self, code: FunctionCode) -> Any:
+        return code.digest
+
+    def of_function(self, function: Function) -> Any:
+        if function not in self.functions:
+            parts = {"defaults": function.defaults, "names": function.references, "itself": function.own_names}
+            self.functions[function] = {"$function": {"code": self.of_code(function.code), **self.of(parts)}}
+        return self.functions[function]
+
+    def of_text(self, text: str) -> Any:
+        """`stag:NAME` stands for the user's dim of that name, or else for those whose name contains it."""
+        match = _AXIS_BY_NAME.fullmatch(text)
+        if match is None:
+            return text
+        if text not in self.axes:
+            name, index = match["name"].lower(), match["index"]
+            dims = self.dims_by_name.get(name) or [
+                dim for other, dims in self.dims_by_name.items() if name in other for dim in dims
+            ]
+            axis: Any = dims[0] if len(dims) == 1 else Unordered("$stag", dims)
+            self.axes[text] = text if not dims else axis if index is None else {"$stag-single": [int(index), axis]}
+        return self.axes[text]
+
+
+class _ReadableTrees(_Trees):
+    def of_eval(self, code: str) -> Any:
+        tree = _parse_expression(code)
+        return code if tree is None else {"$source": ast.unparse(tree)}
+
+    def of_wrapper(self, wrapper: CodeWrapper) -> Any:
+        return {"$source": ast.unparse(wrapper.parse())}
+
+    def of_code(self, code: FunctionCode) -> Any:
+        return {"$source": _function_source(code)}
+
+
+@lru_cache(maxsize=1024)
+def _function_source(code: FunctionCode) -> str:
+    parameters = ", ".join(code.parameters)
+    if code.name is None:
+        return plain_source(ast.parse(f"lambda {parameters}: ({code.body})"))
+    lines = (line if i in code.verbatim_lines else f" {line}" for i, line in enumerate(code.body.split("\n")))
+    return plain_source(ast.parse("\n".join([f"def _({parameters}):", *lines])))
+
+
+def _leaf(value: Any) -> Any:
+    if isinstance(value, Import):
+        return {"$import": value.module if value.name is None else f"{value.module}:{value.name}"}
+    if isinstance(value, External):
+        return {"$external": value.identity}
+    if isinstance(value, np.ndarray):
+        content = np.where(np.isnan(value), np.nan, value) if value.dtype.kind == "f" else value  # one NaN of many
+        return {"$array": [value.dtype.str, list(value.shape), sha256(content.tobytes()).hexdigest()]}
+    if isinstance(value, complex):
+        return {"$complex": [value.real, value.imag]}
+    return {"$bytes": value.hex()}

@@ -1,0 +1,51 @@
+"""Tells libraries, whose functions count by name, from the user's code, whose functions count by what they say."""
+
+import sys
+import sysconfig
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+from recipe.base.former_names import released_name
+
+
+@cache
+def is_library(module: str) -> bool | None:
+    """Whether a module is the engine, a part of Python or an installed package. None if there is no such module."""
+    top = module.partition(".")[0]
+    if top in ("", "recipe", "config", "__main__"):  # the same answer from a checkout and from a wheel
+        return f"{module}.".startswith(("recipe.base.", "recipe.compat.", "recipe.returnn."))
+    try:
+        spec = find_spec(top)
+    except ValueError:  # loaded by hand from a file
+        return False
+    if spec is None:
+        return None
+    if spec.origin in ("built-in", "frozen"):
+        return True
+    place = Path(spec.origin or next(iter(spec.submodule_search_locations or ()), ""))
+    installed = not {"site-packages", "dist-packages"}.isdisjoint(place.parts)
+    return installed or place.is_relative_to(sysconfig.get_path("stdlib")) or _has_install_record(top, place)
+
+
+def _has_install_record(package: str, place: Path) -> bool:
+    """For `pip install --target`, as on clusters that set PYTHONPATH."""
+    folder = place.parent.parent if place.name == "__init__.py" else place.parent
+    lines = (line for record in folder.glob("*.dist-info/RECORD") for line in record.read_bytes().splitlines())
+    return any(line.startswith((f"{package}/".encode(), f"{package}.".encode())) for line in lines)
+
+
+def import_path(value: object) -> tuple[str, str] | None:
+    """The module and name of a library's function or class. The shortest module wins, since private ones move."""
+    module, name = getattr(value, "__module__", None), getattr(value, "__name__", None)
+    if not (isinstance(module, str) and isinstance(name, str) and is_library(module)):
+        return None
+    if (released := released_name(module)) != module:
+        import_module(released)
+    parts = released.split(".")
+    public = [parts[0].lstrip("_")] if parts[0].lstrip("_") in sys.stdlib_module_names else []
+    for candidate in public + [".".join(parts[:length]) for length in range(1, len(parts) + 1)]:
+        if getattr(sys.modules.get(candidate), name, None) is value:
+            return candidate, name
+    return None

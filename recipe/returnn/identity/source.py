@@ -1,0 +1,215 @@
+"""Writes a config as readable Python. The text depends on nothing but the values and the names of their dims."""
+
+import ast
+import keyword
+import math
+import re
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from recipe.returnn.dims import Dim, batch_dim
+from recipe.returnn.dims.expression import Atom, Expression, Symbol
+from recipe.returnn.identity.canonical import dim_numbers
+from recipe.returnn.identity.layout import INDENT, Group, Text, flat, lay_out, quote
+from recipe.returnn.identity.snapshot import (
+    Call,
+    CodeWrapper,
+    Function,
+    Import,
+    UnsupportedValue,
+    is_layer,
+    is_net_dict,
+    walk,
+)
+
+_LAST_KEYS = ("train", "dev", "extern_data", "network")
+
+
+def config_source(values: Mapping[str, Any], *, prolog: str = "") -> str:
+    """Source that assigns a snapshot's values to its keys. The dims and functions it defines start with `_`."""
+    for key in values:
+        check_key(key)
+    writer = _Writer(values)
+    keys = sorted(values, key=lambda key: (_LAST_KEYS.index(key) if key in _LAST_KEYS else -1, key))
+    keys = _dependencies_first(keys, lambda key: _names_in_code(values[key]))
+    body = "\n".join(lay_out(writer.text(values[key]), f"{key} = ") for key in keys)
+    # The annotations in the user's functions may name what the config does not import.
+    future = "from __future__ import annotations" if writer.functions else ""
+    engine = [f"from recipe.returnn import {', '.join(sorted(writer.engine_names))}"] if writer.engine_names else []
+    imports = "\n".join(sorted(writer.imports) + engine)
+    sections = [future, imports, prolog.strip(), "\n".join(writer.dim_lines), *writer.definitions, body]
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def check_key(key: Any) -> None:
+    if not (isinstance(key, str) and key.isidentifier() and not keyword.iskeyword(key)):
+        raise UnsupportedValue(f"the config key {key!r} is not a Python name")
+
+
+def _names_in_code(value: Any) -> list[str]:
+    trees = (part.parse() for part in walk(value) if isinstance(part, CodeWrapper))
+    return sorted({node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)})
+
+
+def _sources(layer: Any) -> list[str]:
+    sources = layer.get("from") if is_layer(layer) else None
+    return [name for name in (sources if isinstance(sources, list | tuple) else [sources]) if isinstance(name, str)]
+
+
+def _dependencies_first(keys: list[Any], dependencies: Callable[[Any], list[str]]) -> list[Any]:
+    """The keys in their order, but each after those that it depends on, as far as cycles allow."""
+    ordered, unseen = [], set(keys)
+    pending = [(key, False) for key in reversed(keys)]
+    while pending:
+        key, is_ready = pending.pop()
+        if is_ready:
+            ordered.append(key)
+        elif key in unseen:
+            unseen.remove(key)
+            pending += [(key, True), *((other, False) for other in reversed(dependencies(key)))]
+    return ordered
+
+
+def _natural(text: str) -> tuple[list[Any], str]:
+    """Sorts `block2` before `block10`."""
+    return [(len(part), part) if index % 2 else part for index, part in enumerate(re.split("([0-9]+)", text))], text
+
+
+class _Writer:
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.imports: set[str] = set()
+        self.engine_names: set[str] = set()
+        self.definitions: list[str] = []
+        self.functions: dict[Function, str] = {}
+        self.name_by_definition: dict[str, str] = {}
+        named = (name for part in walk(values) if isinstance(part, Function) for name in part.code.outer_names)
+        self.taken = dict.fromkeys([*values, *named], 1)
+        self.dim_names = {symbol: self.new_name(f"{symbol.name}_dim") for symbol in dim_numbers(values)}
+        self.dim_lines = [
+            f"{name} = {self.engine('Dim')}({symbol.size}, name={quote(symbol.name)})"
+            for symbol, name in self.dim_names.items()
+        ]
+
+    def new_name(self, wish: str) -> str:
+        name = stem = "_" + re.sub("[^0-9A-Za-z]+", "_", wish).strip("_")
+        while name in self.taken:
+            self.taken[stem] += 1
+            name = f"{stem}_{self.taken[stem]}"
+        self.taken[name] = 1
+        return name
+
+    def engine(self, name: str) -> str:
+        self.engine_names.add(name)
+        return name
+
+    def text(self, value: Any) -> Text:
+        if isinstance(value, str):
+            return quote(value)
+        if isinstance(value, dict):
+            return self.dict_text(value)
+        if isinstance(value, list):
+            return Group("[", [("", self.text(item)) for item in value], "]")
+        if isinstance(value, tuple):
+            return Group("(", [("", self.text(item)) for item in value], ")", is_tuple=True)
+        if isinstance(value, set | frozenset):
+            items = [("", item) for item in sorted([self.text(item) for item in value], key=flat)]
+            if not items:
+                return f"{type(value).__name__}()"
+            return Group("{", items, "}") if isinstance(value, set) else Group("frozenset({", items, "})")
+        if isinstance(value, Call):
+            keywords = {key: item for key, item in value.keywords.items() if key.isidentifier()}
+            others = {key: item for key, item in value.keywords.items() if key not in keywords}
+            items = [("", self.text(item)) for item in value.args] + self.keywords(keywords)
+            return Group(f"{self.text(value.maker)}(", items + ([("**", self.text(others))] if others else []), ")")
+        if isinstance(value, np.ndarray):
+            self.imports.add("import numpy")
+            dtype = value.dtype.str if value.dtype.kind == "U" else value.dtype.name
+            maker, content = ("array", value.tolist()) if value.size else ("zeros", value.shape)
+            return Group(f"numpy.{maker}(", [("", self.text(content)), ("dtype=", quote(dtype))], ")")
+        return self.leaf_text(value)
+
+    def keywords(self, values: Mapping[str, Any]) -> list[tuple[str, Text]]:
+        return [(f"{name}=", self.text(value)) for name, value in values.items()]
+
+    def dict_text(self, value: dict[Any, Any]) -> Text:
+        texts = {key: flat(self.text(key)) for key in value}
+        keys: Iterable[Any] = value
+        if not isinstance(value, OrderedDict):
+            keys = sorted(value, key=lambda key: (key not in ("class", "from"), _natural(texts[key])))
+            if is_net_dict(value):
+                keys = _dependencies_first(keys, lambda key: _sources(value[key]))
+        return Group("{", [(f"{texts[key]}: ", self.text(value[key])) for key in keys], "}")
+
+    def leaf_text(self, value: Any) -> str:
+        if isinstance(value, Dim):
+            return self.dim_text(value.expression)
+        if isinstance(value, Function):
+            return self.function_name(value)
+        if isinstance(value, Import):
+            if value.module == "builtins" and value.name:
+                return value.name
+            self.imports |= {f"import {module}" for module in (value.module, *value.submodules)}
+            return f"{value.module}.{value.name}" if value.name else value.module
+        if isinstance(value, CodeWrapper):
+            code = value.code.strip()
+            return f"({code}\n)" if "#" in code else f"({code})" if isinstance(value.parse(), ast.Tuple) else code
+        if isinstance(value, complex):
+            return f"complex({self.text(value.real)}, {self.text(value.imag)})"
+        if isinstance(value, float) and not math.isfinite(value):
+            return f'float("{value}")'
+        return repr(value)
+
+    def dim_text(self, expression: Expression) -> str:
+        if expression.is_constant:
+            return f"0 * {self.engine('batch_dim')} + {expression.constant}"
+        terms = []
+        for monomial, factor in expression.terms:
+            atoms = sorted(self.atom_text(atom) for atom, power in monomial for _ in range(power))
+            product = " * ".join(atoms if atoms and abs(factor) == 1 else [str(abs(factor)), *atoms])
+            terms.append((factor < 0, not atoms, product))
+        # Subtractions come last, because no dim on the way may have a negative size.
+        text = "".join(f" {'-' if minus else '+'} {product}" for minus, _, product in sorted(terms))
+        return text.removeprefix(" + ") if text.startswith(" + ") else f"0{text}"
+
+    def atom_text(self, atom: Atom) -> str:
+        if not isinstance(atom, Symbol):
+            rounds_up = atom.numerator.constant == atom.divisor - 1
+            numerator = atom.numerator - (atom.divisor - 1) if rounds_up else atom.numerator
+            text = self.dim_text(numerator) if numerator.atom else f"({self.dim_text(numerator)})"
+            return f"{text}.ceildiv({atom.divisor})" if rounds_up else f"({text} // {atom.divisor})"
+        if not atom.automatic:
+            return self.dim_names[atom]
+        if atom == batch_dim.expression.atom:
+            return self.engine("batch_dim")
+        size = atom.size if atom.definition is None else self.dim_text(atom.definition)
+        return f"{self.engine('Dim')}.automatic({quote(atom.name)}, {size})"
+
+    def function_name(self, function: Function) -> str:
+        if function not in self.functions:
+            references = self.keywords(function.references)
+            defaults = {name: self.text(value) for name, value in function.defaults.items()}
+            key = _definition(function, "_", references, defaults)
+            if key not in self.name_by_definition:
+                name = self.name_by_definition[key] = self.new_name(function.code.name or "function")
+                self.definitions.append(_definition(function, name, references, defaults))
+            self.functions[function] = self.name_by_definition[key]
+        return self.functions[function]
+
+
+def _definition(function: Function, name: str, references: list[tuple[str, Text]], defaults: dict[str, Text]) -> str:
+    """What a function names is bound by a `def` around it, since two functions may mean two things by one name."""
+    code = function.code
+    is_enclosed = bool(references or function.own_names)
+    margin = INDENT if is_enclosed else ""
+    parameters = [(f"{p}=", defaults[p]) if p in defaults else ("", p) for p in code.parameters]
+    body = (code.body if code.name else f"return {code.body}").split("\n")
+    lines = [lay_out(Group(f"def {name}(", parameters, "):"), margin=margin)]
+    lines += [line if i in code.verbatim_lines or not line else margin + INDENT + line for i, line in enumerate(body)]
+    if is_enclosed:
+        lines.insert(0, lay_out(Group(f"def {name}(", references, "):")))
+        lines += ["", *(f"{INDENT}{alias} = {name}" for alias in function.own_names), f"{INDENT}return {name}"]
+        lines += ["", f"{name} = {name}()"]
+    return "\n".join(lines)

@@ -1,9 +1,0 @@
-"""Turns configs that were written for RETURNN into the engine's keys. The engine never imports this package.
-
-docs/migrating.md says what is supported.
-"""
-
-from recipe.returnn.legacy.load import include, load_config
-from recipe.returnn.legacy.overrides import parse_overrides
-
-__all__ = ["include", "load_config", "parse_overrides"]

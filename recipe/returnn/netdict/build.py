@@ -1,0 +1,122 @@
+"""Running the plan: each needed layer is built once, after all that it reads."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, MutableMapping
+from dataclasses import dataclass, replace
+
+from recipe.base.errors import NetworkError
+from recipe.returnn.dims import Dim
+from recipe.returnn.graph.core import Tensor, attribute
+from recipe.returnn.graph.ops.sources import Input
+from recipe.returnn.graph.recurrence import Recurrence
+from recipe.returnn.layers.classes.basic import Dump
+from recipe.returnn.layers.classes.normalization import Average, batch_norm_option
+from recipe.returnn.layers.losses import Prediction
+from recipe.returnn.netdict.declarations import apply_declarations
+from recipe.returnn.netdict.layer import Layer, Output
+from recipe.returnn.netdict.lengths import KnownLengths
+from recipe.returnn.netdict.options import with_tensors
+from recipe.returnn.netdict.plan import Plan
+from recipe.returnn.netdict.sharing import Request
+from recipe.returnn.netdict.spec import Link, Spec, blame
+
+
+@dataclass(eq=False)
+class Escaping:
+    """A tensor that is needed outside all loops. Each loop around it replaces it by its values at all steps."""
+
+    tensor: Tensor
+
+
+class Builder:
+    """While a loop is being built, `outputs` has its layers' values for one step; afterwards, for all steps."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.inputs = {key: Input(type_, key)() for key, type_ in plan.inputs.items()}
+        self.outputs: MutableMapping[Spec, Output] = {}
+        self.previous: MutableMapping[Link, Output] = {}
+        self.loops: dict[Spec, Recurrence] = {}
+        self.lengths = KnownLengths()
+        self.requests: list[Request] = []
+        self.escaping: list[Escaping] = []
+        self.predictions: dict[Spec, Prediction] = {}
+        self.averages: list[Average] = []
+        self.preloads: list[tuple[str, str]] = []  # a prefix of parameters, and the checkpoint that has them
+        self.dumps: list[Dump] = []
+        self.parts: dict[Dim, tuple[int, ...]] = {}  # the sizes of what a dim joins, such as gates
+        self.scores: dict[Dim, Tensor] = {}  # by beam
+        self.notes: list[str] = []
+        self.provisional = False
+        for key, x in self.inputs.items():
+            attribute([x], f"data:{key}")
+            self.lengths.note(x)
+
+    def scratch(self) -> Builder:
+        """A builder that sees all that this one has built, and whose own work is thrown away."""
+        other = Builder(self.plan)
+        other.inputs, other.loops, other.scores = self.inputs, dict(self.loops), dict(self.scores)
+        other.outputs, other.previous = ChainMap({}, self.outputs), ChainMap({}, self.previous)
+        other.lengths, other.provisional = self.lengths.copy(), True
+        return other
+
+    def build_block(self, loop: Spec | None) -> None:
+        for spec in self.plan.blocks[loop]:
+            with blame(spec.path):
+                self.outputs[spec] = self.run(spec, self.reads(spec))
+
+    def reads(self, spec: Spec) -> dict[str, Output]:
+        """What the layer reads, as far as it is built. A loop's own layers are not, before the loop."""
+        reads = {}
+        for key, link in spec.links.items():
+            if (output := self.read(link)) is not None:
+                reads[key] = output
+        return reads
+
+    def read(self, link: Link) -> Output | None:
+        if link.prev is not None:
+            return self.previous.get(link)
+        output = self.outputs.get(link.spec)
+        if output is None or link.part is None:
+            return output
+        if link.part not in output.parts:
+            known = f"its parts are {', '.join(output.parts)}" if output.parts else "it has no parts"
+            raise NetworkError(f"there is no layer '{link.spec.path}/{link.part}': {known}")
+        return Output(output.parts[link.part])
+
+    def tagged(self, dims: list[Dim], tag: str) -> list[Dim]:
+        """What `stag:` names. RETURNN calls a dynamic dim after the layer that made it, so that name counts last."""
+        if found := self.plan.tags.find(dims, tag):
+            return found
+        made: set[Dim] = set()
+        for spec, output in self.outputs.items():
+            if tag.lower() in spec.path.lower():
+                given = (dim for source in self.reads(spec).values() for dim in source.tensor.dims)
+                made |= set(output.tensor.type.dynamic_dims).difference(given)
+        return [dim for dim in dims if dim in made]
+
+    def run(self, spec: Spec, reads: Mapping[str, Output]) -> Output:
+        layer = Layer(spec, self, reads)
+        result = spec.layer_class.build(layer, **with_tensors(spec.options, lambda name: reads[name].tensor))
+        output = result if isinstance(result, Output) else Output(result)
+        x = batch_norm_option(layer, output.tensor)
+        if not self.provisional:
+            x = apply_declarations(layer, x)
+            attribute([x, *output.parts.values(), *output.state.values()], spec.path)
+            if self.plan.has_loss(spec):
+                self.predictions[spec] = Prediction.of(layer, x, output.tensor)
+        elif (
+            (out_dim := spec.common.out_dim)
+            and out_dim not in x.dims
+            and x.type.feature
+            and x.type.feature.size == out_dim.size
+        ):
+            x = layer.declare_same(x, x.type.feature, out_dim)
+        self.lengths.note(x)
+        return output if x is output.tensor else replace(output, tensor=x)
+
+    def escape(self, x: Tensor) -> Escaping:
+        self.escaping.append(Escaping(x))
+        return self.escaping[-1]

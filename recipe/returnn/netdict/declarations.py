@@ -1,0 +1,69 @@
+"""Holding a layer's result against what `n_out`, `out_dim`, `out_type` and `out_shape` say about it."""
+
+from recipe.base.errors import NetworkError
+from recipe.returnn.dims import batch_dim
+from recipe.returnn.graph.core import Tensor
+from recipe.returnn.graph.types import TensorType
+from recipe.returnn.netdict.extern_data import Description
+from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.spec import SIZE_TARGET
+
+
+def declared_type(layer: Layer, default: TensorType) -> TensorType:
+    """The type that the options describe. What they leave unsaid is as in `default`."""
+    common = layer.common
+    options = dict(common.out_type or {})
+    if size := common.n_out or (common.out_dim and common.out_dim.size):
+        options.setdefault("dim", size)
+    if not options:
+        return default
+    result = Description.parse(options, "out_type").type(layer.path, default)
+    return result.replacing(result.feature, common.out_dim) if result.feature and common.out_dim else result
+
+
+def check_size(layer: Layer, x: Tensor) -> None:
+    common, last = layer.common, x.type.sparse_dim or x.type.feature
+    for option, size in (("n_out", common.n_out), ("out_type", (common.out_type or {}).get("dim"))):
+        if size is not None and last is not None and last.size != size:
+            raise NetworkError(f"{option} says {size}, but the result is {x.type}")
+
+
+def apply_declarations(layer: Layer, x: Tensor) -> Tensor:
+    """`x`, with the user's names for its dims."""
+    common = layer.common
+    check_size(layer, x)
+    if common.n_out not in (None, 1) and x.type.sparse_dim is None and x.type.feature is None:
+        raise NetworkError(f"n_out says {common.n_out}, but the result is {x.type}")
+    if common.out_dim is not None and common.out_dim not in (*x.dims, x.type.sparse_dim):
+        if x.type.feature is None:
+            raise NetworkError(f"out_dim is {common.out_dim}, but the result is {x.type}")
+        x = layer.declare_same(x, x.type.feature, common.out_dim)
+    if SIZE_TARGET in layer.reads and not layer.spec.is_loop:
+        x = layer.declare_same(x, layer.axis(x, "T"), layer.axis(layer.reads[SIZE_TARGET].tensor, "T"))
+    if common.out_type is not None:
+        x = _apply_out_type(layer, x, Description.parse(common.out_type, "out_type"))
+    if common.out_shape is not None and {*common.out_shape} - {x.type.sparse_dim} != {*x.dims} - {x.type.beam}:
+        raise NetworkError(f"out_shape says {sorted(map(str, common.out_shape))}, but the result is {x.type}")
+    return x
+
+
+def _apply_out_type(layer: Layer, x: Tensor, said: Description) -> Tensor:
+    own = [dim for dim in x.dims if dim not in x.type.batch_dims]
+    tags = None if said.dim_tags is None else [dim for dim in TensorType(tuple(said.dim_tags)).dims if dim != batch_dim]
+    fits = {
+        "dtype": said.dtype in (None, x.type.dtype),
+        "sparse": said.sparse in (None, x.type.sparse_dim is not None)
+        or (said.sparse and not said.dim and "int" in x.type.dtype),
+        "shape": said.shape is None or sorted(said.shape, key=bool) == [dim.size for dim in own],
+        "dim_tags": tags is None or len(tags) == len(own),
+    }
+    if wrong := [option for option in fits if not fits[option]]:
+        raise NetworkError(f"out_type says {wrong[0]} {getattr(said, wrong[0])}, but the result is {x.type}")
+    if tags is not None:
+        for dim, tag in zip(
+            [dim for dim in own if dim not in tags], [tag for tag in tags if tag not in own], strict=True
+        ):
+            x = layer.declare_same(x, dim, tag)
+    for axis, same in (said.same_dim_tags_as or {}).items():
+        x = layer.declare_same(x, layer.axis(x, axis), same)
+    return x

@@ -1,0 +1,205 @@
+"""Which layers are needed, and in which order they are built."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from recipe.base.errors import NetworkError
+from recipe.returnn.graph.ordering import components, post_order
+from recipe.returnn.graph.types import TensorType
+from recipe.returnn.netdict.audit import audit
+from recipe.returnn.netdict.axes import Tags
+from recipe.returnn.netdict.names import Names
+from recipe.returnn.netdict.options import refs_in
+from recipe.returnn.netdict.sharing import Sharing
+from recipe.returnn.netdict.spec import (
+    END,
+    EXTRA,
+    GUARD,
+    INITIAL,
+    SIZE_TARGET,
+    TARGET,
+    Link,
+    Spec,
+    blame,
+    describe_cycle,
+    find_cycle,
+    parse,
+    parse_into,
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    target: str
+    behavior_version: int
+    optimize: bool
+    search: bool
+
+
+class Plan:
+    """A block is the layers of one loop, or (under None) those outside all loops. A loop is one layer of its block."""
+
+    def __init__(self, net_dict: Any, inputs: Mapping[str, TensorType], settings: Settings, outputs: Sequence[str]):
+        self.settings, self.inputs = settings, inputs
+        self._net_dict, self._audit = net_dict, partial(audit, search=settings.search)
+        root, self.specs = parse(net_dict, settings.behavior_version, self._audit)
+        self.names = Names(root, self.specs, inputs, self._add_extra)
+        self.tags = Tags(inputs, net_dict)
+        self.sharing: dict[Spec, Sharing] = {}
+        self.loss_targets: dict[Spec, Link | None] = {}
+        self.needs: dict[Spec, list[Spec]] = defaultdict(list)  # within the block and the step
+        self.exports: dict[Spec, dict[Link, None]] = defaultdict(dict)  # by loop: what is read outside it
+        self.carried: dict[Spec, dict[Link, None]] = defaultdict(dict)  # by loop: what is read with `prev:`
+        self.carried_states: set[Link] = set()  # those of `carried` whose hidden state is read too
+
+        requested = [self.names.resolve(root, name) for name in outputs]
+        wanted = [*requested, *(Link(spec) for spec in self.specs if self._is_root(spec))]
+        if not wanted:
+            raise NetworkError("the network has no layer named 'output', and none with a 'loss' or 'is_output_layer'")
+        self.needed = post_order([link.spec for link in wanted], self._resolve)
+        for link in (*wanted, *filter(None, self.loss_targets.values())):
+            self._export(link, link.spec.loops())
+        self.blocks: dict[Spec | None, list[Spec]] = defaultdict(list)
+        for spec in self.needed:
+            for link in spec.links.values():
+                self._connect(spec, link)
+        for spec in self._ordered():
+            self.blocks[spec.scope.loop].append(spec)
+
+    def has_loss(self, spec: Spec) -> bool:
+        return spec.common.loss is not None and spec.counts_loss(self.settings.search)
+
+    def searches(self, spec: Spec) -> bool:
+        return spec.searches(self.settings.search)
+
+    def target_key(self, spec: Spec) -> str | None:
+        if spec.common.target is None and spec.common.loss not in (None, "as_is", "search_score"):
+            return self.settings.target
+        return spec.common.target
+
+    def loop_target(self, loop: Spec) -> str | None:
+        """The input that a loop without `from` runs along: its own target, or else one that its layers name."""
+        keys = [loop.common.size_target, loop.common.target]
+        for spec in self.blocks[loop]:
+            keys += [self.target_key(spec), spec.path.partition(f"{loop.path}/data:")[2]]
+        return next((key for key in keys if key in self.inputs or key in self.names.registered), None)
+
+    def names_a_target(self, loop: Spec) -> bool:
+        return bool(loop.common.size_target) or any(map(self.target_key, (loop, *self.blocks[loop])))
+
+    def _add_extra(self, name: str) -> None:
+        layers = {name: self._net_dict[EXTRA.sub("", name)]}
+        self.specs += parse_into(self.names.root, layers, self.settings.behavior_version, self._audit)
+
+    def _is_root(self, spec: Spec) -> bool:
+        common = spec.common
+        if (common.only_on_search or spec.scope.only_on_search) and not self.settings.search:
+            return False
+        if common.only_on_eval and self.settings.search:
+            return False
+        if spec.path == spec.extra + "output" or common.is_output_layer or common.register_as_extern_data:
+            return True
+        return common.loss is not None and not (self.searches(spec) and spec.scope.loop)
+
+    def _resolve(self, spec: Spec) -> Iterable[Spec]:
+        """Fill in the layer's links, and give all the layers that must exist for it."""
+        with blame(spec.path):
+            if not spec.links:
+                spec.links = dict(self._links(spec))
+            for owner, _ in spec.scope.guards:
+                with blame(owner.path):
+                    spec.links[GUARD + owner.path] = self.names.guard(owner)
+            others = [link.spec for link in spec.links.values()]
+            if spec.common.reuse_params:
+                sharing = Sharing.parse(
+                    spec.common.reuse_params, lambda name: self.names.resolve(spec.scope, name, for_value=False).spec
+                )
+                self.sharing[spec] = sharing
+                others += sharing.layers()
+            if self.has_loss(spec):
+                self.loss_targets[spec] = target = self._loss_target(spec)
+                others += [target.spec] if target else []
+                self._export(Link(spec), spec.loops())
+            elif (key := self.target_key(spec)) is not None and not key.startswith("layer:"):
+                self.names.input(key)
+        return [*others, *([spec.scope.loop] if spec.scope.loop else [])]
+
+    def _links(self, spec: Spec) -> Iterator[tuple[str, Link]]:
+        name, resolve = spec.layer_class.name, partial(self.names.resolve, extra=spec.extra)
+        # A subnetwork's sources are read by its `data`, if at all. Here only their names are checked.
+        sources = spec.sources
+        if name in ("subnetwork", "masked_computation"):
+            for ref in sources:
+                if ref.name != "data":  # the default, which need not exist
+                    resolve(spec.scope, ref.name)
+            sources = []
+        # Initial values are the same in all steps, so they bypass masks and conditions.
+        for ref in refs_in(spec.options.get("initial_state")):
+            yield ref.name, resolve(spec.scope, ref.name, for_value=False)
+        for ref in (*sources, *refs_in({**spec.options, "initial_state": None})):
+            yield ref.name, resolve(spec.scope, ref.name)
+        for ref in refs_in(spec.common.initial_output):
+            yield INITIAL, resolve(spec.scope, ref.name, for_value=False)
+        for scope in spec.inner:
+            result = next(iter(scope.layers)) if scope.kind in ("unit", "branch") else "output"
+            if result not in scope.layers:
+                raise NetworkError(f"its {scope.kind} has no layer named 'output'")
+            yield f"/{result}", Link(scope.layers[result])
+            if scope.kind == "loop" and "end" in scope.layers:
+                yield END, Link(scope.layers["end"])
+        for layer in spec.layer_class.mentions(spec.options):
+            # Old configs write these names as if they stood inside the loop.
+            beside = layer.removeprefix("base:")
+            yield (
+                layer,
+                resolve(spec.scope, beside if spec.scope.owner is None or beside in spec.scope.layers else layer),
+            )
+        if (key := spec.common.size_target) is not None and not self.searches(spec):
+            yield SIZE_TARGET, Link(self.names.input(key))
+        key = self.target_key(spec)
+        if key is not None and key.startswith("layer:"):
+            yield TARGET, resolve(spec.scope, key.removeprefix("layer:"))
+        elif name == "choice" and not spec.options.get("search", self.searches(spec)):
+            yield TARGET, resolve(spec.scope, f"data:{key or self.settings.target}")
+        elif key in self.names.registered and self.names.registered[key] is not spec:
+            yield TARGET, Link(self.names.registered[key])
+
+    def _loss_target(self, spec: Spec) -> Link | None:
+        if (key := self.target_key(spec)) is None:
+            return None
+        return spec.links[TARGET] if key.startswith("layer:") else Link(self.names.input(key))
+
+    def _connect(self, reader: Spec, link: Link) -> None:
+        """Record the link in the innermost block that holds both of its ends."""
+        ours, theirs = [*reader.loops(), reader], [*link.spec.loops(), link.spec]
+        if link.prev is not None:
+            if link.prev not in theirs[:-1]:
+                raise NetworkError(f"'prev:' needs a layer of the loop, which {link.spec.path!r} is not", reader.path)
+            self.carried[link.prev][link] = None
+            if reader.layer_class.name == "get_last_hidden_state":
+                self.carried_states.add(link)
+            self._export(link, theirs[theirs.index(link.prev) + 1 : -1])
+            return
+        depth = 0
+        while depth < min(len(ours), len(theirs)) - 1 and ours[depth] is theirs[depth]:
+            depth += 1
+        if reader is theirs[depth] is not link.spec:  # a loop reads its own `output` and `end`
+            return
+        self.needs[ours[depth]].append(theirs[depth])
+        self._export(link, theirs[depth:-1])
+
+    def _export(self, link: Link, loops: Iterable[Spec]) -> None:
+        for loop in loops:
+            self.exports[loop][link._replace(prev=None)] = None
+
+    def _ordered(self) -> list[Spec]:
+        groups = components(self.needed, self.needs)
+        for group in groups:
+            if len(group) > 1 or group[0] in self.needs[group[0]]:
+                cycle = find_cycle(min(group, key=lambda spec: spec.path), self.needs, set(group))
+                hint = " Read one of them with 'prev:'." if cycle[0].scope.loop else ""
+                raise NetworkError(f"it depends on itself: {describe_cycle(cycle)}.{hint}", cycle[0].path)
+        return [group[0] for group in groups]

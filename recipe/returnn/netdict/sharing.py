@@ -1,0 +1,182 @@
+"""`reuse_params`, and the parameter table. Sharing is two layers naming one entry, wherever they sit."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
+from typing import Any
+
+from recipe.base.errors import NetworkError, near_match
+from recipe.returnn.graph.ops.sources import Param
+from recipe.returnn.graph.parameters import Parameter
+from recipe.returnn.netdict.options import options_of
+from recipe.returnn.netdict.spec import Spec, blame
+
+# Some of RETURNN's parameters have the name of their layer in their own.
+OWN_NAME = "{layer}"
+# Some stand beside the scope of their layer's other parameters.
+BESIDE = "../"
+
+
+def parameter_name(spec: Spec, pattern: str) -> str:
+    if pattern.startswith(BESIDE):
+        return spec.params.removesuffix(spec.layer_class.param_scope) + pattern.removeprefix(BESIDE)
+    return spec.params + pattern.replace(OWN_NAME, spec.name)
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A parameter's checkpoint name, as a `custom` function returns it."""
+
+    name: str
+    shape: tuple[int, ...] | None = None
+
+
+def get_variable(name: str, shape: Sequence[int] | None = None) -> Variable:
+    """For a `custom` function in `reuse_params`: the parameter with this checkpoint name."""
+    return Variable(name, None if shape is None else tuple(shape))
+
+
+@dataclass(kw_only=True)
+class _Options:
+    reuse_layer: str | None = None
+    map: dict[str, str | Mapping[str, Any] | None] | None = None
+    custom: Callable[..., Any] | None = None
+    auto_create_missing: bool = False
+
+
+@dataclass(frozen=True)
+class Sharing:
+    layer: Spec | None = None
+    by_name: Mapping[str, Sharing] | None = None
+    custom: Callable[..., Any] | None = None
+    create_missing: bool = False
+
+    @staticmethod
+    def parse(given: str | Mapping[str, Any] | None, layer_named: Callable[[str], Spec]) -> Sharing:
+        if given is None or isinstance(given, str):
+            return Sharing(create_missing=True) if given is None else Sharing(layer_named(given))
+        options = _Options(**options_of(_Options).check(given, "reuse_params"))
+        by_name = {
+            name.removeprefix("rec/"): Sharing.parse(rule, layer_named) for name, rule in (options.map or {}).items()
+        }
+        layer = None if options.reuse_layer is None else layer_named(options.reuse_layer)
+        return Sharing(layer, by_name or None, options.custom, options.auto_create_missing)
+
+    def layers(self) -> list[Spec]:
+        return [
+            *([self.layer] if self.layer else []),
+            *(x for rule in (self.by_name or {}).values() for x in rule.layers()),
+        ]
+
+
+@dataclass(eq=False)
+class Request:
+    """A layer's wish for a parameter. `op` is told the name of the entry once all layers are known."""
+
+    spec: Spec
+    pattern: str
+    parameter: Parameter
+    op: Param
+
+
+@dataclass
+class ParameterTable:
+    requests: Sequence[Request]
+    sharing: Mapping[Spec, Sharing]
+    unbuilt: tuple[str, ...]  # the prefixes of the parameters of layers that aren't needed
+    _own: dict[str, Request] = field(init=False)
+
+    def resolve(self) -> dict[str, Parameter]:
+        self._own = {}
+        for request in self.requests:
+            self._own.setdefault(request.parameter.name, request)
+        unused = {spec: set(rule.by_name or {}) for spec, rule in self.sharing.items()}
+        borrowed = {}
+        for name, request in self._own.items():
+            if (spec := self._sharer(request.spec)) is not None:
+                unused[spec].discard(name.removeprefix(spec.params))
+                with blame(spec.path):
+                    if (source := self._source(self.sharing[spec], spec, request)) != name:
+                        borrowed[name] = source
+        for spec, names in unused.items():
+            if names:
+                hint = near_match(min(names), self._names_under(spec))
+                raise NetworkError(f"reuse_params maps {min(names)!r}, but it has no such parameter.{hint}", spec.path)
+        table = {name: request.parameter for name, request in self._own.items() if name not in borrowed}
+        borrowers = Counter(borrowed.values())
+        for request in self.requests:
+            with blame(request.spec.path):
+                name = request.op.name = _follow(request.parameter.name, borrowed)
+                if name not in table:
+                    # A name that only one layer asks for, and no layer could own, is a typo.
+                    if borrowers[name] < 2 and not name.startswith(self.unbuilt):
+                        raise NetworkError(f"there is no parameter {name!r} to reuse.{near_match(name, table)}")
+                    table[name] = replace(request.parameter, name=name)
+                if table[name].shape != request.parameter.shape:
+                    shapes = f"{request.parameter.shape}, but {name!r} has the shape {table[name].shape}"
+                    raise NetworkError(f"its parameter {request.parameter.name!r} needs the shape {shapes}")
+        return dict(sorted(table.items()))
+
+    def _sharer(self, spec: Spec | None) -> Spec | None:
+        """The layer, or the nearest one around it, that has `reuse_params`."""
+        while self.sharing and spec is not None and spec not in self.sharing:
+            spec = spec.scope.owner
+        return spec if self.sharing else None
+
+    def _names_under(self, spec: Spec) -> Iterable[str]:
+        return (name.removeprefix(spec.params) for name in self._own if name.startswith(spec.params))
+
+    def _source(self, rule: Sharing, spec: Spec, request: Request) -> str:
+        parameter = request.parameter
+        local = parameter.name.removeprefix(spec.params)
+        if rule.custom is None and rule.by_name and local in rule.by_name:
+            rule = rule.by_name[local]
+        if rule.custom is not None:
+            return self._ask(rule, spec, parameter)
+        if rule.layer is not None:
+            name = parameter_name(rule.layer, request.pattern if request.spec is spec else local)
+            if name in self._own:
+                return name
+        if rule.create_missing:
+            return parameter.name
+        if rule.layer is None:
+            raise NetworkError(f"reuse_params says nothing about {local!r}. Map it to None to give the layer its own.")
+        names = sorted(self._names_under(rule.layer))[:8]
+        raise NetworkError(f"{rule.layer.path!r} has no parameter {local!r} to reuse. It has {names}.")
+
+    def _ask(self, rule: Sharing, spec: Spec, parameter: Parameter) -> str:
+        def view(layer: Spec) -> SimpleNamespace:
+            params = {name: get_variable(layer.params + name) for name in self._names_under(layer)}
+            return SimpleNamespace(name=layer.path, params=params)
+
+        assert rule.custom is not None
+        try:
+            variable = rule.custom(
+                name=parameter.name.removeprefix(spec.params),
+                full_name=parameter.name,
+                shape=parameter.shape,
+                dtype=parameter.dtype,
+                base_layer=view(spec),
+                reuse_layer=rule.layer and view(rule.layer),
+                getter=lambda name, shape=None, **_: get_variable(name, shape),
+            )
+        except Exception as error:
+            raise NetworkError(f"its custom function failed with {type(error).__name__}: {error}") from error
+        if not isinstance(variable, Variable):
+            raise NetworkError("its custom function must return what recipe.returnn.get_variable gives")
+        if variable.shape not in (None, parameter.shape):
+            raise NetworkError(f"its custom function asks for the shape {variable.shape}, not {parameter.shape}")
+        return variable.name
+
+
+def _follow(name: str, borrowed: Mapping[str, str]) -> str:
+    seen = set()
+    while name in borrowed:
+        if name in seen:
+            raise NetworkError(f"reuse_params goes round in a circle through {name!r}")
+        seen.add(name)
+        name = borrowed[name]
+    return name

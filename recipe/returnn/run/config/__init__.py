@@ -1,0 +1,1 @@
+"""A config's keys: loading and checking them. None of it needs TensorFlow."""

@@ -1,0 +1,54 @@
+"""The task "forward": a layer's output for each sequence, written to HDF in corpus order."""
+
+import logging
+import os
+
+import numpy as np
+
+from recipe.base.errors import BoulderError, NetworkError
+from recipe.returnn.backend import Model
+from recipe.returnn.data.hdf import HDFWriter
+from recipe.returnn.run.config.options import Config
+from recipe.returnn.run.loader import Loader
+
+log = logging.getLogger(__name__)
+
+
+def forward(config: Config, model: Model) -> None:
+    assert config.options.output_file is not None
+    write_dumps(config, model, "forward_data")
+    _write_layer(config, model, "forward_data", config.options.forward_output_layer, config.options.output_file)
+
+
+def write_dumps(config: Config, model: Model, name: str) -> None:
+    """The files that the network's `hdf_dump` layers ask for, from the dataset `name`."""
+    for dump in config.network.dumps:
+        if callable(dump.filename):
+            path = dump.filename(dataset_name=name)
+        else:
+            path = dump.filename.replace("{dataset_name}", name) if dump.per_dataset else dump.filename
+        _write_layer(config, model, name, dump.layer, path)
+
+
+def _write_layer(config: Config, model: Model, name: str, layer: str, path: str) -> None:
+    options = config.options
+    if os.path.exists(path) and not options.forward_override_hdf_output:
+        raise BoulderError(f"{path}: exists already, and forward_override_hdf_output is False")
+    output = config.network.layer_type(layer)
+    dim = output.sparse_dim or output.feature
+    sparse = output.sparse_dim is not None
+    if len(output.batch_dims) != 1 or len(output.dynamic_dims) > 1 or len(output.static_dims) > (0 if sparse else 1):
+        raise NetworkError(f"an HDF file holds sequences of vectors or labels, not {output}", layer)
+    size = 1 if dim is None or dim.size is None else dim.size
+
+    with (
+        Loader(config, name, config.network.required_inputs([layer])) as loader,
+        HDFWriter(path, size, sparse) as writer,
+    ):
+        plan = loader.plan(np.arange(len(loader.dataset)), options.forward_batch_size)
+        for indices, batch in loader.batches(plan, dict):
+            result = model.forward(batch, [layer])[layer]
+            for row, index in enumerate(indices):
+                values = result.values[row] if result.lengths is None else result.values[row][: result.lengths[row]]
+                writer.add(loader.dataset.tags[index], np.reshape(values, (-1,) if sparse else (-1, size)))
+    log.info("Wrote %s", path)

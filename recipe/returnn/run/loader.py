@@ -1,0 +1,111 @@
+"""A config's dataset as the batches that its network takes."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Self, TypeVar
+
+import numpy as np
+
+from recipe.base.errors import DataError, near_match
+from recipe.returnn.data.batching import Batch, InputFormat, collate, plan_batches, prefetched, within_lengths
+from recipe.returnn.graph.types import TensorType
+from recipe.returnn.run.config.options import Config
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+class Loader:
+    """Opens `config.datasets[name]` and serves its data keys `keys`. A plan is a list of batches of indices."""
+
+    def __init__(self, config: Config, name: str, keys: Sequence[str]) -> None:
+        self.name, self._epoch = name, 1
+        self._options = options = config.options
+        self._ordering = config.datasets[name].ordering(options.batching if name == "train" else "sorted")
+        self._formats = {key: _input_format(key, config.network.inputs[key]) for key in keys}
+        try:
+            self.dataset = config.datasets[name].open_chunks([key for key in keys if self._formats[key].has_time])
+        except DataError as error:
+            raise DataError(f"{name}: {error}") from None
+        if not len(self.dataset) and options.task in ("train", "eval"):
+            raise DataError(f"{name}: the dataset is empty")
+        for key in keys:
+            self._require_key(key, "the network")
+        if len(self.dataset):
+            self.collate(np.arange(1))  # A dev set of the wrong dim shows now, and not after the first epoch.
+        log.info("%s: %d sequences", name, len(self.dataset))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.dataset.close()
+
+    def epoch_plan(self, epoch: int) -> list[np.ndarray]:
+        """Only training leaves out sequences by their length. From now on, augmentation is that of this epoch."""
+        options, self._epoch = self._options, epoch
+        order = self.dataset.epoch_order(self._ordering, epoch=epoch, seed=options.random_seed)
+        if self.name == "train":
+            longest = options.max_seq_length
+            if isinstance(longest, float) and longest < 0:  # RETURNN's way to limit the target alone.
+                longest = {"classes": -longest}
+            kept = within_lengths(
+                self.dataset,
+                order,
+                shortest=self._by_key(options.min_seq_length, "min_seq_length"),
+                longest=self._by_key(longest, "max_seq_length"),
+            )
+            if len(kept) < len(order):
+                log.info(
+                    "Epoch %d: %d of %d sequences are too long or short", epoch, len(order) - len(kept), len(order)
+                )
+            order = kept
+        if not len(order):
+            raise DataError(f"{self.name}: epoch {epoch} has no sequence. See partition_epoch and max_seq_length.")
+        return self.plan(order)
+
+    def plan(self, order: np.ndarray, batch_size: int | None = None) -> list[np.ndarray]:
+        max_seqs = self._options.max_seqs
+        frames = self._by_key(batch_size or self._options.batch_size, "batch_size")
+        return plan_batches(self.dataset, order, frames=frames, max_seqs=None if max_seqs == -1 else max_seqs)
+
+    def batches(self, plan: Sequence[np.ndarray], convert: Callable[[Batch], T]) -> Iterator[tuple[np.ndarray, T]]:
+        """The indices of each batch and `convert(batch)`, prepared in the background."""
+        return prefetched(lambda indices: convert(self.collate(indices)), plan)
+
+    def describe(self, indices: np.ndarray, limit: int = 20) -> str:
+        tags = ", ".join(repr(self.dataset.tags[index]) for index in indices[:limit])
+        return tags if len(indices) <= limit else f"{tags} and {len(indices) - limit} more"
+
+    def collate(self, indices: np.ndarray) -> Batch:
+        try:
+            return collate(self.dataset, indices, self._formats, draw=(self._options.random_seed, self._epoch))
+        except DataError as error:
+            raise DataError(f"{self.name}: {error}") from None
+
+    def _by_key(self, limit: float | Mapping[str, float] | None, option: str) -> Mapping[str, float]:
+        if not isinstance(limit, Mapping):
+            return dict.fromkeys(self._formats, limit) if limit else {}
+        # Test data may well lack the target that a limit for training names.
+        for key in limit.keys() - self._options.extern_data.keys() if self.name != "train" else limit:
+            self._require_key(key, option)
+        return {key: value for key, value in limit.items() if key in self.dataset.streams}
+
+    def _require_key(self, key: str, user: str) -> None:
+        keys = self.dataset.streams
+        if key not in keys:
+            raise DataError(
+                f"{self.name}: {user} needs the data key {key!r}, but the dataset has only {', '.join(keys)}."
+                + near_match(key, keys)
+            )
+
+
+def _input_format(key: str, wanted: TensorType) -> InputFormat:
+    if len(wanted.dynamic_dims) > 1:
+        raise DataError(f"extern_data[{key!r}] has several dynamic dims, but a dataset's values have one at most")
+    return InputFormat(
+        shape=tuple(dim.size for dim in wanted.static_dims if dim.size is not None),
+        dtype=wanted.dtype,
+        has_time=wanted.time is not None,
+        num_labels=None if wanted.sparse_dim is None else wanted.sparse_dim.size,
+    )

@@ -1,0 +1,163 @@
+"""Running a config: `boulder run`."""
+
+import logging
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from recipe.base.errors import NetworkError
+from recipe.base.files import FilePath, writing
+from recipe.returnn.run.config.load import load_config
+from recipe.returnn.run.config.options import Config, Options
+from recipe.returnn.run.runtime import choose_devices, prepare_environment, start_tensorflow
+from recipe.returnn.run.search.journal import Shard
+from recipe.returnn.run.train.interruption import Interrupted, terminate
+from recipe.returnn.run.train.records import tidy_up
+from recipe.returnn.run.weights import config_of_checkpoint, start_of_training, trained_params
+from recipe.returnn.run.workers import Worker
+
+if TYPE_CHECKING:
+    from recipe.returnn.backend import Model
+
+__all__ = ["run"]
+
+log = logging.getLogger(__name__)
+
+
+def run(
+    path: FilePath,
+    load: Callable[[FilePath], Config] = load_config,
+    *,
+    profile: bool = False,
+    shard: Shard | None = None,
+) -> None:
+    """Carries out the `task` of a config file. Mistakes in the config or its files raise a `BoulderError`.
+
+    `profile` times a few batches in place of the task. `shard` limits a search to a part of its data.
+    A training that is interrupted ends the process by SIGTERM.
+    """
+    prepare_environment()
+    config = load(path)
+    _check_dumps(config)
+    trains = config.options.task == "train" and not profile
+    worker = Worker.from_environment(config.options.num_replicas) if trains else Worker()
+    with _logging_to(config.options, worker):
+        log.info("Task %s of %s", config.options.task, os.fspath(path))
+        # The tasks are imported late, so that whatever can fail without TensorFlow fails before it loads.
+        try:
+            if trains:
+                _train(config, worker)
+            else:
+                _use_model(config, profile, shard)
+        except Interrupted as interruption:
+            log.warning("%s", interruption)
+            terminate()
+
+
+def _check_dumps(config: Config) -> None:
+    for dump in config.network.dumps:
+        if config.options.task not in ("eval", "forward"):
+            raise NetworkError("hdf_dump writes only in the tasks eval and forward", dump.layer)
+        if len(config.datasets) > 1 and not dump.per_dataset:
+            raise NetworkError(f"{' and '.join(config.datasets)} would share one file. Set dump_per_run.", dump.layer)
+
+
+def _train(config: Config, worker: Worker) -> None:
+    options, start = config.options, start_of_training(config)
+    assert options.model is not None and options.num_epochs is not None
+    if worker.is_chief:
+        tidy_up(options, start)
+    if start.finished_epochs >= options.num_epochs:
+        log.info("The training has finished already: num_epochs is %d. Raise it to go on.", options.num_epochs)
+        return
+    config = config.at(max(start.epoch, 1))
+    _describe(config)
+    device_type = choose_devices(options.device, worker)
+    from recipe.returnn.run.train.loop import train
+    from recipe.returnn.run.train.replicas import Team
+
+    team = Team.form(worker, device_type, options.model, start.position)
+    train(config, _model(config, start.params), start, team)
+
+
+def _use_model(config: Config, profile: bool, shard: Shard | None) -> None:
+    if config.options.task == "train":
+        start = start_of_training(config)
+        config, params = config.at(max(start.epoch, 1)), start.params
+    else:
+        config = config_of_checkpoint(config)
+        params = trained_params(config)
+    _describe(config)
+    start_tensorflow(config.options.device)
+    if profile:
+        from recipe.returnn.run.profile import profile as time_layers
+
+        time_layers(config, _model(config, params))
+        return
+    from recipe.returnn.run.evaluate import evaluate
+    from recipe.returnn.run.forward import forward
+    from recipe.returnn.run.priors import compute_priors
+    from recipe.returnn.run.search.recognition import search
+
+    tasks: dict[str, Callable[[Config, Model], None]] = {
+        "eval": evaluate,
+        "forward": forward,
+        "search": partial(search, shard=shard),
+        "compute_priors": compute_priors,
+    }
+    tasks[config.options.task](config, _model(config, params))
+
+
+def _describe(config: Config) -> None:
+    sizes = [math.prod(shape) for shape in config.network.param_shapes.values()]
+    log.info("The network has %s parameters", f"{sum(sizes):,}")
+    for note in (*config.notes, *config.network.notes):
+        log.info("%s", note)
+
+
+def _model(config: Config, params: Mapping[str, np.ndarray]) -> "Model":
+    from recipe.returnn.backend import Model
+
+    model = Model(config.network, seed=config.options.random_seed, precision=config.options.precision)
+    model.set_params(params)
+    return model
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+
+
+@contextmanager
+def _logging_to(options: Options, worker: Worker) -> Iterator[None]:
+    """Sends the engine's log to standard output, and to the config's `log` files."""
+    given = options.log_verbosity
+    verbosity = max(given, default=3) if isinstance(given, list) else given
+    files = [options.log] if isinstance(options.log, str) else options.log or []
+    if not worker.is_chief:  # Its lines would only repeat the chief's.
+        files, verbosity = [], verbosity if verbosity >= 5 else 0
+    logger = logging.getLogger("recipe.returnn")
+    with ExitStack() as stack:
+        handlers: list[logging.Handler] = [logging.StreamHandler(sys.stdout)]
+        for file in files:
+            if file != "stdout":
+                with writing(file):
+                    Path(file).parent.mkdir(parents=True, exist_ok=True)
+                    handlers.append(logging.FileHandler(file, encoding="utf-8"))
+                stack.callback(handlers[-1].close)
+        for handler in handlers:
+            handler.setFormatter(_Formatter())
+            logger.addHandler(handler)
+            stack.callback(logger.removeHandler, handler)
+        stack.callback(logger.setLevel, logger.level)
+        stack.callback(setattr, logger, "propagate", logger.propagate)
+        logger.setLevel(logging.WARNING if verbosity < 2 else logging.INFO if verbosity < 5 else logging.DEBUG)
+        logger.propagate = False
+        yield

@@ -1,0 +1,1 @@
+"""The task "search": decoding, and the journal that it resumes from."""

@@ -1,0 +1,1 @@
+"""The task "train": the epoch loop, optimisers, schedules and replicas."""

@@ -1,1 +1,0 @@
-"""CTC decoding, and the tasks that write what a trained model computes."""

@@ -1,1 +1,0 @@
-"""Optimisers, schedules, checkpoints and the epoch loop. Import the module you need: some load TensorFlow."""

@@ -1,7 +1,0 @@
-"""The error that scoring raises."""
-
-from recipe.returnn.errors import BoulderError
-
-
-class ScoringError(BoulderError):
-    """Hypotheses or scores that cannot be used."""

@@ -1,0 +1,1 @@
+"""From a user's folder, a download or a synthesizer to manifests."""

@@ -1,0 +1,30 @@
+"""LibriSpeech, and any corpus in its layout: SUBSET/SPEAKER/CHAPTER/ with FLAC files and a .trans.txt."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from recipe.speech.corpora.formats.kaldi import keyed_lines
+from recipe.speech.corpora.listing import Entry, Listing
+from recipe.speech.corpora.values import tidy
+
+URL = "https://www.openslr.org/resources/12"
+# The SHA-256 of each archive, as torchaudio publishes them in torchaudio/datasets/librispeech.py.
+CHECKSUMS = {
+    "train-clean-100": "d4ddd1d5a6ab303066f14971d768ee43278a5f2a0aa43dc716b0e64ecbbbf6e2",
+    "dev-clean": "76f87d090650617fca0cac8f88b9416e0ebf80350acb97b343a85fa903728ab3",
+    "test-clean": "39fde525e59672dc6d1551919b1478f724438a95aa55f874b576be21967e6c23",
+}
+NUM_TRAIN = 28_539
+
+
+def transcript_files(subset: Path) -> Iterator[Path]:
+    return subset.glob("*/*/[!.]*.trans.txt")
+
+
+def read_librispeech(listing: Listing, split: str, name: str) -> None:
+    for path in sorted(transcript_files(listing.folder / name)):
+        transcripts = os.path.join(name, path.relative_to(listing.folder / name))
+        for key, (place, text) in keyed_lines(listing, transcripts).items():
+            audio = listing.find_audio(f"{key}.flac", place, [os.path.dirname(transcripts)])
+            listing.add(split, Entry(key, audio, tidy(text), path.parent.parent.name, place))

@@ -1,0 +1,5 @@
+"""Using a trained model: its export as one folder, and from audio files to text and word times."""
+
+from recipe.speech.inference.transcriber import Transcriber, Transcript
+
+__all__ = ["Transcriber", "Transcript"]

@@ -1,0 +1,105 @@
+"""Word times, from the best path through a CTC output that spells the words."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from recipe.base.errors import NetworkError
+from recipe.returnn.data.vocabulary import Vocabulary
+from recipe.returnn.run.config.options import Config
+from recipe.speech.inference.pauses import widened
+from recipe.speech.scoring.ctm import TimedWord
+
+END_LABEL = "</s>"
+_LEAST_LOG_PROB = -1e4  # so that some path is always possible
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """`evidence[i]` has times and the probability of the labels of `words[i]`, around the frames that gave them."""
+
+    words: list[TimedWord]
+    evidence: list[list[tuple[float, float]]]
+
+
+def subsampling(config: Config) -> float:
+    """How many frames of the input make one of the search layer."""
+    network, layer = config.network, config.options.search_output_layer
+    (key,) = network.required_inputs([layer])
+    time, frames = network.inputs[key].time, network.layer_type(layer).time
+    assert time is not None and frames is not None
+    size, long = frames.expression.resolved(), 10**9
+    if set(size.symbols()) != set(time.expression.symbols()):
+        raise NetworkError(f"its frames, {frames}, are not spread evenly over those of the input", layer)
+    return round(long / size.evaluate(lambda _: long), 4)
+
+
+def best_path(log_probs: np.ndarray, labels: Sequence[int]) -> np.ndarray:
+    """For each frame, the position in `labels` that it gives, or -1 for the blank, which is the last class.
+
+    There must be a frame for each label, and one more between equal neighbours.
+    """
+    states = np.full(2 * len(labels) + 1, log_probs.shape[1] - 1)
+    states[1::2] = labels
+    skip_cost = np.where(states[2:] != states[:-2], 0, -np.inf)
+    scores = np.full(len(states), -np.inf)
+    scores[0] = 0
+    arrivals = np.full((3, len(states)), -np.inf)  # by the number of states moved on
+    moves = np.empty((len(log_probs), len(states)), np.int8)
+    for frame, row in enumerate(log_probs):
+        arrivals[0], arrivals[1, 1:], arrivals[2, 2:] = scores, scores[:-1], scores[:-2] + skip_cost
+        moves[frame] = arrivals.argmax(axis=0)
+        scores = arrivals.max(axis=0) + np.maximum(row[states], _LEAST_LOG_PROB)
+    state = len(states) - 1 - int(scores[::-1][:2].argmax())
+    path = np.empty(len(log_probs), int)
+    for frame in reversed(range(len(log_probs))):
+        path[frame] = state
+        state -= int(moves[frame, state])
+    return np.where(path % 2, path // 2, -1)
+
+
+def align_words(
+    words: Sequence[str],
+    log_probs: np.ndarray,
+    vocabulary: Vocabulary,
+    *,
+    frame_seconds: float,
+    samples: np.ndarray,
+    sample_rate: int,
+) -> Alignment:
+    """A word's confidence is the geometric mean of its labels' highest probabilities along the path."""
+    labels, places = _spelled(words, vocabulary)
+    if (end := vocabulary.find(END_LABEL)) is not None:  # A model that was trained with it gives it after the speech.
+        log_probs = log_probs.copy()
+        log_probs[:, -1] = np.logaddexp(log_probs[:, -1], log_probs[:, end])
+    # Another decoder may give more labels than CTC has room for.
+    needed = len(labels) + np.count_nonzero(np.diff(labels) == 0)
+    stretch = max(math.ceil(needed / len(log_probs)), 1)
+    log_probs, frame_seconds = np.repeat(log_probs, stretch, axis=0), frame_seconds / stretch
+    path = best_path(log_probs, labels)
+    spans, confidences, evidence = [], [], []
+    for own in places:
+        (frames,) = np.nonzero((path >= own.start) & (path < own.stop))
+        spans.append(((frames[0] + 0.5) * frame_seconds, (frames[-1] + 0.5) * frame_seconds))
+        confidences.append(math.exp(np.mean([log_probs[path == place, labels[place]].max() for place in own])))
+        first, classes = max(frames[0] - 1, 0), sorted({labels[place] for place in own})
+        curve = np.exp(log_probs[first : frames[-1] + 2, classes]).sum(axis=1)
+        evidence.append([((frame + 0.5) * frame_seconds, p) for frame, p in enumerate([0, *curve, 0], first - 1)])
+    timed = zip(words, widened(spans, samples, sample_rate), confidences, strict=True)
+    return Alignment([TimedWord(word, *span, round(p, 3)) for word, span, p in timed], evidence)
+
+
+def _spelled(words: Sequence[str], vocabulary: Vocabulary) -> tuple[list[int], list[range]]:
+    """The labels of the words, and the positions that each word has among them."""
+    affixes, space = set(vocabulary.encode("")), vocabulary.find(" ")
+    labels: list[int] = []
+    places = []
+    for word in words:
+        if labels and space is not None:
+            labels.append(space)
+        own = [label for label in vocabulary.encode(word) if label not in affixes] or [0]
+        places.append(range(len(labels), len(labels) + len(own)))
+        labels += own
+    return labels, places

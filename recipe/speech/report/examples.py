@@ -1,0 +1,71 @@
+"""The worst utterances, with whatever their audio and the systems' models can add to them."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from recipe.base.errors import BoulderError
+from recipe.speech.inference.engine import Engine
+from recipe.speech.inference.folder import read_model
+from recipe.speech.report.clips import MAX_SECONDS, Clip, PlacedWord, clip_of, placed_words
+from recipe.speech.report.mistakes import Mistakes
+from recipe.speech.scoring.score import Aligned
+
+MAX_PLOTTED_SYSTEMS = 3
+MAX_WORDS = 200
+
+
+@dataclass
+class Example:
+    """`aligned` and `placed` are by system. `notes` say what is missing, and why."""
+
+    aligned: dict[str, Aligned]
+    clip: Clip | None = None
+    placed: dict[str, list[PlacedWord]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def examples_of(splits: Sequence[Mistakes]) -> list[list[Example]]:
+    """A list for each split. The report is still worth having where audio has moved or a model gives no times."""
+    examples = []
+    by_model: dict[str, list[tuple[str, Example]]] = defaultdict(list)
+    for mistakes in splits:
+        names = [recognition.system for recognition in mistakes.systems]
+        examples.append([_with_clip(dict(zip(names, each, strict=True))) for each in mistakes.worst])
+        for recognition in mistakes.systems[:MAX_PLOTTED_SYSTEMS]:
+            for example in examples[-1]:
+                if recognition.model is None:
+                    example.notes.append(f"No plot for {recognition.system}: it has no exported model.")
+                elif _can_be_plotted(example, recognition.system):
+                    example.placed[recognition.system] = []  # keeps the order of the systems
+                    by_model[os.fspath(recognition.model)].append((recognition.system, example))
+    for folder, wanted in by_model.items():
+        _place_words(folder, wanted)
+    return examples
+
+
+def _with_clip(aligned: dict[str, Aligned]) -> Example:
+    utterance = next(iter(aligned.values())).utterance
+    notes = [f"Only the first {MAX_SECONDS} s are here, without plots."] if utterance.duration > MAX_SECONDS else []
+    try:
+        return Example(aligned, clip_of(utterance), notes=notes)
+    except BoulderError as error:
+        return Example(aligned, notes=[f"No audio: {error}"])
+
+
+def _can_be_plotted(example: Example, system: str) -> bool:
+    aligned = example.aligned[system]
+    return bool(example.clip) and aligned.utterance.duration <= MAX_SECONDS and len(aligned.hypothesis) <= MAX_WORDS
+
+
+def _place_words(folder: str, wanted: list[tuple[str, Example]]) -> None:
+    """One model is in memory at a time."""
+    engine = None
+    for system, example in wanted:
+        try:
+            engine = engine or Engine(read_model(folder))
+            example.placed[system] = placed_words(engine, example.aligned[system])
+        except BoulderError as error:
+            del example.placed[system]
+            example.notes.append(f"No plot for {system}: {str(error).removeprefix(f'{folder}: ')}")

@@ -1,0 +1,121 @@
+"""Reading search output, and pairing it with a manifest, in memory that doesn't grow with either."""
+
+import gzip
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from recipe.base.errors import DataError, raise_problems
+from recipe.base.files import FilePath, reading
+from recipe.base.literals import parse_literal, read_literal
+from recipe.speech.manifest import Utterance, read_manifest
+
+MAX_ALIGNMENT_CELLS = 2**28
+_PIECE_CHARACTERS = 2**14
+_MAX_PIECE_CHARACTERS = 2**24
+
+
+def read_hypotheses(path: FilePath) -> dict[str, str]:
+    """The best text for each tag, from `{tag: text}` or from `{tag: [(score, text), ...]}` with the best first."""
+    best: dict[str, str] = {}
+    for tag, text in _best_texts(path):
+        if tag in best:
+            raise DataError(f"{path}: {tag!r} is repeated")
+        best[tag] = text
+    return best
+
+
+def paired(search_file: FilePath, manifest: FilePath) -> Iterator[tuple[Utterance, str]]:
+    """Each utterance with its hypothesis, in the manifest's order. All mismatches are reported before the first."""
+    try:
+        # The two may be in different orders. A database without a name spills into a temporary file.
+        with closing(sqlite3.connect("")) as table:
+            table.execute("PRAGMA cache_size = -1024")
+            table.execute("CREATE TABLE best (tag BLOB PRIMARY KEY, text BLOB, uses INTEGER DEFAULT 0)")
+            problems = [*_fill(table, search_file), *_mismatches(table, manifest)]
+            raise_problems(f"{search_file} does not fit {manifest}", problems, DataError)
+            for utterance in read_manifest(manifest):
+                (text,) = table.execute("SELECT text FROM best WHERE tag = ?", [_stored(utterance.id)]).fetchone()
+                yield utterance, _restored(text)
+    except sqlite3.OperationalError as error:
+        raise DataError(f"{search_file} can't be indexed in the folder for temporary files: {error}") from None
+
+
+def _fill(table: sqlite3.Connection, search_file: FilePath) -> Iterator[str]:
+    for tag, text in _best_texts(search_file):
+        try:
+            table.execute("INSERT INTO best (tag, text) VALUES (?, ?)", [_stored(tag), _stored(text)])
+        except sqlite3.IntegrityError:
+            yield f"{tag!r} is repeated in the search output"
+
+
+def _mismatches(table: sqlite3.Connection, manifest: FilePath) -> Iterator[str]:
+    for utterance in read_manifest(manifest):
+        tag = utterance.id
+        table.execute("UPDATE best SET uses = uses + 1 WHERE tag = ?", [_stored(tag)])
+        row = table.execute("SELECT text, uses FROM best WHERE tag = ?", [_stored(tag)]).fetchone()
+        if row is None:
+            yield f"{tag!r} has no hypothesis"
+        elif row[1] == 2:
+            yield f"{tag!r} is repeated in the manifest"
+        elif (said := len(utterance.text)) * (heard := len(_restored(row[0]))) > MAX_ALIGNMENT_CELLS:
+            yield f"{tag!r} is too long to align: {said} by {heard} characters is over {MAX_ALIGNMENT_CELLS}"
+    for (tag,) in table.execute("SELECT tag FROM best WHERE uses = 0"):
+        yield f"{_restored(tag)!r} is not in the manifest"
+
+
+def _stored(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _restored(stored: bytes) -> str:
+    return stored.decode(errors="surrogatepass")
+
+
+def _best_texts(path: FilePath) -> Iterator[tuple[str, str]]:
+    for tag, value in _items(path):
+        match tag, value:
+            case (str(), str(text)) | (str(), [(int() | float(), str(text)), *_]):
+                yield tag, text
+            case str(), []:
+                yield tag, ""
+            case _:
+                raise DataError(f"{path}: {tag!r} should have a text or a list of (score, text), not {value!r:.60}")
+
+
+def _items(path: FilePath) -> Iterator[tuple[Any, Any]]:
+    """What a search wrote is parsed piece by piece. Anything else is parsed whole, which also finds a faulty line."""
+    count = 0
+    with suppress(DataError, ValueError):
+        for piece in _pieces(path):
+            content = _as_dict(parse_literal(piece, path), path)
+            yield from content.items()
+            count += len(content)
+        return
+    yield from islice(_as_dict(read_literal(path), path).items(), count, None)
+
+
+def _pieces(path: FilePath) -> Iterator[str]:
+    """The dict as several, cut before lines that start with a key."""
+    piece, previous = "", ""
+    opener = gzip.open if os.fspath(path).endswith(".gz") else open
+    with reading(path), opener(path, "rt", encoding="utf-8-sig") as file:
+        for line in iter(partial(file.readline, _MAX_PIECE_CHARACTERS), ""):
+            if len(piece) > _PIECE_CHARACTERS and previous.endswith(",\n") and line.startswith(("'", '"')):
+                yield piece + "}"
+                piece = "{"
+            piece += line
+            previous = line
+            if len(piece) >= _MAX_PIECE_CHARACTERS:
+                raise ValueError("the entries are not on lines of their own")
+    yield piece
+
+
+def _as_dict(content: Any, path: FilePath) -> dict[Any, Any]:
+    if not isinstance(content, dict):
+        raise DataError(f"{path}: expected a dict from tag to text, as search writes in the py format")
+    return content

@@ -1,0 +1,52 @@
+"""The results of an experiment, for programs and for people."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from recipe.speech.scoring.score import Score
+
+SYNTHETIC_NOTE = "The corpus is synthetic speech. These figures say nothing about accuracy on real speech."
+_HEADINGS = {
+    "system": "system",
+    "split": "split",
+    "wer": "WER %",
+    "cer": "CER %",
+    "errors": "errors",
+    "words": "words",
+    "substitutions": "sub",
+    "deletions": "del",
+    "insertions": "ins",
+}
+
+
+def result_row(system: str, split: str, score: Score, *, synthetic: bool) -> dict[str, Any]:
+    """One entry of results.json."""
+    return {
+        "system": system,
+        "split": split,
+        "wer": score.words.error_rate,
+        "errors": score.words.errors,
+        "words": score.words.reference_length,
+        "substitutions": score.words.substitutions,
+        "deletions": score.words.deletions,
+        "insertions": score.words.insertions,
+        "cer": score.characters.error_rate,
+        "character_errors": score.characters.errors,
+        "characters": score.characters.reference_length,
+        "utterances": score.utterances,
+        "synthetic": synthetic,
+    }
+
+
+def summary(rows: Sequence[dict[str, Any]]) -> str:
+    """A plain table, with names to the left and numbers to the right."""
+    columns = []
+    for key, heading in _HEADINGS.items():
+        cells = [heading, *(f"{row[key]:.2f}" if key in ("wer", "cer") else str(row[key]) for row in rows)]
+        pad = str.ljust if key in ("system", "split") else str.rjust
+        width = max(map(len, cells))
+        columns.append([pad(cell, width) for cell in cells])
+    lines = ["  ".join(cells) for cells in zip(*columns, strict=True)]
+    if any(row["synthetic"] for row in rows):
+        lines += ["", SYNTHETIC_NOTE]
+    return "\n".join(lines) + "\n"

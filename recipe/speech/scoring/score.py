@@ -1,0 +1,150 @@
+"""Word and character errors of hypotheses against a manifest."""
+
+import json
+import string
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Self
+
+from recipe.base.errors import DataError
+from recipe.base.files import FilePath, atomic_path, read_text, write_text
+from recipe.speech.corpora.values import tidy
+from recipe.speech.manifest import Utterance
+from recipe.speech.scoring.alignment import Step, align
+from recipe.speech.scoring.hypotheses import paired
+
+VERSION = 1
+# sclite ignores the case of A to Z, and of no other letter.
+_FOLD_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counts:
+    """How the words, or the characters, of the references fared."""
+
+    correct: int
+    substitutions: int
+    deletions: int
+    insertions: int
+
+    @classmethod
+    def of(cls, kinds: Counter[str]) -> Self:
+        return cls(correct=kinds["C"], substitutions=kinds["S"], deletions=kinds["D"], insertions=kinds["I"])
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(**{name: count + getattr(other, name) for name, count in vars(self).items()})
+
+    @property
+    def errors(self) -> int:
+        return self.substitutions + self.deletions + self.insertions
+
+    @property
+    def reference_length(self) -> int:
+        return self.correct + self.substitutions + self.deletions
+
+    @property
+    def error_rate(self) -> float:
+        """In percent."""
+        return 100 * self.errors / self.reference_length
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score:
+    utterances: int
+    words: Counts
+    characters: Counts
+
+    def write(self, path: FilePath) -> None:
+        write_text(path, json.dumps({"version": VERSION, **asdict(self)}, indent=2) + "\n")
+
+    @classmethod
+    def read(cls, path: FilePath) -> Self:
+        try:
+            stored = json.loads(read_text(path))
+            if stored["version"] != VERSION:
+                raise DataError(f"{path} has score version {stored['version']}; this Boulder reads {VERSION}")
+            words, characters = Counts(**stored["words"]), Counts(**stored["characters"])
+            return cls(utterances=stored["utterances"], words=words, characters=characters)
+        except (ValueError, KeyError, TypeError):
+            raise DataError(f"{path} is not the out_score of a ScoreJob") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Aligned:
+    """The words of one utterance and of its hypothesis. `steps` has positions in the two."""
+
+    utterance: Utterance
+    reference: list[str]
+    hypothesis: list[str]
+    steps: list[Step]
+
+    @property
+    def counts(self) -> Counts:
+        return Counts.of(Counter(step.kind for step in self.steps))
+
+
+def align_texts(reference: str, hypothesis: str, *, characters: bool, case_sensitive: bool = False) -> list[Step]:
+    """The alignment of the words, or of the characters without the spaces."""
+    texts = [text if case_sensitive else text.translate(_FOLD_CASE) for text in (reference, hypothesis)]
+    said, heard = (text.replace(" ", "") if characters else text.split() for text in texts)
+    return align(said, heard)
+
+
+def aligned_utterances(search_file: FilePath, manifest: FilePath, *, case_sensitive: bool = False) -> Iterator[Aligned]:
+    """The word alignments that `score` counts, in the manifest's order."""
+    for utterance, hypothesis in paired(search_file, manifest):
+        said, heard = tidy(utterance.text), tidy(hypothesis)
+        steps = align_texts(said, heard, characters=False, case_sensitive=case_sensitive)
+        yield Aligned(utterance=utterance, reference=said.split(), hypothesis=heard.split(), steps=steps)
+
+
+def score(search_file: FilePath, manifest: FilePath, alignments: FilePath, *, case_sensitive: bool = False) -> Score:
+    """Scores every utterance of the manifest, and writes the word alignments as text."""
+    texts = ((utterance.id, utterance.text, hypothesis) for utterance, hypothesis in paired(search_file, manifest))
+    return total([score_texts(texts, alignments, case_sensitive=case_sensitive)], manifest)
+
+
+def score_texts(texts: Iterable[Sequence[str]], alignments: FilePath, *, case_sensitive: bool) -> Score:
+    """`texts` has the tag, the reference and the hypothesis of each utterance."""
+    count = 0
+    words: Counter[str] = Counter()
+    characters: Counter[str] = Counter()
+    with atomic_path(alignments) as partial, partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
+        for tag, reference, hypothesis in texts:
+            pair = tidy(reference), tidy(hypothesis)
+            steps = align_texts(*pair, characters=False, case_sensitive=case_sensitive)
+            count += 1
+            words.update(step.kind for step in steps)
+            characters.update(step.kind for step in align_texts(*pair, characters=True, case_sensitive=case_sensitive))
+            print(_show_alignment(tag, pair[0].split(), pair[1].split(), steps), file=file)
+    return Score(utterances=count, words=Counts.of(words), characters=Counts.of(characters))
+
+
+def total(parts: Sequence[Score], manifest: FilePath) -> Score:
+    """The score of a whole manifest, from those of its parts."""
+    nothing = Counts.of(Counter())
+    words = sum((part.words for part in parts), nothing)
+    if not words.reference_length:
+        raise DataError(f"{manifest} has no words, so there is no error rate")
+    characters = sum((part.characters for part in parts), nothing)
+    return Score(utterances=sum(part.utterances for part in parts), words=words, characters=characters)
+
+
+def _show_alignment(tag: str, reference: Sequence[str], hypothesis: Sequence[str], steps: Iterable[Step]) -> str:
+    rows = [["REF: "], ["HYP: "], ["Eval:"]]
+    for step in steps:
+        said = "" if step.reference is None else reference[step.reference]
+        heard = "" if step.hypothesis is None else hypothesis[step.hypothesis]
+        width = max(_width(said), _width(heard), 1)
+        cells = said or "*" * width, heard or "*" * width, "" if step.kind == "C" else step.kind
+        for row, cell in zip(rows, cells, strict=True):
+            row.append(cell + " " * (width - _width(cell)))
+    return f"id: {tag}\n" + "".join(" ".join(row).rstrip() + "\n" for row in rows)
+
+
+def _width(word: str) -> int:
+    """The columns that a terminal gives it."""
+    visible = (character for character in word if not unicodedata.combining(character))
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in visible)
