@@ -12,9 +12,9 @@ from recipe.returnn import nn
 from recipe.returnn.layers.reference import reference
 from recipe.tasks.scoring import ScoreJob
 from tests.conftest import ROOT
-from tests.corpora.jobs import enter_setup
-from tests.manual import examples
-from tests.pipeline.tiny import write_corpus
+from tests.support.jobs import enter_setup
+from tests.support.manual import examples
+from tests.support.tones import write_corpus
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

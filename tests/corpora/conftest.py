@@ -1,7 +1,7 @@
 import pytest
 
-from tests.corpora.jobs import enter_setup
-from tests.workflow.setup_folder import SetupFolder
+from tests.support.jobs import enter_setup
+from tests.support.setup_folder import SetupFolder
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from recipe.speech.manifest import Utterance, write_manifest
 from recipe.speech.scoring.hypotheses import paired, read_hypotheses
 from recipe.tasks import features, scoring
 from recipe.workflow import input_path, tk
-from tests.corpora.jobs import enter_setup, run, text_manifest, write_tone
+from tests.support.jobs import enter_setup, run, text_manifest, write_tone
 from tests.workflow.conftest import either, real  # noqa: F401
 
 

@@ -14,7 +14,7 @@ from recipe.tasks.results import ResultsJob
 from recipe.tasks.scoring import ScoreJob
 from recipe.tasks.vocabulary import CharacterVocabularyJob, LabelsToHDFJob, TrainSentencePieceJob
 from recipe.workflow import tk
-from tests.corpora.jobs import enter_setup, run, write_tone, write_tsv_corpus
+from tests.support.jobs import enter_setup, run, write_tone, write_tsv_corpus
 
 
 def import_id(folder):

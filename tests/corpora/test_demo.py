@@ -14,7 +14,7 @@ from recipe.speech.corpora.demo import synthesis as demo
 from recipe.speech.corpora.demo.grammar import sentences
 from recipe.speech.manifest import SPLITS, read_manifest
 from recipe.tasks.corpus import SynthesizeCorpusJob
-from tests.corpora.jobs import run
+from tests.support.jobs import run
 
 
 def test_splits_share_words_but_no_sentence_or_voice():

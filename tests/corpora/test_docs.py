@@ -10,8 +10,8 @@ from recipe.speech.manifest import read_manifest
 from recipe.workflow import input_path, tk
 from tests.conftest import ROOT
 from tests.corpora import formats
-from tests.corpora.jobs import run, text_manifest, write_tone
-from tests.manual import examples
+from tests.support.jobs import run, text_manifest, write_tone
+from tests.support.manual import examples
 
 
 def texts(manifest):

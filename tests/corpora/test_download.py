@@ -18,7 +18,7 @@ from recipe.speech.corpora.folder import import_corpus
 from recipe.speech.corpora.formats import librispeech
 from recipe.speech.manifest import read_manifest
 from recipe.tasks.download import DownloadJob
-from tests.corpora.jobs import run, write_an4_corpus, write_librispeech, write_tone
+from tests.support.jobs import run, write_an4_corpus, write_librispeech, write_tone
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ from recipe.speech.audio.reading import read_blocks
 from recipe.speech.frontends.log_mel import log_mel, write_features
 from recipe.speech.frontends.log_mel_options import NORMALIZATIONS, LogMelOptions
 from recipe.speech.manifest import Utterance
-from tests.corpora.jobs import write_tone
+from tests.support.jobs import write_tone
 
 RAW = LogMelOptions(normalization="none")
 NOISE = np.random.default_rng(0).normal(0, 0.1, 8000).astype(np.float32)

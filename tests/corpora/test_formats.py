@@ -16,7 +16,7 @@ from recipe.speech.corpora.formats import bliss
 from recipe.speech.manifest import read_manifest
 from tests.corpora import formats
 from tests.corpora.formats import WRITERS, Row, json_lines, save
-from tests.corpora.jobs import run, write_librispeech, write_tone
+from tests.support.jobs import run, write_librispeech, write_tone
 
 AUDIO = ["long.wav", "é b.wav"]
 STEREO = np.random.default_rng(0).uniform(-0.5, 0.5, (8 * 4000, 2)).astype(np.float32)

@@ -10,7 +10,7 @@ from recipe.speech.tokenizers.labels import train_sentencepiece, write_character
 from recipe.tasks.corpus import CorpusToTxtJob
 from recipe.tasks.vocabulary import CharacterVocabularyJob, LabelsToHDFJob, TrainSentencePieceJob
 from recipe.workflow import tk
-from tests.corpora.jobs import run, text_manifest
+from tests.support.jobs import run, text_manifest
 
 WORDS = ["Straße", "CAFÉ", "\ufb01n", "½", "it's", '"so"', "a\\b", "{", "@", "語", "go", "going", "<unk>", "</s>"]
 JOBS = {

@@ -6,7 +6,7 @@ import shutil
 
 from recipe.workflow.embedded import job as embedded_job
 from tests.conftest import ROOT
-from tests.corpora.jobs import write_librispeech
+from tests.support.jobs import write_librispeech
 
 
 def test_it_loads_at_full_size(monkeypatch):

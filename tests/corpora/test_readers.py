@@ -11,7 +11,7 @@ from recipe.base.files import MAX_WHOLE_FILE_BYTES
 from recipe.speech.corpora import importing
 from recipe.speech.corpora.folder import import_corpus, list_corpus, split_off_dev
 from recipe.speech.manifest import Utterance
-from tests.corpora.jobs import write_an4_corpus, write_tone, write_tsv_corpus
+from tests.support.jobs import write_an4_corpus, write_tone, write_tsv_corpus
 
 CLEAN = "audio\ttext\tspeaker\tid\n0.wav\tcafé au lait\tZoë\tone\nsub/é.wav\tNA\t\ttwo\n"
 SAVED_AS = {

@@ -6,7 +6,7 @@ A case is its layer `y`, or a net dict that has one. It may read `x`, which is [
 import numpy as np
 
 from recipe.returnn import Dim
-from tests.engine.helpers import layer, linear
+from tests.support.networks import layer, linear
 
 _IMAGE = {"image": layer("split_dims", "x", axis="F", dims=[3, 2])}
 _MASK = {"score": layer("gather", "x", axis="F", position=0), "mask": layer("compare", "score", kind="less", value=0.1)}

@@ -3,8 +3,8 @@
 import numpy as np
 
 from recipe.returnn import Dim
-from tests.engine.helpers import layer, linear
 from tests.engine.layer_cases import CASES as LAYER_CASES
+from tests.support.networks import layer, linear
 
 TIME = Dim(None, "time")
 EXTERN_DATA = {

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from recipe.returnn import Network, NetworkError
-from tests.engine.alignments import ctc_sequences, hypotheses
-from tests.engine.helpers import alone, assert_close, assert_row_equals, layer, make_batch, make_model, on_and_off
+from tests.support.alignments import ctc_sequences, hypotheses
+from tests.support.networks import alone, assert_close, assert_row_equals, layer, make_batch, make_model, on_and_off
 
 
 def extern_data(labels):

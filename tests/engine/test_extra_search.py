@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from recipe.returnn import Network
-from tests.engine.helpers import EXTERN_DATA, assert_close, layer, linear, make_batch, make_model
 from tests.engine.returnn_cases import decoder
+from tests.support.networks import EXTERN_DATA, assert_close, layer, linear, make_batch, make_model
 
 NET = {"x": linear("data", 6), **decoder(length_normalization=False)}
 RISK = {"loss": {"class": "edit_distance"}, "loss_kind": "error", "divide_beam_size": False}

@@ -5,7 +5,8 @@ import pytest
 
 from recipe.returnn.backend import Model
 from recipe.returnn.netdict.registry import LAYER_CLASSES
-from tests.engine.helpers import (
+from tests.engine.layer_cases import CASES, TIED_TO_THE_BATCH_IN_TRAINING
+from tests.support.networks import (
     alone,
     assert_close,
     assert_row_equals,
@@ -17,7 +18,6 @@ from tests.engine.helpers import (
     on_and_off,
     probe,
 )
-from tests.engine.layer_cases import CASES, TIED_TO_THE_BATCH_IN_TRAINING
 
 VERSION = 21
 

@@ -7,7 +7,7 @@ from recipe.returnn import Dim, Network
 from recipe.returnn.graph.core import ancestors
 from recipe.returnn.graph.ops.loops import Loop
 from recipe.returnn.netdict.build import Builder
-from tests.engine.helpers import (
+from tests.support.networks import (
     EXTERN_DATA,
     alone,
     assert_close,

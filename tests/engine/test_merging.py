@@ -5,8 +5,8 @@ import pytest
 
 from recipe.returnn import Network, NetworkError
 from recipe.returnn.run.search.ctc import prefix_beam_search
-from tests.engine.alignments import ctc_sequences, hypotheses
-from tests.engine.helpers import alone, assert_close, layer, linear, make_batch, make_model, on_and_off
+from tests.support.alignments import ctc_sequences, hypotheses
+from tests.support.networks import alone, assert_close, layer, linear, make_batch, make_model, on_and_off
 
 EXTERN_DATA = {"data": {"dim": 3}, "classes": {"dim": 2, "sparse": True}}
 BLANK = 2

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from recipe.returnn import Dim, Network, NetworkError
-from tests.engine.helpers import EXTERN_DATA, layer, linear, make_batch, make_model
+from tests.support.networks import EXTERN_DATA, layer, linear, make_batch, make_model
 
 A, B = Dim(5, name="a"), Dim(5, name="b")
 MISTAKES = {

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from recipe.returnn import Network, NetworkError
 from recipe.returnn.backend import Model
-from tests.engine.helpers import (
+from tests.support.networks import (
     EXTERN_DATA,
     alone,
     assert_close,

@@ -5,7 +5,7 @@ import pytest
 
 from recipe.returnn import Network, NetworkError
 from recipe.returnn.backend import Model
-from tests.engine.helpers import EXTERN_DATA, assert_close, layer, linear, make_batch, make_model, probe
+from tests.support.networks import EXTERN_DATA, assert_close, layer, linear, make_batch, make_model, probe
 
 PRODUCTS = {
     "linear": linear("data", 5),

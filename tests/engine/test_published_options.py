@@ -7,8 +7,8 @@ import pytest
 import tensorflow as tf
 
 from recipe.returnn import Network, NetworkError
-from tests.engine.helpers import EXTERN_DATA, assert_close, layer, linear, make_batch, make_model, on_and_off, probe
 from tests.engine.returnn_cases import CASES
+from tests.support.networks import EXTERN_DATA, assert_close, layer, linear, make_batch, make_model, on_and_off, probe
 
 FRAMEWISE = make_batch((7, 4, 1), (7, 4, 1))
 

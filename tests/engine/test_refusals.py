@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 from recipe.returnn import Network, NetworkError
-from tests.engine.helpers import EXTERN_DATA, layer, linear
+from tests.support.networks import EXTERN_DATA, layer, linear
 
 STEP = {
     "cell": layer("rnn_cell", "prev:output", unit="LSTMBlock", n_out=2, unit_opts={"use_peephole": True}),

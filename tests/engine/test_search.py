@@ -6,7 +6,7 @@ import pytest
 from recipe.returnn import Network, NetworkError
 from recipe.returnn.graph.core import ancestors
 from recipe.returnn.graph.ops.loops import Loop
-from tests.engine.helpers import (
+from tests.support.networks import (
     EXTERN_DATA,
     alone,
     assert_close,

@@ -3,7 +3,7 @@
 import pytest
 
 from recipe.returnn import Network, NetworkError, get_variable
-from tests.engine.helpers import EXTERN_DATA, assert_close, layer, linear, make_batch, make_model, on_and_off, probe
+from tests.support.networks import EXTERN_DATA, assert_close, layer, linear, make_batch, make_model, on_and_off, probe
 
 KINDS = {
     "linear": linear("input", 3),

@@ -4,8 +4,8 @@ import tensorflow as tf
 
 from recipe.returnn import Network, NetworkError
 from recipe.returnn.backend.kernels.transducer import transducer_loss
-from tests.engine.alignments import transducer_paths
-from tests.engine.helpers import EXTERN_DATA, alone, assert_close, layer, linear, make_batch, make_model
+from tests.support.alignments import transducer_paths
+from tests.support.networks import EXTERN_DATA, alone, assert_close, layer, linear, make_batch, make_model
 
 
 def network(**options):

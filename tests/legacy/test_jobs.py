@@ -16,10 +16,10 @@ from recipe.tasks.export import ExportTFCheckpointJob
 from recipe.tasks.forward import ReturnnForwardJob
 from recipe.tasks.training import ReturnnTrainingJob
 from recipe.workflow import input_path
-from tests.corpora.jobs import enter_setup, run
 from tests.legacy.corpus import write_data
 from tests.legacy.small import FIRST_OWN_LINE, write
 from tests.legacy.test_callbacks import CALLBACK, MASKING
+from tests.support.jobs import enter_setup, run
 
 LINES = f"""{CALLBACK}{MASKING}
 task = config.value("task", "train")

@@ -9,7 +9,7 @@ from recipe.compat.configs import load_config, parse_overrides
 from recipe.returnn.run.config.update_rules import Adam
 from tests.legacy.engines import CONFIGS
 from tests.legacy.small import FIRST_OWN_LINE, load, write
-from tests.training.toy import write_config
+from tests.support.toy import write_config
 
 
 @pytest.mark.parametrize(

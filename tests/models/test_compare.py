@@ -5,8 +5,8 @@ import re
 from contextlib import closing
 
 from tests.conftest import ROOT
-from tests.pipeline.tiny import write_corpus
-from tests.workflow.setup_folder import SetupFolder
+from tests.support.setup_folder import SetupFolder
+from tests.support.tones import write_corpus
 
 SCALED_DOWN = {
     r"SIZES = .*": 'SIZES = {"num_layers": 1, "dim": 32, "conv_layers": 0}',

@@ -22,7 +22,7 @@ from recipe.tasks.perplexity import PerplexityJob
 from recipe.tasks.scales import PickScalesJob, with_scales
 from recipe.tasks.search import ReturnnSearchJobV2
 from recipe.workflow import input_path, tk
-from tests.corpora.jobs import enter_setup, run, text_manifest
+from tests.support.jobs import enter_setup, run, text_manifest
 
 
 @pytest.fixture(autouse=True)

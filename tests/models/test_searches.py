@@ -11,8 +11,8 @@ from recipe.models.language_models import END, LstmLm, TransformerLm
 from recipe.models.networks import LM_NAME, language_model_net, search_net, training_net
 from recipe.returnn import NetworkError, nn
 from recipe.returnn.backend import Model
-from tests.engine.alignments import hypotheses
-from tests.engine.helpers import assert_close, make_batch, make_model
+from tests.support.alignments import hypotheses
+from tests.support.networks import assert_close, make_batch, make_model
 
 FEATURES, LABELS = nn.FeatureDim("features", 3), nn.FeatureDim("labels", 3)
 ENCODER = {"num_layers": 1, "dim": 8, "num_heads": 2, "kernel_size": 3, "conv_layers": 1, "strides": [2]}

@@ -24,7 +24,7 @@ class Holder(nn.Module):
 
 def model_of(net, **options):
     """With random parameters that depend only on their names."""
-    from tests.engine.helpers import make_model  # needs TensorFlow, unlike the rest
+    from tests.support.networks import make_model  # needs TensorFlow, unlike the rest
 
     return make_model(net.net_dict, net.extern_data, search=net.search, **options)
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from recipe.returnn import nn
-from tests.engine.helpers import assert_close, make_batch
 from tests.nn.helpers import (
     FEATURES,
     HIDDEN,
@@ -21,6 +20,7 @@ from tests.nn.helpers import (
     sigmoid,
     softmax,
 )
+from tests.support.networks import assert_close, make_batch
 
 BATCH = make_batch(lengths=(7, 4, 2), label_lengths=(2, 3, 1), junk=np.nan)
 ROWS = sequences(*BATCH["data"])

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from recipe.returnn import nn
-from tests.engine.helpers import alone, assert_close, assert_row_equals, make_batch, on_and_off
 from tests.nn.helpers import (
     FEATURES,
     HIDDEN,
@@ -21,6 +20,7 @@ from tests.nn.helpers import (
     outputs,
     sequences,
 )
+from tests.support.networks import alone, assert_close, assert_row_equals, make_batch, on_and_off
 
 BATCH = make_batch(junk=np.nan)
 ROWS = sequences(*BATCH["data"])

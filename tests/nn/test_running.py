@@ -4,7 +4,7 @@ from recipe.base.literals import read_literal
 from recipe.returnn import nn
 from recipe.returnn.run.main import run
 from recipe.tasks.config import ReturnnConfig
-from tests.training.toy import EXTERN_DATA, config_values, utterances, write_dataset
+from tests.support.toy import EXTERN_DATA, config_values, utterances, write_dataset
 
 TIME, FEATURES = nn.SpatialDim("time"), nn.FeatureDim("features", 4)
 POSITIONS, LETTERS = nn.SpatialDim("positions"), nn.FeatureDim("letters", 3)

@@ -28,11 +28,11 @@ from recipe.speech.frontends.log_mel_options import LogMelOptions
 from recipe.speech.inference import Transcriber
 from recipe.speech.scoring.hypotheses import read_hypotheses
 from recipe.workflow.embedded import toolkit
-from tests.corpora.jobs import enter_setup
-from tests.manual import examples
-from tests.pipeline.tiny import write_corpus
 from tests.report.browser import chromium
-from tests.transcription.experiments import make, make_outputs, skip_training
+from tests.support.experiments import make, make_outputs, skip_training
+from tests.support.jobs import enter_setup
+from tests.support.manual import examples
+from tests.support.tones import write_corpus
 
 WORD, SPEAKER, SYSTEM = "<img/src=x/onerror=alert(1)>", "</td><script>alert(2)</script>", '"><img src=y>{{7*7}}&amp;'
 NAME = "deep/<b>#1?"

@@ -13,8 +13,8 @@ from recipe.speech.scoring.ctm import TimedWord, write_word_times
 from recipe.speech.scoring.score import Counts, Score
 from recipe.tasks.scoring import CorpusToStmJob, ScoreJob, SearchWordsToCTMJob
 from recipe.workflow import input_path
-from tests.corpora.jobs import enter_setup, run
 from tests.scoring.sclite import sclite_command
+from tests.support.jobs import enter_setup, run
 
 AUDIO = Path("/corpus/a.wav")
 SEGMENT = Utterance("u", audio=AUDIO, text="go on", duration=2, speaker="A B", start=10, channel=1, recording="call")

@@ -8,7 +8,7 @@ from recipe.speech.scoring.score import Counts, Score
 from recipe.tasks.results import ResultsJob
 from recipe.tasks.scoring import ScoreJob
 from recipe.workflow import input_path
-from tests.corpora.jobs import enter_setup, run, text_manifest
+from tests.support.jobs import enter_setup, run, text_manifest
 
 REFERENCES = {"u1": "the cat sat down", "u2": "go café"}
 HYPOTHESES = {"u2": "GO  cafe\u0301 now", "u1": "cat sit down"}

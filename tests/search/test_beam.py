@@ -6,7 +6,7 @@ import pytest
 
 from recipe.base.errors import BoulderError
 from recipe.base.literals import read_literal
-from tests.training.toy import run_config
+from tests.support.toy import run_config
 
 PAIRS = {"eins": "one", "zwei eins": "two one", "zwei": "two"}
 DECODER = {

@@ -9,7 +9,7 @@ from recipe.base.literals import read_literal
 from recipe.returnn.checkpoints.checkpoint import Checkpoint, write_checkpoint
 from recipe.returnn.data.hdf import HDFDataset
 from recipe.returnn.run.search import recognition
-from tests.training.toy import AUTOENCODER, EXTERN_DATA, run_config, utterances, write_dataset
+from tests.support.toy import AUTOENCODER, EXTERN_DATA, run_config, utterances, write_dataset
 
 NETWORK = {"output": {"class": "softmax", "from": "data", "loss": "ctc", "target": "classes"}}
 CORPUS = utterances(9, seed=0) | {"it's empty": (np.zeros((0, 4)), "")}

@@ -3,7 +3,7 @@ import pytest
 
 from recipe.returnn.data.hdf import HDFWriter
 from recipe.workflow import input_path
-from tests.corpora.jobs import enter_setup
+from tests.support.jobs import enter_setup
 
 
 @pytest.fixture(autouse=True)

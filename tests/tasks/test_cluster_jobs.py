@@ -24,8 +24,8 @@ from recipe.tasks.scales import PickScalesJob
 from recipe.tasks.search import ReturnnSearchJobV2
 from recipe.tasks.training import ReturnnTrainingJob
 from recipe.workflow import gs, sis_hash_helper, tk
-from tests.corpora.jobs import enter_setup, run, text_manifest
-from tests.pipeline.tiny import write_corpus
+from tests.support.jobs import enter_setup, run, text_manifest
+from tests.support.tones import write_corpus
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from recipe.tasks.forward import ReturnnForwardJob
 from recipe.tasks.search import ReturnnSearchJobV2
 from recipe.tasks.training import ReturnnTrainingJob
 from recipe.workflow import gs, input_path, tk
-from tests.corpora.jobs import enter_setup, run
+from tests.support.jobs import enter_setup, run
 
 
 def training(values, **options):

@@ -10,7 +10,7 @@ from recipe.returnn import Dim, NetworkError
 from recipe.tasks.config import CodeWrapper, ReturnnConfig, WriteReturnnConfigJob
 from recipe.tasks.training import ReturnnTrainingJob
 from recipe.workflow import Job, sis_hash_helper, tk
-from tests.corpora.jobs import run
+from tests.support.jobs import run
 
 
 class Measure(Job):

@@ -12,7 +12,7 @@ from recipe.tasks.checkpoints import AverageTFCheckpointsJob
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.search import ReturnnSearchJobV2
 from recipe.tasks.training import ReturnnTrainingJob
-from tests.corpora.jobs import run
+from tests.support.jobs import run
 
 SOURCE = """
 from recipe.returnn import Dim

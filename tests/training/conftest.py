@@ -1,7 +1,7 @@
 import pytest
 
-from tests.training.processes import Processes
-from tests.training.toy import utterances, write_dataset
+from tests.support.processes import Processes
+from tests.support.toy import utterances, write_dataset
 
 
 @pytest.fixture(scope="session")

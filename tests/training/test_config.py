@@ -12,7 +12,7 @@ from recipe.returnn.run.config.load import load_config
 from recipe.returnn.run.config.options import Options, check_config
 from recipe.returnn.run.config.update_rules import SGD, Adam, AdamW, Momentum, Nadam
 from tests.conftest import ROOT
-from tests.training.toy import NETWORK, config_values, write_config
+from tests.support.toy import NETWORK, config_values, write_config
 
 SEARCH = {"task": "search", "search_data": "train", "search_output_file": "out"}
 
@@ -100,7 +100,9 @@ def test_a_bad_network_fails_before_tensorflow_is_imported(tmp_path):
 
 
 def test_checking_a_config_imports_little():
-    code = "import sys, recipe.returnn.run.config.options; print({'h5py', 'tensorflow', 'sentencepiece'} & {*sys.modules})"
+    code = (
+        "import sys, recipe.returnn.run.config.options; print({'h5py', 'tensorflow', 'sentencepiece'} & {*sys.modules})"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

@@ -13,8 +13,8 @@ from recipe.base.errors import BoulderError
 from recipe.returnn.checkpoints.history import read_history
 from recipe.returnn.checkpoints.position import saved_position
 from recipe.returnn.run.train.events import read_events
-from tests.training.processes import signal_at
-from tests.training.toy import (
+from tests.support.processes import signal_at
+from tests.support.toy import (
     AUTOENCODER,
     STATEFUL,
     assert_same_end,

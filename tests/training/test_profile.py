@@ -3,7 +3,7 @@ import re
 import pytest
 
 from recipe.commands import main
-from tests.training import toy
+from tests.support import toy
 
 NETWORK = {
     "small": {"class": "linear", "from": "data", "n_out": 4},

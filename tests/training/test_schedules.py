@@ -8,7 +8,7 @@ from recipe.returnn.run.config.options import Cleanup, check_config
 from recipe.returnn.run.config.step_schedules import Progress
 from recipe.returnn.run.train.retention import epochs_to_keep
 from recipe.returnn.run.train.schedule import epoch_learning_rate, step_learning_rate
-from tests.training.toy import config_values
+from tests.support.toy import config_values
 
 SCORES = [4.0, 3.0, 3.1, 2.0, 1.99, 1.0, 1.0]
 

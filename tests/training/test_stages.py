@@ -14,7 +14,7 @@ from recipe.returnn.data.hdf import HDFDataset, HDFWriter
 from recipe.returnn.run.config.options import check_config
 from recipe.returnn.run.main import run
 from recipe.returnn.run.train.steps import Steps
-from tests.training.toy import NETWORK, config_values, utterances, write_dataset
+from tests.support.toy import NETWORK, config_values, utterances, write_dataset
 
 HYBRID = """
 from recipe.returnn import Dim, batch_dim

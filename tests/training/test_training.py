@@ -8,15 +8,7 @@ from recipe.base.literals import read_literal
 from recipe.returnn.backend import Model
 from recipe.returnn.checkpoints.checkpoint import existing_checkpoints
 from recipe.returnn.checkpoints.history import read_history
-from tests.training.toy import (
-    EXTERN_DATA,
-    NETWORK,
-    STATEFUL,
-    checkpoint,
-    run_config,
-    utterances,
-    write_dataset,
-)
+from tests.support.toy import EXTERN_DATA, NETWORK, STATEFUL, checkpoint, run_config, utterances, write_dataset
 
 
 def test_training_learns_with_one_trace(tmp_path, data, monkeypatch, capsys):

@@ -5,7 +5,7 @@ from recipe.base.errors import BoulderError
 from recipe.returnn.checkpoints.checkpoint import Checkpoint, write_checkpoint
 from recipe.returnn.run.config.options import check_config
 from recipe.returnn.run.weights import start_of_training, trained_params
-from tests.training.toy import NETWORK, config_values
+from tests.support.toy import NETWORK, config_values
 
 MAIN = {"hidden/W": (4, 8), "hidden/b": (8,), "output/W": (8, 4), "output/b": (4,)}
 WITH_LM = NETWORK | {

@@ -9,8 +9,8 @@ import pytest
 from recipe.base.errors import BoulderError
 from recipe.returnn.run import workers
 from recipe.returnn.run.workers import Worker
-from tests.training.processes import error_at, record_reads, signal_at
-from tests.training.toy import (
+from tests.support.processes import error_at, record_reads, signal_at
+from tests.support.toy import (
     AUTOENCODER,
     STATEFUL,
     assert_same_end,

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.workflow.local_slurm import slurm  # noqa: F401
-from tests.workflow.setup_folder import SetupFolder, real_sisyphus
+from tests.support.local_slurm import slurm  # noqa: F401
+from tests.support.setup_folder import SetupFolder, real_sisyphus
 
 
 @pytest.fixture

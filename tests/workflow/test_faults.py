@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 
-from tests.workflow.setup_folder import ROOT, wait_until
+from tests.support.setup_folder import ROOT, wait_until
 
 KILLS = int(os.environ.get("BOULDER_KILLS", 5))
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.pipeline.test_asr import Experiment
-from tests.workflow.setup_folder import ROOT
+from tests.asr.test_asr import Experiment
+from tests.support.setup_folder import ROOT
 
 MINE = """
 from pathlib import Path

@@ -8,7 +8,7 @@ import zipfile
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tests.workflow.setup_folder import ROOT
+from tests.support.setup_folder import ROOT
 
 
 def write_wheel(folder, version):

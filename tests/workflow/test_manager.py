@@ -8,7 +8,7 @@ import subprocess
 import psutil
 import pytest
 
-from tests.workflow.setup_folder import ROOT, wait_until
+from tests.support.setup_folder import ROOT, wait_until
 
 CHAIN = """
     def py():

@@ -3,7 +3,7 @@
 import os
 import signal
 
-from tests.workflow.setup_folder import NO_WAITING, wait_until
+from tests.support.setup_folder import NO_WAITING, wait_until
 
 VARIED = """
     def py():

@@ -4,8 +4,8 @@ import json
 import re
 import signal
 
-from tests.pipeline.test_asr import Experiment
-from tests.workflow.setup_folder import SetupFolder, read_until, wait_until
+from tests.asr.test_asr import Experiment
+from tests.support.setup_folder import SetupFolder, read_until, wait_until
 
 AWKWARD = """it's "$HOME" `x` %j; y"""
 

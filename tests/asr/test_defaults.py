@@ -7,8 +7,8 @@ from recipe.tasks import corpus
 from recipe.tasks.training import ReturnnTrainingJob
 from recipe.workflow.embedded import job as embedded_job
 from tests.conftest import ROOT
-from tests.corpora.jobs import enter_setup
-from tests.pipeline.tiny import write_corpus
+from tests.support.jobs import enter_setup
+from tests.support.tones import write_corpus
 
 
 @pytest.mark.parametrize(("num_train", "num_epochs"), [(80, 36), (500, 20), (948, 12), (30_000, 12)])

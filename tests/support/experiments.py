@@ -11,7 +11,7 @@ from recipe.returnn.run.config.load import load_config
 from recipe.workflow.embedded import toolkit
 from recipe.workflow.embedded.folders import set_up
 from recipe.workflow.embedded.graph import jobs_behind, link_output
-from tests.corpora.jobs import run
+from tests.support.jobs import run
 
 
 def make(*paths):

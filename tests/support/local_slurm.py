@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.machine import unavailable
-from tests.workflow.setup_folder import NO_WAITING, wait_until
+from tests.support.machine import unavailable
+from tests.support.setup_folder import NO_WAITING, wait_until
 
 PATH = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin"])
 NODES = ("n1", "n2")  # both are this machine

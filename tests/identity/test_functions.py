@@ -11,8 +11,8 @@ import pytest
 
 from recipe.returnn.identity.canonical import network_hash
 from recipe.returnn.identity.snapshot import UnsupportedValue
-from tests.config.samples import hash_of, source_of
 from tests.conftest import ROOT
+from tests.identity.samples import hash_of, source_of
 
 ORIGINAL = """
 import numpy as np
@@ -186,7 +186,7 @@ def test_code_reads_the_same_in_every_python(version):
     pythons = [*Path.home().glob(f".pyenv/versions/{version}.*/bin/python"), shutil.which(f"python{version}")]
     if pythons[0] is None:
         pytest.skip(f"Python {version} is not installed")
-    arguments = ["-c", DESCRIBE, ROOT / "recipe/returnn/identity/syntax.py", ROOT / "tests/config/samples.py"]
+    arguments = ["-c", DESCRIBE, ROOT / "recipe/returnn/identity/syntax.py", ROOT / "tests.identity.samples.py"]
     ours, theirs = (json.loads(subprocess.check_output([p, *arguments])) for p in (sys.executable, pythons[0]))
     assert theirs == ours and len(ours) > 10
 

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from recipe.base.errors import BoulderError
-from tests.machine import unavailable
+from tests.support.machine import unavailable
 
 PATIENCE = 300
 

@@ -8,8 +8,8 @@ import pytest
 
 from recipe.returnn.checkpoints.history import read_history
 from tests.conftest import ROOT
-from tests.pipeline.tiny import write_corpus
-from tests.workflow.setup_folder import SetupFolder
+from tests.support.setup_folder import SetupFolder
+from tests.support.tones import write_corpus
 
 
 @pytest.fixture

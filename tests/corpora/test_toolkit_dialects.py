@@ -8,7 +8,7 @@ from recipe.base.errors import DataError
 from recipe.speech.corpora.folder import import_corpus, list_corpus
 from recipe.speech.corpora.values import tidy
 from tests.corpora.formats import json_lines, save
-from tests.corpora.jobs import write_tone
+from tests.support.jobs import write_tone
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ from recipe.tasks.search import ReturnnSearchJobV2
 from recipe.tasks.training import ReturnnTrainingJob
 from recipe.workflow import input_path
 from recipe.workflow.embedded.folders import set_up
-from tests.corpora.jobs import enter_setup
-from tests.training.toy import EXTERN_DATA, NETWORK
-from tests.workflow.setup_folder import SetupFolder, real_sisyphus
+from tests.support.jobs import enter_setup
+from tests.support.setup_folder import SetupFolder, real_sisyphus
+from tests.support.toy import EXTERN_DATA, NETWORK
 
 
 @pytest.fixture

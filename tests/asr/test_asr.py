@@ -8,8 +8,8 @@ import pytest
 
 from recipe.speech.inference.folder import read_model
 from tests.conftest import ROOT
-from tests.pipeline.tiny import write_corpus
-from tests.workflow.setup_folder import SetupFolder, real_sisyphus
+from tests.support.setup_folder import SetupFolder, real_sisyphus
+from tests.support.tones import write_corpus
 
 SCALED_DOWN = {r"num_epochs = .*": "num_epochs = 10", r"num_layers=\d+, dim=\d+": "num_layers=1, dim=32"}
 

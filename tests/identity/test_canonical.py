@@ -14,8 +14,8 @@ import pytest
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.identity.canonical import canonical_form, network_hash
 from recipe.returnn.identity.snapshot import CodeWrapper, UnsupportedValue, snapshot
-from tests.config.samples import SAMPLES, fingerprints, hash_of, plain
 from tests.conftest import ROOT
+from tests.identity.samples import SAMPLES, fingerprints, hash_of, plain
 
 # Users' job ids depend on these. Never update them.
 GOLDEN = {
@@ -33,7 +33,7 @@ def test_golden_hashes():
 
 @pytest.mark.parametrize("seed", ["1", "2"])
 def test_hash_and_source_are_the_same_in_another_process(seed):
-    command = [sys.executable, "-m", "tests.config.samples"]
+    command = [sys.executable, "-m", "tests.identity.samples"]
     printed = subprocess.check_output(command, cwd=ROOT, env=os.environ | {"PYTHONHASHSEED": seed})
     assert json.loads(printed) == fingerprints()
 

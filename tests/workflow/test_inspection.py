@@ -10,7 +10,7 @@ import tarfile
 import numpy
 import pytest
 
-from tests.workflow.setup_folder import read_until, wait_until
+from tests.support.setup_folder import read_until, wait_until
 
 AWKWARD = """my "model's" $HOME"""
 

@@ -11,10 +11,10 @@ import pytest
 
 from recipe.returnn import Dim, Network, batch_dim
 from recipe.returnn.identity.canonical import network_hash
-from tests.config.experiment import make_values
 from tests.conftest import ROOT
-from tests.engine.helpers import EXTERN_DATA
 from tests.engine.layer_cases import CASES
+from tests.identity.experiment import make_values
+from tests.support.networks import EXTERN_DATA
 
 # Users' work folders are found by these. Never update them.
 PINNED = [
@@ -30,7 +30,7 @@ def describe(tmp_path_factory):
 
     def describe(python=sys.executable, seed=0, prefix=""):
         environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONHASHSEED": str(seed), "SIS_MANAGER": "embedded"}
-        command = [python, "-B", ROOT / "tests/config/experiment.py", str(seed), prefix]
+        command = [python, "-B", ROOT / "tests/identity/experiment.py", str(seed), prefix]
         return json.loads(subprocess.check_output(command, cwd=folder, env=environment))
 
     return describe

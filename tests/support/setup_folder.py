@@ -48,7 +48,7 @@ class SetupFolder:
         self.managers = []
         (path / "config").mkdir(parents=True, exist_ok=True)
         (path / "recipe" / "mine").mkdir(parents=True, exist_ok=True)
-        (path / "recipe" / "mine" / "jobs.py").write_text(Path(__file__).with_name("jobs.py").read_text())
+        (path / "recipe" / "mine" / "jobs.py").write_text(Path(__file__).with_name("users_jobs.py").read_text())
 
     def __truediv__(self, name):
         return self.path / name

@@ -13,8 +13,8 @@ from recipe.tasks.forward import ReturnnForwardJob
 from recipe.tasks.training import ReturnnTrainingJob
 from recipe.workflow.embedded import job as embedded_job
 from tests.conftest import ROOT
-from tests.corpora.jobs import enter_setup
-from tests.pipeline.tiny import write_corpus
+from tests.support.jobs import enter_setup
+from tests.support.tones import write_corpus
 
 PINNED = """
 tasks/checkpoints/AverageTFCheckpointsJob.nzStWxFDRBZ7

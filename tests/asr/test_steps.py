@@ -11,8 +11,8 @@ from recipe.asr.released.systems import recognize_with, train_model
 from recipe.base.errors import BoulderError
 from recipe.models.convolutional import ConvCtc
 from recipe.models.language_models import LstmLm
-from tests.corpora.jobs import enter_setup
-from tests.pipeline.tiny import write_corpus
+from tests.support.jobs import enter_setup
+from tests.support.tones import write_corpus
 
 MODEL = partial(ConvCtc, num_layers=1, dim=8)
 SETTINGS = {"learning_rate": 0.1}

@@ -23,9 +23,9 @@ from recipe.speech.inference.values import from_json, to_json
 from recipe.speech.scoring.hypotheses import read_hypotheses
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.transcription import ExportModelJob
-from tests.corpora.jobs import enter_setup
-from tests.pipeline.tiny import write_corpus
-from tests.transcription.experiments import make, make_outputs, skip_training
+from tests.support.experiments import make, make_outputs, skip_training
+from tests.support.jobs import enter_setup
+from tests.support.tones import write_corpus
 
 CTC = {"output": {"class": "softmax", "from": "data", "loss": "ctc"}}
 OWN_CODE = {"class": "eval", "from": "data", "eval": lambda source, self: source(0)}
