@@ -7,7 +7,7 @@ from recipe.compat.audio.librispeech import LibriSpeechOptions
 from recipe.compat.audio.oggzip import OggZipOptions
 from recipe.compat.rasr.datasets import ExternSprintOptions, SprintCacheOptions
 from recipe.compat.tf_checkpoints import TensorFlowFormat
-from recipe.returnn.checkpoints.checkpoint import FOREIGN_FORMATS
+from recipe.returnn.checkpoints.foreign import FOREIGN_FORMATS
 from recipe.returnn.data.options import DATASET_CLASSES
 
 DATASET_CLASSES.update(

@@ -1,18 +1,23 @@
 """RETURNN's TensorFlow checkpoints: `PREFIX.index`, `PREFIX.data-00000-of-00001` and `PREFIX.meta`."""
 
+from __future__ import annotations
+
 import os
 import re
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from recipe.base.errors import DataError
 from recipe.base.files import FilePath, reason, writing
-from recipe.returnn.checkpoints.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from recipe.returnn.checkpoints.parameter_names import returnn_name
 from recipe.returnn.run.runtime import import_tensorflow
+
+if TYPE_CHECKING:  # Every experiment imports this module, and need not wait for h5py.
+    from recipe.returnn.checkpoints.checkpoint import Checkpoint
 
 _STEP = "global_step"
 _DATA = ".data-00000-of-00001"
@@ -47,6 +52,8 @@ def returnn_checkpoints(model: FilePath) -> dict[int, Path]:
 
 def read_variables(prefix: str) -> Checkpoint:
     """Its epoch is the number that ends the file's name, or else 0."""
+    from recipe.returnn.checkpoints.checkpoint import Checkpoint
+
     tf = import_tensorflow()
     try:
         reader = tf.train.load_checkpoint(prefix)
@@ -88,6 +95,8 @@ def write_variables(path: FilePath, params: Mapping[str, np.ndarray], step: int 
 
 def convert_checkpoint(source: FilePath, target: FilePath, *, overwrite: bool = False) -> Path:
     """Writes our format if `target` ends in .h5, and else RETURNN's, which holds only the parameters and the step."""
+    from recipe.returnn.checkpoints.checkpoint import read_checkpoint, write_checkpoint
+
     is_ours = os.fspath(target).endswith(".h5")
     if not overwrite and (os.path.exists(target) or returnn_prefix(target)):
         raise DataError(f"{target}: exists already. Remove it, or choose another name.")

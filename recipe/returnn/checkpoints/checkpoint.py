@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 from urllib.parse import quote, unquote
 
 import h5py
@@ -15,6 +15,7 @@ import numpy as np
 
 from recipe.base.errors import BoulderError, DataError
 from recipe.base.files import FilePath
+from recipe.returnn.checkpoints.foreign import FOREIGN_FORMATS
 from recipe.returnn.checkpoints.history import EpochData, History
 from recipe.returnn.checkpoints.scores import Sums
 from recipe.returnn.data.hdf import create_hdf, reading_hdf
@@ -64,19 +65,6 @@ class Checkpoint:
         if self.within is None:
             return f"after epoch {self.epoch}"
         return f"in epoch {self.epoch} (sequences done: {self.within.sequences})"
-
-
-class ForeignFormat(Protocol):
-    """Another toolkit's checkpoints, which can be read wherever ours can."""
-
-    def read(self, path: FilePath) -> Checkpoint | None:
-        """The checkpoint, or None if `path` is not of this format."""
-
-    def existing(self, model: FilePath) -> dict[int, Path]:
-        """The files that exist for the config's `model`, by epoch."""
-
-
-FOREIGN_FORMATS: list[ForeignFormat] = []
 
 
 def checkpoint_path(model: FilePath, epoch: int, *, unfinished: bool = False) -> Path:
