@@ -5,10 +5,10 @@ import pytest
 import tensorflow as tf
 
 from recipe.returnn.layers.losses import LOSSES
-from recipe.returnn.layers.registry import LAYER_CLASSES
-from tests.engine.helpers import assert_close, classes_in
+from recipe.returnn.netdict.registry import LAYER_CLASSES
 from tests.engine.returnn_cases import CASES, FORWARD_ONLY
 from tests.returnn_reference.layers import CLASS_NAMES, RECORDED, RUNS, SEQUENCES, net_of, our_model, question, renamed
+from tests.support.networks import assert_close, classes_in
 
 SLOW = {"expected_loss", "expected_loss, plain", "search_score"}
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from recipe.returnn import Dim
-from tests.engine.helpers import linear, make_model, probe
 from tests.engine.returnn_cases import CASES, EXTERN_DATA, FORWARD_ONLY, RENAMED, VERSIONED
 from tests.returnn_reference.recording import RECORDINGS, Question, Recordings
+from tests.support.networks import linear, make_model, probe
 
 RECORDED = Recordings(RECORDINGS / "layers.jsonl")
 CLASS_NAMES = ("names of the classes", Question("class_names"))
