@@ -17,7 +17,7 @@ FORMER_NAMES: dict[str, Sequence[str]] = {
     "recipe.corpora.download": ["recipe.speech.corpora.download"],
     "recipe.corpora.errors:CorpusError": ["recipe.base.errors:DataError"],
     "recipe.corpora.espeak": ["recipe.speech.corpora.demo.espeak"],
-    "recipe.corpora.feature_options": ["recipe.speech.frontends.log_mel_options"],
+    "recipe.corpora.feature_options:LogMelOptions": ["recipe.speech.frontends.log_mel:LogMel"],
     "recipe.corpora.manifest": ["recipe.speech.manifest"],
     "recipe.report.experiment": ["recipe.speech.report.experiment"],
     "recipe.returnn.config.canonical": ["recipe.returnn.identity.canonical"],

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from recipe.speech.frontends.log_mel_options import LogMelOptions
+from recipe.speech.frontends.log_mel import LogMel
 from recipe.speech.manifest import manifest_parts, read_manifest
 from recipe.workflow import Job, Task, tk
 
@@ -31,7 +31,7 @@ class LogMelFeaturesJob(Job):
         time_rqmt: float = 4,
     ) -> None:
         self.manifest = manifest
-        self.options = LogMelOptions(
+        self.options = LogMel(
             num_mel_bins=num_mel_bins,
             sample_rate=sample_rate,
             window_ms=window_ms,
@@ -62,7 +62,7 @@ class LogMelFeaturesJob(Job):
         self._extract(self._parts()[index], _part_file(index))
 
     def join(self) -> None:
-        from recipe.speech.frontends.log_mel import join_features
+        from recipe.speech.frontends.extraction import join_features
 
         parts = [_part_file(index) for index in range(len(self._parts()))]
         # An attempt that was killed while it removed the parts has written the whole.
@@ -75,7 +75,7 @@ class LogMelFeaturesJob(Job):
         return manifest_parts(self.manifest.get_path(), UTTERANCES_PER_TASK)
 
     def _extract(self, rows: range | None, target: Path) -> None:
-        from recipe.speech.frontends.log_mel import write_features
+        from recipe.speech.frontends.extraction import write_features
 
         write_features(target, read_manifest(self.manifest.get_path(), rows), self.options, cpus=int(self.rqmt["cpu"]))
 

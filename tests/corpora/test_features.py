@@ -7,12 +7,12 @@ import soundfile
 from recipe.base.errors import DataError
 from recipe.returnn.data.hdf import HDFDataset
 from recipe.speech.audio.reading import read_blocks
-from recipe.speech.frontends.log_mel import log_mel, write_features
-from recipe.speech.frontends.log_mel_options import NORMALIZATIONS, LogMelOptions
+from recipe.speech.frontends.extraction import write_features
+from recipe.speech.frontends.log_mel import NORMALIZATIONS, LogMel
 from recipe.speech.manifest import Utterance
 from tests.support.jobs import write_tone
 
-RAW = LogMelOptions(normalization="none")
+RAW = LogMel(normalization="none")
 NOISE = np.random.default_rng(0).normal(0, 0.1, 8000).astype(np.float32)
 
 
@@ -24,30 +24,32 @@ def test_equals_the_textbook_computation():
     edges = np.linspace(1127 * np.log1p(20 / 700), mels[-1], 42)
     triangles = np.array([np.interp(mels, edges[index : index + 3], [0, 1, 0]) for index in range(40)])
     expected = np.log(np.abs(np.fft.rfft(frames, 512)) ** 2 @ triangles.T)
-    np.testing.assert_allclose(log_mel([NOISE], RAW), expected, atol=2e-3)
+    np.testing.assert_allclose(RAW.extract(NOISE), expected, atol=2e-3)
 
 
-def test_blocks_do_not_matter_and_nothing_is_random():
-    np.testing.assert_array_equal(log_mel(np.split(NOISE, [1, 1, 333, 4000]), RAW), log_mel([NOISE], RAW))
+def test_blocks_do_not_matter_and_nothing_is_random(monkeypatch):
+    whole = RAW.extract(NOISE)
+    monkeypatch.setattr("recipe.speech.frontends.log_mel.SAMPLES_PER_BLOCK", 333)
+    np.testing.assert_array_equal(RAW.extract(NOISE), whole)
 
 
 def test_normalizations():
-    raw = log_mel([NOISE], RAW)
+    raw = RAW.extract(NOISE)
     centred = raw - raw.mean(axis=0)
-    np.testing.assert_allclose(log_mel([NOISE], LogMelOptions(normalization="mean")), centred, atol=1e-4)
-    np.testing.assert_allclose(log_mel([NOISE], LogMelOptions()), centred / raw.std(axis=0), atol=1e-4)
+    np.testing.assert_allclose(LogMel(normalization="mean").extract(NOISE), centred, atol=1e-4)
+    np.testing.assert_allclose(LogMel().extract(NOISE), centred / raw.std(axis=0), atol=1e-4)
 
 
 def test_framing_options():
-    options = LogMelOptions(num_mel_bins=24, sample_rate=8000, window_ms=50, step_ms=20)
-    assert log_mel([NOISE], options).shape == (48, 24)
+    options = LogMel(num_mel_bins=24, sample_rate=8000, window_ms=50, step_ms=20)
+    assert options.extract(NOISE).shape == (48, 24)
 
 
 @pytest.mark.parametrize("normalization", NORMALIZATIONS)
 @pytest.mark.parametrize(("length", "frames"), [(0, 1), (1, 1), (399, 1), (400, 1), (8000, 48)])
 @pytest.mark.parametrize("volume", [0, 1])
 def test_short_and_silent_audio_stays_finite(normalization, length, frames, volume):
-    features = log_mel([NOISE[:length] * volume], LogMelOptions(normalization=normalization))
+    features = LogMel(normalization=normalization).extract(NOISE[:length] * volume)
     assert features.shape == (frames, 40) and np.abs(features).max() < 30
 
 
@@ -94,7 +96,7 @@ def test_bad_audio_names_its_utterance_and_writes_nothing(tmp_path, name, cpus):
 @pytest.mark.parametrize("option", [{"normalization": "global"}, {"num_mel_bins": 40.0}, {"step_ms": 0.01}])
 def test_bad_options_are_named(option):
     with pytest.raises(DataError, match=next(iter(option))):
-        LogMelOptions(**option)
+        LogMel(**option)
 
 
 @pytest.mark.parametrize("sample_rate", [8000, 16000, 22050])
@@ -104,7 +106,7 @@ def test_too_many_bins_are_refused_exactly_where_the_library_would_fail(sample_r
     with pytest.raises(DataError, match="is too many"):
         for bins in range(3, 257):
             values["num_mel_bins"] = bins
-            most = LogMelOptions(**values)
-    assert log_mel([NOISE], most).min() > 0
+            most = LogMel(**values)
+    assert most.extract(NOISE).min() > 0
     with pytest.raises(ValueError, match="num_mel_bins"):
-        log_mel([NOISE], SimpleNamespace(**values))
+        LogMel.extract(SimpleNamespace(**values), NOISE)

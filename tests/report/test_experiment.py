@@ -23,8 +23,7 @@ from recipe.models.language_models import LstmLm
 from recipe.models.recognizer import CtcRecognizer
 from recipe.returnn.data.vocabulary import load_vocabulary
 from recipe.speech.audio.reading import read_blocks
-from recipe.speech.frontends.log_mel import log_mel
-from recipe.speech.frontends.log_mel_options import LogMelOptions
+from recipe.speech.frontends.log_mel import LogMel
 from recipe.speech.inference import Transcriber
 from recipe.speech.scoring.hypotheses import read_hypotheses
 from recipe.workflow.embedded import toolkit
@@ -48,9 +47,12 @@ class FrameByFrame(CtcRecognizer):
 
 def fitted_weights(vocabulary):
     """For `FrameByFrame`, by ridge regression on frames whose tone is known. So little training would need luck."""
-    options, inputs, targets = LogMelOptions(normalization="none"), [], []
+    options, inputs, targets = LogMel(normalization="none"), [], []
     for file, text in (line.split("\t") for line in Path("tones/train.tsv").read_text().splitlines()[1:]):
-        frames, labels = log_mel(read_blocks(f"tones/{file}", 16000), options), vocabulary.encode(text)
+        frames, labels = (
+            options.extract(np.concatenate(list(read_blocks(f"tones/{file}", 16000)))),
+            vocabulary.encode(text),
+        )
         inputs += [[*frame, 1] for frame in frames]
         targets += [labels[index // 25] if index % 25 < 18 else vocabulary.size for index in range(len(frames))]
     x, wanted = np.array(inputs), 10 * np.eye(vocabulary.size + 1)[targets]

@@ -10,7 +10,6 @@ from recipe.base.errors import BoulderError
 from recipe.returnn.data.batching import Batch
 from recipe.returnn.run.config.options import Config
 from recipe.returnn.run.runtime import prepare_environment, start_tensorflow
-from recipe.speech.frontends.log_mel import log_mel
 from recipe.speech.inference.alignment import Alignment, align_words, subsampling
 from recipe.speech.inference.folder import ExportedModel
 
@@ -79,7 +78,7 @@ class Engine:
 
     def _batch(self, config: Config, samples: np.ndarray) -> Batch:
         with np.errstate(all="ignore"):
-            features = log_mel([samples], self.model.features)
+            features = self.model.features.extract(samples)
         if not np.isfinite(features).all():
             raise SignalError("it has samples far beyond full scale")
         (key,) = config.network.required_inputs([config.options.search_output_layer])

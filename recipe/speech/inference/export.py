@@ -15,7 +15,7 @@ from recipe.returnn.graph.core import ancestors
 from recipe.returnn.network import Network
 from recipe.returnn.run.config.options import Config
 from recipe.returnn.run.weights import config_of_checkpoint, trained_params
-from recipe.speech.frontends.log_mel_options import LogMelOptions
+from recipe.speech.frontends.log_mel import LogMel
 from recipe.speech.inference.alignment import subsampling
 from recipe.speech.inference.folder import DESCRIPTION, FORMAT, SEARCH_KEYS, VERSION, WEIGHTS, check_fit, search_config
 from recipe.speech.inference.values import to_json
@@ -26,7 +26,7 @@ class NotExportable(BoulderError):
 
 
 def export_model(
-    folder: Path, config: Config, *, features: LogMelOptions, max_seconds: float, training: Mapping[str, Any]
+    folder: Path, config: Config, *, features: LogMel, max_seconds: float, training: Mapping[str, Any]
 ) -> None:
     """`training` has the keys of the training's config, whose network is the second place to look for CTC."""
     config = config_of_checkpoint(config)

@@ -17,7 +17,7 @@ from recipe.returnn.graph.core import ancestors
 from recipe.returnn.graph.ops.loops import Loop
 from recipe.returnn.graph.ops.pointwise import Opaque
 from recipe.returnn.run.config.options import Config, check_config
-from recipe.speech.frontends.log_mel_options import LogMelOptions
+from recipe.speech.frontends.log_mel import LogMel
 from recipe.speech.inference.values import from_json
 
 FORMAT = "boulder-model"
@@ -41,7 +41,7 @@ class ExportedModel:
     """`ctc` is a search whose layer is a CTC output. Where it is None, `why_no_times` has the reason."""
 
     folder: Path
-    features: LogMelOptions
+    features: LogMel
     max_seconds: float
     vocabulary: Vocabulary
     search: Config
@@ -58,7 +58,7 @@ def read_model(folder: FilePath) -> ExportedModel:
     try:
         model = ExportedModel(
             folder=folder,
-            features=LogMelOptions(**stored["features"]),
+            features=LogMel(**stored["features"]),
             max_seconds=checked_max_seconds(stored["max_seconds"]),
             vocabulary=load_vocabulary(_located(stored["vocabulary"], folder)),
             search=search_config(from_json(stored["search"])),
@@ -98,7 +98,7 @@ def search_config(keys: Mapping[str, Any]) -> Config:
     return config
 
 
-def check_fit(config: Config, features: LogMelOptions, vocabulary: Vocabulary, params: Mapping[str, Any]) -> None:
+def check_fit(config: Config, features: LogMel, vocabulary: Vocabulary, params: Mapping[str, Any]) -> None:
     """Raises unless the search goes from these features to these labels, with these parameters."""
     network, layer = config.network, config.options.search_output_layer
     inputs = [network.inputs[key] for key in network.required_inputs([layer])]

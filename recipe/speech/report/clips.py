@@ -11,8 +11,7 @@ from PIL import Image
 
 from recipe.base.errors import DataError
 from recipe.speech.audio.reading import read_utterance
-from recipe.speech.frontends.log_mel import log_mel
-from recipe.speech.frontends.log_mel_options import LogMelOptions
+from recipe.speech.frontends.log_mel import LogMel
 from recipe.speech.inference.corpus import align_utterance
 from recipe.speech.inference.engine import Engine
 from recipe.speech.manifest import Utterance
@@ -20,7 +19,7 @@ from recipe.speech.scoring.ctm import TimedWord
 from recipe.speech.scoring.score import Aligned
 
 MAX_SECONDS = 30
-_SPECTROGRAM = LogMelOptions(num_mel_bins=64, normalization="none")
+_SPECTROGRAM = LogMel(num_mel_bins=64, normalization="none")
 _MAX_GAIN = 10
 _RANGE = 12  # of the logarithm of the energy, which is 52 dB
 _COLOURS = [(14, 16, 38), (56, 32, 104), (150, 48, 122), (236, 104, 88), (253, 200, 130), (255, 250, 224)]
@@ -53,7 +52,7 @@ def clip_of(utterance: Utterance) -> Clip:
     audible = 0.9 * samples / np.abs(samples).max(initial=0.9 / _MAX_GAIN)
     # At a low constant rate, the file has no room to state its delay, and would play 70 ms behind the plot.
     soundfile.write(sound, audible, rate, format="MP3", bitrate_mode="VARIABLE", compression_level=0.4)
-    energies = log_mel([audible], _SPECTROGRAM).T[::-1]
+    energies = _SPECTROGRAM.extract(audible).T[::-1]
     levels = (energies - energies.max()) / _RANGE + 1
     channels = [np.interp(levels, np.linspace(0, 1, len(_COLOURS)), stops) for stops in zip(*_COLOURS, strict=True)]
     Image.fromarray(np.stack(channels, axis=-1).astype(np.uint8)).save(picture, "WEBP", quality=75)
