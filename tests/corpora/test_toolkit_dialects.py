@@ -6,7 +6,7 @@ import pytest
 
 from recipe.base.errors import DataError
 from recipe.speech.corpora.folder import import_corpus, list_corpus
-from recipe.speech.corpora.values import tidy
+from recipe.speech.text import tidy
 from tests.corpora.formats import json_lines, save
 from tests.support.jobs import write_tone
 

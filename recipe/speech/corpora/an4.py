@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from recipe.base.errors import BoulderError, DataError
 from recipe.speech.corpora.listing import Entry, Listing
-from recipe.speech.corpora.values import tidy
+from recipe.speech.text import tidy
 
 COMMIT = "b567d132f43304e70a2b2eca6077f22255311812"
 URL = f"https://github.com/cmusphinx/an4/archive/{COMMIT}.tar.gz"

@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
 from recipe.base.files import read_text
-from recipe.speech.corpora.values import normalized
+from recipe.speech.text import normalized
 
 MAX_TRANSCRIPT_CHARACTERS = 10_000
 _CONTROL_CHARACTER = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")

@@ -1,25 +1,12 @@
 """Single values as people write them. A bad one raises ValueError, to which the caller adds the line."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
-from typing import Literal
 
 MAX_RECORDING_SECONDS = 10**7
 _NUMBER = re.compile(r"\+?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[.,'\s])\d{3}((?P=mark)\d{3})*(?!(?P=mark))[.,]\d+")
 _THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
-# Normalising sorts each run of accents in quadratic time. No writing has one so long, so it may be taken in parts.
-_LONG_RUN = re.compile(r"([^\w\s]{100})")
-
-
-def normalized(text: str, form: Literal["NFC", "NFD"] = "NFC") -> str:
-    return text if text.isascii() else "".join(unicodedata.normalize(form, part) for part in _LONG_RUN.split(text))
-
-
-def tidy(text: str) -> str:
-    """Composed accents and single spaces. Letter case and punctuation stay."""
-    return " ".join(normalized(text).split())
 
 
 def seconds(value: object, name: str, *, decimal_comma: bool = False) -> float:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from recipe.base.errors import DataError
 from recipe.base.files import FilePath, atomic_path
-from recipe.speech.corpora.values import tidy
 from recipe.speech.manifest import Utterance, read_manifest
 from recipe.speech.scoring.ctm import TimedWord, ctm_lines, field_name, read_word_times
 from recipe.speech.scoring.hypotheses import paired
+from recipe.speech.text import tidy
 
 NO_WORD = "@"  # sclite's own sign. Some versions stop at a recording that the CTM file lacks.
 TICKS = 1000  # Times are written in milliseconds.

@@ -10,10 +10,10 @@ from typing import Self
 
 from recipe.base.errors import DataError
 from recipe.base.files import FilePath, atomic_path, read_text, write_text
-from recipe.speech.corpora.values import tidy
 from recipe.speech.manifest import Utterance
 from recipe.speech.scoring.alignment import Step, align
 from recipe.speech.scoring.hypotheses import paired
+from recipe.speech.text import tidy
 
 VERSION = 1
 # sclite ignores the case of A to Z, and of no other letter.

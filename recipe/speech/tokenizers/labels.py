@@ -7,8 +7,8 @@ from typing import Any
 from recipe.base.errors import DataError
 from recipe.base.files import FilePath, atomic_path, not_utf8, reading, reason, write_text
 from recipe.returnn.data.vocabulary import load_vocabulary
-from recipe.speech.corpora.values import tidy
 from recipe.speech.manifest import Utterance
+from recipe.speech.text import tidy
 
 # In this order in every vocabulary: RETURNN's decoders start and end with label 0.
 END, UNKNOWN = "</s>", "<unk>"

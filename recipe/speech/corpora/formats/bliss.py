@@ -10,7 +10,8 @@ from xml.sax.xmlreader import AttributesImpl
 
 from recipe.base.errors import DataError, raise_problems
 from recipe.base.files import FilePath, reading
-from recipe.speech.corpora.values import channel_number, seconds, tidy
+from recipe.speech.corpora.values import channel_number, seconds
+from recipe.speech.text import tidy
 
 MAX_BYTES = 2**30
 MAX_DEPTH = 64

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from recipe.speech.corpora.formats.pipes import command_audio
 from recipe.speech.corpora.listing import Command, Entry, Listing, folders_around
-from recipe.speech.corpora.values import channel_number, has_decimal_commas, seconds, tidy
+from recipe.speech.corpora.values import channel_number, has_decimal_commas, seconds
+from recipe.speech.text import tidy
 
 
 class _Line(NamedTuple):

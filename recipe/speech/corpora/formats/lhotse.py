@@ -8,7 +8,8 @@ from recipe.base.errors import DataError
 from recipe.speech.corpora.formats.json_records import Record, field, read_records
 from recipe.speech.corpora.formats.pipes import command_audio
 from recipe.speech.corpora.listing import Command, Entry, Listing, folders_around
-from recipe.speech.corpora.values import channel_number, seconds, tidy
+from recipe.speech.corpora.values import channel_number, seconds
+from recipe.speech.text import tidy
 
 _NUMBER = int | float | str
 _ROUNDING_SECONDS = 1e-3

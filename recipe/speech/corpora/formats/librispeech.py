@@ -6,7 +6,7 @@ from pathlib import Path
 
 from recipe.speech.corpora.formats.kaldi import keyed_lines
 from recipe.speech.corpora.listing import Entry, Listing
-from recipe.speech.corpora.values import tidy
+from recipe.speech.text import tidy
 
 URL = "https://www.openslr.org/resources/12"
 # The SHA-256 of each archive, as torchaudio publishes them in torchaudio/datasets/librispeech.py.

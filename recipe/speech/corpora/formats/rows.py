@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from recipe.speech.corpora.listing import Entry, Listing
-from recipe.speech.corpora.values import channel_number, seconds, tidy
+from recipe.speech.corpora.values import channel_number, seconds
+from recipe.speech.text import tidy
 
 TIME_COLUMNS = ("start", "end", "duration")
 

@@ -9,7 +9,8 @@ from itertools import islice, zip_longest
 from recipe.base.errors import DataError, near_match
 from recipe.speech.corpora.formats.rows import TIME_COLUMNS, add_row
 from recipe.speech.corpora.listing import Listing
-from recipe.speech.corpora.values import has_decimal_commas, tidy
+from recipe.speech.corpora.values import has_decimal_commas
+from recipe.speech.text import tidy
 
 DELIMITERS = "\t,;|"
 REQUIRED_COLUMNS = ("audio", "text")

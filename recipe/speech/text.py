@@ -1,0 +1,20 @@
+"""The one spelling of a transcript, which corpora, tokenizers and scoring share."""
+
+import re
+import unicodedata
+from typing import Literal
+
+# Unicode normalisation sorts each run of accents in quadratic time. No script has a run this long, so we may cut there.
+_LONG_RUN = re.compile(r"([^\w\s]{100})")
+
+
+def normalized(text: str, form: Literal["NFC", "NFD"] = "NFC") -> str:
+    """`text` in a Unicode normal form, in linear time. NFC composes accents with their letters, NFD separates them."""
+    return text if text.isascii() else "".join(unicodedata.normalize(form, part) for part in _LONG_RUN.split(text))
+
+
+def tidy(text: str) -> str:
+    """`text` with composed accents (NFC) and single spaces between its words. Letter case and punctuation stay."""
+    text = normalized(text)
+    # The space is the only printable white space, so most transcripts need not be taken apart.
+    return text.strip() if text.isprintable() and "  " not in text else " ".join(text.split())
