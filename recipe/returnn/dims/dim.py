@@ -55,6 +55,13 @@ class Dim:
         return self.expression.render()
 
     @property
+    def fixed_size(self) -> int:
+        """The size of a static dim. A dynamic dim and the batch dim have none, and raise a `NetworkError`."""
+        if self.size is None:
+            raise NetworkError(f"needs a dim of a fixed size, unlike {self}")
+        return self.size
+
+    @property
     def is_dynamic(self) -> bool:
         """Whether each sequence has a length of its own. The batch dim has no fixed size, but is not dynamic."""
         return self.size is None and self._hash != batch_dim._hash

@@ -14,7 +14,7 @@ from recipe.returnn.graph.ops.loops import Backtrack, Carried, Choice, History, 
 from recipe.returnn.graph.ops.shape import Gather
 from recipe.returnn.graph.ordering import post_order
 from recipe.returnn.graph.recurrence import Recurrence
-from recipe.returnn.graph.scores import EMPTY, is_empty
+from recipe.returnn.graph.scores import LOG_ZERO, is_log_zero
 
 
 class BeamSearch:
@@ -35,7 +35,7 @@ class BeamSearch:
         self._handed_on: dict[Tensor, Tensor] = {}
         self._normalizer = next((op for op in self._choices if op.length_exponent), None)
 
-        self._start = np.array([0.0] + [EMPTY] * (self._beam.size - 1))
+        self._start = np.array([0.0] + [LOG_ZERO] * (self._beam.size - 1))
         last_scores = self._scores = self._carry(F.constant(self._start, dims=self._beams[:1]))
         self._ended = self._carry(F.constant(False)) if end else None
         dependents = _dependents(step, loop.carries)
@@ -47,7 +47,7 @@ class BeamSearch:
         self._handed_on[last_scores] = self._scores
         self.done = None
         if end and (last_ended := self._ended):
-            self._ended = F.either(F.either(self._final(last_ended), self._final(end)), is_empty(self._scores))
+            self._ended = F.either(F.either(self._final(last_ended), self._final(end)), is_log_zero(self._scores))
             self._handed_on[last_ended] = self._ended
             self.done = F.reduce("all", self._ended, self._beam)
         self.carries = dict(loop.carries)
@@ -73,7 +73,7 @@ class BeamSearch:
             return self._scores
         longest = F.reduce("max", lengths, self._beam) if self._beam in lengths.dims else lengths
         normalized = F.div(self._scores, F.apply("maximum", F.add(longest, int(not include_eos)), 1))
-        return F.where(is_empty(self._scores), EMPTY, normalized)
+        return F.where(is_log_zero(self._scores), LOG_ZERO, normalized)
 
     def _rebuild(self, node: Node) -> tuple[Tensor, ...]:
         op, inputs = node.op, [self._rebuilt.get(x, x) for x in node.inputs]
@@ -98,13 +98,13 @@ class BeamSearch:
         if self._ended:
             ended = self._in_beam(self._ended, beam)
             # A hypothesis that has ended goes on in one way only, and keeps its score per label.
-            log_probs = F.where(ended, F.where(F.equal(F.positions(op.classes, ended), 0), 0.0, EMPTY), log_probs)
+            log_probs = F.where(ended, F.where(F.equal(F.positions(op.classes, ended), 0), 0.0, LOG_ZERO), log_probs)
             if op is self._normalizer:
                 step = F.apply("maximum", self._loop.index, 1)
                 growth = F.apply("pow", F.div(F.add(step, 1), step), op.length_exponent)
                 scores = F.where(ended, F.mul(scores, growth), scores)
         if op.base_scale != 1:
-            scores = F.where(is_empty(scores), EMPTY, F.mul(scores, op.base_scale))
+            scores = F.where(is_log_zero(scores), LOG_ZERO, F.mul(scores, op.base_scale))
         if op.merge is None:
             scores, parents, labels = TopK(beam, op.classes, op.beam).outputs(F.add(log_probs, scores))
         else:
@@ -116,7 +116,7 @@ class BeamSearch:
             scores, parents, labels = TopK(beam, op.classes, op.beam).outputs(candidates)
             self._handed_on.update(merging.advance(parents, labels))
         self._parents[op.beam] = parents
-        self._scores = F.apply("maximum", scores, EMPTY)
+        self._scores = F.apply("maximum", scores, LOG_ZERO)
         return labels
 
     def _carry(self, initial: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.loops import Choice
 from recipe.returnn.graph.ops.shape import Gather, Reshape
-from recipe.returnn.graph.scores import EMPTY, floored, is_empty, log_add
+from recipe.returnn.graph.scores import LOG_ZERO, floored, is_log_zero, log_add
 
 # Primes below 2**31, each with a multiplier.
 _HASHES = ((2_147_483_647, 1_583_458_089), (2_147_483_629, 1_132_489_760))
@@ -27,7 +27,7 @@ class Merging:
         self._fingerprint = carry(F.constant(1, "int64"))
         self._stem = carry(F.constant(-1, "int64"))  # the fingerprint without the last label
         self._last = carry(F.constant(self._blank))
-        self._shares = [carry(F.constant(0.0)), carry(F.constant(EMPTY))] if choice.merge == "ctc" else []
+        self._shares = [carry(F.constant(0.0)), carry(F.constant(LOG_ZERO))] if choice.merge == "ctc" else []
         self._shares_on_staying: list[Tensor] = []
 
     def candidates(self, scores: Tensor, log_probs: Tensor, label_scores: Tensor | None) -> Tensor:
@@ -44,9 +44,9 @@ class Merging:
         place = F.add(F.mul(stems, self._blank + 1), self._last)
         pairs = Dim.automatic("candidates", (self._beam.size or 0) * (self._blank + 1))
         flat = Reshape((self._beam, self._classes), (pairs,))(appended)
-        in_label = F.where(has_stem, Gather(pairs, in_range=True)(flat, place), EMPTY)
+        in_label = F.where(has_stem, Gather(pairs, in_range=True)(flat, place), LOG_ZERO)
         given_away = F.reduce("any", F.equal(F.positions(pairs, flat), F.where(has_stem, place, -1)), self._beam)
-        appended = Reshape((pairs,), (self._beam, self._classes))(F.where(given_away, EMPTY, flat))
+        appended = Reshape((pairs,), (self._beam, self._classes))(F.where(given_away, LOG_ZERO, flat))
 
         in_blank = floored(self._of_class(paths, F.constant(self._blank)))
         if self._shares:
@@ -68,13 +68,13 @@ class Merging:
             self._stem: F.where(stays, inherited(self._stem), fingerprint),
             self._last: F.where(stays, inherited(self._last), labels),
         }
-        for share, staying, appending in zip(self._shares, self._shares_on_staying, (EMPTY, 0.0), strict=False):
+        for share, staying, appending in zip(self._shares, self._shares_on_staying, (LOG_ZERO, 0.0), strict=False):
             handed_on[share] = F.where(stays, inherited(staying), appending)
         return handed_on
 
     def _stems(self, scores: Tensor) -> tuple[Tensor, Tensor]:
         """For each hypothesis, the place of the one that lacks only its last label, and whether there is one."""
-        others, empty = Dim.automatic("other-hypotheses", self._beam.size), is_empty(scores)
+        others, empty = Dim.automatic("other-hypotheses", self._beam.size), is_log_zero(scores)
         fingerprints = F.rename(F.where(empty, -2, self._fingerprint), self._beam, others)
         matches = F.both(F.equal(self._stem, fingerprints), F.negation(empty))
         return F.reduce("argmax", F.cast(matches, "int32"), others), F.reduce("any", matches, others)

@@ -8,7 +8,7 @@ from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Dot
 from recipe.returnn.graph.ops.shape import Gather
 from recipe.returnn.graph.ops.sources import Random
-from recipe.returnn.graph.scores import EMPTY
+from recipe.returnn.graph.scores import LOG_ZERO
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
 
@@ -36,5 +36,5 @@ def sampled_losses(layer: Layer, hidden: Tensor, labels: Tensor, classes: Dim, c
     drawn, labels = (F.clip(F.cast(x, "int32"), 0, size - 1) for x in (place, labels))
     # Divided by its expected count, each class's term makes the sum an unbiased estimate for the wrong classes.
     others = F.sub(logits(drawn), F.apply("log", F.mul(probability(drawn), count)))
-    others = F.reduce("logsumexp", F.where(F.equal(drawn, labels), EMPTY, others), samples)
+    others = F.reduce("logsumexp", F.where(F.equal(drawn, labels), LOG_ZERO, others), samples)
     return F.apply("softplus", F.sub(others, logits(labels)))

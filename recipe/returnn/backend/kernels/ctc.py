@@ -6,8 +6,7 @@ import tensorflow as tf
 
 from recipe.returnn.backend.kernels.scan import scan
 from recipe.returnn.backend.scopes import custom_gradient
-
-_IMPOSSIBLE = -1e30
+from recipe.returnn.graph.scores import LOG_ZERO
 
 
 def ctc_loss(
@@ -38,7 +37,7 @@ def ctc_loss(
         # The backward variables are the forward variables of the mirrored problem.
         both_states = tf.concat([states, tf.reverse_sequence(states, state_counts, 1)], 0)
         forward, backward = tf.split(_arrivals(tf.concat([emissions, mirrored(emissions)], 0), both_states), 2)
-        paths = tf.where(inside, forward + emissions + mirrored(backward), _IMPOSSIBLE)  # [batch, state, time]
+        paths = tf.where(inside, forward + emissions + mirrored(backward), LOG_ZERO)  # [batch, state, time]
         # Every path passes through some state at every frame, so any frame's sum is the total.
         total = tf.reduce_sum(tf.where(in_time[:, :1], tf.reduce_logsumexp(paths[:, :, :1], 1), 0.0), 1)
 
@@ -56,16 +55,16 @@ def ctc_loss(
 def _arrivals(emissions: tf.Tensor, states: tf.Tensor) -> tf.Tensor:
     """The log-probability of reaching each state at each frame, before that frame's emission."""
     two_before = tf.pad(states, [[0, 0], [2, 0]], constant_values=-1)[:, :-2]
-    skip_cost = tf.transpose(tf.where(tf.not_equal(states, two_before), 0.0, _IMPOSSIBLE))
+    skip_cost = tf.transpose(tf.where(tf.not_equal(states, two_before), 0.0, LOG_ZERO))
     steps = tf.transpose(emissions, [2, 1, 0])  # states before the batch, so that shifting them is cheap
 
     def step(scores: tf.Tensor, inputs: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        padded = tf.pad(scores, [[2, 0], [0, 0]], constant_values=_IMPOSSIBLE)
+        padded = tf.pad(scores, [[2, 0], [0, 0]], constant_values=LOG_ZERO)
         ways = tf.stack([scores, padded[1:-1], padded[:-2] + skip_cost])
         best = tf.reduce_max(ways, 0)
         arrived = best + tf.math.log(tf.reduce_sum(tf.exp(ways - best), 0))
         return arrived + inputs[0], [arrived]
 
-    start = tf.where(tf.range(tf.shape(states)[1])[:, None] < 1, tf.zeros_like(skip_cost), _IMPOSSIBLE)
+    start = tf.where(tf.range(tf.shape(states)[1])[:, None] < 1, tf.zeros_like(skip_cost), LOG_ZERO)
     _, (arrivals,) = scan(step, start, [steps], [steps])
     return tf.transpose(arrivals, [2, 1, 0])

@@ -6,8 +6,7 @@ import tensorflow as tf
 
 from recipe.returnn.backend.kernels.scan import scan
 from recipe.returnn.backend.scopes import custom_gradient
-
-_IMPOSSIBLE = -1e30
+from recipe.returnn.graph.scores import LOG_ZERO
 
 
 def transducer_loss(
@@ -30,7 +29,7 @@ def transducer_loss(
         weights = tf.exp(logits - peaks)
         sums = tf.reduce_sum(weights, 3)
         ways = tf.gather(tf.reshape(logits, [-1]), places) - peaks[..., 0] - tf.math.log(sums)
-        ways = tf.where(exists, tf.maximum(ways, _IMPOSSIBLE), _IMPOSSIBLE)
+        ways = tf.where(exists, tf.maximum(ways, LOG_ZERO), LOG_ZERO)
         if monotonic:
             total, usage = _full_sum(ways, frames, label_counts)
         else:
@@ -73,10 +72,10 @@ def _arrivals(stay: tf.Tensor, move: tf.Tensor) -> tf.Tensor:
 
     def step(scores: tf.Tensor, inputs: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
         stayed = scores + inputs[0]
-        moved = tf.pad((scores + inputs[1])[:-1], [[1, 0], [0, 0]], constant_values=_IMPOSSIBLE)
+        moved = tf.pad((scores + inputs[1])[:-1], [[1, 0], [0, 0]], constant_values=LOG_ZERO)
         return tf.maximum(stayed, moved) + tf.math.softplus(-tf.abs(stayed - moved)), [scores]
 
-    start = tf.where(tf.range(tf.shape(stay)[2])[:, None] < 1, tf.zeros(tf.shape(inputs[0])[1:]), _IMPOSSIBLE)
+    start = tf.where(tf.range(tf.shape(stay)[2])[:, None] < 1, tf.zeros(tf.shape(inputs[0])[1:]), LOG_ZERO)
     _, (arrivals,) = scan(step, start, inputs, inputs[:1])
     return tf.transpose(arrivals, [2, 0, 1])
 
@@ -86,6 +85,6 @@ def _sheared(x: tf.Tensor, sign: int, size: tf.Tensor) -> tf.Tensor:
     ways, batch, time, contexts = tf.unstack(tf.shape(x))
     rows = tf.range(size)[:, None] + sign * tf.range(contexts)
     rows = tf.where((rows >= 0) & (rows < time), rows, time)
-    padded = tf.pad(x, [[0, 0], [0, 0], [0, 1], [0, 0]], constant_values=_IMPOSSIBLE)
+    padded = tf.pad(x, [[0, 0], [0, 0], [0, 1], [0, 0]], constant_values=LOG_ZERO)
     flat = tf.reshape(padded, [ways, batch, (time + 1) * contexts])
     return tf.gather(flat, rows * contexts + tf.range(contexts), axis=2)

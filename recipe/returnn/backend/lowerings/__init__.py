@@ -3,28 +3,6 @@
 A lowering goes by the dims that its inputs really have, so it serves whatever further dims they bring.
 """
 
-from recipe.returnn.backend.lowerings import (
-    contractions,
-    fourier,
-    loops,
-    opaque,
-    pointwise,
-    ranges,
-    sequences,
-    shape,
-    sources,
-    windows,
-)
+from recipe.returnn.backend.lowerings import contractions, loops, opaque, pointwise, sequences, shape, sources, windows
 
-__all__ = [
-    "contractions",
-    "fourier",
-    "loops",
-    "opaque",
-    "pointwise",
-    "ranges",
-    "sequences",
-    "shape",
-    "sources",
-    "windows",
-]
+__all__ = ["contractions", "loops", "opaque", "pointwise", "sequences", "shape", "sources", "windows"]

@@ -1,17 +1,16 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 
 import tensorflow as tf
 
 from recipe.returnn.backend.context import Context, lowers
-from recipe.returnn.backend.kernels.normalization import normalize
 from recipe.returnn.backend.kernels.precision import product
 from recipe.returnn.backend.named import Named, conjunction, pointwise, select
+from recipe.returnn.backend.scopes import custom_gradient
 from recipe.returnn.dims import Dim, batch_dim
-from recipe.returnn.graph.ops.contractions import Cumsum, Dot, Normalize, Reduce, Softmax
-
-# The logarithm of a probability of zero. It is finite, so that it can be scaled and added to.
-IMPOSSIBLE = -1e30
+from recipe.returnn.graph.ops.contractions import Cumsum, Dot, Normalize, Reduce, Rfft, Softmax
+from recipe.returnn.graph.scores import LOG_ZERO
 
 
 @lowers(Reduce)
@@ -46,7 +45,7 @@ def _reduce(op: Reduce, context: Context, x: Named) -> Named:
 @lowers(Softmax)
 def _softmax(op: Softmax, context: Context, x: Named, keep: Named | None = None) -> Named:
     inside = context.mask(op.dim)
-    x = select(conjunction([inside, keep]), context.expand(x, [op.dim]), IMPOSSIBLE)
+    x = select(conjunction([inside, keep]), context.expand(x, [op.dim]), LOG_ZERO)
     dims = (*x.others(op.dim), op.dim)
     softmax = tf.nn.log_softmax if op.log else tf.nn.softmax
     if len(dims) <= 5:
@@ -54,7 +53,7 @@ def _softmax(op: Softmax, context: Context, x: Named, keep: Named | None = None)
     else:  # more than the CPU's kernel takes
         result = context.ungrouped(softmax(context.grouped(x, dims[:-1], [op.dim])), dims)
     if op.log:
-        return select(inside, select(keep, result, IMPOSSIBLE), 0)
+        return select(inside, select(keep, result, LOG_ZERO), 0)
     return select(keep, result, 0)
 
 
@@ -66,8 +65,25 @@ def _cumsum(op: Cumsum, context: Context, x: Named) -> Named:
 
 @lowers(Normalize)
 def _normalize(op: Normalize, context: Context, x: Named) -> Named:
+    """The gradient is written by hand: it takes three passes over the data, and TensorFlow's own a dozen."""
+    mean = partial(tf.reduce_mean, axis=-1, keepdims=True)
+
+    @custom_gradient
+    def normalize(rows: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        centred = rows - mean(rows)
+        scale = tf.math.rsqrt(mean(tf.square(centred)) + op.epsilon)
+        result = centred * scale
+        return result, lambda upstream: (upstream - mean(upstream) - result * mean(upstream * result)) * scale
+
     others = x.others(op.dim)
-    return context.ungrouped(normalize(context.grouped(x, others, [op.dim]), op.epsilon), (*others, op.dim))
+    return context.ungrouped(normalize(context.grouped(x, others, [op.dim])), (*others, op.dim))
+
+
+@lowers(Rfft)
+def _rfft(op: Rfft, context: Context, x: Named) -> Named:
+    others = x.others(op.samples)
+    frames = context.grouped(x, others, [op.samples])
+    return context.ungrouped(tf.signal.rfft(frames, [op.size]), (*others, op.bins))
 
 
 @lowers(Dot)

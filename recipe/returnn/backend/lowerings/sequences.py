@@ -5,14 +5,14 @@ import tensorflow as tf
 from recipe.returnn.backend.context import Context, lowers
 from recipe.returnn.backend.kernels.ctc import ctc_loss
 from recipe.returnn.backend.kernels.cudnn_lstm import best_lstm
-from recipe.returnn.backend.kernels.edit_distance import edit_distance
 from recipe.returnn.backend.kernels.lstm import lstm_cell
 from recipe.returnn.backend.kernels.transducer import transducer_loss
-from recipe.returnn.backend.lowerings.contractions import IMPOSSIBLE, dot
+from recipe.returnn.backend.lowerings.contractions import dot
 from recipe.returnn.backend.named import Named, pointwise
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph.ops.contractions import Dot
 from recipe.returnn.graph.ops.sequences import Ctc, EditDistance, LogDot, LogScan, Lstm, Transducer
+from recipe.returnn.graph.scores import LOG_ZERO
 from recipe.returnn.graph.types import union
 
 _TINY = 1e-300
@@ -75,13 +75,13 @@ def _log_scan(op: LogScan, context: Context, entering: Named, staying: Named) ->
 @lowers(LogDot)
 def _log_dot(op: LogDot, context: Context, a: Named, b: Named) -> Named:
     def scaled(x: Named) -> tuple[Named, Named]:
-        x = _precise(context, x, op.dim, IMPOSSIBLE)
+        x = _precise(context, x, op.dim, LOG_ZERO)
         peak = Named(tf.stop_gradient(tf.reduce_max(x.tensor, x.axis(op.dim))), x.others(op.dim))
         return pointwise(tf.subtract, x, peak).map(tf.exp), peak
 
     def logarithm(total: tf.Tensor, peak_a: tf.Tensor, peak_b: tf.Tensor) -> tf.Tensor:
         logs = tf.math.log(tf.maximum(total, _TINY)) + peak_a + peak_b
-        return _as_score(tf.where(total < _TINY, tf.constant(IMPOSSIBLE, tf.float64), logs))
+        return _as_score(tf.where(total < _TINY, tf.constant(LOG_ZERO, tf.float64), logs))
 
     (a, peak_a), (b, peak_b) = scaled(a), scaled(b)
     return pointwise(logarithm, dot(Dot((op.dim,)), context, a, b), peak_a, peak_b)
@@ -93,17 +93,20 @@ def _precise(context: Context, x: Named, dim: Dim, padding: float) -> Named:
 
 
 def _as_score(x: tf.Tensor) -> tf.Tensor:
-    return tf.maximum(tf.cast(x, tf.float32), IMPOSSIBLE)
+    return tf.maximum(tf.cast(x, tf.float32), LOG_ZERO)
 
 
 @lowers(EditDistance)
 def _edit_distance(op: EditDistance, context: Context, first: Named, second: Named) -> Named:
     batch = union([first.others(op.first), second.others(op.second), (batch_dim,)])
-    sequences = (
-        *_label_sequences(context, first, op.first, batch),
-        *_label_sequences(context, second, op.second, batch),
-    )
-    return context.ungrouped(tf.cast(edit_distance(*sequences), tf.float32), batch)
+    a = _sparse(*_label_sequences(context, first, op.first, batch))
+    b = _sparse(*_label_sequences(context, second, op.second, batch))
+    return context.ungrouped(tf.cast(tf.edit_distance(a, b, normalize=False), tf.float32), batch)
+
+
+def _sparse(labels: tf.Tensor, lengths: tf.Tensor) -> tf.SparseTensor:
+    places = tf.where(tf.sequence_mask(lengths, tf.shape(labels)[1]))
+    return tf.SparseTensor(places, tf.gather_nd(labels, places), tf.maximum(tf.shape(labels, tf.int64), 1))
 
 
 def _label_sequences(context: Context, labels: Named, dim: Dim, batch: Sequence[Dim]) -> tuple[tf.Tensor, tf.Tensor]:

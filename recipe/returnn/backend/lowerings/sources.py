@@ -6,7 +6,7 @@ import tensorflow as tf
 from recipe.returnn.backend.context import Context, lowers
 from recipe.returnn.backend.named import Named, pointwise
 from recipe.returnn.dims import batch_dim
-from recipe.returnn.graph.ops.sources import Constant, Input, Length, Param, Random, Range, TrainStep
+from recipe.returnn.graph.ops.sources import Constant, Input, Length, Param, Random, Range, RangeUpTo, TrainStep
 
 
 @lowers(Input)
@@ -32,6 +32,12 @@ def _train_step(op: TrainStep, context: Context) -> Named:
 @lowers(Range)
 def _range(op: Range, context: Context, *like: Named) -> Named:
     return context.range(op.dim)
+
+
+@lowers(RangeUpTo)
+def _range_up_to(op: RangeUpTo, context: Context, counts: Named) -> Named:
+    context.bind(op.out, counts)
+    return context.expand(context.range(op.out), counts.dims)
 
 
 @lowers(Length)

@@ -7,11 +7,11 @@ import tensorflow as tf
 
 from recipe.returnn.backend.context import Context, lowers
 from recipe.returnn.backend.kernels.precision import product
-from recipe.returnn.backend.lowerings.contractions import IMPOSSIBLE
 from recipe.returnn.backend.lowerings.shape import gather, strided
 from recipe.returnn.backend.named import Named, pointwise
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph.ops.contractions import Conv, Pool, Window
+from recipe.returnn.graph.scores import LOG_ZERO
 
 
 @lowers(Conv)
@@ -42,7 +42,7 @@ def _pool(op: Pool, context: Context, x: Named) -> Named:
     dims = [window.dim for window in windows]
     x = context.expand(x, dims)
     if op.mode == "max":
-        result = _pooled(context, x, windows, "MAX", IMPOSSIBLE)
+        result = _pooled(context, x, windows, "MAX", LOG_ZERO)
         return context.fill_padding(result, [window.out for window in windows])
     ones = context.expand(Named(tf.constant(1.0)), dims)
     total, count = (_pooled(context, values, windows, "AVG", 0) for values in (x, ones))

@@ -142,3 +142,16 @@ class Pool(Op):
 
     def infer(self, x: TensorType) -> TensorType:
         return _slide(x, self.windows)
+
+
+@dataclass(eq=False)
+class Rfft(Op):
+    """The spectrum of the static dim `samples`, padded with zeros to `size`. The feature dim is then `bins`."""
+
+    samples: Dim
+    bins: Dim
+    size: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_float(x)
+        return TensorType((*x.replacing(self.samples).dims, self.bins), "complex64")

@@ -53,6 +53,20 @@ class Range(Op):
 
 
 @dataclass(eq=False)
+class RangeUpTo(Op):
+    """0, 1, 2, ... below each sequence's count, which makes the dim `out`."""
+
+    out: Dim
+    stepwise = True
+
+    def infer(self, counts: TensorType) -> TensorType:
+        return TensorType((*counts.dims, self.out), "int32")
+
+    def defines(self) -> tuple[Dim, ...]:
+        return (self.out,)
+
+
+@dataclass(eq=False)
 class Length(Op):
     """Each sequence's length along a dynamic dim."""
 

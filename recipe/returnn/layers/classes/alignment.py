@@ -11,7 +11,7 @@ from recipe.returnn.graph.hoisting import Unrolling
 from recipe.returnn.graph.ops.sequences import EditDistance
 from recipe.returnn.graph.ops.shape import Slice
 from recipe.returnn.graph.recurrence import Recurrence
-from recipe.returnn.graph.scores import EMPTY, floored, is_empty
+from recipe.returnn.graph.scores import LOG_ZERO, floored, is_log_zero
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.layers.classes.reshaping import own_axis
 from recipe.returnn.netdict.axes import feature_of
@@ -63,22 +63,22 @@ def forced_align(
         may_skip = F.both(is_label, F.apply("not_equal", emitted, Slice(states, states, -2)(emitted)))
 
     def advance(scores: Tensor, emissions: Tensor) -> list[Tensor]:
-        step, skip = (Slice(states, states, -distance, fill=EMPTY)(scores) for distance in (1, 2))
-        stay, skip = F.where(may_stay, scores, EMPTY), F.where(may_skip, skip, EMPTY)
+        step, skip = (Slice(states, states, -distance, fill=LOG_ZERO)(scores) for distance in (1, 2))
+        stay, skip = F.where(may_stay, scores, LOG_ZERO), F.where(may_skip, skip, LOG_ZERO)
         moved = F.apply("maximum", step, skip)
         distance = F.where(F.less(stay, moved), F.where(F.less(step, skip), 2, 1), 0)
         return [floored(F.add(F.apply("maximum", stay, moved), emissions)), distance]
 
     emissions = F.take(F.apply("stop_gradient", log_probs), classes, emitted)
-    start = F.broadcast(F.where(F.equal(state, 0), 0.0, EMPTY), emissions.type.replacing(frames).dims, emissions)
+    start = F.broadcast(F.where(F.equal(state, 0), 0.0, LOG_ZERO), emissions.type.replacing(frames).dims, emissions)
     scores, distances = _scan(layer, "forward", emissions, frames, start, advance)
     scores, last_blank = F.last(scores, frames, otherwise=start), F.mul(F.length(positions, align_target), 2)
     in_blank, in_label = (
-        F.where(F.less(last_blank, n), EMPTY, F.take(scores, states, F.sub(last_blank, n))) for n in (0, 1)
+        F.where(F.less(last_blank, n), LOG_ZERO, F.take(scores, states, F.sub(last_blank, n))) for n in (0, 1)
     )
     end, found = (
         F.sub(last_blank, F.less(in_blank, in_label)),
-        F.negation(is_empty(F.apply("maximum", in_blank, in_label))),
+        F.negation(is_log_zero(F.apply("maximum", in_blank, in_label))),
     )
 
     def retreat(here: Tensor, distance: Tensor) -> list[Tensor]:
@@ -86,7 +86,7 @@ def forced_align(
 
     _, path = _scan(layer, "backward", F.reverse(distances, frames), frames, end, retreat)
     path = F.where(found, F.take(emitted, states, F.reverse(path, frames)), blank)
-    score = F.where(found, F.reduce("sum", F.take(log_probs, classes, path), frames), EMPTY)
+    score = F.where(found, F.reduce("sum", F.take(log_probs, classes, path), frames), LOG_ZERO)
     return Output(F.retype(path, TensorType((), "int32", classes)), {"scores": score})
 
 

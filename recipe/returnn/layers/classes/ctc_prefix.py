@@ -9,7 +9,7 @@ from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Cumsum, Softmax
 from recipe.returnn.graph.ops.sequences import LogDot, LogScan
 from recipe.returnn.graph.ops.shape import Gather, Slice
-from recipe.returnn.graph.scores import EMPTY, floored, is_empty, log_add
+from recipe.returnn.graph.scores import LOG_ZERO, floored, is_log_zero, log_add
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.options import Count
@@ -49,7 +49,7 @@ def ctc_prefix_scores(
     # Place t of these stands for the first t frames, and has the scores of the last of them.
     spent = frames + 1
     x = Slice(frames, spent, start=-1)(F.apply("maximum", x, _LEAST_LOG_PROB))
-    one_frame_on = Slice(spent, spent, start=-1, fill=EMPTY)
+    one_frame_on = Slice(spent, spent, start=-1, fill=LOG_ZERO)
     of_blank, of_label = F.take(x, classes, blank), Gather(classes, in_range=True)(x, label)
     started = F.less(0, layer.position())
 
@@ -57,13 +57,17 @@ def ctc_prefix_scores(
         """The paths that give the prefix and end in a label or a blank, as shares of the prefix's probability."""
         entering = one_frame_on(F.where(F.equal(label, last), in_blank, log_add(in_label, in_blank)))
         total = F.reduce("logsumexp", F.add(entering, of_label), spent)
-        new_label = LogScan(spent)(F.where(is_empty(total), EMPTY, F.sub(entering, total)), of_label)
+        new_label = LogScan(spent)(F.where(is_log_zero(total), LOG_ZERO, F.sub(entering, total)), of_label)
         new_blank = LogScan(spent)(one_frame_on(new_label), of_blank)
         news = (new_label, in_label), (new_blank, in_blank), (F.retype(label, last.type), last)
         return [F.where(started, new, old) for new, old in news]
 
     only_blanks = Cumsum(spent)(of_blank)
-    initial = F.broadcast(F.constant(EMPTY), only_blanks.dims, x), only_blanks, F.broadcast(F.constant(-1), [batch_dim])
+    initial = (
+        F.broadcast(F.constant(LOG_ZERO), only_blanks.dims, x),
+        only_blanks,
+        F.broadcast(F.constant(-1), [batch_dim]),
+    )
     in_label, in_blank, last = layer.recur(initial, append)
     complete = log_add(in_label, in_blank)
     repeated = F.reduce("logsumexp", F.add(one_frame_on(in_blank), of_label), spent)

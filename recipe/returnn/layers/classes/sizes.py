@@ -9,8 +9,8 @@ from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim, provably_equal
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
-from recipe.returnn.graph.ops.ranges import RangeUpTo
 from recipe.returnn.graph.ops.shape import Concat, Reshape, Slice, Truncate
+from recipe.returnn.graph.ops.sources import RangeUpTo
 from recipe.returnn.layers.classes.reshaping import flat_index, having, merged_axes, own_axes, own_axis
 from recipe.returnn.netdict.extern_data import Dtype
 from recipe.returnn.netdict.layer import Layer

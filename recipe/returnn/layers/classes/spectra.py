@@ -5,8 +5,7 @@ import numpy as np
 from recipe.base.errors import NetworkError
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
-from recipe.returnn.graph.ops.contractions import Window
-from recipe.returnn.graph.ops.fourier import Rfft
+from recipe.returnn.graph.ops.contractions import Rfft, Window
 from recipe.returnn.layers.classes.basic import project
 from recipe.returnn.layers.classes.reshaping import own_axis
 from recipe.returnn.netdict.axes import feature_of
