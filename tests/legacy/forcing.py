@@ -30,7 +30,7 @@ def n_best_lists(folder, name, *, target, limit, **overrides):
         with Loader(config, "search_data", ["data"]) as loader:
             tags = list(loader.dataset.tags)
             batch = loader.collate(np.arange(len(tags)))
-        layer = "output/output_prob"
+        layer = "output/posterior"
         _, scorer = _trained(name, task="forward", forward_data="dev", forward_output_layer=layer, output_file="unused")
 
     found = [(row, each) for row, n_best in enumerate(hypotheses(config, searcher, batch)) for each in n_best]

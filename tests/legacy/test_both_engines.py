@@ -1,26 +1,42 @@
-"""The old configs in RETURNN and here, on single sequences. `-s` shows the differences.
+"""The old configs here and, as recorded, in RETURNN, on single sequences. `-s` shows the differences.
 
-RETURNN trains, and we score its weights. Then we go on with its training, and both score and search our weights.
+RETURNN trained each config, and scored and searched with the weights. We do the same with its checkpoint, go on with
+its training, and export its weights to the very bytes that it loaded.
 """
+
+import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from recipe.base.literals import read_literal
 from recipe.compat.tf_checkpoints import convert_checkpoint
+from recipe.returnn.checkpoints.checkpoint import read_checkpoint, write_checkpoint
 from recipe.returnn.checkpoints.history import read_history
+from recipe.returnn.checkpoints.parameter_names import with_present_names
 from tests.legacy.corpus import write_data
-from tests.legacy.engines import NAMES, RETURNN_PYTHON, boulder, priors_and_scores, returnn_engine, run, search
+from tests.legacy.engines import NAMES, SEARCH, read_priors_and_scores, run
+from tests.returnn_reference.configs import ALONE, EPOCHS, RECORDED, training_question, uses_of
 
-pytestmark = pytest.mark.skipif(not RETURNN_PYTHON, reason="RETURNN_PYTHON names no interpreter that has RETURNN")
-
-ALONE = {"model": "model/epoch", "learning_rate_file": "rates", "max_seqs": 1}
+pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module")
-def returnn():
-    with returnn_engine() as engine:
-        yield engine
+@pytest.fixture(params=NAMES)
+def name(request):
+    return request.param
+
+
+@pytest.fixture
+def folders(tmp_path, name):
+    """Ours, with the data and RETURNN's training, and one with all that RETURNN wrote."""
+    ours, theirs = write_data(tmp_path / "data"), tmp_path / "returnn"
+    (theirs / "model").mkdir(parents=True)
+    for file, content in RECORDED.answer(name, training_question(name, ours)).items():
+        (theirs / file).write_bytes(bytes.fromhex(content))
+    shutil.copytree(theirs / "model", ours / "model")
+    shutil.copy(theirs / "rates", ours)
+    return ours, theirs
 
 
 def assert_close(what, ours, theirs):
@@ -32,40 +48,46 @@ def dev_scores(folder, epoch):
     return {key: value for key, value in read_history(folder / "rates")[epoch].scores.items() if key.startswith("dev")}
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_equal_weights_give_equal_results(tmp_path, name, returnn):
-    folder = write_data(tmp_path)
-    run(returnn, folder, name, num_epochs=3, **ALONE)
-    compare_with_returnns_training(folder, name, returnn)
+def n_best(folder):
+    """RETURNN joins labels of one letter without spaces."""
+    found = read_literal(folder / SEARCH["search_output_file"])
+    return {(tag, text.replace(" ", "")): score for tag in sorted(found) for score, text in found[tag]}
 
 
-def compare_with_returnns_training(folder, name, returnn):
-    run(boulder, folder, name, task="eval", load_epoch=3, eval_output_file="boulder.eval", **ALONE)
-    ours, theirs = read_literal(folder / "boulder.eval"), dev_scores(folder, 3)
+def test_equal_weights_give_equal_results(folders, name):
+    folder, returnns = folders
+    run(folder, name, task="eval", load_epoch=EPOCHS, eval_output_file="scores", **ALONE)
+    ours, theirs = read_literal(folder / "scores"), dev_scores(returnns, EPOCHS)
     assert ours.keys() == theirs.keys()
-    assert_close(f"{name}, RETURNN's weights, dev scores", list(ours.values()), [theirs[key] for key in ours])
+    assert_close(f"{name}, dev scores", list(ours.values()), [theirs[key] for key in ours])
 
-    run(boulder, folder, name, num_epochs=4, **ALONE)
-    assert dev_scores(folder, 4) != theirs
-    convert_checkpoint(folder / "model/epoch.004.h5", folder / "model/epoch.004")
-    options = ALONE | {"load": "model/epoch.004", "load_epoch": 4}
-    ours = [value for key, value in sorted(dev_scores(folder, 4).items()) if key.startswith("dev_score")]
-    run(returnn, folder, name, task="eval", eval_output_file="returnn.eval", **options)
-    theirs = [value for _, value in sorted(read_literal(folder / "returnn.eval")["dev"]["score"].items())]
-    assert_close(f"{name}, our weights, dev scores", ours, theirs)
-
+    for overrides in uses_of(name):
+        run(folder, name, **overrides)
     if name == "hybrid":
-        ours, theirs = (priors_and_scores(engine, folder, **options) for engine in (boulder, returnn))
+        ours, theirs = map(read_priors_and_scores, folders)
         assert_close(f"{name}, log priors", ours[0], theirs[0])
         assert ours[1].keys() == theirs[1].keys()
         assert_close(f"{name}, frames", *(np.concatenate([x[tag] for tag in sorted(x)]) for _, x in (ours, theirs)))
     else:
-        ours, theirs = (n_best(engine, folder, name, options) for engine in (boulder, returnn))
-        assert list(ours) == list(theirs)
+        ours, theirs = map(n_best, folders)
+        assert ours and list(ours) == list(theirs)
         assert_close(f"{name}, n-best scores", list(ours.values()), list(theirs.values()))
 
 
-def n_best(engine, folder, name, options):
-    """RETURNN joins labels of one letter without spaces."""
-    found = search(engine, folder, name, search_output_layer="output", **options)
-    return {(tag, text.replace(" ", "")): score for tag in sorted(found) for score, text in found[tag]}
+def test_returnns_training_goes_on_and_is_exported_as_returnn_writes_it(folders, name):
+    folder, returnns = folders
+    run(folder, name, num_epochs=EPOCHS + 1, **ALONE)
+    before, after = dev_scores(returnns, EPOCHS), dev_scores(folder, EPOCHS + 1)
+    assert after.keys() == before.keys() and after != before
+
+    (index,) = returnns.glob("model/*.index")
+    ours, theirs = read_checkpoint(folder / f"model/epoch.{EPOCHS + 1:03}.h5"), read_checkpoint(index)
+    assert ours.step > theirs.step
+    # Our checkpoint with RETURNN's values, since no training gives the same bits on every CPU.
+    values = with_present_names(theirs.params, {key: value.shape for key, value in ours.params.items()})
+    params = {key: values[key] for key in ours.params}
+    assert all(params[key].shape == value.shape for key, value in ours.params.items())
+    write_checkpoint(folder / "ours.h5", replace(ours, params=params, step=theirs.step))
+    convert_checkpoint(folder / "ours.h5", folder / "exported")
+    for suffix in (".index", ".data-00000-of-00001", ".meta"):
+        assert (folder / f"exported{suffix}").read_bytes() == index.with_suffix(suffix).read_bytes()

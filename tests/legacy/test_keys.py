@@ -153,6 +153,6 @@ def test_check_shows_the_layers_without_data_or_tensorflow(tmp_path):
     command = [sys.executable, "-c", code, "check", tmp_path / "config", "++num_epochs", "4"]
     lines = [" ".join(line.split()) for line in subprocess.check_output(command, text=True).splitlines()]
     assert lines[0] == "Layer Class Parameters Dims" and lines[-1] == "0 False"
-    assert "enc_ctx linear 136 [batch, ceil(data:time/2), enc_ctx:out(8)]" in lines
-    assert any(line.startswith("output/s rnn_cell 1,680 [") for line in lines)
+    assert "keys linear 90 [batch, ceil(data:time/2), keys:out(6)]" in lines
+    assert any(line.startswith("output/cell rnn_cell 1,044 [") for line in lines)
     assert [line.split(":")[0] for line in lines if line.startswith("Epoch")] == ["Epochs 1 to 2", "Epochs 3 to 4"]

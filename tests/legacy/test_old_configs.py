@@ -6,8 +6,10 @@ import pytest
 from recipe.returnn.checkpoints.history import read_history
 from recipe.returnn.data.hdf import HDFDataset
 from tests.legacy.corpus import BLANK, WORDS, write_data
-from tests.legacy.engines import boulder, priors_and_scores, run, search
+from tests.legacy.engines import PRIORS, SCORES, read_priors_and_scores, run, search
 from tests.legacy.forcing import n_best_lists
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -21,7 +23,7 @@ def labels_of(path):
 
 
 def assert_learned(folder, first_epoch=1):
-    history = read_history(folder / "newbob.data")
+    history = read_history(folder / "rates")
     first, last = history[first_epoch].scores, history[max(history)].scores
     keys = [key for key in last if key.startswith("train_score")]
     assert keys and all(last[key] < first[key] for key in keys), (first, last)
@@ -52,21 +54,23 @@ def best_texts(n_best_lists, spell=str, separator=" ", without=None):
 
 
 def test_attention_with_pretraining_and_specaugment(folder):
-    run(boulder, folder, "attention", num_epochs=8, dev=None)
-    history = read_history(folder / "newbob.data")
+    run(folder, "attention", num_epochs=8, dev=None)
+    history = read_history(folder / "rates")
     assert [history[epoch].learning_rate for epoch in (1, 2, 3)] == pytest.approx([0.01, 0.02, 0.03])
-    log = (folder / "log/crnn.train.log").read_text()
+    log = (folder / "log/train.log").read_text()
     assert log.count("Not used: ") == 1 and "Epoch 3 has another network" in log
     assert_learned(folder, first_epoch=3)
     found = n_best_lists(folder, "attention", target="classes", limit=lambda frames: frames // 2, beam_size=2)
     assert_scored_as_when_forced(found, 2, length_normalized)
     # The HDF file names its labels by single characters, which are joined without spaces.
-    assert search(boulder, folder, "attention", beam_size=2) == best_texts(found, separator="")
+    assert search(folder, "attention", beam_size=2) == best_texts(found, separator="")
 
 
 def test_chunked_hybrid_with_priors(folder):
-    run(boulder, folder, "hybrid", num_epochs=3)
-    priors, scores = priors_and_scores(boulder, folder, chunking=0)
+    run(folder, "hybrid", num_epochs=3)
+    for task in (PRIORS, SCORES):
+        run(folder, "hybrid", chunking=0, **task)
+    priors, scores = read_priors_and_scores(folder)
     labels = np.concatenate(list(labels_of(folder / "frames.train.hdf").values()))
     np.testing.assert_allclose(np.exp(priors), np.bincount(labels) / len(labels), atol=0.06)
     for tag, expected in labels_of(folder / "frames.dev.hdf").items():
@@ -76,24 +80,24 @@ def test_chunked_hybrid_with_priors(folder):
 
 
 def test_transformer_for_translation(folder):
-    run(boulder, folder, "translation", num_epochs=8, dev=None)
+    run(folder, "translation", num_epochs=8, dev=None)
     assert_learned(folder)
     found = n_best_lists(folder, "translation", target="classes", limit=lambda words: 3 * words)
     assert_scored_as_when_forced(found, 3, length_normalized)
-    assert search(boulder, folder, "translation") == best_texts(found, list(WORDS).__getitem__)
+    assert search(folder, "translation") == best_texts(found, list(WORDS).__getitem__)
 
 
 def test_transformer_language_model(folder):
-    run(boulder, folder, "lm")
-    assert read_history(folder / "newbob.data")[6].scores["dev_score_output/output:exp"] < 5  # of 8 labels
-    for (_, best), *_ in search(boulder, folder, "lm").values():
+    run(folder, "lm")
+    assert read_history(folder / "rates")[6].scores["dev_score_output/output:exp"] < 5  # of 8 labels
+    for (_, best), *_ in search(folder, "lm").values():
         steps = np.diff([ord(word[0]) for word in best.split()]) % 6
         assert len(steps) and set(steps) <= {1, 2}
 
 
 def test_transducer_on_chunks_of_an_alignment(folder):
-    run(boulder, folder, "transducer")
+    run(folder, "transducer")
     assert_learned(folder)
     found = n_best_lists(folder, "transducer", target="alignment", limit=lambda frames: frames // 2)
     assert_scored_as_when_forced(found, 3, summed)
-    assert search(boulder, folder, "transducer") == best_texts(found, without=BLANK)
+    assert search(folder, "transducer") == best_texts(found, without=BLANK)

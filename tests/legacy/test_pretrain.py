@@ -1,14 +1,11 @@
-import ast
-import subprocess
-
 import numpy as np
 import pytest
 
 from recipe.base.errors import BoulderError
 from recipe.compat.configs.pretrain import Pretrain
 from recipe.returnn.run.train.warm_start import carried_params
-from tests.legacy.engines import RETURNN_PYTHON
 from tests.legacy.small import FIRST_OWN_LINE, load
+from tests.returnn_reference.configs import CONSTRUCTION_ALGOS, RECORDED, STACK, pretraining_question
 
 GROWING = """
 def grow(idx, net_dict):
@@ -16,15 +13,6 @@ def grow(idx, net_dict):
     return net_dict if idx < 2 else None
 num_epochs = 7
 """
-STACK = {
-    "window": {"class": "window", "window_size": 3, "trainable": False},
-    "a1": {"class": "linear", "from": ["window"]},
-    "b1": {"class": "linear", "from": ["window"]},
-    "pool": {"class": "pool", "from": ["a1", "b1"], "trainable": False},
-    "a2": {"class": "linear", "from": ["pool"]},
-    "a3": {"class": "linear", "from": ["a2"]},
-    "output": {"class": "softmax", "from": ["a3"]},
-}
 
 
 @pytest.mark.parametrize(
@@ -71,15 +59,9 @@ def test_the_built_in_ways_add_a_level_at_a_time(algo):
     assert tops == [["pool"] if algo == "from_output" else ["a1", "b1"], ["a2"], ["a3"]]
 
 
-@pytest.mark.skipif(not RETURNN_PYTHON, reason="RETURNN_PYTHON names no interpreter that has RETURNN")
-@pytest.mark.parametrize("algo", ["from_output", "from_input", "no_network_modifications"])
+@pytest.mark.parametrize("algo", CONSTRUCTION_ALGOS)
 def test_the_built_in_ways_are_returnns(algo):
-    code = f"""
-from returnn.pretrain import Pretrain
-pretrain = Pretrain({STACK}, construction_algo={algo!r}, repetitions=2)
-print([pretrain.get_network_json_for_epoch(epoch + 1) for epoch in range(pretrain.get_train_num_epochs())])
-"""
-    theirs = ast.literal_eval(subprocess.check_output([RETURNN_PYTHON, "-c", code], text=True))
+    theirs = RECORDED.answer(algo, pretraining_question(algo))
     assert Pretrain(construction_algo=algo, repetitions=2).net_dicts(STACK) == theirs
 
 

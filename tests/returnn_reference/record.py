@@ -13,9 +13,9 @@ from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.returnn_reference import layers
+from tests.returnn_reference import configs, datasets, layers
 
-SUBJECTS = {"layers": layers}
+SUBJECTS = {"layers": layers, "datasets": datasets, "configs": configs}
 ENVIRONMENT = {
     "DISABLE_CUDA": "1",
     "TF_USE_LEGACY_KERAS": "1",

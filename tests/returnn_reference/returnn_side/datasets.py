@@ -1,7 +1,6 @@
-"""Run by RETURNN's Python: reads the datasets in a pickle of requests, and pickles what each epoch gave."""
+"""Reads datasets and vocabularies with RETURNN."""
 
-import pickle
-import sys
+from pathlib import Path
 
 from returnn.datasets import init_dataset
 from returnn.datasets.util.vocabulary import Vocabulary
@@ -30,22 +29,16 @@ def encode(options, texts):
     return [vocabulary.get_seq(text) for text in texts]
 
 
-def write_cache(path, features):
-    archive = FileArchive(path, must_exists=False)
+def write_cache(features):
+    archive = FileArchive("written", must_exists=False)
     for tag, frames in features.items():
         archive.add_feature_cache(tag, frames, [(t, t + 1) for t in range(len(frames))])
     archive.finalize()
     archive.f.close()
+    return Path("written").read_bytes().hex()
 
 
 def change_tempo(samples, tempo):
     import librosa
 
     return librosa.effects.time_stretch(samples, rate=tempo)
-
-
-if __name__ == "__main__":
-    with open(sys.argv[1], "rb") as file:
-        answers = {name: globals()[function](*arguments) for name, (function, *arguments) in pickle.load(file).items()}
-    with open(sys.argv[2], "wb") as file:
-        pickle.dump(answers, file)
