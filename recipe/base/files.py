@@ -2,7 +2,11 @@
 
 import codecs
 import gzip
+import hashlib
+import io
 import os
+import re
+import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,11 +17,13 @@ from recipe.base.errors import DataError
 FilePath = str | os.PathLike[str]
 
 MAX_WHOLE_FILE_BYTES = 256 * 2**20
-UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+MAX_LINE_CHARACTERS = 2**20
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_UNDECODED = re.compile("[\udc80-\udcff]")  # What "surrogateescape" makes of bytes that aren't UTF-8.
 
 
 def reason(error: BaseException) -> str:
-    """What a library's exception says, on one line and without the file name that we give ourselves."""
+    """A library's exception as one line, without the file name, which the caller's message already has."""
     if isinstance(error, OSError) and error.errno and error.errno > 0:
         return os.strerror(error.errno)
     return " ".join(str(error).split())[:200] or type(error).__name__
@@ -32,40 +38,6 @@ def reading(path: FilePath) -> Iterator[None]:
         raise DataError(f"{path}: can't be read: {reason(error)}") from None
 
 
-def read_bytes(path: FilePath) -> bytes:
-    """The content of a file that is small enough to hold in memory, unpacked if its name ends in .gz."""
-    opener = gzip.open if os.fspath(path).endswith(".gz") else open
-    with reading(path), opener(path, "rb") as file:
-        content = file.read(MAX_WHOLE_FILE_BYTES + 1)
-    if len(content) > MAX_WHOLE_FILE_BYTES:
-        raise too_large(path)
-    return content
-
-
-def too_large(path: FilePath) -> DataError:
-    return DataError(f"{path}: is larger than the limit of {MAX_WHOLE_FILE_BYTES // 2**20} MiB")
-
-
-def read_text(path: FilePath) -> str:
-    """The text of a UTF-8 or UTF-16 file, without a byte-order mark and with \\n for every kind of line end."""
-    return decode_text(read_bytes(path), path)
-
-
-def decode_text(content: bytes, path: FilePath) -> str:
-    """Like `read_text`, for what has been read from `path` already."""
-    try:
-        text = content.decode("utf-16" if content.startswith(UTF16_MARKS) else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise not_utf8(path, content.count(b"\n", 0, error.start) + 1) from None
-    if "\0" in text:
-        raise not_utf8(path, text.count("\n", 0, text.index("\0")) + 1)
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def not_utf8(path: FilePath, line: int) -> DataError:
-    return DataError(f"{path}, line {line}: is not UTF-8 text. Save the file as UTF-8.")
-
-
 @contextmanager
 def writing(path: FilePath) -> Iterator[None]:
     """Turns a failure to write `path`, such as a full disk, into an error that names it."""
@@ -75,26 +47,151 @@ def writing(path: FilePath) -> Iterator[None]:
         raise DataError(f"{path}: can't be written: {reason(error)}") from None
 
 
+def too_large(path: FilePath) -> DataError:
+    return DataError(f"{path}: is larger than the limit of {MAX_WHOLE_FILE_BYTES // 2**20} MiB")
+
+
+def not_utf8(path: FilePath, line: int) -> DataError:
+    return DataError(f"{path}, line {line}: is not UTF-8 text. Save the file as UTF-8.")
+
+
+def open_bytes(path: FilePath) -> io.BufferedReader | gzip.GzipFile:
+    """Opens a file for reading, through gzip if its name ends in .gz. Its checksum is verified if it has one."""
+    verify_checksum(path)
+    with reading(path):
+        return gzip.open(path) if _is_gzipped(path) else open(path, "rb")
+
+
 @contextmanager
-def atomic_path(path: FilePath) -> Iterator[Path]:
-    """A name to write under. The file gets the name `path` once the block has ended without an error."""
+def open_text(path: FilePath, *, max_line: int = MAX_LINE_CHARACTERS) -> Iterator[Iterator[str]]:
+    """Opens a text file of any size, and gives its lines. Whatever ends a line in the file becomes "\\n".
+
+    The file is UTF-8, or UTF-16 with a byte-order mark, and may be gzipped. Anything else is a `DataError` that names
+    the file and the line.
+
+    Args:
+        path: The file.
+        max_line: The most characters that a line may have.
+
+    Example:
+        with open_text("train.tsv") as lines:
+            for number, line in enumerate(lines, 1):
+                ...
+    """
+    with open_bytes(path) as raw:
+        with reading(path):
+            encoding = _encoding(raw.peek(2))
+        with io.TextIOWrapper(raw, encoding, "surrogateescape") as file:
+            yield _checked_lines(file, path, max_line)
+
+
+def _checked_lines(file: io.TextIOBase, path: FilePath, max_line: int) -> Iterator[str]:
+    number = 0
+    with reading(path):
+        try:
+            while line := file.readline(max_line + 1):
+                number += 1
+                if "\0" in line or (not line.isascii() and _UNDECODED.search(line)):
+                    raise not_utf8(path, number)
+                if len(line) > max_line:
+                    raise DataError(f"{path}, line {number}: is longer than {max_line} characters")
+                yield line
+        except UnicodeError:
+            raise not_utf8(path, number + 1) from None
+
+
+def read_bytes(path: FilePath) -> bytes:
+    """The content of a file that is small enough to hold in memory, unpacked if its name ends in .gz."""
+    with open_bytes(path) as file, reading(path):
+        content = file.read(MAX_WHOLE_FILE_BYTES + 1)
+    if len(content) > MAX_WHOLE_FILE_BYTES:
+        raise too_large(path)
+    return content
+
+
+def read_text(path: FilePath) -> str:
+    """All the text of a file that is small enough to hold in memory, decoded as by `open_text`."""
+    return decode_text(read_bytes(path), path)
+
+
+def decode_text(content: bytes, path: FilePath) -> str:
+    """Like `read_text`, for bytes that have been read from `path` already."""
+    try:
+        text = content.decode(_encoding(content))
+    except UnicodeDecodeError as error:
+        raise not_utf8(path, content.count(b"\n", 0, error.start) + 1) from None
+    if "\0" in text:
+        raise not_utf8(path, text.count("\n", 0, text.index("\0")) + 1)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _encoding(start: bytes) -> str:
+    return "utf-16" if start.startswith(_UTF16_MARKS) else "utf-8-sig"
+
+
+def _is_gzipped(path: FilePath) -> bool:
+    return os.fspath(path).endswith(".gz")
+
+
+def partial_path(path: FilePath) -> Path:
+    """The name under which `atomic_path` writes `path`, and which a killed process may leave behind."""
+    return Path(path).with_name(f".{Path(path).name}.partial")
+
+
+@contextmanager
+def atomic_path(path: FilePath, *, shared: bool = False, checksum: bool = False) -> Iterator[Path]:
+    """A temporary name to write under. The file is synced and renamed to `path` when the block ends without an error.
+
+    Args:
+        path: The final name. Its folder is made if need be.
+        shared: Several processes may write `path` at once, and the last to finish wins. Each then gets a temporary name
+            of its own. Otherwise that name is fixed, so that the next attempt overwrites what a killed process left.
+        checksum: Put a SHA-256 checksum beside the file, for formats that have none. See `verify_checksum`.
+    """
     final = Path(path)
-    # A fixed name, so that what a killed process left behind is overwritten by the next attempt.
-    partial = final.with_name(f".{final.name}.partial")
+    partial = partial_path(f"{final}.{uuid.uuid4().hex}" if shared else final)
     try:
         with writing(final):
             final.parent.mkdir(parents=True, exist_ok=True)
             yield partial
             with partial.open("rb") as file:
                 os.fsync(file.fileno())
+            # In this order, a kill never leaves a file beside the checksum of its predecessor.
+            _checksum_path(final).unlink(missing_ok=True)
             partial.replace(final)
+            if checksum:
+                write_text(_checksum_path(final), _sha256(final) + "\n", shared=shared)
     finally:
         with suppress(OSError):
             partial.unlink()
 
 
-def write_text(path: FilePath, text: str) -> None:
-    """Writes UTF-8 atomically, packed if the name ends in .gz."""
-    content = text.encode()
-    with atomic_path(path) as partial:
-        partial.write_bytes(gzip.compress(content, mtime=0) if os.fspath(path).endswith(".gz") else content)
+def write_bytes(path: FilePath, content: bytes, *, shared: bool = False, checksum: bool = False) -> None:
+    """Writes `content` as it is, through `atomic_path`."""
+    with atomic_path(path, shared=shared, checksum=checksum) as partial:
+        partial.write_bytes(content)
+
+
+def write_text(path: FilePath, text: str, *, shared: bool = False, checksum: bool = False) -> None:
+    """Writes UTF-8 through `atomic_path`, gzipped if the name ends in .gz."""
+    content = gzip.compress(text.encode(), mtime=0) if _is_gzipped(path) else text.encode()
+    write_bytes(path, content, shared=shared, checksum=checksum)
+
+
+def verify_checksum(path: FilePath) -> None:
+    """Raises a `DataError` if the file differs from the checksum in `.NAME.sha256`. A file without one passes."""
+    stored = _checksum_path(Path(os.path.realpath(path)))
+    with reading(path):
+        if os.path.isfile(stored) and stored.read_bytes().strip() != _sha256(path).encode():
+            raise DataError(
+                f"{path}: is damaged: it has changed since it was written. If you edited it on purpose, delete {stored}"
+            )
+
+
+def _checksum_path(path: Path) -> Path:
+    return path.parent / f".{path.name}.sha256"
+
+
+def _sha256(path: FilePath) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

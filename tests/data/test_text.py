@@ -8,9 +8,9 @@ import pytest
 import sentencepiece
 
 from recipe.base.errors import BoulderError, DataError
+from recipe.base.files import MAX_LINE_CHARACTERS
 from recipe.base.literals import read_literal
 from recipe.returnn.data.options import parse_dataset
-from recipe.returnn.data.text import MAX_LINE_CHARACTERS
 from recipe.returnn.data.vocabulary import load_vocabulary
 
 WORDS = {"</S>": 0, "<S>": 0, "<UNK>": 1, "a": 2, "b": 3, "ü": 4}

@@ -1,9 +1,6 @@
 """Datasets of text, one sequence a line. The text is encoded once into a temporary file, and read from there."""
 
-import gzip
-import io
 import os
-import re
 import tempfile
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,32 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from recipe.base.errors import DataError
-from recipe.base.files import UTF16_MARKS, FilePath, not_utf8, reading, writing
+from recipe.base.files import FilePath, open_text, writing
 from recipe.returnn.data.dataset import Dataset, Stream
 from recipe.returnn.data.tags import Strings
 from recipe.returnn.data.vocabulary import Vocabulary
 
-MAX_LINE_CHARACTERS = 2**20
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # What surrogateescape makes of bytes that aren't UTF-8.
 _LABEL_BYTES = 4
-
-
-def read_lines(path: FilePath) -> Iterator[tuple[int, str]]:
-    """The numbered and stripped lines of a text file of any size, which may be gzipped."""
-    with reading(path), gzip.open(path) if os.fspath(path).endswith(".gz") else open(path, "rb") as raw:
-        encoding = "utf-16" if raw.peek(2).startswith(UTF16_MARKS) else "utf-8-sig"
-        with io.TextIOWrapper(raw, encoding, "surrogateescape") as file:
-            number = 0
-            try:
-                while line := file.readline(MAX_LINE_CHARACTERS + 1):
-                    number += 1
-                    if len(line) > MAX_LINE_CHARACTERS:
-                        raise DataError(f"{path}, line {number}: is longer than {MAX_LINE_CHARACTERS} characters")
-                    if _NOT_TEXT.search(line):
-                        raise not_utf8(path, number)
-                    yield number, line.strip()
-            except UnicodeError:
-                raise not_utf8(path, number + 1) from None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,12 +51,13 @@ class _EncodedText:
 
 def _encoded_lines(source: TextSource) -> Iterator[list[int]]:
     for path in source.files:
-        for number, line in read_lines(path):
-            if line or not source.skip_empty_lines:
-                try:
-                    yield source.encode(line)
-                except DataError as error:
-                    raise DataError(f"{path}, line {number}: {error}") from None
+        with open_text(path) as lines:
+            for number, line in enumerate(map(str.strip, lines), 1):
+                if line or not source.skip_empty_lines:
+                    try:
+                        yield source.encode(line)
+                    except DataError as error:
+                        raise DataError(f"{path}, line {number}: {error}") from None
 
 
 class TextDataset(Dataset):
