@@ -1,4 +1,4 @@
-"""The manifest: a header line, then one utterance a line, all JSON."""
+"""Manifests, the lists of utterances that jobs pass on: JSON Lines, with a header and then one utterance a line."""
 
 import json
 import math
@@ -9,21 +9,34 @@ from itertools import islice, pairwise
 from pathlib import Path
 
 from recipe.base.errors import DataError
-from recipe.base.files import FilePath, atomic_path, reading
+from recipe.base.files import FilePath, atomic_path, open_text
 
 FORMAT = "boulder-manifest"
 VERSION = 1
 SPLITS = ("train", "dev", "test")
-MAX_PARTS = 200  # Slurm's default allows arrays of 1,000.
-# Left out of a line unless they are set.
+MAX_PARTS = 200  # Each part is a task of a job array. By default, Slurm allows 1,000.
+# These fields are left out of a line where they have their default.
 _SEGMENT_DEFAULTS = {"start": 0.0, "end": None, "channel": None, "recording": None}
 
 
 @dataclass(frozen=True)
 class Utterance:
-    """Speech and its transcript. It is played `speed` times as fast, and then lasts `duration` seconds.
+    """A stretch of speech and its transcript: one line of a manifest.
 
-    It may be the part of `audio` from `start` to `end`, in one `channel`. `recording` names the whole in STM and CTM.
+    Args:
+        id: The utterance's tag in features, labels, search output and scores. It is unique in its manifest.
+        audio: The audio file.
+        text: The transcript. It is empty where nobody speaks.
+        duration: The length in seconds, after the change of speed.
+        speaker: Who speaks, if that is known.
+        speed: The speed perturbation: the audio is played this many times as fast.
+        start: Where the utterance starts in the file, in seconds.
+        end: Where it ends in the file, or None for the end of the file.
+        channel: The channel to read, counted from 0, or None for the average of all.
+        recording: For a segment of a longer recording, that recording's name in STM and CTM files.
+
+    Example:
+        Utterance("a1", audio=Path("clips/a1.wav"), text="turn on the light", duration=1.4, speaker="ann")
     """
 
     id: str
@@ -40,10 +53,15 @@ class Utterance:
 
 
 def write_manifest(path: FilePath, utterances: Iterable[Utterance]) -> None:
-    """Audio is named relative to the manifest, so the two can move together."""
+    """Writes a manifest atomically, with a checksum beside it.
+
+    Args:
+        path: The file to write. It names the audio by relative paths, so that the two can move together.
+        utterances: What it lists, in this order. A repeated id is an error.
+    """
     folder = Path(path).resolve().parent
     seen: set[str] = set()
-    with atomic_path(path) as partial, partial.open("w", encoding="utf-8") as file:
+    with atomic_path(path, checksum=True) as partial, partial.open("w", encoding="utf-8") as file:
         print(json.dumps({"format": FORMAT, "version": VERSION}), file=file)
         for utterance in utterances:
             if utterance.id in seen:
@@ -55,19 +73,24 @@ def write_manifest(path: FilePath, utterances: Iterable[Utterance]) -> None:
 
 
 def read_manifest(path: FilePath, rows: range | None = None) -> Iterator[Utterance]:
-    """All the utterances, or those in consecutive `rows`, in their stored order and read as they are needed."""
+    """Streams the utterances of a manifest, in their stored order. A damaged manifest raises a `DataError`.
+
+    Args:
+        path: The manifest.
+        rows: The consecutive utterances to read, counted from 0. By default, all are read.
+
+    Example:
+        hours = sum(utterance.duration for utterance in read_manifest(corpus.train.get_path())) / 3600
+    """
     folder = Path(path).resolve().parent
-    try:
-        with open(path, "rb") as file:
-            _check_header(path, file.readline(1000))
-            lines = ((number, line) for number, line in enumerate(file, start=2) if not line.isspace())
-            for number, line in lines if rows is None else islice(lines, rows.start, rows.stop):
-                yield _parse(line, folder, f"{path}, line {number}")
-    except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror}") from None
+    with open_text(path) as file:
+        _check_header(path, next(file, ""))
+        lines = ((number, line) for number, line in enumerate(file, start=2) if not line.isspace())
+        for number, line in lines if rows is None else islice(lines, rows.start, rows.stop):
+            yield _parse(line, folder, f"{path}, line {number}")
 
 
-def _check_header(path: FilePath, line: bytes) -> None:
+def _check_header(path: FilePath, line: str) -> None:
     try:
         header = json.loads(line)
     except (ValueError, RecursionError):
@@ -78,7 +101,7 @@ def _check_header(path: FilePath, line: bytes) -> None:
         raise DataError(f"{path} has manifest version {header.get('version')}; this Boulder reads version {VERSION}")
 
 
-def _parse(line: bytes, folder: Path, place: str) -> Utterance:
+def _parse(line: str, folder: Path, place: str) -> Utterance:
     try:
         fields = json.loads(line)
         utterance = Utterance(**{**fields, "audio": Path(os.path.normpath(folder / fields["audio"]))})
@@ -96,22 +119,23 @@ def _parse(line: bytes, folder: Path, place: str) -> Utterance:
 
 
 def manifest_parts(manifest: FilePath, utterances_per_part: int) -> list[range]:
-    """Consecutive rows, about equally many in each part. A manifest that doesn't exist yet is one empty part."""
+    """Divides a manifest's rows into ranges of about equal size. One that doesn't exist yet gives one empty range."""
     count = 0
     if os.path.isfile(manifest):
-        with reading(manifest), open(manifest, "rb") as file:
+        with open_text(manifest) as file:
             count = max(sum(not line.isspace() for line in file) - 1, 0)
     parts = min(max(math.ceil(count / utterances_per_part), 1), MAX_PARTS)
     return [range(*ends) for ends in pairwise(count * index // parts for index in range(parts + 1))]
 
 
 def check_speeds(speeds: Sequence[float]) -> None:
+    """Raises a `DataError` unless these are usable factors for speed perturbation."""
     if not speeds or len(set(speeds)) < len(speeds) or not all(0.5 <= speed <= 2 for speed in speeds):
         raise DataError(f"speeds must be different numbers from 0.5 to 2, not {speeds!r}")
 
 
 def perturb_speed(utterances: Iterable[Utterance], speeds: Sequence[float]) -> Iterator[Utterance]:
-    """Each utterance at each speed. Copies are named as in Kaldi: sp0.9-ID. Audio is resampled when it is read."""
+    """Yields each utterance at each speed, tagged as in Kaldi (sp0.9-ID). Audio is resampled only when it is read."""
     check_speeds(speeds)
     for utterance in utterances:
         for speed in speeds:

@@ -10,7 +10,15 @@ from recipe.workflow import DelayedBase, Job, Task, tk
 
 
 class CharacterVocabularyJob(Job):
-    """A label for each character of the text."""
+    """Makes a vocabulary with one label for each character of a text.
+
+    Args:
+        training_text: UTF-8 text with one sentence a line, such as `CorpusToTxtJob.out_txt`.
+
+    Attributes:
+        out_vocab: The vocabulary file, a Python dict from label to index.
+        out_vocab_size: The number of labels.
+    """
 
     def __init__(self, training_text: tk.Path) -> None:
         self.training_text = training_text
@@ -31,7 +39,22 @@ class CharacterVocabularyJob(Job):
 
 
 class TrainSentencePieceJob(Job):
-    """Subwords. `vocab_size` is an upper bound, and `out_vocab_size` is the size that the text gave."""
+    """Trains a SentencePiece model, which splits words into subwords.
+
+    Args:
+        training_text: UTF-8 text with one sentence a line, such as `CorpusToTxtJob.out_txt`.
+        vocab_size: The number of labels to aim for. A short text gives fewer. A text with more characters than
+            this, as in Chinese, gets one label for each character, and the job's log says so.
+        model_type: "unigram" or "bpe".
+
+    Attributes:
+        out_model: The model file.
+        out_vocab_size: The number of labels that the model has.
+
+    Example:
+        pieces = TrainSentencePieceJob(CorpusToTxtJob(corpus.train).out_txt, vocab_size=500, model_type="bpe")
+        labels = LabelsToHDFJob(corpus.train, pieces.vocabulary).out_hdf
+    """
 
     def __init__(self, training_text: tk.Path, *, vocab_size: int, model_type: str = "unigram") -> None:
         if model_type not in labels.SENTENCEPIECE_MODEL_TYPES:
@@ -60,7 +83,16 @@ class TrainSentencePieceJob(Job):
 
 
 class LabelsToHDFJob(Job):
-    """`out_hdf` has each utterance's labels, tagged with its id. `vocabulary` is a vocabulary job's property."""
+    """Encodes the transcripts of a manifest as label sequences.
+
+    Args:
+        manifest: The utterances.
+        vocabulary: The `vocabulary` of a `CharacterVocabularyJob` or a `TrainSentencePieceJob`, or any other options
+            for `vocab` in `extern_data`.
+
+    Attributes:
+        out_hdf: An HDF dataset with each utterance's labels, tagged with its id.
+    """
 
     def __init__(self, manifest: tk.Path, vocabulary: Mapping[str, Any]) -> None:
         self.manifest = manifest

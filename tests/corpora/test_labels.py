@@ -62,12 +62,27 @@ def test_a_model_has_the_same_bytes_wherever_it_is_made(tmp_path, model_type):
 
 
 @pytest.mark.parametrize("model_type", ["unigram", "bpe"])
-def test_the_smallest_size(tmp_path, model_type):
+def test_the_smallest_size_is_a_label_for_each_character(tmp_path, model_type, capsys):
     (tmp_path / "text").write_text("ab abc\n")
     train = partial(train_sentencepiece, tmp_path / "model", tmp_path / "text", model_type=model_type)
-    assert train(vocab_size=6) == 6
-    with pytest.raises(DataError, match="alone need 6 labels"):
-        train(vocab_size=5)
+    assert train(vocab_size=6) == 6 and not capsys.readouterr().out
+    assert train(vocab_size=5) == 6 and "vocab_size=5 holds. Each becomes one of 6 labels" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("model_type", ["unigram", "bpe"])
+def test_chinese_with_more_characters_than_labels(tmp_path, model_type, monkeypatch):
+    monkeypatch.setitem(JOBS, model_type, partial(TrainSentencePieceJob, vocab_size=500, model_type=model_type))
+    characters = [chr(0x4E00 + index) for index in range(3000)]
+    random.Random(0).shuffle(characters)
+    texts = ["".join(characters[start : start + 20]) for start in range(0, 3000, 10)]
+    vocabulary, labels = through_labels(tmp_path, model_type, texts, texts)
+    assert vocabulary.size == 3003 and [vocabulary.decode(ids) for ids in labels] == texts
+
+
+@pytest.mark.parametrize("kind", JOBS)
+def test_a_silent_utterance_has_no_labels(tmp_path, kind):
+    vocabulary, labels = through_labels(tmp_path, kind, ["", "no", ""], ["", "no", ""])
+    assert labels[0] == labels[2] == [] and vocabulary.decode(labels[1]) == "no"
 
 
 def test_marks_and_line_ends_are_no_characters(tmp_path):

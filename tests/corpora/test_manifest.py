@@ -53,3 +53,15 @@ def test_a_repeated_id_writes_nothing(tmp_path):
     with pytest.raises(DataError, match="'u' occurs twice"):
         write_manifest(tmp_path / "m", [Utterance("u", audio=tmp_path, text="a", duration=1)] * 2)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_edited_manifest_opens_as_a_copy_or_once_its_checksum_is_deleted(tmp_path):
+    write_manifest(path := tmp_path / "m.jsonl", [Utterance("u", audio=tmp_path / "a.wav", text="hi", duration=1)])
+    edited = path.read_text().replace('"hi"', '"ho"').replace("\n", "\r\n").encode("utf-8-sig")
+    for each in (path, tmp_path / "copy.jsonl"):
+        each.write_bytes(edited)
+    with pytest.raises(DataError, match=r"m\.jsonl.*If you edited it.*delete .*/\.m\.jsonl\.sha256"):
+        list(read_manifest(path))
+    assert [utterance.text for utterance in read_manifest(tmp_path / "copy.jsonl")] == ["ho"]
+    (tmp_path / ".m.jsonl.sha256").unlink()
+    assert [utterance.text for utterance in read_manifest(path)] == ["ho"]

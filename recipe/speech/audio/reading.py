@@ -13,19 +13,22 @@ import soxr
 
 from recipe.base.errors import DataError
 from recipe.base.files import FilePath, reading
-from recipe.speech.audio.truncation import why_incomplete
+from recipe.speech.audio.checksums import verify_checksum_in_name
+from recipe.speech.audio.truncation import why_truncated
 from recipe.speech.manifest import Utterance
 
 BLOCK_FRAMES = 2**18
-# Segment times are rounded, or come from another copy of the audio. Kaldi allows as much.
+# How far a segment may reach past the end of its file, as in Kaldi. Times are often rounded, or are of another copy.
 MAX_OVERSHOOT_SECONDS = 0.5
-# The frames of these formats depend on earlier ones, so a decoder that has jumped needs a run-up.
-_RUN_UP_FORMATS = ("MP3", "OGG")
-_RUN_UP_SECONDS = 2
+# In these formats a frame depends on earlier ones, so after a seek we decode some seconds and discard them.
+_PRE_ROLL_FORMATS = ("MP3", "OGG")
+_PRE_ROLL_SECONDS = 2
 _UNKNOWN_LENGTH = 2**62
 
 
 class Header(NamedTuple):
+    """What an audio file says of itself. `frames` is the number of samples in each channel."""
+
     frames: int
     sample_rate: int
     channels: int
@@ -37,16 +40,18 @@ class Header(NamedTuple):
 
 class _Decoder(soundfile.SoundFile):
     def seekable(self) -> bool:
-        """Otherwise soundfile seeks after every read, which makes MP3 click."""
+        """Says no, because soundfile would otherwise seek after every read, which makes MP3 click."""
         return False
 
 
 def read_header(path: FilePath, *, content: bytes | None = None) -> Header:
+    """The length, rate and channels of an audio file. Given the file's `content`, `path` only names it in errors."""
     with _opened(path, content) as file:
         return Header(file.frames, file.samplerate, file.channels)
 
 
 def check_segment(path: FilePath, header: Header, start: float, end: float | None, channel: int | None) -> None:
+    """Raises a `DataError` unless the file with this header has that channel and that stretch of time."""
     if channel is not None and channel >= header.channels:
         raise DataError(f"{path} has no channel {channel}: it has {header.channels}, counted from 0")
     if start < 0 or (end is not None and end < start):
@@ -58,7 +63,14 @@ def check_segment(path: FilePath, header: Header, start: float, end: float | Non
 def read_audio(
     path: FilePath, *, content: bytes | None = None, start: float = 0.0, end: float | None = None
 ) -> tuple[np.ndarray, int]:
-    """[frames, channels] and the sample rate. Given the file's `content`, `path` only names it in errors."""
+    """Reads a file, or a segment of it, as it is. Returns the samples [frames, channels] and the sample rate.
+
+    Args:
+        path: The audio file.
+        content: The file's bytes, if they are in memory already. `path` then only names it in errors.
+        start: Where to start, in seconds.
+        end: Where to stop, or None for the end of the file.
+    """
     with _opened(path, content) as file:
         nothing = np.zeros((0, file.channels), np.float32)
         return np.concatenate([nothing, *_decode(file, path, start, end, None)]), file.samplerate
@@ -73,7 +85,16 @@ def read_blocks(
     end: float | None = None,
     channel: int | None = None,
 ) -> Iterator[np.ndarray]:
-    """Mono samples of one channel, or of the average. `speed` changes tempo and pitch together."""
+    """Streams a file, or a segment of it, as blocks of mono samples.
+
+    Args:
+        path: The audio file.
+        sample_rate: The rate to resample to, in Hz.
+        speed: Plays the audio this many times as fast, which changes tempo and pitch together.
+        start: Where to start in the file, in seconds.
+        end: Where to stop, or None for the end of the file.
+        channel: The channel to read, counted from 0, or None for the average of all.
+    """
     with _opened(path) as file:
         rate = file.samplerate * speed
         resampler = None if rate == sample_rate else soxr.ResampleStream(rate, sample_rate, 1)
@@ -85,21 +106,32 @@ def read_blocks(
 
 
 def read_utterance(utterance: Utterance, sample_rate: int) -> Iterator[np.ndarray]:
+    """Streams an utterance as blocks of mono samples, with its segment, channel and speed applied.
+
+    Args:
+        utterance: A line of a manifest.
+        sample_rate: The rate to resample to, in Hz.
+
+    Example:
+        samples = np.concatenate(list(read_utterance(utterance, 16000)))
+    """
     start, end, channel = utterance.start, utterance.end, utterance.channel
     return read_blocks(utterance.audio, sample_rate, speed=utterance.speed, start=start, end=end, channel=channel)
 
 
 @contextmanager
 def _opened(path: FilePath, content: bytes | None = None) -> Iterator[_Decoder]:
-    if content is None and not os.path.isfile(path):
-        raise DataError(f"there is no audio file {path}")
+    if content is None:
+        if not os.path.isfile(path):
+            raise DataError(f"there is no audio file {path}")
+        verify_checksum_in_name(path)
     try:
         with _Decoder(os.fsencode(path) if content is None else io.BytesIO(content)) as file:
             if file.frames >= _UNKNOWN_LENGTH:
                 raise DataError(f"{path} cannot be read as audio: it does not state its length")
             with reading(path):
-                if fault := why_incomplete(file, partial(_open_bytes, path, content)):
-                    raise DataError(f"{path} {fault}")
+                if cause := why_truncated(file, partial(_open_bytes, path, content)):
+                    raise DataError(f"{path} {cause}")
             yield file
     except soundfile.LibsndfileError as error:
         raise DataError(f"{path} cannot be read as audio: {_cause(path, content, error)}") from None
@@ -116,6 +148,8 @@ def _cause(path: FilePath, content: bytes | None, error: soundfile.LibsndfileErr
         header = file.read(1024)
     if header.startswith(b"NIST_1A") and b"shorten" in header:
         return "it is SPHERE packed with shorten. Unpack it with sph2pipe, or let a wav.scp do so: run_commands=True."
+    if header[4:8] == b"ftyp" or header.startswith(b"\x1aE\xdf\xa3"):
+        return "it is MP4, M4A or WebM. Convert it with ffmpeg, or let a wav.scp do so: run_commands=True."
     return str(error.error_string)
 
 
@@ -126,9 +160,9 @@ def _decode(
     position = round(start * file.samplerate)
     last = file.frames if end is None else min(round(end * file.samplerate), file.frames)
     if position:
-        run_up = min(position, _RUN_UP_SECONDS * file.samplerate) if file.format in _RUN_UP_FORMATS else 0
-        file.seek(position - run_up)
-        file.read(run_up, dtype="float32")
+        pre_roll = min(position, _PRE_ROLL_SECONDS * file.samplerate) if file.format in _PRE_ROLL_FORMATS else 0
+        file.seek(position - pre_roll)
+        file.read(pre_roll, dtype="float32")
     while position < last:
         block = file.read(min(BLOCK_FRAMES, last - position), dtype="float32", always_2d=True)
         if not len(block):

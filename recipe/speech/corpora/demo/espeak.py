@@ -18,7 +18,7 @@ _Callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes
 
 @functools.cache
 def _library() -> tuple[ctypes.CDLL, str | None]:
-    """The library, and its data folder unless it knows that itself."""
+    """The library, and the folder of its voices, or None for the system's library, which finds them itself."""
     with suppress(ImportError, OSError):
         import espeakng_loader
 
@@ -35,7 +35,7 @@ def version() -> str:
 
 
 class Synthesizer:
-    """The library keeps state between sentences, so audio repeats exactly only from the start of a process."""
+    """Text to speech. eSpeak NG keeps state between sentences, so only a new process gives the same audio again."""
 
     def __init__(self) -> None:
         self._library, data = _library()

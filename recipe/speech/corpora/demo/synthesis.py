@@ -10,6 +10,7 @@ import soundfile
 import soxr
 
 from recipe.base.files import FilePath
+from recipe.speech.audio.checksums import put_checksum_in_name
 from recipe.speech.corpora.demo.espeak import Synthesizer
 from recipe.speech.corpora.demo.grammar import sentences
 from recipe.speech.manifest import Utterance
@@ -52,9 +53,10 @@ def synthesize(split: str, count: int, folder: FilePath, *, seed: int = 0) -> It
         )
         speech = soxr.resample(np.frombuffer(spoken, np.int16).astype(np.float32), synthesizer.sample_rate, SAMPLE_RATE)
         samples = _recorded(speech, noise, generator)
-        audio = Path(folder, f"{split}-{index:05}.wav")
-        soundfile.write(audio, samples, SAMPLE_RATE)
-        yield Utterance(audio.stem, audio=audio, text=text, duration=len(samples) / SAMPLE_RATE, speaker=voice)
+        written = Path(folder, f"{split}-{index:05}.wav")
+        soundfile.write(written, samples, SAMPLE_RATE)
+        audio, _ = put_checksum_in_name(written)
+        yield Utterance(written.stem, audio=audio, text=text, duration=len(samples) / SAMPLE_RATE, speaker=voice)
 
 
 def _noise_bank(generator: np.random.RandomState) -> np.ndarray:
@@ -66,7 +68,7 @@ def _noise_bank(generator: np.random.RandomState) -> np.ndarray:
 
 
 def _recorded(speech: np.ndarray, noise_bank: np.ndarray, generator: np.random.RandomState) -> np.ndarray:
-    """16-bit samples of the speech between silences, with noise, at some volume."""
+    """The speech as a microphone might give it: 16-bit samples with silence around, noise and a random volume."""
     before, after = (generator.uniform(*SILENCE_SECONDS, size=2) * SAMPLE_RATE).astype(int)
     samples = np.pad(speech, (before, after))
     noise = noise_bank[generator.randint(len(noise_bank))]
