@@ -7,6 +7,7 @@ import os
 import sys
 
 ENGINE = os.environ.get("SIS_ENGINE") or "local"  # local, slurm or sge
+DEVICE = None  # "cpu" or "gpu" for trainings and searches; None for a GPU on a cluster, and the CPU elsewhere
 LOCAL_CPUS = None  # how many cores local tasks share; None for all
 LOCAL_MEM = None  # likewise for memory, in GB
 

@@ -6,33 +6,15 @@ the others start quickly.
 
 import argparse
 import importlib
-import io
-import os
 import pkgutil
-import signal
-import sys
 from collections.abc import Sequence
 
-from recipe.base.errors import BoulderError
+from recipe.base.command_line import run_command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A tag must not end a training whose locale is ASCII.
-    try:
-        arguments.command(arguments)
-        sys.stdout.flush()
-    except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's own last flush complains
-        return 128 + signal.SIGPIPE
-    except BoulderError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return 128 + signal.SIGINT
-    return 0
+    return run_command(lambda: arguments.command(arguments))
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -17,9 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> None:
     from rich.filesize import decimal
 
+    from recipe.workflow.bookkeeping.lock import manager_lock
     from recipe.workflow.inspection.folders import work_folder
     from recipe.workflow.inspection.unused import remove, size_of, unused_folders
-    from recipe.workflow.lock import manager_lock
 
     work_folder()  # before the lock makes one
     with manager_lock() if arguments.remove else nullcontext():

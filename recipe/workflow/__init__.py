@@ -16,7 +16,21 @@ else:
     from sisyphus.delayed_ops import DelayedBase
     from sisyphus.hash import sis_hash_helper
 
-from recipe.workflow.cluster import on_cluster
-from recipe.workflow.inputs import input_path
+from recipe.workflow.graph import inputs_of
+from recipe.workflow.inputs.content import input_path
+from recipe.workflow.inputs.digests import file_digests
+from recipe.workflow.scheduling.requirements import default_device, on_cluster
 
-__all__ = ["DelayedBase", "Job", "Task", "gs", "input_path", "on_cluster", "sis_hash_helper", "tk"]
+__all__ = [
+    "DelayedBase",
+    "Job",
+    "Task",
+    "default_device",
+    "file_digests",
+    "gs",
+    "input_path",
+    "inputs_of",
+    "on_cluster",
+    "sis_hash_helper",
+    "tk",
+]

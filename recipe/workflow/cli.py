@@ -3,12 +3,12 @@
 import io
 import sys
 
-from recipe.base.errors import BoulderError
+from recipe.base.command_line import run_command
 from recipe.workflow import gs
+from recipe.workflow.bookkeeping.lock import manager_lock
+from recipe.workflow.bookkeeping.runs import record_runs
 from recipe.workflow.choice import chosen_manager
 from recipe.workflow.imports import put_setup_first
-from recipe.workflow.lock import manager_lock
-from recipe.workflow.runs import record_runs
 
 
 def main() -> int:
@@ -16,11 +16,8 @@ def main() -> int:
         from recipe.workflow.embedded.cli import main as embedded
 
         return embedded()
-    try:
-        _hand_over()
-    except BoulderError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
+    if status := run_command(_hand_over):
+        return status
     # Sisyphus's worker ends with 0 whatever happened, but Slurm stops a task's other nodes only after a failure.
     marker = getattr(getattr(gs, "active_engine", None), "finished_marker", None)
     return int(marker is not None and not marker.exists())

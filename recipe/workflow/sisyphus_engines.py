@@ -2,6 +2,8 @@
 
 import shlex
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +12,15 @@ from sisyphus.localengine import LocalEngine
 from sisyphus.simple_linux_utility_for_resource_management_engine import SimpleLinuxUtilityForResourceManagementEngine
 from sisyphus.son_of_grid_engine import SonOfGridEngine
 
+from recipe.base.command_line import print_error
+from recipe.base.errors import BoulderError
 from recipe.workflow import gs
-from recipe.workflow.cluster import DEFAULT_RQMT, for_sge, for_slurm
-from recipe.workflow.header import print_header
-from recipe.workflow.machine import Machine, task_environment
-from recipe.workflow.progress import keep_recording
-from recipe.workflow.slurm import is_unanswered, pattern, srun_options
+from recipe.workflow.bookkeeping.header import print_header
+from recipe.workflow.bookkeeping.progress import keep_recording
+from recipe.workflow.inputs.verification import verify_after, verify_before
+from recipe.workflow.scheduling.machine import Machine, task_environment
+from recipe.workflow.scheduling.requirements import DEFAULT_RQMT, for_sge, for_slurm
+from recipe.workflow.scheduling.slurm import is_unanswered, pattern, srun_options
 
 
 def engine() -> EngineSelector:
@@ -28,7 +33,7 @@ def engine() -> EngineSelector:
     elif gs.ENGINE == "sge":
         long = _Sge(default_rqmt=DEFAULT_RQMT)
     else:
-        sys.exit(f"error: SIS_ENGINE is {gs.ENGINE!r}, but must be 'local', 'slurm' or 'sge'")
+        sys.exit(f"Error: SIS_ENGINE is {gs.ENGINE!r}, but must be 'local', 'slurm' or 'sge'")
     return EngineSelector({"short": _Local(cpus=machine.cpus), "long": long}, default_engine="long")
 
 
@@ -44,10 +49,31 @@ def worker_wrapper(job: Any, task_name: str, call: list[str]) -> list[str]:
     return ["env", *(f"{name}={value}" for name, value in task_environment(cpu).items()), *call]
 
 
-def _introduce(task: Any, task_id: int) -> None:
+def _prepare_worker(task: Any, task_id: int) -> None:
     folder = Path(task.path()).absolute()
     print_header(str(folder), task.name(), task_id)
     keep_recording(task._job, folder)
+    # Sisyphus has no hook around a task's method, so these take the place of the calls before and after it.
+    task.run, task.finished = partial(_run_if_unchanged, task), partial(_finish_if_unchanged, task)
+
+
+def _run_if_unchanged(task: Any, task_id: int, *args: Any, **kwargs: Any) -> None:
+    if _passes(verify_before, task, task_id):
+        type(task).run(task, task_id, *args, **kwargs)
+
+
+def _finish_if_unchanged(task: Any, task_id: Any = None, update: bool | None = None) -> bool:
+    return (not update or _passes(verify_after, task, task_id)) and type(task).finished(task, task_id, update)
+
+
+def _passes(verify: Callable[[Any, Any, int], None], task: Any, task_id: int) -> bool:
+    try:
+        verify(task._job, task, task_id)
+    except BoulderError as error:
+        print_error(error)
+        task.error(task_id, True)
+        return False
+    return True
 
 
 class _Local(LocalEngine):
@@ -56,7 +82,7 @@ class _Local(LocalEngine):
         return self._task_id
 
     def init_worker(self, task: Any) -> None:
-        _introduce(task, self._task_id)
+        _prepare_worker(task, self._task_id)
 
 
 # Sisyphus joins the words of a call with spaces and hands that to a shell, so these two quote them.
@@ -89,7 +115,7 @@ class _Slurm(SimpleLinuxUtilityForResourceManagementEngine):
 
     def init_worker(self, task: Any) -> None:
         super().init_worker(task)
-        _introduce(task, self.get_task_id(None))
+        _prepare_worker(task, self.get_task_id(None))
         self.finished_marker = Path(task.path(gs.STATE_FINISHED, self.get_task_id(None))).absolute()
 
 
@@ -99,4 +125,4 @@ class _Sge(SonOfGridEngine):
 
     def init_worker(self, task: Any) -> None:
         super().init_worker(task)
-        _introduce(task, self.get_task_id(None))
+        _prepare_worker(task, self.get_task_id(None))

@@ -10,7 +10,8 @@ from recipe.returnn.checkpoints.history import EpochData, write_history
 from recipe.returnn.run.config.load import load_config
 from recipe.workflow.embedded import toolkit
 from recipe.workflow.embedded.folders import set_up
-from recipe.workflow.embedded.graph import jobs_behind, link_output
+from recipe.workflow.embedded.links import link_output
+from recipe.workflow.graph import jobs_behind
 from tests.support.jobs import run
 
 

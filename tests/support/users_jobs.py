@@ -51,7 +51,7 @@ class Write(Job):
 class Train(Job):
     """Writes a checkpoint, then goes on until the setup has a file named `until`."""
 
-    def __init__(self, name="train", *, until="gate", resume="run", **rqmt):
+    def __init__(self, name="train", *, until="gate", resume="run", source=None, **rqmt):
         self.name, self.until, self.resume, self.rqmt = name, until, resume, rqmt
         self.checkpoint = self.output_path("checkpoint")
         self.out = self.output_path("attempts")

@@ -68,7 +68,7 @@ def on_small_disk(folder, before):
 def test_a_worker_names_the_file_that_filled_the_disk(folder):
     folder.config("tk.register_output('x', Fill().out)")
     printed = on_small_disk(folder, "true")
-    assert re.search(r"error: .*/Fill\.\w+/output/large: can't be written: No space left on device", printed), printed
+    assert re.search(r"Error: .*/Fill\.\w+/output/large: can't be written: No space left on device", printed), printed
 
 
 @pytest.mark.parametrize(

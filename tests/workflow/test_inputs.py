@@ -1,13 +1,21 @@
 import hashlib
+import json
 import math
 import os
 import shutil
+import subprocess
+import time
 
 import pytest
 
 from recipe.base.errors import BoulderError
-from recipe.workflow import gs, input_path, sis_hash_helper
+from recipe.speech.manifest import Utterance, write_manifest
+from recipe.workflow import Job, Task, file_digests, gs, input_path, sis_hash_helper
 from recipe.workflow.embedded.paths import Variable, VariableNotSet
+from recipe.workflow.inputs import digests
+from recipe.workflow.inputs.verification import verify_before
+from tests.support.jobs import enter_setup
+from tests.support.setup_folder import wait_until
 
 
 @pytest.fixture
@@ -43,18 +51,109 @@ def test_only_the_listed_files_count(corpus):
         digest(corpus, files=["absent.wav"])
 
 
-def test_a_file_is_read_again_only_when_it_has_changed(corpus, monkeypatch):
-    file, reads, read = corpus / "train.tsv", [], hashlib.file_digest
+@pytest.fixture
+def reads(monkeypatch):
+    """A list that grows whenever a file is read. Files count as settled at once, so that their digests are cached."""
+    reads, read = [], hashlib.file_digest
     monkeypatch.setattr(hashlib, "file_digest", lambda *arguments: reads.append(1) or read(*arguments))
-    os.utime(file, (1, 1))
-    original = digest(file)
-    assert (digest(file), len(reads)) == (original, 1)
+    monkeypatch.setattr(digests, "_SETTLED_AFTER_NS", -(10**9))
+    return reads
+
+
+def test_an_unchanged_file_is_read_once_and_a_damaged_cache_gives_no_wrong_digest(corpus, reads):
+    right = [hashlib.sha256(b"text").hexdigest()]
+    assert [file_digests(corpus, ["train.tsv"]) for _ in range(2)] == [right, right]
+    assert len(reads) == 1
     (cache,) = corpus.parent.glob("work/.digests/*")
-    cache.write_text("{damaged")
-    assert digest(file) == original
-    file.write_text("TEXT")
-    os.utime(file, (2, 2))
-    assert digest(file) != original
+    content = cache.read_bytes()
+    for index in range(0, len(content), 5):
+        cache.write_bytes(content[:index] + bytes([content[index] ^ 1]) + content[index + 1 :])
+        assert file_digests(corpus, ["train.tsv"]) == right
+
+
+def test_a_file_that_was_just_written_is_not_cached(corpus):
+    os.utime(corpus / "train.tsv", (1, 1))
+    digest(corpus / "train.tsv")
+    assert not (corpus.parent / "work").exists()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cp -p b/x a/x",
+        "mv b/x a/x",
+        "cat b/x > a/x && touch -r b/x a/x",
+        "ln -f b/x a/x",
+        "ln -sf ../b/x a/x",
+        "ln -sfn b link",
+        "mv a c && mv b a",
+    ],
+)
+def test_the_cache_sees_another_file_of_the_same_size_and_time(corpus, reads, command):
+    for name in "ab":
+        (corpus / name).mkdir()
+        (corpus / name / "x").write_text(name)
+        os.utime(corpus / name / "x", (1, 1))
+    (corpus / "link").symlink_to("a")
+    assert file_digests(corpus, ["link/x"]) == [hashlib.sha256(b"a").hexdigest()]
+    time.sleep(0.02)  # a tick of the file system's clock
+    subprocess.run(command, shell=True, cwd=corpus, check=True)
+    assert file_digests(corpus, ["link/x"]) == [hashlib.sha256(b"b").hexdigest()]
+
+
+@pytest.mark.parametrize("given", ["lists/test.jsonl", "lists"])
+def test_a_manifest_counts_the_audio_that_it_names(corpus, given):
+    audio = corpus / "audio/a.wav"
+    write_manifest(corpus / "lists/test.jsonl", [Utterance("a", audio=audio, text="yes", duration=1)])
+    original = digest(corpus / given)
+    assert digest(shutil.copytree(corpus, corpus.with_name("copy")) / given) == original
+    audio.write_text("noise")
+    noisy = digest(corpus / given)
+    audio.unlink()
+    assert len({original, noisy, digest(corpus / given)}) == 3
+
+
+def test_a_folder_that_holds_a_manifests_audio_counts_each_file_once(corpus):
+    write_manifest(corpus / "all.jsonl", [Utterance("a", audio=corpus / "audio/a.wav", text="yes", duration=1)])
+    names = sorted(str(file.relative_to(corpus)) for file in corpus.rglob("*") if file.is_file())
+    listing = [[name, hashlib.sha256((corpus / name).read_bytes()).hexdigest()] for name in names]
+    assert input_path(corpus).hash_overwrite[1] == f"sha256:{hashlib.sha256(json.dumps(listing).encode()).hexdigest()}"
+
+
+class Read(Job):
+    def __init__(self, first, second=None):
+        self.first, self.second = first, second
+
+
+@pytest.mark.parametrize("command", ["echo more >> audio/a.wav", "rm audio/a.wav", "touch audio/new.wav"])
+def test_a_worker_names_the_file_that_changed_since_loading(corpus, command, monkeypatch):
+    enter_setup(monkeypatch, corpus.parent)
+    job = Read(input_path(corpus, files=["train.tsv"]), input_path(corpus))
+    subprocess.run("touch train.tsv; mkdir __pycache__; touch __pycache__/a.pyc", shell=True, cwd=corpus, check=True)
+    verify_before(job, Task("run"), 1)
+    subprocess.run(command, shell=True, cwd=corpus, check=True)
+    with pytest.raises(BoulderError, match=f"changed since the config was loaded: .*corpus/{command.split()[-1]}"):
+        verify_before(job, Task("run"), 1)
+
+
+@pytest.mark.slow
+def test_a_job_whose_input_changes_while_it_waits_or_runs_stores_no_result(folder, either):
+    folder.config("""
+        tk.register_output("running", Train(source=input_path("data.txt")).out)
+        tk.register_output("waiting", Write("!", input_path("data.txt"), Train("other", engine="short").out).out)
+    """)
+    (folder / "data.txt").write_text("data ")
+    manager = folder.start(**either)
+    wait_until(lambda: len(folder.calls()) == 2)
+    (folder / "data.txt").write_text("edit ")
+    (folder / "gate").touch()
+    folder.output_of(manager, status=0 if either else 1)
+    logs = "".join(log.read_text() for log in folder.job_folders("*/log.run.1"))
+    assert "changed while this job ran" in logs and "changed since the config was loaded" in logs
+
+    (folder / "data.txt").write_text("data ")
+    folder.run(*["-co"] * bool(either), **either)
+    assert [(folder / "output" / name).read_text() for name in ("running", "waiting")] == ["x", "data x!"]
 
 
 def test_a_pipe_is_refused_and_not_waited_for(corpus):

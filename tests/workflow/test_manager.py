@@ -115,7 +115,7 @@ def test_a_chain_longer_than_the_recursion_limit_loads(folder):
     assert "3000 job(s) could not start" in output
 
 
-@pytest.mark.parametrize(("how", "ending"), [("user", "error: line 3 is bad"), ("bug", "ZeroDivisionError: a bug")])
+@pytest.mark.parametrize(("how", "ending"), [("user", "Error: line 3 is bad"), ("bug", "ZeroDivisionError: a bug")])
 def test_a_failure_shows_the_log_and_a_command_that_retries_it(folder, how, ending):
     folder.config(f"""
         tk.register_output("broken", Break("{how}").out)

@@ -2,6 +2,10 @@
 
 import pytest
 
+from recipe.base.errors import ConfigError
+from recipe.workflow import default_device, gs
+from recipe.workflow.imports import refuse_collisions
+
 OUTPUT = "tk.register_output('x', Write('a').out)"
 
 
@@ -11,7 +15,7 @@ def test_a_users_error_names_the_configs_line(folder):
             Write("a", input_path("absent.txt"))
     """)
     assert folder.run(status=1).splitlines() == [
-        f"error: cannot read the input {folder.path}/absent.txt: No such file or directory",
+        f"Error: cannot read the input {folder.path}/absent.txt: No such file or directory",
         '  config/x.py, line 5: Write("a", input_path("absent.txt"))',
     ]
 
@@ -94,3 +98,38 @@ def test_an_installed_config_package_neither_hides_nor_passes_for_the_setups(fol
     assert folder.calls() == ["a"]
     output = folder.run(config=str(tmp_path / "installed/config/x.py"), status=1, **installed)
     assert f"since that is {folder.path}/config/x.py" in output
+
+
+@pytest.mark.parametrize("file", ["__init__.py", "models/my.py", "speech/__init__.py", "scoring/a/b.py", "asr.py"])
+def test_a_package_with_one_of_boulders_names_is_refused(tmp_path, file):
+    (tmp_path / "recipe/tasks/__pycache__").mkdir(parents=True)  # what a move leaves behind
+    refuse_collisions(tmp_path / "recipe")
+    (tmp_path / "recipe" / file).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / "recipe" / file).touch()
+    with pytest.raises(ConfigError, match=f"recipe/{file.split('/')[0]} (collides with Boulder's|keeps this recipe/)"):
+        refuse_collisions(tmp_path / "recipe")
+
+
+@pytest.mark.slow
+def test_a_colliding_package_keeps_its_job_ids_where_the_error_says_to_move_it(folder, either):
+    (folder / "recipe/mine").rename(folder / "recipe/base")
+    (folder / "recipe/base/__init__.py").touch()
+    (folder / "config/x.py").write_text(f"from sisyphus import tk\nfrom base.jobs import Write\n{OUTPUT}")
+    assert folder.run(status=1, **either).startswith("Error: recipe/base collides with Boulder's own recipe.base. Move")
+    (folder / "recipe/base").rename(folder / "base")
+    folder.run(**either)
+    assert (folder / "output/x").resolve().is_relative_to(folder / "work/base/jobs")
+
+
+def test_variables_override_the_setting_of_the_device(monkeypatch):
+    for name in ("ASR_DEVICE", "SIS_DEVICE"):
+        monkeypatch.setenv(name, "")
+    monkeypatch.delattr(gs, "DEVICE")  # as under the real Sisyphus with an older settings.py
+    assert default_device() is None
+    monkeypatch.setattr(gs, "DEVICE", "gpu", raising=False)
+    assert default_device() == "gpu"
+    monkeypatch.setenv("ASR_DEVICE", "cpu")
+    assert default_device() == "cpu"
+    monkeypatch.setenv("SIS_DEVICE", "cuda")
+    with pytest.raises(ConfigError, match="SIS_DEVICE is 'cuda', but must be 'cpu' or 'gpu'"):
+        default_device()

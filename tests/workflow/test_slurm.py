@@ -116,7 +116,7 @@ def test_a_rejection_is_reported_once_and_the_other_jobs_go_on(folder, slurm):
     output = folder.run(status=1, **slurm.environment)
     assert re.search("task run could not be submitted: .*invalid partition specified: nowhere", output), output
     assert "trying again" not in output
-    assert "error: line 3 is bad" in output
+    assert "Error: line 3 is bad" in output
     assert (folder / "output/other").read_text() == "other"
 
 

@@ -3,30 +3,19 @@
 import argparse
 import os
 import shlex
-import signal
-import sys
 
-from recipe.base.errors import BoulderError
-from recipe.workflow.disk import full_disk_message
-from recipe.workflow.embedded import settings as gs
+from recipe.base.command_line import run_command
 from recipe.workflow.embedded.loader import load_configs, prepare_imports
 
 
 def main() -> int:
     options = _parser().parse_args()
-    prepare_imports()
-    try:
-        status: int = options.action(options)
-        sys.stdout.flush()
-        return status
-    except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's own last flush complains
-        return 128 + signal.SIGPIPE
-    except (BoulderError, OSError) as error:
-        print(f"error: {full_disk_message(error, gs.BASE_DIR) or error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+
+    def command() -> int:
+        prepare_imports()
+        return options.action(options)
+
+    return run_command(command)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -68,11 +57,10 @@ def _work(options: argparse.Namespace) -> int:
 
 
 def _manage(options: argparse.Namespace) -> int:
-    from recipe.workflow.embedded import outcome
-    from recipe.workflow.embedded.display import open_display
+    from recipe.workflow.bookkeeping.lock import manager_lock
+    from recipe.workflow.embedded.display import open_display, outcome
     from recipe.workflow.embedded.engines import Engines
     from recipe.workflow.embedded.manager import Manager, RetryPolicy
-    from recipe.workflow.lock import manager_lock
 
     policy = RetryPolicy(options.clear_failed, options.leave_failed, options.clear_interrupted)
     with manager_lock():

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from recipe.base.errors import BoulderError
-from recipe.base.files import writing
+from recipe.base.files import write_bytes, writing
+from recipe.workflow.bookkeeping.header import worker_command
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.job import Job
 from recipe.workflow.embedded.task import Task
-from recipe.workflow.header import worker_command
 
 
 @dataclass(eq=False)
@@ -88,12 +88,12 @@ def set_up(job: Job) -> None:
         *(f"PARAMETER: {name}: {value!r}" for name, value in sorted(job._sis_kwargs.items())),
         *(f"ALIAS: {alias}" for alias in sorted(job._sis_aliases)),
     ]
-    replace_file(folder / "info", "".join(f"{line}\n" for line in lines).encode(errors="backslashreplace"))
+    write_bytes(folder / "info", "".join(f"{line}\n" for line in lines).encode(errors="backslashreplace"))
     try:
         saved = pickle.dumps(job)
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise BoulderError(f"the job's attributes must be picklable to reach the worker: {error}") from None
-    replace_file(folder / "job.save", gzip.compress(saved, compresslevel=1))
+    write_bytes(folder / "job.save", gzip.compress(saved, compresslevel=1))
 
 
 def move_aside(job: Job) -> str:
@@ -113,13 +113,6 @@ def link(path: Path, target: str) -> bool:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.symlink_to(target)
     return True
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    with writing(path):
-        partial.write_bytes(content)
-        partial.replace(path)
 
 
 def _unused(prefix: str, digits: int) -> str:

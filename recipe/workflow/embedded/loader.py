@@ -12,11 +12,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from recipe.base.errors import BoulderError, near_match
+from recipe.workflow.bookkeeping.runs import record_runs
 from recipe.workflow.embedded import delayed, hashing, job, paths, task
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded import toolkit as tk
 from recipe.workflow.imports import put_setup_first
-from recipe.workflow.runs import record_runs
 
 _SISYPHUS_MODULES = {
     "delayed_ops": delayed,

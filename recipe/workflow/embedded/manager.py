@@ -1,16 +1,19 @@
 """The manager's loop: starts each job once its inputs are available, and decides what is tried again."""
 
 import os
+import shutil
 import signal
 import traceback
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from recipe.base.command_line import full_disk_message
 from recipe.base.errors import BoulderError
-from recipe.workflow.disk import full_disk_message, is_full
-from recipe.workflow.embedded import folders, graph
+from recipe.workflow import graph
+from recipe.workflow.bookkeeping.progress import completed_fraction
+from recipe.workflow.embedded import folders, links
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.display import Display
 from recipe.workflow.embedded.engines import Engines
@@ -18,9 +21,10 @@ from recipe.workflow.embedded.folders import Run
 from recipe.workflow.embedded.job import Job
 from recipe.workflow.embedded.paths import AbstractPath
 from recipe.workflow.embedded.toolkit import targets
-from recipe.workflow.progress import completed_fraction
+from recipe.workflow.inputs.verification import TAINTED_MARKER
 
 _TICK_SECONDS = 0.2
+_FULL_BELOW_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -105,12 +109,11 @@ class Manager:
     # The graph
 
     def _add_targets(self) -> None:
-        paths = [*targets.outputs.values(), *(path for needed, _ in targets.callbacks for path in needed)]
-        graph.unlink_stale_outputs(targets.outputs)
-        self._add_jobs_behind(paths)
+        links.unlink_stale_outputs(targets.outputs)
+        self._add_jobs_behind(graph.wanted().paths)
 
     def _add_jobs_behind(self, paths: list[AbstractPath]) -> None:
-        graph.link_aliases(graph.jobs_behind(paths), self._display.warn)
+        links.link_aliases(graph.jobs_behind(paths), self._display.warn)
         for job in graph.jobs_behind(paths, stop_at=Job._sis_finished):
             if job not in self._started and job not in self.failures:
                 self.waiting[job] = None
@@ -132,7 +135,7 @@ class Manager:
                         self._start(job)
         for name, path in targets.outputs.items():
             if name not in self._linked and self._available([path]):
-                graph.link_output(name, path)
+                links.link_output(name, path)
                 self._linked.add(name)
         for index, (needed, callback) in enumerate(targets.callbacks):
             if self._available(needed):
@@ -173,7 +176,7 @@ class Manager:
 
     def _needs_fresh_folder(self, runs: list[Run], attempt: Run, failed: bool) -> bool:
         """A task without `resume` expects a clean folder, but that is not worth redoing a costly task for."""
-        if failed and self._policy.clear_failed:
+        if (failed and self._policy.clear_failed) or os.path.exists(attempt.job._sis_path(TAINTED_MARKER)):
             return True
         if attempt.task.resumeable():
             return False
@@ -264,7 +267,7 @@ def _amount(run: Run) -> str:
 def _how_it_ended(run: Run) -> str:
     if run.refusal:
         return f"could not be submitted: {run.refusal}"
-    if is_full(run.file("log").parent):
+    if _is_full(run.file("log").parent):
         return f"failed, and the disk of {os.path.relpath(run.file('log'))} is full"
     if run.limit:
         return f"hit its {'memory' if run.limit == 'mem' else 'time'} limit of {_amount(run)}"
@@ -274,3 +277,9 @@ def _how_it_ended(run: Run) -> str:
         hint = " (out of memory?)" if run.exit_status == -signal.SIGKILL else ""
         return f"was killed by signal {-run.exit_status}{hint}"
     return "ended before it was done"
+
+
+def _is_full(folder: Path) -> bool:
+    with suppress(OSError):
+        return shutil.disk_usage(folder).free < _FULL_BELOW_BYTES
+    return False

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 from recipe.base.errors import BoulderError
+from recipe.base.files import write_bytes
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.delayed import DelayedBase
 from recipe.workflow.embedded.hashing import COLLECTIONS, SCALARS, object_state, sis_hash_helper
@@ -152,10 +153,8 @@ class Variable(AbstractPath):
             raise BoulderError(f"the variable {self.get_path()} holds no plain Python literal") from None
 
     def set(self, value: Any) -> None:
-        partial = f"{self.get_path()}.partial"
-        with open(partial, "wb") as stream:
-            stream.write(gzip.compress(pickle.dumps(value)) if self.pickle else f"{value!r}\n".encode())
-        os.replace(partial, self.get_path())
+        content = gzip.compress(pickle.dumps(value)) if self.pickle else f"{value!r}\n".encode()
+        write_bytes(self.get_path(), content, shared=True)
 
 
 class _NamedNumbers(ast.NodeTransformer):

@@ -17,6 +17,7 @@ TMP_PREFIX = os.path.join(os.environ.get("TMPDIR", "/tmp"), "sis_")
 SIS_COMMAND = [sys.executable, "-m", "recipe.workflow.embedded"]
 
 ENGINE = "local"
+DEVICE: str | None = None
 LOCAL_CPUS: int | None = None
 LOCAL_MEM: float | None = None
 MAX_SUBMIT_RETRIES = 3

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from recipe.base.errors import BoulderError
+from recipe.base.files import write_bytes
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.delayed import Delayed
 from recipe.workflow.embedded.job import name_below
@@ -65,10 +66,7 @@ def register_report(
             text = template.format(**values)
         else:
             text = str(values()) if callable(values) else pprint.pformat(_resolved(values)) + "\n"
-        os.makedirs(os.path.dirname(file), exist_ok=True)
-        with open(f"{file}.partial", "w", encoding="utf-8") as stream:
-            stream.write(text)
-        os.replace(stream.name, file)
+        write_bytes(file, text.encode())
 
     targets.callbacks.append((extract_paths(values if required is None else required), write))
 

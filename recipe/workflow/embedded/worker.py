@@ -6,7 +6,6 @@ import pickle
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -17,15 +16,17 @@ from pathlib import Path
 
 import psutil
 
+from recipe.base.command_line import full_disk_message, print_error
 from recipe.base.errors import BoulderError, near_match
-from recipe.workflow.cluster import on_cluster
-from recipe.workflow.disk import full_disk_message
+from recipe.base.files import write_bytes
+from recipe.workflow.bookkeeping.header import print_header
+from recipe.workflow.bookkeeping.progress import keep_recording
 from recipe.workflow.embedded import settings as gs
-from recipe.workflow.embedded.folders import Run, replace_file
+from recipe.workflow.embedded.folders import Run
 from recipe.workflow.embedded.job import Job
 from recipe.workflow.embedded.paths import AbstractPath
-from recipe.workflow.header import print_header
-from recipe.workflow.progress import keep_recording
+from recipe.workflow.inputs.verification import verify_after, verify_before
+from recipe.workflow.scheduling.requirements import on_cluster
 
 # As Python and as a shell report them. A task whose program ended so was interrupted, and has not failed.
 _KILLED = {status for number in (signal.SIGKILL, signal.SIGTERM) for status in (-number, 128 + number)}
@@ -43,7 +44,9 @@ def work(folder: str, task_name: str, task_id: int) -> int:
             run = _load(saved, task_name, task_id)
             if not _has_peers(run):  # else it may be a peer's
                 error_marker.unlink(missing_ok=True)
+            verify_before(run.job, run.task, task_id)
             _execute(run)
+            verify_after(run.job, run.task, task_id)
         if _is_first(run):
             run.file("finished").touch()
     except Exception as error:
@@ -51,7 +54,7 @@ def work(folder: str, task_name: str, task_id: int) -> int:
             with suppress(OSError):
                 error_marker.touch()
         if message := str(error) if isinstance(error, BoulderError) else full_disk_message(error, str(saved.parent)):
-            print(f"error: {message}", file=sys.stderr)
+            print_error(message)
         else:
             traceback.print_exc()
         return 1
@@ -129,5 +132,5 @@ def _record_usage(run: Run) -> None:
                 "current": current,
                 "max": peak,
             }
-            replace_file(run.file("usage"), f"{usage!r}\n".encode())
+            write_bytes(run.file("usage"), f"{usage!r}\n".encode())
         time.sleep(gs.PLOGGING_UPDATE_FILE_PERIOD)

@@ -10,10 +10,11 @@ from functools import cached_property
 from pathlib import Path
 
 from recipe.base.errors import BoulderError
-from recipe.workflow import gs, slurm
+from recipe.workflow import gs
+from recipe.workflow.bookkeeping.lock import manager_is_running
+from recipe.workflow.bookkeeping.processes import log_is_locked, read_usage, recorded_process
 from recipe.workflow.inspection.folders import job_id
-from recipe.workflow.lock import manager_is_running
-from recipe.workflow.processes import log_is_locked, read_usage, recorded_process
+from recipe.workflow.scheduling import slurm
 
 ORDER = ("finished", "waiting", "hold", "stopped", "unknown", "queued", "running", "failed")  # the most urgent last
 ACTIVE = ("unknown", "queued", "running")

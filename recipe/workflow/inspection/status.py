@@ -5,9 +5,9 @@ from collections import Counter
 from pathlib import Path
 
 from recipe.workflow import gs
+from recipe.workflow.bookkeeping.progress import recorded_progress
 from recipe.workflow.inspection.folders import job_folders, links_below, work_folder
 from recipe.workflow.inspection.states import ORDER, State, States
-from recipe.workflow.progress import recorded_progress
 
 
 def status_lines(part: str = "") -> list[str]:

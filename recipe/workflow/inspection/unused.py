@@ -14,9 +14,9 @@ from pathlib import Path
 from recipe.base.errors import BoulderError
 from recipe.base.files import writing
 from recipe.workflow import gs
+from recipe.workflow.bookkeeping.runs import VARIABLE_PREFIX, ConfigRun, recorded_runs, runs_file
 from recipe.workflow.inspection.folders import JobFolder, job_folders, links_below, work_folder
 from recipe.workflow.inspection.states import ACTIVE, States
-from recipe.workflow.runs import VARIABLE_PREFIX, ConfigRun, recorded_runs, runs_file
 
 
 def unused_folders(configs: Sequence[str] = ()) -> list[Path]:

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from recipe.workflow import slurm
-from recipe.workflow.cluster import in_numbers, warning_seconds
+from recipe.base.files import write_bytes
 from recipe.workflow.embedded import settings as gs
-from recipe.workflow.embedded.folders import Run, replace_file
-from recipe.workflow.machine import task_environment
+from recipe.workflow.embedded.folders import Run
+from recipe.workflow.scheduling import slurm
+from recipe.workflow.scheduling.machine import task_environment
+from recipe.workflow.scheduling.requirements import in_numbers, warning_seconds
 
 # The log is the record, since Slurm forgets a job within minutes and not every cluster has an accounting database.
 _SCRIPT = """\
@@ -51,7 +52,7 @@ def sbatch_command(runs: list[Run]) -> list[str]:
     run, rqmt = runs[0], runs[0].rqmt
     nodes = rqmt.get("multi_node_slots") or 1
     script = Path(run.job._sis_path(f"engine/{run.task.name()}.sh"))
-    replace_file(script, os.fsencode(_script(run, nodes)))
+    write_bytes(script, os.fsencode(_script(run, nodes)))
     gpus = ":".join(filter(None, ["gpu", rqmt["gpu_name"], str(rqmt["gpu"])]))
     return [
         "sbatch",

@@ -7,11 +7,11 @@ from typing import Any, Protocol
 from recipe.base.errors import BoulderError
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.display import Display
+from recipe.workflow.embedded.engines.local import LocalEngine
+from recipe.workflow.embedded.engines.slurm import SlurmEngine
 from recipe.workflow.embedded.folders import Run
-from recipe.workflow.embedded.local import LocalEngine
-from recipe.workflow.embedded.slurm import SlurmEngine
-from recipe.workflow.machine import Machine
-from recipe.workflow.slurm import job_name, queue
+from recipe.workflow.scheduling.machine import Machine
+from recipe.workflow.scheduling.slurm import job_name, queue
 
 _POLL_SECONDS = 0.01
 

@@ -9,10 +9,10 @@ from rich.spinner import Spinner
 from rich.table import Column, Table
 from rich.text import Text
 
+from recipe.workflow.bookkeeping.progress import completed_fraction, info
 from recipe.workflow.embedded.display import Display, step, title
 from recipe.workflow.embedded.folders import Run
 from recipe.workflow.embedded.job import Job
-from recipe.workflow.progress import completed_fraction, info
 
 _MARKS = {"finished": ("✓", "green"), "failed": ("✗", "bold red"), "note": ("!", "yellow"), "queued": ("→", "dim")}
 _SECONDS_BETWEEN_STATUS_READS = 1

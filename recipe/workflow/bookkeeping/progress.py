@@ -1,12 +1,13 @@
 """How far a job is. Its workers write that down, so that `boulder status` needs neither the config nor the job."""
 
 import json
-import os
 import threading
 import time
 from contextlib import suppress
 from pathlib import Path
 
+from recipe.base.errors import DataError
+from recipe.base.files import write_text
 from recipe.workflow import Job
 
 _FILE_NAME = "progress"
@@ -39,12 +40,10 @@ def progress(job: Job) -> str:
 def keep_recording(job: Job, folder: Path) -> None:
     def record() -> None:
         recorded = ""
-        partial = folder / f".{_FILE_NAME}.{os.getpid()}"  # the workers of an array share the folder
         while True:
-            with suppress(OSError):
-                if (text := progress(job)) != recorded:
-                    partial.write_text(json.dumps(text))
-                    partial.replace(folder / _FILE_NAME)
+            with suppress(DataError):
+                if (text := progress(job)) != recorded and folder.is_dir():
+                    write_text(folder / _FILE_NAME, json.dumps(text), shared=True)  # An array's workers share it.
                     recorded = text
             time.sleep(_SECONDS_BETWEEN_RECORDS)
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from recipe.base.errors import BoulderError
-from recipe.workflow import slurm
-from recipe.workflow.cluster import for_slurm
-from recipe.workflow.embedded import batch
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.display import Display, step, title
+from recipe.workflow.embedded.engines import batch
 from recipe.workflow.embedded.folders import Run
+from recipe.workflow.scheduling import slurm
+from recipe.workflow.scheduling.requirements import for_slurm
 
 _QUOTA = re.compile("MaxSubmitJob")
 _WAITS_IN_VAIN = re.compile("Partition|BadConstraints|Invalid|Held|held|PerJob|PerNode")

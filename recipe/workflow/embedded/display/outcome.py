@@ -55,7 +55,7 @@ def _value(path: AbstractPath) -> str:
 def _failures(manager: Manager) -> list[str]:
     lines = []
     for index, (job, failure) in enumerate(manager.failures.items()):
-        lines.append(f"error: {job.job_id()}: {failure.cause}")
+        lines.append(f"Error: {job.job_id()}: {failure.cause}")
         if failure.log and failure.log.exists() and index < _MOST_LOGS:
             lines += [f"The end of {os.path.relpath(failure.log)}:", *(f"    {line}" for line in _tail(failure.log))]
     return lines
@@ -75,12 +75,12 @@ def _obstacles(manager: Manager) -> list[str]:
         *targets.outputs.values(),
     ]
     missing = [
-        f"error: {path.get_path()} " + ("was not made by its job" if path.creator else "does not exist")
+        f"Error: {path.get_path()} " + ("was not made by its job" if path.creator else "does not exist")
         for path in dict.fromkeys(wanted)
         if path.creator not in manager.waiting and not (path.available() and os.path.exists(path.get_path()))
     ]
     held = [job for job in manager.waiting if all(path.available() for path in job._sis_inputs)]
-    return _shortened(missing + [f"error: {job.job_id()} is on hold" for job in held])
+    return _shortened(missing + [f"Error: {job.job_id()} is on hold" for job in held])
 
 
 def _shortened(lines: list[str]) -> list[str]:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from recipe.workflow.bookkeeping.progress import progress
 from recipe.workflow.embedded.folders import Run
 from recipe.workflow.embedded.job import Job
-from recipe.workflow.progress import progress
 
 _SECONDS_BETWEEN_PROGRESS_LINES = 30
 
@@ -63,7 +63,7 @@ class Display:
 @contextmanager
 def open_display() -> Iterator[Display]:
     if sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
-        from recipe.workflow.embedded.live import LiveDisplay
+        from recipe.workflow.embedded.display.live import LiveDisplay
 
         display: Display = LiveDisplay()
     else:

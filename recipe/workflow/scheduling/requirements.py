@@ -1,19 +1,33 @@
-"""Whether jobs go to a cluster, and what they ask of it. Both managers use this."""
+"""What a task asks for: its own requirements, with the settings worked in."""
 
 import math
+import os
 import shlex
-from typing import Any
+from contextlib import suppress
+from typing import Any, Literal
 
-from recipe.base.errors import BoulderError
+from recipe.base.errors import BoulderError, ConfigError
 from recipe.workflow import gs
-from recipe.workflow.amounts import gigabytes, hours, positive_setting
 
 DEFAULT_RQMT = {"cpu": 1, "gpu": 0, "mem": 2, "time": 1}
+_GIGABYTES = {"K": 2**-20, "M": 2**-10, "G": 1, "T": 2**10}
 
 
 def on_cluster() -> bool:
-    """Whether tasks, other than mini tasks, go to a cluster's queue."""
+    """Whether tasks, other than mini tasks, go to a cluster's queue, as the setting ENGINE says."""
     return getattr(gs, "ENGINE", "local") in ("slurm", "sge")
+
+
+def default_device() -> Literal["cpu", "gpu"] | None:
+    """The device that the setting DEVICE chooses for trainings and searches, or None if it leaves the choice open.
+
+    The variables SIS_DEVICE and ASR_DEVICE override settings.py, in this order.
+    """
+    source = next((name for name in ("SIS_DEVICE", "ASR_DEVICE") if os.environ.get(name)), None)
+    device: Any = os.environ[source] if source else _setting("DEVICE") or None
+    if device not in (None, "cpu", "gpu"):
+        raise ConfigError(f"{source or 'the setting DEVICE'} is {device!r}, but must be 'cpu' or 'gpu'")
+    return device
 
 
 def in_numbers(rqmt: dict[str, Any]) -> dict[str, Any]:
@@ -62,3 +76,33 @@ def _words(arguments: Any, source: str) -> list[str]:
         return shlex.split(arguments) if isinstance(arguments, str) else [str(word) for word in arguments or ()]
     except (ValueError, TypeError):
         raise BoulderError(f"{source} must be a list of words, or text as in a shell, not {arguments!r}") from None
+
+
+def gigabytes(amount: float | str) -> float:
+    with suppress(ValueError, TypeError):
+        if isinstance(amount, str) and amount[-1:] in _GIGABYTES:
+            return _amount(amount[:-1]) * _GIGABYTES[amount[-1]]
+        return _amount(amount)
+    raise BoulderError(f"mem is {amount!r}, but must be a number of GB, or end in K, M, G or T")
+
+
+def hours(amount: float | str) -> float:
+    with suppress(ValueError, TypeError):
+        if isinstance(amount, str) and ":" in amount:
+            whole, minutes, seconds = map(_amount, amount.split(":"))
+            return whole + minutes / 60 + seconds / 3600
+        return _amount(amount)
+    raise BoulderError(f"time is {amount!r}, but must be a number of hours, or hours:minutes:seconds")
+
+
+def positive_setting(name: str, default: float) -> float:
+    value = getattr(gs, name, None)
+    if value is not None and not (isinstance(value, int | float) and value > 0):
+        raise BoulderError(f"the setting {name} must be a positive number, not {value!r}")
+    return value or default
+
+
+def _amount(text: float | str) -> float:
+    if not 0 <= (number := float(text)) < math.inf:
+        raise ValueError(text)
+    return number

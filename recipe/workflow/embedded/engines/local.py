@@ -11,10 +11,10 @@ from typing import Any
 
 import psutil
 
+from recipe.workflow.bookkeeping.processes import log_is_locked, recorded_process
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.folders import Run
-from recipe.workflow.machine import Machine, task_environment
-from recipe.workflow.processes import log_is_locked, recorded_process
+from recipe.workflow.scheduling.machine import Machine, task_environment
 
 _POLL_SECONDS = 0.01
 _GRACE_SECONDS = 30  # between SIGTERM and SIGKILL, for writing a checkpoint

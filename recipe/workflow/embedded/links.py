@@ -1,8 +1,8 @@
-"""Walking the job graph, and its links under alias/ and output/."""
+"""The links under alias/ and output/."""
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path, PurePath
 
 from recipe.base.errors import BoulderError
@@ -10,22 +10,6 @@ from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.folders import link
 from recipe.workflow.embedded.job import Job
 from recipe.workflow.embedded.paths import AbstractPath
-
-
-def jobs_behind(paths: Iterable[AbstractPath], stop_at: Callable[[Job], bool] = lambda job: False) -> Iterator[Job]:
-    """The jobs that `paths` come from, each after those that it needs. A loop, since chains can be long."""
-    seen: set[Job] = set()
-    stack: list[tuple[Job | None, Iterator[AbstractPath]]] = [(None, iter(paths))]
-    while stack:
-        job, inputs = stack[-1]
-        if (path := next(inputs, None)) is None:
-            stack.pop()
-            if job:
-                yield job
-        elif path.creator and path.creator not in seen:
-            seen.add(path.creator)
-            if not stop_at(path.creator):
-                stack.append((path.creator, iter(path.creator._sis_inputs)))
 
 
 def link_aliases(jobs: Iterable[Job], warn: Callable[[str], None]) -> None:

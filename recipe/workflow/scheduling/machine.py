@@ -11,8 +11,8 @@ from typing import Any, Self
 
 from recipe.base.errors import BoulderError
 from recipe.workflow import gs
-from recipe.workflow.amounts import gigabytes, positive_setting
 from recipe.workflow.choice import chosen_manager
+from recipe.workflow.scheduling.requirements import gigabytes, positive_setting
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",

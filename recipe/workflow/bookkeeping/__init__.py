@@ -1,0 +1,1 @@
+"""What Boulder writes into a work folder beyond Sisyphus's own files, under both managers."""

@@ -1,0 +1,1 @@
+"""Users' files as job inputs that count by their content."""

@@ -1,0 +1,1 @@
+"""What tasks ask for, and what this machine and Slurm offer them. Both managers use this."""
