@@ -20,6 +20,26 @@ learning_rate = 0.01
 """
 FIRST_OWN_LINE = SOURCE.count("\n") + 1
 
+# Lines that put a function named `transform` before the network.
+CALLBACK = """
+code = "self.network.get_config().typed_value('transform')(source(0, as_data=True), self.network)"
+network["source"] = {"class": "eval", "eval": code}
+network["hidden"]["from"] = "source"
+"""
+# As TensorFlow 1 had it: a vector chooses rows, and each round of the loop must draw anew.
+MASKING = """
+def transform(data, network):
+    import tensorflow as tf
+    from TFUtil import where_bc
+    def body(i, x):
+        position = tf.random_uniform((tf.shape(x)[0], 1, 1), 0, data.dim, dtype=tf.int32)
+        tf.summary.scalar("position", position)
+        masked = where_bc(tf.equal(tf.range(data.dim), position), 0., x)
+        return i + 1, tf.where(data.get_sequence_lengths() > 2, masked, x)
+    x = data.placeholder
+    return network.cond_on_train(lambda: tf.while_loop(lambda i, _: i < 4, body, (0, x))[1], lambda: x)
+"""
+
 
 def write(folder, lines=""):
     (folder / "old.config").write_text(SOURCE + lines)

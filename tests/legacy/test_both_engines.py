@@ -59,6 +59,7 @@ def test_equal_weights_give_equal_results(folders, name):
     run(folder, name, task="eval", load_epoch=EPOCHS, eval_output_file="scores", **ALONE)
     ours, theirs = read_literal(folder / "scores"), dev_scores(returnns, EPOCHS)
     assert ours.keys() == theirs.keys()
+    assert min(value for key, value in theirs.items() if key.startswith("dev_score")) > 0.01
     assert_close(f"{name}, dev scores", list(ours.values()), [theirs[key] for key in ours])
 
     for overrides in uses_of(name):

@@ -6,28 +6,10 @@ from recipe.returnn.backend import Model
 from recipe.returnn.checkpoints.checkpoint import read_checkpoint
 from tests.legacy.corpus import write_data
 from tests.legacy.engines import boulder
-from tests.legacy.small import FIRST_OWN_LINE, load, write
+from tests.legacy.small import CALLBACK, FIRST_OWN_LINE, MASKING, load, write
 
 X = np.random.default_rng(0).uniform(1, 2, (3, 5, 10)).astype("f")
 BATCH = {"data": (X, np.int32([5, 5, 2]))}
-CALLBACK = """
-code = "self.network.get_config().typed_value('transform')(source(0, as_data=True), self.network)"
-network["source"] = {"class": "eval", "eval": code}
-network["hidden"]["from"] = "source"
-"""
-# As TensorFlow 1 had it: a vector chooses rows, and each round of the loop must draw anew.
-MASKING = """
-def transform(data, network):
-    import tensorflow as tf
-    from TFUtil import where_bc
-    def body(i, x):
-        position = tf.random_uniform((tf.shape(x)[0], 1, 1), 0, data.dim, dtype=tf.int32)
-        tf.summary.scalar("position", position)
-        masked = where_bc(tf.equal(tf.range(data.dim), position), 0., x)
-        return i + 1, tf.where(data.get_sequence_lengths() > 2, masked, x)
-    x = data.placeholder
-    return network.cond_on_train(lambda: tf.while_loop(lambda i, _: i < 4, body, (0, x))[1], lambda: x)
-"""
 
 
 def forward(folder, lines, seed=0, train=False):

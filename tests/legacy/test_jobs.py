@@ -17,8 +17,7 @@ from recipe.tasks.forward import ReturnnForwardJob
 from recipe.tasks.training import ReturnnTrainingJob
 from recipe.workflow import input_path
 from tests.legacy.corpus import write_data
-from tests.legacy.small import FIRST_OWN_LINE, write
-from tests.legacy.test_callbacks import CALLBACK, MASKING
+from tests.legacy.small import CALLBACK, FIRST_OWN_LINE, MASKING, write
 from tests.support.jobs import enter_setup, run
 
 LINES = f"""{CALLBACK}{MASKING}

@@ -11,6 +11,8 @@ from tests.returnn_reference.recording import RECORDINGS, Question, Recordings
 RECORDED = Recordings(RECORDINGS / "configs.jsonl.xz")
 EPOCHS = 3
 ALONE = {"max_seqs": 1}  # RETURNN's results in a batch depend on the batch.
+# These two would learn the corpus by heart, and scores near zero agree whatever the network computes.
+FEWER_UPDATES = {name: {"accum_grad_multiple_step": 32} for name in ("hybrid", "transducer")}
 
 CONSTRUCTION_ALGOS = ["from_output", "from_input", "no_network_modifications"]
 STACK = {
@@ -45,7 +47,7 @@ def training_question(name, data):
         files={path.name: _content(path) for path in data.iterdir()},
         data=data.name,
         config=(CONFIGS / f"{name}.config").read_text(),
-        training=as_arguments(ALONE | {"num_epochs": EPOCHS}),
+        training=as_arguments(ALONE | {"num_epochs": EPOCHS} | FEWER_UPDATES.get(name, {})),
         uses=[as_arguments(use) for use in uses_of(name)],
         results=["rates", f"model/*.{EPOCHS:03}.*", "found", "priors", "scores.hdf"],
     )
