@@ -7,13 +7,17 @@ from contextlib import contextmanager
 import tensorflow as tf
 
 from recipe.base.errors import NetworkError
-from recipe.returnn.backend.named import Named, pointwise
+from recipe.returnn.backend.named import Named, pointwise, select
 
+# An assertion can hand back only text, within TensorFlow's own message. These tags mark our part of it.
 _MESSAGE = re.compile(r"<check layer=(.*?)>(.*?)</check>", re.DOTALL)
 
 
-def require_same_lengths(layer: str | None, a: object, a_lengths: Named, b: object, b_lengths: Named) -> tf.Operation:
-    same = tf.reduce_all(pointwise(tf.equal, a_lengths, b_lengths).tensor)
+def require_same_lengths(
+    layer: str | None, a: object, a_lengths: Named, b: object, b_lengths: Named, where: Named | None = None
+) -> tf.Operation:
+    """An op that fails unless the dims called `a` and `b` are equally long, in all sequences or only `where`."""
+    same = tf.reduce_all(select(where, pointwise(tf.equal, a_lengths, b_lengths), True).tensor)
     words = [f"<check layer={layer or ''}>dims {a} and {b} must be the same, but their sizes are", a_lengths.tensor]
     return tf.raw_ops.Assert(condition=same, data=[*words, "and", b_lengths.tensor, "</check>"], summarize=12)
 

@@ -55,6 +55,7 @@ class Context:
         self.node: Node  # the one being lowered
         self.layer: str | None = None
         self.active: Named | None = None  # in a loop, the sequences that have not ended
+        self.guard: Named | None = None  # in a branch, where the node being lowered may fail
         self._symbols: ChainMap[Symbol, Named] = ChainMap()
         self._lengths: ChainMap[Dim, Named] = ChainMap()
         self._sizes: ChainMap[Dim, tf.Tensor] = ChainMap({batch_dim: batch_size})
@@ -85,8 +86,10 @@ class Context:
 
     def lower(self, node: Node, inputs: Sequence[Named]) -> None:
         self.node, self.layer = node, node.layer
+        count = len(inputs) - node.op.guards
         with layer_scope(node.layer):
-            result = _LOWERINGS[type(node.op)](node.op, self, *inputs)
+            self.guard = conjunction([self.active, *inputs[count:]]) if node.op.guards else None
+            result = _LOWERINGS[type(node.op)](node.op, self, *inputs[:count])
         # Last outputs that nothing reads may be left out.
         self.values.update(zip(node.outputs, result if isinstance(result, tuple) else (result,), strict=False))
 
@@ -103,7 +106,17 @@ class Context:
                 self.bind(dim, lengths)
                 return []
             return self.declare(Dim.from_expression(atom.definition), lengths, origin)
-        return [require_same_lengths(self.layer, origin, lengths, dim, self.lengths(dim))]
+        expected = self.lengths(dim)
+        where = self.guard_along(union([lengths.dims, expected.dims]))
+        return [require_same_lengths(self.layer, origin, lengths, dim, expected, where)]
+
+    def guard_along(self, dims: Sequence[Dim]) -> Named | None:
+        """The node's guard, without dims other than `dims`: true where it holds for any step or hypothesis."""
+        if self.guard is None or not (others := self.guard.others(*dims)):
+            return self.guard
+        guard = self.fill_padding(self.guard, others)
+        others = guard.others(*dims)
+        return Named(tf.reduce_any(guard.tensor, [guard.axis(dim) for dim in others]), guard.others(*others))
 
     def lengths(self, dim: Dim) -> Named:
         if not dim.is_dynamic:
@@ -145,8 +158,8 @@ class Context:
         return select(self.mask(*dims), x, value)
 
     def valid(self, x: Named) -> Named | None:
-        """True where `x` holds real values: not in its padding, and not in steps after a sequence's end."""
-        masks = [self.active, *(self.mask(dim) for dim in x.dims if dim.is_dynamic)]
+        """True where `x` holds real values: not in its padding, after a loop's end or in a branch not taken."""
+        masks = [self.active, self.guard_along(x.dims), *(self.mask(dim) for dim in x.dims if dim.is_dynamic)]
         return conjunction(mask for mask in masks if mask is not None and set(mask.dims) <= set(x.dims))
 
     def expand(self, x: Named, dims: Iterable[Dim]) -> Named:

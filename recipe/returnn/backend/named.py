@@ -33,6 +33,16 @@ class Named:
     def picked(self, dim: Dim, places: tf.Tensor) -> Named:
         return Named(tf.gather(self.tensor, places, axis=self.axis(dim)), self.dims) if dim in self.dims else self
 
+    def resized(self, dim: Dim, size: tf.Tensor | int) -> Named:
+        """Cut to `size` along `dim`, or padded with zeros."""
+        axis = self.axis(dim)
+        lacking = tf.maximum(size - tf.shape(self.tensor)[axis], 0)
+        padded = tf.pad(self.tensor, [[0, lacking if other == dim else 0] for other in self.dims])
+        tensor = padded[(slice(None),) * axis + (slice(size),)]
+        shape = self.tensor.shape.as_list()
+        tensor.set_shape([*shape[:axis], size if isinstance(size, int) else None, *shape[axis + 1 :]])
+        return Named(tensor, self.dims)
+
     def aligned(self, order: Sequence[Dim]) -> tf.Tensor:
         """The tensor with its axes in the given order, and an axis of size 1 for each dim that it lacks."""
         permutation = sorted(range(len(self.dims)), key=lambda axis: order.index(self.dims[axis]))

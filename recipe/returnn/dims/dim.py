@@ -9,6 +9,8 @@ from uuid import uuid4
 from recipe.base.errors import NetworkError
 from recipe.returnn.dims.expression import Expression, Symbol
 
+_LONGEST_PERIOD = 10_000  # bounds the work of comparing two dims
+
 
 class Dim:
     """An axis of a tensor, of a fixed size or (`size` None) with a length for each sequence.
@@ -147,8 +149,21 @@ def provably_equal(a: Dim, b: Dim) -> bool:
 
 
 def provably_unequal(a: Dim, b: Dim) -> bool:
-    """Whether two dims differ in size for every sequence that is not empty."""
-    return (a.expression - b.expression).resolved().is_never_zero
+    """Whether two dims cannot be one axis.
+
+    That is so if their sizes differ for every sequence that is not empty. It is also so if both are computed from
+    the same length and agree only for a few short sequences, as `time` and `time.ceildiv(2)` do.
+    """
+    difference = (a.expression - b.expression).resolved()
+    if difference.is_never_zero:
+        return True
+    if not (a.is_dynamic and b.is_dynamic and difference.terms):
+        return False
+    symbols = {symbol for dim in (a, b) for symbol in dim.expression.resolved().symbols()}
+    if len(symbols) > 1 or difference.period > _LONGEST_PERIOD:
+        return False
+    # For each remainder by the period the difference is a polynomial, which is zero far out only if it is everywhere.
+    return all(difference.evaluate(lambda _, n=n: 10**12 + n) for n in range(difference.period))  # type: ignore[misc]
 
 
 def _is_integer(value: object) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from math import gcd
+from math import gcd, lcm
 from typing import Any
 
 
@@ -102,6 +102,12 @@ class Expression:
             return True
         one_sign = len({factor > 0 for _, factor in self.terms}) == 1
         return one_sign and any(all(isinstance(atom, Symbol) for atom, _ in monomial) for monomial, _ in self.terms)
+
+    @property
+    def period(self) -> int:
+        """A step in the symbols' values after which all quotients have the same remainders again."""
+        atoms = (atom for monomial, _ in self.terms for atom, _ in monomial)
+        return lcm(*(atom.divisor * atom.numerator.period for atom in atoms if isinstance(atom, Quotient)))
 
     @property
     def atom(self) -> Atom | None:

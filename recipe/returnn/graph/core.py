@@ -29,6 +29,8 @@ class Op:
     infer: Callable[..., TensorType | tuple[TensorType, ...]]
     # Whether it must run step by step even where no recurrence asks for that.
     stepwise: ClassVar[bool] = False
+    # How many of its last inputs are guards (see `graph.guards`). Neither the type rule nor the lowering gets those.
+    guards: int = 0
 
     def defines(self) -> tuple[Dim, ...]:
         """The dynamic dims whose lengths are known only once this op has run."""
@@ -50,15 +52,20 @@ class Node:
     __slots__ = ("inputs", "layer", "loop", "op", "outputs")
 
     def __init__(self, op: Op, inputs: tuple[Tensor, ...], layer: str | None = None) -> None:
-        types = op.infer(*[x.type for x in inputs])
+        types = op.infer(*[x.type for x in inputs[: len(inputs) - op.guards]])
         self.op = op
         self.inputs = inputs
         self.layer = layer
         self.outputs = tuple(Tensor(self, t) for t in types) if isinstance(types, tuple) else (Tensor(self, types),)
-        self.loop: LoopId | None = op.varies_with()  # the innermost one
-        for x in inputs:
-            if x.node.loop is not None and (self.loop is None or x.node.loop.depth > self.loop.depth):
-                self.loop = x.node.loop
+        self.loop = self.innermost_loop()
+
+    def innermost_loop(self) -> LoopId | None:
+        """The innermost loop between whose steps the outputs differ."""
+        loop = self.op.varies_with()
+        for x in self.inputs:
+            if x.node.loop is not None and (loop is None or x.node.loop.depth > loop.depth):
+                loop = x.node.loop
+        return loop
 
 
 @dataclass(eq=False, slots=True, repr=False)

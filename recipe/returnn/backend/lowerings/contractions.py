@@ -88,6 +88,9 @@ def _rfft(op: Rfft, context: Context, x: Named) -> Named:
 
 @lowers(Dot)
 def dot(op: Dot, context: Context, a: Named, b: Named) -> Named:
+    if op.exact:
+        precise = (x.map(lambda tensor: tf.cast(tensor, tf.float64)) for x in (a, b))
+        return dot(Dot(op.dims), context, *precise).map(lambda total: tf.cast(total, b.tensor.dtype))
     a, b = context.expand(a, op.dims), context.expand(b, op.dims)
     # Padding is finite, so zeros in one operand suffice. Take the one that looks smaller.
     if prod(dim.size or 100 for dim in a.dims) <= prod(dim.size or 100 for dim in b.dims):
@@ -102,11 +105,10 @@ def dot(op: Dot, context: Context, a: Named, b: Named) -> Named:
         _matrices(context, a, shared, rows, op.dims),
         _matrices(context, b, shared, op.dims, columns),
     )
-    precision = tf.float32 if op.exact else context.precision
     if all(dim.size == 1 for dim in op.dims):  # an outer product, at which matrix kernels are slow
-        result = product(tf.multiply, left, right, precision)
+        result = product(tf.multiply, left, right, context.precision)
     else:
-        result = product(tf.matmul, left, right, precision, transpose_a=flip_a, transpose_b=flip_b)
+        result = product(tf.matmul, left, right, context.precision, transpose_a=flip_a, transpose_b=flip_b)
     return context.ungrouped(result, (*shared, *rows, *columns))
 
 

@@ -1,6 +1,7 @@
 """Running a user's own TensorFlow code."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 from zlib import crc32
@@ -8,6 +9,7 @@ from zlib import crc32
 import tensorflow as tf
 
 from recipe.base.errors import NetworkError
+from recipe.returnn.backend.checks import require_same_lengths
 from recipe.returnn.backend.context import Context, lowers
 from recipe.returnn.backend.lowerings.pointwise import elementwise_function
 from recipe.returnn.backend.named import Named, select
@@ -22,28 +24,76 @@ def _opaque(op: Opaque, context: Context, *inputs: Named) -> Named:
     sources = [select(context.valid(x), x, 0) for x in inputs[: op.sources]]
     dims = TensorType(union([op.type.dims, *(x.dims for x in sources)])).dims
     batch = [dim for dim in dims if dim == batch_dim or isinstance(dim, BeamDim)]
-    folded = [batch] if batch else []
     out_dims = [dim for dim in op.type.dims if dim not in batch]
+    layer = _layer(context, inputs[op.sources :])
+    if (guard := context.guard_along(batch)) is None:
+        result = _run_code(op, _Rows(context, batch), sources, out_dims, layer)
+    else:
+        # The code might fail on a sequence that takes another branch, so it never sees one.
+        taken = context.grouped(guard, batch)
+        shape = [*([context.volume(batch)] if batch else []), *context.shape(out_dims)]
 
-    def lengths(dim: Dim) -> tf.Tensor:
-        return context.grouped(context.lengths(dim), *folded)
+        def run() -> tf.Tensor:
+            rows = _Rows(context.inner(), batch, taken if batch else None)
+            return rows.spread(_run_code(op, rows, sources, out_dims, layer), out_dims)
+
+        result = tf.cond(tf.reduce_any(taken), run, lambda: tf.zeros(shape, op.type.dtype))
+    out = context.ungrouped(result, [*batch, *out_dims])
+    return select(context.valid(out), out, 0)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """The batch as the user's code sees it: one axis for batch and beam, with all rows or only those `taken`."""
+
+    context: Context
+    batch: Sequence[Dim]
+    taken: tf.Tensor | None = None
+
+    def of(self, x: Named, dims: Sequence[Dim] = ()) -> Named:
+        """`x` as `[rows, *dims]`, and as long as the longest of these rows."""
+        groups = [*([self.batch] if self.batch else []), *([dim] for dim in dims)]
+        x = Named(self.context.grouped(x, *groups), (*self.batch[:1], *dims))
+        if self.taken is not None:
+            x = x.picked(self.batch[0], tf.where(self.taken)[:, 0])
+            for dim in TensorType(tuple(dims)).dynamic_dims:
+                x = x.resized(dim, tf.reduce_max(self.lengths(dim)))
+        return x
+
+    def lengths(self, dim: Dim) -> tf.Tensor:
+        return self.of(self.context.lengths(dim)).tensor
+
+    def spread(self, tensor: tf.Tensor, dims: Sequence[Dim]) -> tf.Tensor:
+        """The inverse of `of`. A row that isn't taken gets another's values."""
+        if self.taken is None:
+            return tensor
+        x = Named(tensor, (self.batch[0], *dims))
+        for dim in TensorType(tuple(dims)).dynamic_dims:
+            size = tf.reduce_max(self.lengths(dim))
+            # Resizing would hide that the code gave another length than its type says.
+            found = Named(tf.shape(tensor)[x.axis(dim)])
+            check = require_same_lengths(self.context.layer, "of its eval code", found, dim, Named(size))
+            with tf.control_dependencies([check]):
+                x = x.resized(dim, self.context.size(dim))
+        return tf.gather(x.tensor, tf.maximum(tf.cumsum(tf.cast(self.taken, tf.int32)) - 1, 0))
+
+
+def _run_code(op: Opaque, rows: _Rows, sources: Sequence[Named], out_dims: list[Dim], layer: object) -> tf.Tensor:
+    batch, path = rows.batch[:1], rows.context.layer
 
     def source(index: int, auto_convert: bool = True, enforce_batch_major: bool = True, as_data: bool = False) -> Any:
         x = sources[index]
-        axes = own = [dim for dim in TensorType(x.dims).dims if dim not in batch]
+        axes = own = [dim for dim in TensorType(x.dims).dims if dim not in rows.batch]
         if auto_convert and set(own) <= set(out_dims):
             axes, own = out_dims, [dim for dim in out_dims if dim in own]
-        tensor = context.grouped(x, *folded, *([dim] for dim in own))
-        tensor = Named(tensor, (*batch[:1], *own)).aligned([*batch[:1], *axes])
-        layout = [batch_dim] * len(folded) + [dim if dim in own else None for dim in axes]
+        tensor = rows.of(x, own).aligned([*batch, *axes])
+        layout = [batch_dim] * len(batch) + [dim if dim in own else None for dim in axes]
         tensor.set_shape([1 if dim is None else dim.size for dim in layout])
-        return (
-            SourceData(tensor, TensorType(x.dims, tensor.dtype.name, op.sparse_dims[index]), layout, lengths)
-            if as_data
-            else tensor
-        )
+        if not as_data:
+            return tensor
+        return SourceData(tensor, TensorType(x.dims, tensor.dtype.name, op.sparse_dims[index]), layout, rows.lengths)
 
-    names = {"source": source, "self": _layer(context, inputs[op.sources :]), **op.names}
+    names = {"source": source, "self": layer, **op.names}
     try:
         if isinstance(op.code, str):
             result = eval(
@@ -55,18 +105,18 @@ def _opaque(op: Opaque, context: Context, *inputs: Named) -> Named:
         result = tf.convert_to_tensor(result)
     except Exception as error:
         cause = "\n".join(f"{type(error).__name__}: {error}".splitlines()[:6] + getattr(error, "__notes__", []))
-        raise NetworkError(f"its eval code failed with {cause}", context.layer) from error
+        raise NetworkError(f"its eval code failed with {cause}", path) from error
 
-    shape = [None] * len(folded) + [dim.size for dim in out_dims]
+    shape = [None] * len(batch) + [dim.size for dim in out_dims]
     if result.dtype != op.type.dtype or not result.shape.is_compatible_with(shape):
         found = f"{result.dtype.name} of shape {result.shape}"
-        raise NetworkError(f"its eval code gives {found}, not {op.type}. Declare an out_type.", context.layer)
-    out = context.ungrouped(result, [*batch, *out_dims])
-    return select(context.valid(out), out, 0)
+        raise NetworkError(f"its eval code gives {found}, not {op.type}. Declare an out_type.", path)
+    result.set_shape(shape)
+    return result
 
 
 def _layer(context: Context, ties: Sequence[Named]) -> SimpleNamespace:
-    """The code's `self`."""
+    """What the user's code gets as `self`. `ties` includes the step indices of the loops around the layer."""
     name = context.layer
 
     def cond_on_train(in_training: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:

@@ -41,6 +41,8 @@ def _elementwise(op: Elementwise, context: Context, *inputs: Named) -> Named:
     operands = list(inputs)
     if (risky := _RISKY_OPERAND.get(op.function)) is not None:
         operands[risky] = select(context.valid(operands[risky]), operands[risky], 1)
+    if op.function == "pow" and operands[1].tensor.dtype.is_integer:  # TensorFlow refuses a negative exponent
+        operands[1] = select(context.valid(operands[1]), operands[1], 1)
     if op.function == "add" and (total := _fast_sum(*operands)):
         return total
     return pointwise(elementwise_function(op.function), *operands)

@@ -18,6 +18,8 @@ def _rename(op: Rename, context: Context, x: Named, *like: Named) -> Named:
     if not provably_equal(op.old, op.new):
         with tf.control_dependencies(context.declare(op.new, context.lengths(op.old), op.old)):
             x = x.map(tf.identity)
+        if context.guard is not None:  # the longest sequence may be one that wasn't checked
+            x = x.resized(op.old, context.size(op.new))
     return x.renamed(op.old, op.new)
 
 

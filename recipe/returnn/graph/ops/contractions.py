@@ -81,14 +81,16 @@ class Dot(Op):
     """Sum of products over `dims`. Other dims go in step if both inputs have them."""
 
     dims: tuple[Dim, ...]
-    exact: bool = False  # in float32 whatever the precision is, since it only moves values, which may be labels
+    # For moving values such as labels. It takes any dtype and runs in float64, which no GPU rounds to TF32.
+    exact: bool = False
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         a.require(*self.dims)
         b.require(*self.dims)
-        require_float(a, b)
+        if not self.exact:
+            require_float(a, b)
         dims = tuple(dim for dim in dict.fromkeys((*a.dims, *b.dims)) if dim not in self.dims)
-        return TensorType(dims).per_sequence_if_reading(*self.dims)
+        return TensorType(dims, b.dtype).per_sequence_if_reading(*self.dims)
 
 
 @dataclass(frozen=True)

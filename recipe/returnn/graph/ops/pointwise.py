@@ -15,6 +15,8 @@ UNARY = FLOAT_FUNCTIONS | {"abs", "negative", "relu", "sign", "square", "stop_gr
 COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
 BINARY = COMPARISONS | {"add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "maximum", "minimum"}
 BINARY |= {"squared_difference", "logical_and", "logical_or"}
+# Functions whose value or gradient is undefined for some finite operands.
+PARTIAL_FUNCTIONS = frozenset({"log", "log1p", "pow", "rsqrt", "sqrt", "truediv", "floordiv", "mod"})
 
 
 @dataclass(eq=False)
