@@ -12,7 +12,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.machine import unavailable
 from tests.support.setup_folder import NO_WAITING, wait_until
 
 PATH = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin"])
@@ -53,7 +52,7 @@ PartitionName=brief Nodes=ALL MaxTime=60
 @pytest.fixture
 def slurm():
     if reason := _why_not():
-        unavailable(f"no Slurm can be started here: {reason}")
+        pytest.skip(f"no Slurm can be started here: {reason}")
     with ExitStack() as stack:
         # Not below tmp_path, which is too long for the name of a socket.
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm", dir="/tmp"))

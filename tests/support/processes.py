@@ -11,8 +11,9 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
+
 from recipe.base.errors import BoulderError
-from tests.support.machine import unavailable
 
 PATIENCE = 300
 
@@ -82,12 +83,12 @@ class Processes(ExitStack):
     def _private_network(self):
         """TensorFlow's server listens on all interfaces, so it gets a namespace in which loopback is the only one."""
         if not shutil.which("unshare"):
-            unavailable("keeping TensorFlow's server on loopback needs Linux's unshare")
+            pytest.skip("keeping TensorFlow's server on loopback needs Linux's unshare")
         command = ["unshare", "--net", "--map-root-user", sys.executable, "-c", _RAISE_LOOPBACK]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         holder = self.enter_context(subprocess.Popen(command, text=True, **pipes))
         if holder.stdout.readline() != "up\n":
-            unavailable(f"keeping TensorFlow's server on loopback needs a network namespace: {holder.stderr.read()}")
+            pytest.skip(f"keeping TensorFlow's server on loopback needs a network namespace: {holder.stderr.read()}")
         return holder.pid
 
 
