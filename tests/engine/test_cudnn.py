@@ -44,10 +44,10 @@ def test_a_gpu_uses_cudnn_when_it_agrees(choose_on_a_gpu, monkeypatch, caplog):
 def test_other_results_bring_a_warning_and_the_portable_kernel(choose_on_a_gpu, monkeypatch, caplog):
     monkeypatch.setattr(tf.raw_ops, "CudnnRNNV3", documented_op("ifoc"))
     assert choose_on_a_gpu() is lstm
-    assert "cuDNN's results differ by" in caplog.text
+    assert "cuDNN's kernel gave results that differ by" in caplog.text
 
 
 @pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="needs a machine on which cuDNN fails")
 def test_so_does_a_failure_of_the_real_op(choose_on_a_gpu, caplog):
     assert choose_on_a_gpu() is lstm
-    assert "cuDNN's fails with" in caplog.text
+    assert "cuDNN's kernel failed with" in caplog.text

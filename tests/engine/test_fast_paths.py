@@ -7,7 +7,7 @@ import tensorflow as tf
 from recipe.returnn.backend.context import Context
 from recipe.returnn.backend.kernels.lstm import lstm, lstm_cell
 from recipe.returnn.backend.named import Named, select
-from recipe.returnn.backend.stepping.deferral import DeferredProduct
+from recipe.returnn.backend.stepping.deferral import DeferredMatmul
 from recipe.returnn.dims import Dim
 from tests.engine.test_search import attention_model
 from tests.support.networks import alone, assert_close, assert_row_equals, layer, linear, make_batch, make_model, probe
@@ -36,12 +36,12 @@ def test_gradients_taken_after_a_loop_equal_those_summed_in_it(unit, count, monk
         "output": layer("rec", "embedding", unit=unit),
         "probe": probe("output"),
     }
-    batch, deferred, finish = make_batch(junk=np.nan), [], DeferredProduct.finish
-    monkeypatch.setattr(DeferredProduct, "finish", lambda self, lists: (deferred.append(self), finish(self, lists)))
+    batch, deferred, finish = make_batch(junk=np.nan), [], DeferredMatmul.finish
+    monkeypatch.setattr(DeferredMatmul, "finish", lambda self, lists: (deferred.append(self), finish(self, lists)))
     _, gradients = make_model(net).losses_and_gradients(batch)
     assert len(deferred) >= count
 
-    monkeypatch.setattr(DeferredProduct, "of", lambda *_: None)
+    monkeypatch.setattr(DeferredMatmul, "of", lambda *_: None)
     assert_close(gradients, make_model(net).losses_and_gradients(batch)[1])
 
 

@@ -12,9 +12,9 @@ import tensorflow as tf
 
 from recipe.base.errors import NetworkError
 from recipe.returnn.backend.checks import require_same_lengths
-from recipe.returnn.backend.demand import Demand
 from recipe.returnn.backend.named import Named, conjunction, pointwise, select
 from recipe.returnn.backend.scopes import layer_scope
+from recipe.returnn.backend.usage import Usage
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.dims.expression import Symbol
 from recipe.returnn.graph.core import Node, Op, Tensor
@@ -35,7 +35,10 @@ def lowers(op_class: type[Op]) -> Callable[[Lowering], Lowering]:
 
 
 class Context:
-    """Along a dynamic dim, every tensor is exactly as long as the batch's longest sequence."""
+    """What a lowering needs besides its inputs: parameters, the train flag, and the lengths and masks of dims.
+
+    Along a dynamic dim, every tensor is exactly as long as the batch's longest sequence.
+    """
 
     def __init__(
         self,
@@ -47,11 +50,11 @@ class Context:
         precision: tf.DType = tf.float32,
     ) -> None:
         self.params, self.train, self.seed, self.step = params, train, seed, step
-        self.precision = precision  # of products
+        self.precision = precision  # of matmuls and convolutions
         self.first_row: tf.Tensor | int = 0  # where these sequences stand in a batch that several devices share
         self.inputs: dict[str, Named] = {}
         self.values: dict[Tensor, Named] = {}
-        self.demand = Demand(())
+        self.usage = Usage(())
         self.node: Node  # the one being lowered
         self.layer: str | None = None
         self.active: Named | None = None  # in a loop, the sequences that have not ended
@@ -80,6 +83,7 @@ class Context:
         return part
 
     def run(self, nodes: Iterable[Node]) -> None:
+        """Lower those of the nodes that have no value yet. Each must come after its inputs."""
         for node in nodes:
             if node.outputs[0] not in self.values:
                 self.lower(node, [self.values[x] for x in node.inputs])
@@ -90,7 +94,7 @@ class Context:
         with layer_scope(node.layer):
             self.guard = conjunction([self.active, *inputs[count:]]) if node.op.guards else None
             result = _LOWERINGS[type(node.op)](node.op, self, *inputs[:count])
-        # Last outputs that nothing reads may be left out.
+        # A lowering may leave out trailing outputs that nothing reads.
         self.values.update(zip(node.outputs, result if isinstance(result, tuple) else (result,), strict=False))
 
     def bind(self, dim: Dim, lengths: Named) -> None:
@@ -99,7 +103,10 @@ class Context:
         self._symbols[dim.expression.atom] = lengths
 
     def declare(self, dim: Dim, lengths: Named, origin: object) -> list[tf.Operation]:
-        """Bind a dim that has no lengths yet, and check any other. Gives the checks to wait for."""
+        """Give `dim` these lengths if it has none yet, and otherwise check that they agree.
+
+        Returns the checks, for the caller to depend on. `origin` names the other side in their error message.
+        """
         atom = dim.expression.atom
         if isinstance(atom, Symbol) and dim.is_dynamic and atom not in self._symbols:
             if atom.definition is None:
@@ -119,6 +126,7 @@ class Context:
         return Named(tf.reduce_any(guard.tensor, [guard.axis(dim) for dim in others]), guard.others(*others))
 
     def lengths(self, dim: Dim) -> Named:
+        """Each sequence's length along `dim`. A derived length below zero counts as zero."""
         if not dim.is_dynamic:
             return Named(tf.convert_to_tensor(self.size(dim)))
         if dim not in self._lengths:
@@ -134,6 +142,7 @@ class Context:
         return self._lengths[dim]
 
     def size(self, dim: Dim) -> tf.Tensor | int:
+        """The size of the axis: the longest length."""
         if dim.size is not None:
             return dim.size
         if dim not in self._sizes:
@@ -168,6 +177,7 @@ class Context:
         return x if order == x.dims else Named(tf.broadcast_to(x.tensor, self.shape(order)), order)
 
     def laid_out(self, x: Named, order: Sequence[Dim]) -> tf.Tensor:
+        """`x` as a plain tensor with exactly the axes `order`."""
         return self.expand(x, order).aligned(order)
 
     def grouped(self, x: Named, *groups: Sequence[Dim]) -> tf.Tensor:
@@ -178,11 +188,13 @@ class Context:
         return tf.reshape(tensor, [self.volume(group) for group in groups])
 
     def ungrouped(self, tensor: tf.Tensor, dims: Sequence[Dim]) -> Named:
+        """The inverse of `grouped`: the tensor reshaped to one axis for each of `dims`."""
         sizes = [dim.size for dim in dims]
         if tensor.shape.rank == len(dims) and sizes.count(None) < 2 and tensor.shape.as_list() == sizes:
             return Named(tensor, tuple(dims))
         return Named(tf.reshape(tensor, self.shape(dims) or tf.constant([], tf.int32)), tuple(dims))
 
     def volume(self, dims: Sequence[Dim]) -> tf.Tensor | int:
+        """The number of elements along `dims` together."""
         first, *rest = self.shape(dims) or [1]
         return prod(rest, start=first)

@@ -9,14 +9,15 @@ import tensorflow as tf
 from recipe.base.errors import NetworkError
 from recipe.returnn.backend.context import Context
 from recipe.returnn.backend.named import Named
+from recipe.returnn.data.batching import Batch
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph.types import TensorType
 
-Batch = Mapping[str, tuple[Any, Any]]
 Feed = dict[str, tuple[Any, ...]]  # by key: the values, and their lengths if they have a time axis
 
 
 def signature(types: Mapping[str, TensorType], keys: Iterable[str]) -> Feed:
+    """The specs of a feed with these keys, for `tf.function`."""
     lengths = tf.TensorSpec([None], tf.int32)
     return {
         key: (
@@ -28,6 +29,7 @@ def signature(types: Mapping[str, TensorType], keys: Iterable[str]) -> Feed:
 
 
 def checked(types: Mapping[str, TensorType], batch: Batch, keys: Iterable[str]) -> Feed:
+    """The batch's arrays, checked against the inputs' types and cut to the longest sequence."""
     feed: Feed = {}
     sizes: dict[Dim, tuple[str, Any]] = {}
     for key in keys:
@@ -65,6 +67,7 @@ def _checked_input(key: str, type_: TensorType, values: Any, lengths: Any) -> tu
 
 
 def bind_inputs(context: Context, types: Mapping[str, TensorType], feed: Feed) -> None:
+    """Hand a trace's inputs to the context, and give their time dims the lengths."""
     # Base dims come first, so that an input with a derived dim is checked against them.
     declared = set()
     for key in sorted(

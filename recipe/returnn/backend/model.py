@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from recipe.base.errors import NetworkError, near_match
 from recipe.returnn.backend import feed as feeding
 from recipe.returnn.backend import lowerings  # noqa: F401
 from recipe.returnn.backend.checks import network_errors
 from recipe.returnn.backend.context import Context
-from recipe.returnn.backend.demand import Demand
-from recipe.returnn.backend.feed import Batch, Feed
+from recipe.returnn.backend.feed import Feed
 from recipe.returnn.backend.kernels.precision import PRECISIONS
 from recipe.returnn.backend.named import Named
+from recipe.returnn.backend.usage import Usage
+from recipe.returnn.data.batching import Batch
 from recipe.returnn.dims import batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor, ancestors
@@ -24,7 +26,13 @@ from recipe.returnn.network import Network, inputs_of
 
 @dataclass(frozen=True)
 class Result:
-    """A layer's values: batch, beam, time, other axes, feature. Padding is zero. A beam is sorted best first."""
+    """A layer's output for one batch.
+
+    Attributes:
+        values: In the order batch, beam, time, other axes, feature. Padding is zero, and a beam is sorted best first.
+        lengths: The length along time of each sequence or hypothesis, if there is a time axis.
+        scores: The log-probability of each hypothesis, if there is a beam.
+    """
 
     values: np.ndarray
     lengths: np.ndarray | None = None
@@ -33,11 +41,22 @@ class Result:
 
 @dataclass
 class Evaluation:
-    """One batch's sums, by layer. `updates` has new values for running statistics, for the caller to assign."""
+    """The losses of one batch, as tensors of the current trace.
+
+    Attributes:
+        objective: What training minimises: the scaled losses plus `penalty`.
+        penalty: The L2 part of the objective.
+        values: The value of each of the graph's tensors, in the order of their computation.
+        losses: By layer, the unscaled loss summed over the batch.
+        errors: By layer, the number of wrong frames or labels.
+        counts: By layer, the number of frames or labels to normalise those by.
+        skipped: By layer, the number of sequences that have no alignment.
+        updates: By parameter, new values of running statistics, for the caller to assign.
+    """
 
     objective: tf.Tensor
-    penalty: tf.Tensor  # the L2 part of the objective
-    values: dict[Tensor, Named]  # of the graph's tensors, in the order of their computation
+    penalty: tf.Tensor
+    values: dict[Tensor, Named]
     losses: dict[str, tf.Tensor] = field(default_factory=dict)
     errors: dict[str, tf.Tensor] = field(default_factory=dict)
     counts: dict[str, tf.Tensor] = field(default_factory=dict)
@@ -46,9 +65,20 @@ class Evaluation:
 
 
 class Model:
-    """A batch is `{key: (padded, lengths)}`. Nothing but `set_params` changes the parameters.
+    """A `Network` with values for its parameters, which runs on batches. Only `set_params` changes the parameters.
 
-    With the `precision` "bfloat16", matrix products and convolutions round their operands and results to that format.
+    A batch maps each key of `extern_data` to a padded array and the sequences' lengths, or None without a time axis.
+
+    Args:
+        network: The checked network.
+        seed: Determines the initial parameters and all random masks.
+        precision: "float32", or "bfloat16" to round the operands and results of matmuls and convolutions to that.
+
+    Example:
+        >>> network = Network({"output": {"class": "linear", "from": "data", "n_out": 5}}, {"data": {"dim": 3}})
+        >>> batch = {"data": (np.zeros((2, 7, 3)), [7, 4])}
+        >>> Model(network).forward(batch, ["output"])["output"].values.shape
+        (2, 7, 5)
     """
 
     def __init__(self, network: Network, seed: int = 0, precision: str = "float32") -> None:
@@ -60,10 +90,15 @@ class Model:
         self._traces: dict[Hashable, Callable[..., Any]] = {}
 
     def get_params(self) -> dict[str, np.ndarray]:
+        """A copy of every parameter, by name."""
         return {name: variable.numpy() for name, variable in self.variables.items()}
 
-    def set_params(self, arrays: Mapping[str, Any]) -> None:
-        """Set some or all parameters. If a name or a shape is wrong, none is set."""
+    def set_params(self, arrays: Mapping[str, ArrayLike]) -> None:
+        """Set some or all parameters. If a name or a shape is wrong, none is set.
+
+        Args:
+            arrays: The new values, by the parameters' names.
+        """
         for name, array in arrays.items():
             if name in self.variables:
                 _require_shape(self.network, name, array)
@@ -79,7 +114,14 @@ class Model:
     def forward(
         self, batch: Batch, layers: Sequence[str], train: bool = False, *, log: bool = False
     ) -> dict[str, Result]:
-        """The layers' outputs, or with `log` their logarithms. `train` turns on dropout and batch statistics."""
+        """The outputs of some layers, by name.
+
+        Args:
+            batch: The inputs. It needs only those that the layers read.
+            layers: The layers' names or paths, such as "decoder/att".
+            train: Turn on dropout and batch statistics.
+            log: Give the outputs' logarithms. For a softmax that is a log-softmax, which doesn't underflow.
+        """
         keys = self._keys(batch)
         purpose = ("forward", keys, tuple(layers), train, log)
         if purpose not in self._traces:
@@ -87,13 +129,24 @@ class Model:
         return {name: Result(**arrays) for name, arrays in self._call(purpose, batch, keys).items()}
 
     def search(self, batch: Batch, layers: Sequence[str]) -> dict[str, Result]:
-        """The hypotheses of a network that was made with `search=True`."""
+        """The hypotheses and their scores, by layer. The network must have been made with `search=True`.
+
+        Args:
+            batch: The inputs. It needs no targets.
+            layers: The layers' names or paths, such as that of the loop or of a `decide` layer.
+        """
         if not self.network.searches:
             raise NetworkError("to search, make the network with search=True")
         return self.forward(batch, layers)
 
     def losses_and_gradients(self, batch: Batch) -> tuple[dict[str, float], dict[str, np.ndarray]]:
-        """With the train flag on: each layer's unscaled loss, and the gradient of the scaled losses plus L2."""
+        """Each layer's unscaled loss, and each trainable parameter's gradient of the scaled losses plus L2.
+
+        The train flag is on.
+
+        Args:
+            batch: The inputs and targets.
+        """
         keys = self._keys(batch, self.network.required_inputs())
         trainable = {name: variable for name, variable in self.variables.items() if variable.trainable}
 
@@ -108,24 +161,31 @@ class Model:
         losses, gradients = self._call(("gradients", keys), batch, keys)
         return {name: float(loss) for name, loss in losses.items()}, gradients
 
-    # For those who trace their own step
+    # For callers that trace a step of their own, as training does
 
     def signature(self, keys: Iterable[str]) -> Feed:
+        """The `input_signature` of a `tf.function` that takes a feed with these keys of `extern_data`."""
         return feeding.signature(self.network.inputs, keys)
 
     def feed(self, batch: Batch, keys: Iterable[str]) -> Feed:
+        """The batch's arrays for these keys, checked against `extern_data`."""
         return feeding.checked(self.network.inputs, batch, keys)
 
     def evaluate(
         self, feed: Feed, *, train: bool, step: tf.Tensor, errors: bool = False, first_row: tf.Tensor | int = 0
     ) -> Evaluation:
-        """Add the losses to the current trace. A loss that is only an error count is always among the errors.
+        """Add the network's losses to the current trace.
 
-        For a part of a batch, `first_row` says where it begins, so that it gets the random masks of those rows.
+        Args:
+            feed: The traced inputs.
+            train: The train flag.
+            step: The training step, an int64 scalar, on which the random masks depend.
+            errors: Also count frame and label errors. A loss that is only an error count is counted anyway.
+            first_row: Where the feed begins in a batch that replicas share, so that it gets those rows' random masks.
         """
         context = self._context(self.network, feed, train, step)
         context.first_row = first_row
-        context.demand = Demand(self.network.judged())
+        context.usage = Usage(self.network.judged())
         result = Evaluation(tf.constant(0.0), tf.constant(0.0), context.values)
         for name, loss in self.network.losses.items():
             result.counts[name] = _lower(context, loss.count)
@@ -160,7 +220,7 @@ class Model:
 
         def run(feed: Feed) -> dict[str, dict[str, tf.Tensor]]:
             context = self._context(network, feed, train, tf.constant(0, tf.int64))
-            context.demand = Demand([*tensors.values(), *filter(None, map(network.scores, tensors.values()))])
+            context.usage = Usage([*tensors.values(), *filter(None, map(network.scores, tensors.values()))])
             results = {}
             for name, x in tensors.items():
                 results[name] = {"values": _lower(context, x)}

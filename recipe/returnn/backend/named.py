@@ -13,7 +13,7 @@ from recipe.returnn.graph.types import union
 
 @dataclass(frozen=True, eq=False)
 class Named:
-    """The axes lie in whatever order the last op left them, so nothing is transposed until it has to be."""
+    """A tensor and the dim of each axis. Axes stay in the order that the last op left, which saves transposes."""
 
     tensor: tf.Tensor
     dims: tuple[Dim, ...] = ()
@@ -31,6 +31,7 @@ class Named:
         return Named(function(self.tensor), self.dims)
 
     def picked(self, dim: Dim, places: tf.Tensor) -> Named:
+        """The elements at `places` along `dim`, if it has that dim."""
         return Named(tf.gather(self.tensor, places, axis=self.axis(dim)), self.dims) if dim in self.dims else self
 
     def resized(self, dim: Dim, size: tf.Tensor | int) -> Named:
@@ -76,6 +77,7 @@ def select(condition: Named | None, true: Named, false: Named | float) -> Named:
 
 
 def conjunction(masks: Iterable[Named | None]) -> Named | None:
+    """The logical and of the masks. None stands for true everywhere."""
     result = None
     for mask in masks:
         if mask is not None:

@@ -1,4 +1,4 @@
-"""Which layer a TensorFlow op belongs to. Gradients and fused ops keep the name scope of what they came from."""
+"""Name scopes that tie TensorFlow's ops to layers, for the profile. Gradients and fused ops keep their scope."""
 
 import re
 from collections.abc import Callable
@@ -15,7 +15,7 @@ def layer_scope(layer: str | None) -> AbstractContextManager[object]:
 
 
 def layer_of(op_name: str) -> str | None:
-    """The innermost layer. Unusual characters in its name are lost."""
+    """The path of the innermost layer in an op's name, with `-` for characters that a scope can't hold."""
     layers = re.findall(r"layer\.\.([^/]*)\.\.", op_name)
     return layers[-1].replace("..", "/") if layers else None
 

@@ -13,10 +13,21 @@ _LONGEST_PERIOD = 10_000  # bounds the work of comparing two dims
 
 
 class Dim:
-    """An axis of a tensor, of a fixed size or (`size` None) with a length for each sequence.
+    """A named axis of a tensor: static, with a fixed size, or dynamic, with a length for each sequence.
 
-    Each call makes a new axis, whatever its size and name; copies and pickles equal their original.
-    Arithmetic gives derived dims, which are equal where the arithmetic is: `2 * time - time == time`.
+    Each call makes a new axis, whatever its size and name. Copies and pickles equal their original. Arithmetic gives
+    derived dims, which are equal where the arithmetic is.
+
+    Args:
+        size: A positive integer, or None for a dynamic dim.
+        name: What error messages call it. It doesn't count for equality or for a job's id.
+
+    Example:
+        >>> time, features = Dim(None, name="time"), Dim(40, name="features")
+        >>> 2 * time - time == time
+        True
+        >>> features.ceildiv(3).size
+        14
     """
 
     __slots__ = ("_hash", "expression", "size")
@@ -47,7 +58,7 @@ class Dim:
 
     @staticmethod
     def automatic(name: str, size: Dim | int | None) -> Dim:
-        """A dim that the engine makes. Its name is its identity. Given a dim, it is a second axis of that size."""
+        """A dim that the engine makes, identified by its name. With a dim as `size`, it is as long as that dim."""
         definition = size.expression if isinstance(size, Dim) and size.is_dynamic else None
         size = size.size if isinstance(size, Dim) else size
         return Dim.__new__(Dim)._initialise(Expression.of(Symbol(name, size, name, True, definition)), size)
@@ -92,7 +103,11 @@ class Dim:
         return self._divide(other, round_up=False)
 
     def ceildiv(self, other: Dim | int) -> Dim:
-        """Division that rounds up."""
+        """Division that rounds up, as `same` padding with a stride does to a length.
+
+        Args:
+            other: A positive integer or a static dim.
+        """
         return self._divide(other, round_up=True)
 
     def _divide(self, other: Dim | int, round_up: bool) -> Dim:
@@ -129,7 +144,7 @@ class Dim:
 
 
 class BeamDim(Dim):
-    """The hypotheses that a search keeps. Like the batch dim, it is passed through by layers and never named."""
+    """The axis of the hypotheses in a beam search. Layers treat it as they do the batch dim."""
 
     __slots__ = ()
 

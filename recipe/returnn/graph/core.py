@@ -21,13 +21,13 @@ class LoopId:
 class Op:
     """A primitive: a type rule here, and a lowering in the backend.
 
-    Every primitive passes on the dims that it doesn't name. So the very same op serves for one step and
-    for all steps, and for one hypothesis and for a beam.
+    Every primitive treats the dims that it doesn't name as batch dims. So the same op serves for one step of a loop
+    and for all steps, and for one hypothesis and for a beam.
     """
 
     # The rule, from the types of the inputs to that of the output, or to a tuple of them.
     infer: Callable[..., TensorType | tuple[TensorType, ...]]
-    # Whether it must run step by step even where no recurrence asks for that.
+    # Whether it may never be hoisted out of a loop.
     stepwise: ClassVar[bool] = False
     # How many of its last inputs are guards (see `graph.guards`). Neither the type rule nor the lowering gets those.
     guards: int = 0
@@ -37,6 +37,7 @@ class Op:
         return ()
 
     def varies_with(self) -> LoopId | None:
+        """The loop between whose steps its outputs differ even if its inputs do not."""
         return None
 
     def outputs(self, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -70,7 +71,12 @@ class Node:
 
 @dataclass(eq=False, slots=True, repr=False)
 class Tensor:
-    """An output of a node."""
+    """A symbolic tensor: an output of a node. It has a type, and gets values only when a `Model` runs.
+
+    Attributes:
+        node: The node that computes it.
+        type: Its dims, dtype and sparse dim. `x.type.time` and `x.type.feature` are the usual way to its axes.
+    """
 
     node: Node
     type: TensorType
@@ -91,7 +97,7 @@ def ancestors(tensors: Iterable[Tensor], where: Callable[[Node], bool] = lambda 
 
 
 def attribute(tensors: Iterable[Tensor], layer: str) -> None:
-    """Record `layer` as the maker of the nodes behind the tensors that have no maker yet."""
+    """Set `Node.layer` of the nodes behind the tensors that have no layer yet, for errors and the profile."""
     pending = [x.node for x in tensors]
     while pending:
         node = pending.pop()

@@ -7,7 +7,7 @@ T = TypeVar("T", bound=Hashable)
 
 
 def post_order(roots: Iterable[T], needs: Callable[[T], Iterable[T]]) -> list[T]:
-    """All that the roots reach. Each comes after what it needs, except where that would close a cycle."""
+    """Everything reachable from the roots, each item after those it needs, except where that would close a cycle."""
     order: list[T] = []
     seen: set[T] = set()
     path: list[T] = []

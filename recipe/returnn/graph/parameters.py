@@ -1,4 +1,4 @@
-"""The parameter table's entries, and the draws that they start from."""
+"""Parameters and their random initialisers."""
 
 from dataclasses import dataclass
 from hashlib import sha256
@@ -13,7 +13,7 @@ _TRUNCATED_STDDEV = 0.8796256610342398
 
 @dataclass(frozen=True)
 class Draw:
-    """`mean + scale * noise`. With `fan`, `scale` is a variance that is still to be divided by that fan."""
+    """A random initialiser: `mean + scale * noise`. With `fan`, `scale` is a variance to divide by that fan."""
 
     noise: Literal["uniform", "normal", "truncated_normal", "orthogonal"]
     scale: float = 1.0
@@ -59,10 +59,11 @@ class Parameter:
     trainable: bool = True
     l2: float = 0.0
     dtype: str = "float32"
-    parts: tuple[tuple[int, ...], ...] = ()  # for each axis, the sizes of what lies side by side in it, such as gates
+    # For each axis, the sizes of the blocks that it concatenates, such as an LSTM's gates.
+    parts: tuple[tuple[int, ...], ...] = ()
 
     def initial_value(self, seed: int) -> np.ndarray:
-        """It depends on the seed and the name alone, so adding a layer changes no other layer's start."""
+        """The value before training. It depends only on the seed and the name, so adding a layer changes no other's."""
         if not isinstance(self.initializer, Draw):
             return np.broadcast_to(self.initializer, self.shape).astype(self.dtype)
         rng = np.random.default_rng(int.from_bytes(sha256(f"{seed}/{self.name}".encode()).digest()))

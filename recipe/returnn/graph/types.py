@@ -14,10 +14,13 @@ DTYPES = ("bool", "int8", "uint8", "int16", "int32", "int64", "float32", "float6
 
 @dataclass(frozen=True, slots=True)
 class TensorType:
-    """Dims stand in the order batch, beam, dynamic, static. The backend lays out memory as it likes.
+    """The dims and dtype of a tensor.
 
-    The first dynamic dim is the time, and the last static one the feature. A sparse tensor holds indices
-    into `sparse_dim` and has no feature dim.
+    Attributes:
+        dims: In the order batch, beam, dynamic, static, whatever the layout in memory is. The first dynamic dim is
+            the time, and the last static one the feature.
+        dtype: One of `DTYPES`.
+        sparse_dim: For labels, the dim of the classes that they index. Labels have no feature dim.
     """
 
     dims: tuple[Dim, ...]
@@ -60,6 +63,7 @@ class TensorType:
         return self.dtype.startswith("float")
 
     def require(self, *dims: Dim) -> None:
+        """Raise a `NetworkError` unless it has all of `dims`."""
         for dim in dims:
             if dim not in self.dims:
                 raise NetworkError(f"there is no dim {dim} in {self}")
@@ -74,7 +78,7 @@ class TensorType:
         return self.with_dims((*self.dims[:index], *new, *self.dims[index + 1 :]))
 
     def per_sequence_if_reading(self, *dims: Dim) -> TensorType:
-        """Whatever reads along a dynamic dim depends on the lengths, and so differs between sequences."""
+        """The type with the batch dim added if any of `dims` is dynamic, since a result then depends on the lengths."""
         if batch_dim in self.dims or not any(dim.is_dynamic for dim in dims):
             return self
         return self.with_dims((batch_dim, *self.dims))
@@ -86,7 +90,7 @@ class TensorType:
 
 
 def union(groups: Sequence[Sequence[Dim]]) -> tuple[Dim, ...]:
-    """All the dims. The largest group keeps its time and its feature."""
+    """The dims of all groups, ordered so that the time and the feature are those of the largest group."""
     largest = max(groups, key=len)
     missing = dict.fromkeys(dim for group in groups if group is not largest for dim in group if dim not in largest)
     if not missing:

@@ -15,18 +15,19 @@ log = logging.getLogger(__name__)
 Kernel = Callable[..., Tensors]
 
 _GATE_ORDER = "ifjo"
-_TOLERANCE = 1e-2  # On recent GPUs, products keep ten bits of each factor.
+_TOLERANCE = 1e-2  # On recent GPUs, matmuls round their operands to TF32, which has ten bits of mantissa.
 
 
 @cache
 def best_lstm() -> Kernel:
+    """cuDNN's kernel if there is a GPU and it passes a self-test, and otherwise the portable kernel."""
     if not tf.config.list_logical_devices("GPU"):
         return lstm
     # The first LSTM asks while its step is traced. Another thread is outside that trace and its tape.
     with ThreadPoolExecutor(1) as thread:
-        problem = thread.submit(disagreement, cudnn_lstm).result()
-    if problem:
-        log.warning("The LSTM uses the slower, portable kernel, since cuDNN's %s.", problem)
+        reason = thread.submit(disagreement, cudnn_lstm).result()
+    if reason:
+        log.warning("The LSTM uses the slower, portable kernel, since the self-test of cuDNN's kernel %s.", reason)
         return lstm
     return cudnn_lstm
 
@@ -85,6 +86,6 @@ def disagreement(kernel: Kernel) -> str | None:
     try:
         found, expected = (tf.function(partial(results, k), autograph=False)(*arrays) for k in (kernel, lstm))
     except tf.errors.OpError as error:
-        return f"fails with {type(error).__name__}"
+        return f"failed with {type(error).__name__}"
     difference = np.max([np.abs(a.numpy() - b.numpy()).max() for a, b in zip(found, expected, strict=True)])
-    return None if difference <= _TOLERANCE else f"results differ by {difference:.2g}"
+    return None if difference <= _TOLERANCE else f"gave results that differ by {difference:.2g}"

@@ -1,4 +1,4 @@
-"""The number format of products. Weights, states and all other arithmetic stay in float32."""
+"""The number format of matmuls and convolutions. Weights, states and all other arithmetic stay in float32."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,10 +8,10 @@ import tensorflow as tf
 PRECISIONS = {"float32": tf.float32, "bfloat16": tf.bfloat16}
 
 
-def product(
+def in_precision(
     function: Callable[..., tf.Tensor], a: tf.Tensor, b: tf.Tensor, dtype: tf.DType, **options: Any
 ) -> tf.Tensor:
-    """`function(a, b)` computed in `dtype`, as its gradients then are. Float64 is never rounded."""
+    """`function(a, b)` and its gradients computed in `dtype`, with a float32 result. Float64 is never rounded."""
     if a.dtype == tf.float64:
         return function(a, b, **options)
     return tf.cast(function(tf.cast(a, dtype), tf.cast(b, dtype), **options), tf.float32)

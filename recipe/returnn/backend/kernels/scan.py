@@ -1,4 +1,4 @@
-"""A lean loop over the first axis, for kernels that bring their own gradient."""
+"""A loop over the first axis that records nothing for backpropagation, for kernels with their own gradient."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -11,11 +11,11 @@ Step = Callable[[Any, list[tf.Tensor]], tuple[Any, list[tf.Tensor]]]
 
 
 @dataclass(frozen=True)
-class Record:
-    """One tensor for each step. Another loop can read them as they are, which saves copying them twice."""
+class StepList:
+    """A list with one tensor for each step. Another scan can read it directly, which saves stacking and slicing."""
 
     handle: tf.Tensor
-    like: tf.Tensor  # has the dtype and shape of each
+    like: tf.Tensor  # has the dtype and shape of an element
 
     def at(self, index: tf.Tensor) -> tf.Tensor:
         item = tf.raw_ops.TensorListGetItem(
@@ -60,9 +60,9 @@ def recorded_scan(
     state: Any,
     inputs: list[tf.Tensor],
     elements_like: list[tf.Tensor],
-    records: Sequence[Record] = (),
+    records: Sequence[StepList] = (),
     reverse: bool = False,
-) -> tuple[Any, list[Record]]:
+) -> tuple[Any, list[StepList]]:
     """Like `scan`, without stacking. A step gets its elements of `inputs`, and then those of `records`."""
     # Without this, an enclosing tape would make the loop keep all of its intermediate values.
     state, inputs = tf.nest.map_structure(tf.stop_gradient, (state, inputs))
@@ -90,4 +90,4 @@ def recorded_scan(
         (count - 1 if reverse else tf.constant(0), state, handles),
         parallel_iterations=1,
     )
-    return tf.nest.map_structure(tf.stop_gradient, state), list(map(Record, handles, elements_like))
+    return tf.nest.map_structure(tf.stop_gradient, state), list(map(StepList, handles, elements_like))

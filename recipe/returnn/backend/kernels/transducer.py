@@ -1,4 +1,4 @@
-"""The transducer loss: forward and backward variables in one scan, and the gradient from their product."""
+"""The transducer loss by the forward-backward algorithm, with both passes in one scan."""
 
 from collections.abc import Callable
 

@@ -1,6 +1,7 @@
 """One lowering for each primitive, in files that mirror `graph.ops`. Importing them registers them.
 
-A lowering goes by the dims that its inputs really have, so it serves whatever further dims they bring.
+A lowering works on the dims that its inputs have when it runs. These may include dims that the op doesn't name, such
+as a beam or the steps of a hoisted loop.
 """
 
 from recipe.returnn.backend.lowerings import contractions, loops, opaque, pointwise, sequences, shape, sources, windows

@@ -1,3 +1,5 @@
+"""Lowerings of reductions, softmax and matmul."""
+
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
@@ -5,12 +7,14 @@ from math import prod
 import tensorflow as tf
 
 from recipe.returnn.backend.context import Context, lowers
-from recipe.returnn.backend.kernels.precision import product
+from recipe.returnn.backend.kernels.precision import in_precision
 from recipe.returnn.backend.named import Named, conjunction, pointwise, select
 from recipe.returnn.backend.scopes import custom_gradient
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph.ops.contractions import Cumsum, Dot, Normalize, Reduce, Rfft, Softmax
 from recipe.returnn.graph.scores import LOG_ZERO
+
+_TYPICAL_LENGTH = 100
 
 
 @lowers(Reduce)
@@ -50,7 +54,7 @@ def _softmax(op: Softmax, context: Context, x: Named, keep: Named | None = None)
     softmax = tf.nn.log_softmax if op.log else tf.nn.softmax
     if len(dims) <= 5:
         result = Named(softmax(x.aligned(dims)), dims)
-    else:  # more than the CPU's kernel takes
+    else:  # The CPU's kernel takes at most five axes.
         result = context.ungrouped(softmax(context.grouped(x, dims[:-1], [op.dim])), dims)
     if op.log:
         return select(inside, select(keep, result, LOG_ZERO), 0)
@@ -92,30 +96,34 @@ def dot(op: Dot, context: Context, a: Named, b: Named) -> Named:
         precise = (x.map(lambda tensor: tf.cast(tensor, tf.float64)) for x in (a, b))
         return dot(Dot(op.dims), context, *precise).map(lambda total: tf.cast(total, b.tensor.dtype))
     a, b = context.expand(a, op.dims), context.expand(b, op.dims)
-    # Padding is finite, so zeros in one operand suffice. Take the one that looks smaller.
-    if prod(dim.size or 100 for dim in a.dims) <= prod(dim.size or 100 for dim in b.dims):
+    # Padding is finite, so zeroing it in one operand suffices. That is cheapest in the smaller one.
+    if _typical_volume(a) <= _typical_volume(b):
         a = context.fill_padding(a, op.dims)
     else:
         b = context.fill_padding(b, op.dims)
     shared = tuple(dim for dim in a.others(*op.dims) if dim in b.dims)
     rows, columns = a.others(*op.dims, *shared), b.others(*op.dims, *shared)
-    # Its reader's layout is cheaper to make now, if as usual the result is the wider of the two.
-    rows = tuple(sorted(rows, key=lambda dim: dim != context.demand.leading.get(context.node.outputs[0])))
+    # The result is usually wider than the operand, so the layout that its reader wants is cheaper to make here.
+    rows = tuple(sorted(rows, key=lambda dim: dim != context.usage.leading.get(context.node.outputs[0])))
     (left, flip_a), (right, flip_b) = (
         _matrices(context, a, shared, rows, op.dims),
         _matrices(context, b, shared, op.dims, columns),
     )
     if all(dim.size == 1 for dim in op.dims):  # an outer product, at which matrix kernels are slow
-        result = product(tf.multiply, left, right, context.precision)
+        result = in_precision(tf.multiply, left, right, context.precision)
     else:
-        result = product(tf.matmul, left, right, context.precision, transpose_a=flip_a, transpose_b=flip_b)
+        result = in_precision(tf.matmul, left, right, context.precision, transpose_a=flip_a, transpose_b=flip_b)
     return context.ungrouped(result, (*shared, *rows, *columns))
+
+
+def _typical_volume(x: Named) -> int:
+    return prod(_TYPICAL_LENGTH if dim.size is None else dim.size for dim in x.dims)
 
 
 def _matrices(
     context: Context, x: Named, stack: Sequence[Dim], rows: Sequence[Dim], columns: Sequence[Dim]
 ) -> tuple[tf.Tensor, bool]:
-    """A matrix or a stack of them, and whether rows and columns are swapped, which a product undoes for free."""
+    """A matrix or a stack of them, and whether rows and columns are swapped, which matmul undoes for free."""
     innermost = next((dim for dim in reversed(x.dims) if dim.size != 1), None)
     flipped = innermost in rows and any(dim.size != 1 for dim in columns)
     return context.grouped(x, *([stack] if stack else []), *((columns, rows) if flipped else (rows, columns))), flipped

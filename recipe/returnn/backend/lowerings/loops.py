@@ -1,3 +1,5 @@
+"""Lowerings of loops and beam search."""
+
 import tensorflow as tf
 
 from recipe.returnn.backend.context import Context, lowers
@@ -12,7 +14,7 @@ from recipe.returnn.graph.types import union
 
 @lowers(Loop)
 def _loop(op: Loop, context: Context, limit: Named, *inputs: Named) -> tuple[Named, ...]:
-    kind = ShrinkingLoop if ShrinkingLoop.serves(op, (limit, *inputs)) else WhileLoop
+    kind = ShrinkingLoop if ShrinkingLoop.applies_to(op, (limit, *inputs)) else WhileLoop
     return kind(op, context, limit, dict(zip(op.captured, inputs, strict=True))).run()
 
 
@@ -23,15 +25,15 @@ def _step_of(op: StepOf, context: Context, element: Named) -> Named:
 
 @lowers(TopK)
 def _top_k(op: TopK, context: Context, scores: Named) -> tuple[Named, ...]:
-    assert op.beam.size and op.classes.size and op.out.size
+    classes, count = op.classes.fixed_size, op.out.fixed_size
     others = union([scores.others(op.beam, op.classes), (batch_dim,)])
     candidates = context.grouped(scores, others, (op.beam, op.classes))
-    pairs = op.beam.size * op.classes.size
-    if pairs < op.out.size:
-        candidates = tf.pad(candidates, [[0, 0], [0, op.out.size - pairs]], constant_values=tf.float32.min)
-    best, places = tf.math.top_k(candidates, op.out.size)
+    pairs = op.beam.fixed_size * classes
+    if pairs < count:
+        candidates = tf.pad(candidates, [[0, 0], [0, count - pairs]], constant_values=tf.float32.min)
+    best, places = tf.math.top_k(candidates, count)
     places = tf.minimum(places, pairs - 1)
-    results = (best, places // op.classes.size, places % op.classes.size)
+    results = (best, places // classes, places % classes)
     return tuple(context.ungrouped(result, (*others, op.out)) for result in results)
 
 

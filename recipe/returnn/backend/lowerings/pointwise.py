@@ -1,3 +1,5 @@
+"""Lowerings of elementwise ops."""
+
 from collections.abc import Callable
 
 import tensorflow as tf
@@ -12,7 +14,7 @@ def _safe_log(x: tf.Tensor) -> tf.Tensor:
     return tf.math.log(tf.stop_gradient(tf.maximum(x, 1e-20)) + (x - tf.stop_gradient(x)))
 
 
-# Any other function has the same name in `tf.math`.
+# Functions that are not listed here have the same name in `tf.math`.
 _FUNCTIONS: dict[str, Callable[..., tf.Tensor]] = {
     "sub": tf.subtract,
     "mul": tf.multiply,
@@ -49,7 +51,7 @@ def _elementwise(op: Elementwise, context: Context, *inputs: Named) -> Named:
 
 
 def _fast_sum(a: Named, b: Named) -> Named | None:
-    """The commonest sums have ops of their own, whose gradients are much cheaper."""
+    """The sum by `bias_add` or `add_n`, whose gradients are much cheaper than `add`'s, or None if neither fits."""
     if a.tensor.dtype != tf.float32 or len(a.dims) < 2:
         return None
     if b.dims == a.dims[-1:]:

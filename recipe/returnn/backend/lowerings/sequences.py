@@ -1,3 +1,5 @@
+"""Lowerings of the LSTM, the sequence losses and the edit distance."""
+
 from collections.abc import Sequence
 
 import tensorflow as tf
@@ -34,7 +36,7 @@ def _lstm(op: Lstm, context: Context, x: Named, weights: Named, h: Named, c: Nam
             cells,
             order=op.order,
             dtype=context.precision,
-            with_cells=context.node.outputs[1] in context.demand.read,
+            with_cells=context.node.outputs[1] in context.usage.read,
         )
     return tuple(context.ungrouped(result, (*time, *batch, op.hidden)) for result in results)
 

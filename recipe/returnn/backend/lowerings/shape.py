@@ -1,3 +1,5 @@
+"""Lowerings of ops that move elements."""
+
 import tensorflow as tf
 
 from recipe.returnn.backend.context import Context, lowers

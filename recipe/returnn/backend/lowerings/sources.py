@@ -1,3 +1,5 @@
+"""Lowerings of inputs, constants, lengths and random numbers."""
+
 from zlib import crc32
 
 import numpy as np
@@ -47,7 +49,7 @@ def _length(op: Length, context: Context, like: Named) -> Named:
 
 @lowers(Random)
 def _random(op: Random, context: Context, *counters_and_like: Named) -> Named:
-    """Tabulation hashing: each coordinate is hashed alone, so the full-size work is one xor and one product."""
+    """Tabulation hashing: each coordinate is hashed alone, so the full-size work is one xor and one multiply."""
     key = _mix(_mix(tf.cast(context.step, tf.uint32)) ^ _word(crc32(f"{context.seed}/{op.key}".encode())))
     bits = Named(key)
     rows = context.range(batch_dim).map(lambda rows: rows + context.first_row)

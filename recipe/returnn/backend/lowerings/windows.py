@@ -6,7 +6,7 @@ from functools import partial
 import tensorflow as tf
 
 from recipe.returnn.backend.context import Context, lowers
-from recipe.returnn.backend.kernels.precision import product
+from recipe.returnn.backend.kernels.precision import in_precision
 from recipe.returnn.backend.lowerings.shape import gather, strided
 from recipe.returnn.backend.named import Named, pointwise
 from recipe.returnn.dims import Dim, batch_dim
@@ -21,9 +21,8 @@ def _conv(op: Conv, context: Context, x: Named, filters: Named) -> Named:
     images = _padded(context, x, op.windows, outer, [op.channels], fill=0)
     weights = filters.aligned(op.filter_dims)
     strides, dilations = [w.stride for w in op.windows], [w.dilation for w in op.windows]
-    convolve = partial(product, tf.nn.convolution, dtype=context.precision, strides=strides, dilations=dilations)
-    channels, per_group = op.channels.size, weights.shape[-2]
-    assert channels is not None
+    convolve = partial(in_precision, tf.nn.convolution, dtype=context.precision, strides=strides, dilations=dilations)
+    channels, per_group = op.channels.fixed_size, weights.shape[-2]
     if per_group == 1 < channels and len(op.windows) == 1 and strides == dilations == [1]:
         # The depthwise kernels are fastest with time as the height.
         weights = tf.reshape(weights, [op.windows[0].size, 1, channels, -1])
@@ -50,7 +49,7 @@ def _pool(op: Pool, context: Context, x: Named) -> Named:
 
 
 def _pooled(context: Context, x: Named, windows: Sequence[Window], mode: str, fill: float) -> Named:
-    # Whatever dims come last serve as channels, if they cannot be empty.
+    # The static dims after the last dynamic or pooled one serve as channels, so that nothing is transposed.
     x = context.expand(x, [dim for window in windows for dim in context.lengths(window.dim).dims])
     place = max(axis for axis, dim in enumerate(x.dims) if dim.is_dynamic or any(dim == w.dim for w in windows))
     channels = x.dims[place + 1 :]
@@ -76,7 +75,8 @@ def _padded(
         # The padding that `same` needs depends on the remainder of the length by the stride.
         lefts = [max(window.span - (rest or window.stride), 0) // 2 * window.same for rest in range(window.stride)]
         if dim.size is not None or len(set(lefts)) == 1:
-            x = strided(context, x, dim, -lefts[(dim.size or 0) % window.stride], 1, size, fill).renamed(dim, padded)
+            start = -lefts[0 if dim.size is None else dim.size % window.stride]
+            x = strided(context, x, dim, start, 1, size, fill).renamed(dim, padded)
         else:
             lengths = context.lengths(dim)
             left = Named(tf.gather(lefts, lengths.tensor % window.stride), lengths.dims)

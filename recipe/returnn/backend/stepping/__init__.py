@@ -1,1 +1,1 @@
-"""How a loop node runs: plainly, with its gradients' products taken afterwards, or on a shrinking batch."""
+"""How a `Loop` runs: as a plain while loop, with its weights' gradients deferred, or on a shrinking batch."""

@@ -17,18 +17,20 @@ from recipe.returnn.graph.ops.sources import Random
 class ShrinkingLoop(WhileLoop):
     """A search that drops each sequence from its batch once all of that sequence's hypotheses have ended."""
 
-    places: tf.Tensor  # of the batch's sequences among those that are left
+    places: tf.Tensor  # for each sequence of the whole batch, its row in the shrunk one
 
     @staticmethod
-    def serves(op: Loop, inputs: Sequence[Named]) -> bool:
-        def minds_its_batch(op: Op) -> bool:
+    def applies_to(op: Loop, inputs: Sequence[Named]) -> bool:
+        """Whether the loop is a beam search whose steps give the same results on any part of the batch."""
+
+        def needs_whole_batch(op: Op) -> bool:
             return op.stepwise or isinstance(op, Random) or (bool(op.defines()) and not isinstance(op, History))
 
         dims = [dim for x in inputs for dim in x.dims]
         if op.done is None or op.axis in dims or op.batch(dims) != (batch_dim,):
             return False
         ops = [node.op for node in op.body]
-        return any(isinstance(op, TopK) for op in ops) and not any(map(minds_its_batch, ops))
+        return any(isinstance(op, TopK) for op in ops) and not any(map(needs_whole_batch, ops))
 
     def _all_steps(self, state: tuple, shapes: tuple) -> tuple:
         dims = dict.fromkeys(

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from recipe.returnn.backend.context import Context
 from recipe.returnn.backend.named import Named, conjunction, pointwise, select
-from recipe.returnn.backend.stepping.deferral import DeferredProduct, Lists
+from recipe.returnn.backend.stepping.deferral import DeferredMatmul, Lists
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph.core import Node, Tensor
 from recipe.returnn.graph.ops.loops import History, Loop, StepIndex
@@ -16,7 +16,7 @@ Tensors = list[tf.Tensor]
 
 
 class WhileLoop:
-    """A sequence that has ended keeps its carried values, so that nothing in its padding can grow."""
+    """Runs a `Loop`. A sequence that has ended keeps its carried values, so that its padding stays finite."""
 
     def __init__(self, op: Loop, context: Context, limit: Named, captured: dict[Tensor, Named]) -> None:
         self.op, self.context = op, context
@@ -27,18 +27,20 @@ class WhileLoop:
         # Attention wants the batch outermost, and would otherwise transpose the encoder's output in each step.
         self.invariants = {key: _batch_major(x) for key, x in captured.items() if key not in self.sequences}
         deferrable = op.body if context.train and op.done is None else ()
-        products = (DeferredProduct.of(node, self.invariants, self.batch) for node in deferrable)
-        self.products = {product.node: product for product in products if product}
+        matmuls = (DeferredMatmul.of(node, self.invariants, self.batch) for node in deferrable)
+        self.matmuls = {matmul.node: matmul for matmul in matmuls if matmul}
 
     def layout(self, x: Tensor) -> tuple[Dim, ...]:
+        """The order of axes in which a value is carried and stacked."""
         return tuple(dict.fromkeys((*self.batch, *x.dims)))
 
     def run(self) -> tuple[Named, ...]:
         op, context = self.op, self.context
         carried = [context.laid_out(self.invariants[x.node.inputs[0]], self.layout(x)) for x in op.carries]
         caches = [self._empty_cache(node) for node in self.histories]
-        # One step always runs, since an empty stack has no shape. A fixed size is much faster than a growing one.
+        # One step always runs, since an empty stack has no shape.
         steps = tf.maximum(tf.reduce_max(self.limit), 1)
+        # A stack of a fixed size is much faster than a growing one.
         stacks = [
             tf.TensorArray(x.type.dtype, size=steps if op.done is None else 0, dynamic_size=op.done is not None)
             for x in op.results
@@ -47,14 +49,14 @@ class WhileLoop:
             [tf.TensorShape([dim.size for dim in self.layout(x)]) for x in group]
             for group in (op.carries, [node.outputs[0] for node in self.histories])
         ]
-        lists = [product.start(context, self.invariants[product.fixed], steps) for product in self.products.values()]
+        lists = [matmul.start(context, self.invariants[matmul.fixed], steps) for matmul in self.matmuls.values()]
         shapes += [[None] * len(stacks), [(tf.TensorShape([]),) * 2] * len(lists)]
         _, lengths, _, _, stacks, lists = self._all_steps(
             (tf.constant(0), self.limit, carried, caches, stacks, lists),
             (tf.TensorShape([]), tf.TensorShape([dim.size for dim in self.batch]), *shapes),
         )
-        for product, last in zip(self.products.values(), lists, strict=True):
-            product.finish(last)
+        for matmul, last in zip(self.matmuls.values(), lists, strict=True):
+            matmul.finish(last)
         if op.done is not None:
             context.bind(op.out, Named(lengths, self.batch))
         return tuple(
@@ -91,10 +93,10 @@ class WhileLoop:
         values.update({key: sequence.at(index) for key, sequence in self.sequences.items()})
         values.update({x: Named(tensor, self.layout(x)) for x, tensor in zip(op.carries, carried, strict=True)})
         pasts = dict(zip(self.histories, caches, strict=True))
-        lists_of = dict(zip(self.products, lists, strict=True))
+        lists_of = dict(zip(self.matmuls, lists, strict=True))
         for node in op.body:
-            if node in self.products:
-                lists_of[node] = self.products[node].step(context, lists_of[node])
+            if node in self.matmuls:
+                lists_of[node] = self.matmuls[node].step(context, lists_of[node])
             elif isinstance(node.op, StepIndex):
                 values[node.outputs[0]] = Named(index)
             elif isinstance(node.op, History):
@@ -123,6 +125,7 @@ class WhileLoop:
         )
 
     def _extended(self, context: Context, node: Node, past: tf.Tensor) -> Named:
+        """Attention's cache with this step appended, reordered first by the beam's parents."""
         assert isinstance(node.op, History)
         dims, beam = self.layout(node.outputs[0]), node.outputs[0].type.beam
         x, *parents = (context.values[x] for x in node.inputs)
@@ -134,7 +137,10 @@ class WhileLoop:
 
 
 def repeat(step: Callable[..., tuple], state: tuple, shapes: tuple, until: Callable[[tf.Tensor], tf.Tensor]) -> tuple:
-    """The state begins with the step's index and the sequences' lengths, of which `until` picks the one to stop at."""
+    """Run `step` until the shortest or the longest sequence ends, but at least once.
+
+    `state` begins with the step's index and the sequences' lengths. `until` reduces those to the step to stop at.
+    """
     return tf.while_loop(
         lambda index, lengths, *_: index < tf.maximum(until(lengths), 1), step, state, shapes, parallel_iterations=1
     )

@@ -1,8 +1,8 @@
 """The primitives and their type rules.
 
-Two rules about padding hold for all of them. No result depends on what lies beyond a sequence's end, and
-what they leave there is finite, so that a zero gradient never meets an infinity.
+Two rules about padding hold for all of them. No result depends on what lies beyond a sequence's end. What they
+leave in the padding is finite, since a zero gradient times an infinity would be NaN.
 
-An input called `like` is never read. It has the dynamic dims that the op names, so that their lengths
-are known by the time the op runs.
+The values of an input called `like` are never read. It is a tensor that has the dynamic dims that the op names, and
+depending on it ensures that their lengths are known by the time the op runs.
 """

@@ -1,4 +1,4 @@
-"""Primitives that read along dims."""
+"""Primitives that combine the elements along a dim: reductions, softmax, matmul, convolution and the FFT."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -19,7 +19,7 @@ def require_float(*inputs: TensorType) -> None:
 
 @dataclass(eq=False)
 class Reduce(Op):
-    """Over an empty sequence the result is zero, except that `all` is true."""
+    """A reduction over `dims`. Over an empty sequence the result is zero, except that `all` is true."""
 
     mode: Reduction
     dims: tuple[Dim, ...]
@@ -43,7 +43,7 @@ class Reduce(Op):
 
 @dataclass(eq=False)
 class Softmax(Op):
-    """Only positions where `keep` holds take part. A row without any gives zeros."""
+    """A softmax along `dim`, over the positions where the optional mask `keep` holds. Without any it gives zeros."""
 
     dim: Dim
     log: bool = False
@@ -56,6 +56,8 @@ class Softmax(Op):
 
 @dataclass(eq=False)
 class Cumsum(Op):
+    """The running sum along `dim`, including the current element."""
+
     dim: Dim
 
     def infer(self, x: TensorType) -> TensorType:
@@ -78,7 +80,7 @@ class Normalize(Op):
 
 @dataclass(eq=False)
 class Dot(Op):
-    """Sum of products over `dims`. Other dims go in step if both inputs have them."""
+    """A matmul that sums over `dims`. Other dims that both inputs have are batch dims."""
 
     dims: tuple[Dim, ...]
     # For moving values such as labels. It takes any dtype and runs in float64, which no GPU rounds to TF32.
@@ -125,7 +127,7 @@ def _slide(x: TensorType, windows: tuple[Window, ...]) -> TensorType:
 
 @dataclass(eq=False)
 class Conv(Op):
-    """The filter's dims are: one for each window, the input channels of one group, and `out`."""
+    """A convolution. `filter_dims` are one dim for each window, the input channels of one group, and `out`."""
 
     windows: tuple[Window, ...]
     channels: Dim
@@ -139,6 +141,8 @@ class Conv(Op):
 
 @dataclass(eq=False)
 class Pool(Op):
+    """The maximum or the mean of each window, leaving out the padding."""
+
     windows: tuple[Window, ...]
     mode: Literal["max", "avg"]
 

@@ -19,6 +19,8 @@ class InLoop(Op):
 
 @dataclass(eq=False)
 class StepIndex(InLoop):
+    """The number of the step, from 0."""
+
     def infer(self) -> TensorType:
         return TensorType((), "int32")
 
@@ -35,7 +37,7 @@ class StepOf(InLoop):
 
 @dataclass(eq=False)
 class Carried(InLoop):
-    """The input at the first step, and after that what the step before handed on."""
+    """A loop's state: the input in the first step, and after that the value that the step before left for it."""
 
     def infer(self, initial: TensorType) -> TensorType:
         return initial
@@ -110,7 +112,7 @@ class Choice(InLoop):
 
 @dataclass(eq=False)
 class TopK(Op):
-    """The best of all pairs from `beam` and `classes`, best first along `out`: scores, parents and labels."""
+    """Beam pruning: the best pairs from `beam` and `classes`, best first along `out`, as scores, parents and labels."""
 
     beam: Dim
     classes: Dim
@@ -123,7 +125,7 @@ class TopK(Op):
 
 @dataclass(eq=False)
 class Backtrack(Op):
-    """From each step's parents to the place that each final hypothesis had in the beam at each step."""
+    """Follows each step's parents backwards, to the place in the beam that each final hypothesis had at that step."""
 
     axis: Dim
     beam: Dim

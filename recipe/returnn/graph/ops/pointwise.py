@@ -51,6 +51,8 @@ class Elementwise(Op):
 
 @dataclass(eq=False)
 class Where(Op):
+    """The second input where the first holds, and the third elsewhere."""
+
     def infer(self, condition: TensorType, true: TensorType, false: TensorType) -> TensorType:
         if condition.dtype != "bool":
             raise NetworkError(f"a condition must be boolean, not {condition}")
@@ -69,6 +71,8 @@ class IfTraining(Op):
 
 @dataclass(eq=False)
 class Cast(Op):
+    """A change of dtype, which also sets or drops the sparse dim."""
+
     dtype: str
     sparse_dim: Dim | None = None
 
@@ -83,7 +87,7 @@ class Opaque(Op):
     code: object  # source text or a function
     names: dict[str, object]
     type: TensorType
-    sources: int  # further inputs only tie it to its loop
+    sources: int  # how many inputs the code can read; the others give it step indices and lengths
     sparse_dims: tuple[Dim | None, ...] = ()  # of the sources
     stepwise = True
 

@@ -79,7 +79,7 @@ class LogScan(Op):
 
 @dataclass(eq=False)
 class LogDot(Op):
-    """`log(sum(exp(a + b)))` over `dim`, at the cost of a matrix product."""
+    """`log(sum(exp(a + b)))` over `dim`, at the cost of a matmul."""
 
     dim: Dim
 

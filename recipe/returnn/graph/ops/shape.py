@@ -25,7 +25,7 @@ class Rename(Op):
 
     old: Dim
     new: Dim
-    introduces: bool = False  # nothing else gives `new` its lengths
+    introduces: bool = False  # whether `new` gets its lengths here
 
     def infer(self, x: TensorType, *like: TensorType) -> TensorType:
         if provably_unequal(self.old, self.new):
@@ -89,10 +89,10 @@ class Truncate(Op):
 
 @dataclass(eq=False)
 class Gather(Op):
-    """`x[index]` along `dim`, or zero where that lies outside the sequence. Other dims of both go in step."""
+    """`x[index]` along `dim`, or zero where that lies outside the sequence. Shared dims are batch dims."""
 
     dim: Dim
-    in_range: bool = False  # a promise that saves the check
+    in_range: bool = False  # the caller promises valid indices, which saves masking them
 
     def infer(self, x: TensorType, index: TensorType) -> TensorType:
         if "int" not in index.dtype:

@@ -1,4 +1,4 @@
-"""Primitives that make values from nothing."""
+"""Primitives that read no values of other nodes: inputs, parameters, constants, lengths and random numbers."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,8 @@ from recipe.returnn.graph.types import TensorType, union
 
 @dataclass(eq=False)
 class Source(Op):
+    """A value of a given type. This base class has no lowering, and serves as a placeholder in type inference."""
+
     type: TensorType
 
     def infer(self) -> TensorType:

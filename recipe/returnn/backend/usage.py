@@ -1,4 +1,4 @@
-"""What later nodes will ask of each value, so that a lowering can leave work out or choose a layout."""
+"""How values are used downstream, so that a lowering can skip an output or choose its memory layout."""
 
 from collections.abc import Iterable
 
@@ -10,8 +10,13 @@ from recipe.returnn.graph.ops.sequences import Lstm
 from recipe.returnn.graph.ops.shape import Broadcast, Rename
 
 
-class Demand:
-    """`read` has the values that anything reads, and `leading` the dim that a value's reader wants outermost."""
+class Usage:
+    """What the nodes behind `roots` do with their inputs.
+
+    Attributes:
+        read: The tensors that some node reads, and the roots.
+        leading: The dim that a tensor's reader wants outermost, such as time for an LSTM.
+    """
 
     def __init__(self, roots: Iterable[Tensor]) -> None:
         roots = list(roots)
