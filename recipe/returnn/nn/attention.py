@@ -1,4 +1,4 @@
-"""Attention, and encodings of positions."""
+"""Attention and positional encodings."""
 
 from recipe.returnn.dims import Dim
 from recipe.returnn.nn.arithmetic import dot, dropout, softmax
@@ -13,20 +13,42 @@ from recipe.returnn.nn.tensor import Parameter, Tensor, layer, make_layer
 def dot_attention(
     query: Tensor, keys: Tensor, values: Tensor, *, key_dim: Dim, axis: Dim, att_dropout: float = 0.0
 ) -> Tensor:
-    """Scaled dot-product attention over `axis`, which keys and values have and the query lacks."""
+    """Scaled dot-product attention: `softmax(query . keys / sqrt(size of key_dim)) . values`.
+
+    Dims that the three share, such as heads, are batch dims.
+
+    Args:
+        query: Has `key_dim`, and lacks `axis`.
+        keys: Has `key_dim` and `axis`.
+        values: Has `axis`.
+        key_dim: The static dim that query and keys are multiplied over.
+        axis: The dim to attend over. Its padding gets no weight.
+        att_dropout: The dropout rate of the attention weights.
+    """
     if axis in query.dims:
         raise mistake(f"the query {query.type} has the keys' dim {axis}. Give one of them its own with nn.replace_dim.")
+    # These layers are in job ids. They build the same primitives as `attend` in layers/classes/attention.py does.
     energy = dot(query * static(key_dim, "key_dim") ** -0.5, keys, reduce=key_dim)
     return dot(dropout(softmax(energy, axis=axis), att_dropout), values, reduce=axis)
 
 
 def sinusoidal_encoding(positions: Tensor, *, feat_dim: Dim) -> Tensor:
-    """Sines and then cosines of the positions, at wavelengths from 2 pi to 10000 times that."""
+    """Sines and then cosines of the positions, at wavelengths from 2 pi to 10000 times that.
+
+    Args:
+        positions: Integers or floats, which may be negative.
+        feat_dim: The new dim of the encoding.
+    """
     return layer("sinusoids", positions, out_dim=feat_dim)
 
 
 def sinusoidal_positional_encoding(*, spatial_dim: Dim, feat_dim: Dim) -> Tensor:
-    """The encoding of the positions along `spatial_dim`, or with `single_step_dim` of the steps taken so far."""
+    """The Transformer's encoding of absolute positions: `sinusoidal_encoding` of 0, 1, 2, ...
+
+    Args:
+        spatial_dim: The axis of the positions, or `single_step_dim` in a loop for the number of steps so far.
+        feat_dim: The new dim of the encoding.
+    """
     if step_axis(spatial_dim) is None:
         return layer("positional_encoding", layer("constant", value=0), out_dim=feat_dim)
     return sinusoidal_encoding(range_over_dim(spatial_dim), feat_dim=feat_dim)
@@ -53,7 +75,21 @@ class _MultiHead(Module):
 
 
 class SelfAttention(_MultiHead):
-    """Multi-head self-attention, and a projection to `proj_dim` unless that is None."""
+    """Multi-head self-attention.
+
+    Args:
+        in_dim: The feature dim of the input.
+        proj_dim: The output dim of a final linear layer. With None there is none, and the output has `value_dim_total`.
+        key_dim_total: The size of the queries and of the keys, over all heads.
+        value_dim_total: The size of the values, over all heads.
+        num_heads: The number of heads, which must divide both totals.
+        with_bias: Whether the linear layers have biases.
+        att_dropout: The dropout rate of the attention weights.
+
+    Example:
+        >>> attention = nn.SelfAttention(dim, dim, key_dim_total=dim, value_dim_total=dim, num_heads=4)
+        >>> y = attention(x, axis=time)
+    """
 
     _causal = False
 
@@ -74,6 +110,7 @@ class SelfAttention(_MultiHead):
         self._make_projection(proj_dim, with_bias)
 
     def __call__(self, x: Tensor, *, axis: Dim) -> Tensor:
+        """Each position of `x` along `axis` attends to the positions along that axis."""
         return self._attend(*self._qkv(x), axis)
 
     def _qkv(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -94,17 +131,34 @@ class SelfAttention(_MultiHead):
 
 
 class CausalSelfAttention(SelfAttention):
-    """Attends to earlier positions and its own. With `axis=single_step_dim`, the loop keeps the past for it."""
+    """`SelfAttention`, with the same arguments, in which a position sees only itself and earlier ones.
+
+    In a loop, call it with `axis=single_step_dim`. The loop then caches the keys and values of earlier steps.
+    """
 
     _causal = True
 
 
 class RelPosSelfAttention(SelfAttention):
-    """Self-attention with relative positions, after Transformer-XL and Shaw et al.
+    """Multi-head self-attention with relative positions, after Transformer-XL and Shaw et al.
 
-    The energy of query `i` and key `j` is `((q[i] + u) k[j] + (q[i] + v) p[j - i]) / sqrt(key size)`. `u` and `v`
-    are learned with `with_pos_bias`. `p` is sinusoidal, or learned for distances up to the clipping. It passes a
-    linear map with `with_linear_pos`, and all heads share it without `separate_pos_emb_per_head`.
+    The energy of query `i` and key `j` is `((q[i] + u) k[j] + (q[i] + v) p[j - i]) / sqrt(key size)`, where `p` is an
+    embedding of the distance.
+
+    Args:
+        in_dim: The feature dim of the input.
+        proj_dim: The output dim of a final linear layer. With None there is none, and the output has `value_dim_total`.
+        key_dim_total: The size of the queries and of the keys, over all heads.
+        value_dim_total: The size of the values, over all heads.
+        num_heads: The number of heads, which must divide both totals.
+        with_bias: Whether the linear layers have biases.
+        with_linear_pos: Whether `p` passes through a linear layer.
+        with_pos_bias: Whether `u` and `v` are learned, rather than zero.
+        learnable_pos_emb: Whether `p` is learned, rather than sinusoidal.
+        learnable_pos_emb_clipping: The largest distance that has a learned embedding of its own.
+        separate_pos_emb_per_head: Whether each head has its own `p`.
+        pos_emb_dropout: The dropout rate of `p`.
+        att_dropout: The dropout rate of the attention weights.
     """
 
     def __init__(
@@ -156,7 +210,18 @@ class RelPosSelfAttention(SelfAttention):
 
 
 class CrossAttention(_MultiHead):
-    """Multi-head attention from queries to an encoder. In a loop, the engine projects the encoder only once."""
+    """Multi-head attention from queries to an encoder's output. In a loop, keys and values are computed only once.
+
+    Args:
+        encoder_dim: The feature dim of the encoder's output.
+        query_in_dim: The feature dim of the input that the queries are made from.
+        proj_dim: The output dim of a final linear layer. With None there is none, and the output has `value_dim_total`.
+        key_dim_total: The size of the queries and of the keys, over all heads.
+        value_dim_total: The size of the values, over all heads.
+        num_heads: The number of heads, which must divide both totals.
+        with_bias: Whether the linear layers have biases.
+        att_dropout: The dropout rate of the attention weights.
+    """
 
     def __init__(
         self,
@@ -176,7 +241,7 @@ class CrossAttention(_MultiHead):
         self._make_projection(proj_dim, with_bias)
 
     def __call__(self, x: Tensor, encoder: Tensor, *, axis: Dim) -> Tensor:
-        """`axis` is the encoder's spatial dim."""
+        """Attend from `x` to `encoder` along `axis`, the encoder's spatial dim."""
         if axis in x.dims:
             encoder, axis = replace_dim(encoder, in_dim=axis)
         (q,) = self._per_head(self.q(x), self.q.out_dim, self.key_dim)

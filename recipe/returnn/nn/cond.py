@@ -1,4 +1,4 @@
-"""`Cond`."""
+"""`Cond`: an if-else for each sequence."""
 
 from __future__ import annotations
 
@@ -14,10 +14,19 @@ from recipe.returnn.nn.tensor import Tensor, layer
 
 
 class Cond:
-    """In its `with` block, compute and assign `true`, then `false`. `result` is the one that the condition picks.
+    """An if-else. In its `with` block, compute and assign `true`, and then `false`. `result` is the chosen one.
 
-    The condition is one boolean, or one for each sequence. Both branches are computed; the one not taken gives
-    no gradient, not even a NaN. The values are tensors, also nested in tuples, lists and dicts.
+    The values are tensors, which may be nested in tuples, lists and dicts. Both branches are computed for the whole
+    batch. But for a sequence that doesn't take it, a branch gives no gradient, keeps its state and raises no error.
+
+    Args:
+        condition: One boolean, or one for each sequence.
+
+    Example:
+        >>> with nn.Cond(nn.length(time) > 100) as cond:
+        ...     cond.true = audio * 0.5
+        ...     cond.false = audio
+        >>> scaled = cond.result
     """
 
     def __init__(self, condition: Tensor) -> None:
@@ -65,6 +74,7 @@ class Cond:
 
     @property
     def result(self) -> Any:
+        """For each sequence, the value of the branch that it takes."""
         self._require_complete()
         return self._values[1]
 

@@ -1,6 +1,7 @@
-"""Convolution and pooling. Each gives its result and the new spatial dims."""
+"""Convolution and pooling. Each returns its result and the new spatial dims."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from recipe.returnn.dims import Dim
 from recipe.returnn.graph.ops.contractions import Window
@@ -10,6 +11,8 @@ from recipe.returnn.nn.module import Module
 from recipe.returnn.nn.tensor import Parameter, Tensor, layer
 
 Sizes = int | Sequence[int]
+Padding = Literal["same", "valid"]
+PoolMode = Literal["max", "avg", "mean"]
 
 
 class _Conv(Module):
@@ -21,13 +24,14 @@ class _Conv(Module):
         out_dim: Dim,
         filter_size: Sizes,
         *,
-        padding: str,
+        padding: Padding,
         strides: Sizes = 1,
         dilation_rate: Sizes = 1,
         groups: int = 1,
         with_bias: bool = True,
     ) -> None:
-        static(in_dim, "in_dim"), static(out_dim, "out_dim")
+        static(in_dim, "in_dim")
+        static(out_dim, "out_dim")
         self.in_dim, self.out_dim, self.padding, self.groups = in_dim, out_dim, padding, groups
         self.filter_size, self.strides, self.dilation_rate = (
             _for_each_axis(sizes, self._rank) for sizes in (filter_size, strides, dilation_rate)
@@ -53,34 +57,71 @@ class _Conv(Module):
 
 
 class Conv1d(_Conv):
-    """`padding` is `same` or `valid`. With `groups` equal to the channels it is depthwise."""
+    """A convolution along one axis.
+
+    Args:
+        in_dim: The input channels.
+        out_dim: The output channels.
+        filter_size: The number of taps.
+        padding: "same" pads each sequence with zeros to `ceil(length / stride)` outputs. "valid" pads nothing.
+        strides: The distance between two outputs.
+        dilation_rate: The distance between two taps of the filter. It can't be above 1 if a stride is.
+        groups: Into how many independent groups the channels are split. As many as there are channels is depthwise.
+        with_bias: Whether to add a learned bias.
+
+    Example:
+        >>> conv = nn.Conv1d(features, hidden, 3, padding="same", strides=2)
+        >>> y, half_time = conv(x, in_spatial_dim=time)
+    """
 
     _rank = 1
 
     def __call__(self, x: Tensor, *, in_spatial_dim: Dim) -> tuple[Tensor, Dim]:
+        """The convolution of `x` along `in_spatial_dim`, and the dim that replaces that one."""
         y, (dim,) = self._convolve(x, [in_spatial_dim])
         return y, dim
 
 
 class Conv2d(_Conv):
-    """Like `Conv1d`. Sizes are one number, or one for each axis."""
+    """A convolution along two axes.
+
+    Args:
+        in_dim: The input channels.
+        out_dim: The output channels.
+        filter_size: The number of taps. Like strides and dilation, it is one number or one for each axis.
+        padding: "same" pads each sequence with zeros to `ceil(length / stride)` outputs. "valid" pads nothing.
+        strides: The distance between two outputs.
+        dilation_rate: The distance between two taps of the filter. It can't be above 1 if a stride is.
+        groups: Into how many independent groups the channels are split. As many as there are channels is depthwise.
+        with_bias: Whether to add a learned bias.
+    """
 
     _rank = 2
 
     def __call__(self, x: Tensor, *, in_spatial_dims: Sequence[Dim]) -> tuple[Tensor, list[Dim]]:
+        """The convolution of `x` along the two `in_spatial_dims`, and the dims that replace those."""
         return self._convolve(x, listed(in_spatial_dims))
 
 
 def pool(
     x: Tensor,
     *,
-    mode: str,
+    mode: PoolMode,
     pool_size: Sizes,
     in_spatial_dims: Sequence[Dim],
-    padding: str = "valid",
+    padding: Padding = "valid",
     strides: Sizes | None = None,
 ) -> tuple[Tensor, list[Dim]]:
-    """`mode` is `max` or `avg`. `strides` default to `pool_size`."""
+    """Pooling along one to three axes. Returns the result and its new spatial dims.
+
+    Args:
+        x: The input.
+        mode: "max", or "avg" for the mean. Padding counts for neither.
+        pool_size: The window's size: one number, or one for each axis.
+        in_spatial_dims: The axes to pool along.
+        padding: "same" gives `ceil(length / stride)` outputs, and "valid" only those of whole windows.
+        strides: The distance between two windows. By default `pool_size`.
+    """
     dims = listed(in_spatial_dims)
     sizes, steps = (
         _for_each_axis(given, len(dims)) for given in (pool_size, pool_size if strides is None else strides)
@@ -90,8 +131,24 @@ def pool(
 
 
 def pool1d(
-    x: Tensor, *, mode: str, pool_size: int, in_spatial_dim: Dim, padding: str = "valid", strides: int | None = None
+    x: Tensor,
+    *,
+    mode: PoolMode,
+    pool_size: int,
+    in_spatial_dim: Dim,
+    padding: Padding = "valid",
+    strides: int | None = None,
 ) -> tuple[Tensor, Dim]:
+    """Pooling along one axis. Returns the result and its new spatial dim.
+
+    Args:
+        x: The input.
+        mode: "max", or "avg" for the mean. Padding counts for neither.
+        pool_size: The window's size.
+        in_spatial_dim: The axis to pool along.
+        padding: "same" gives `ceil(length / stride)` outputs, and "valid" only those of whole windows.
+        strides: The distance between two windows. By default `pool_size`.
+    """
     y, (dim,) = pool(
         x, mode=mode, pool_size=pool_size, in_spatial_dims=[in_spatial_dim], padding=padding, strides=strides
     )
@@ -105,6 +162,8 @@ def _for_each_axis(sizes: Sizes, rank: int) -> list[int]:
     return each
 
 
-def _out_dims(dims: list[Dim], sizes: list[int], strides: list[int], dilations: list[int], padding: str) -> list[Dim]:
+def _out_dims(
+    dims: list[Dim], sizes: list[int], strides: list[int], dilations: list[int], padding: Padding
+) -> list[Dim]:
     windows = zip(dims, sizes, strides, dilations, strict=True)
     return [Window(*window, same=padding.lower() == "same").out for window in windows]
