@@ -3,7 +3,6 @@
 import ast
 import copy
 import json
-import linecache
 import os
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -14,13 +13,15 @@ from recipe.base.errors import BoulderError, ConfigError, near_match
 from recipe.base.files import FilePath, write_text
 from recipe.compat.configs.embedding import ConfigFile, needs_translation
 from recipe.returnn.identity.canonical import canonical_form, digest, readable_form
-from recipe.returnn.identity.delayed import STAND_INS, paths_in, split_off_functions, with_stand_in
-from recipe.returnn.identity.snapshot import CodeWrapper, External, refuse_own_imports, snapshot, walk
-from recipe.returnn.identity.source import check_key, config_source
+from recipe.returnn.identity.delayed import STAND_INS, identify, paths_in, resolve, with_stand_in
+from recipe.returnn.identity.introspection import refuse_own_imports
+from recipe.returnn.identity.nodes import CodeWrapper, External, walk
+from recipe.returnn.identity.snapshot import snapshot
+from recipe.returnn.identity.source import check_key, config_source, run_source
 from recipe.returnn.identity.syntax import UnsupportedCode, imported_modules, plain_source, syntax_digest
 from recipe.returnn.run.config.load import load_config, names_read
 from recipe.returnn.run.config.options import check_config
-from recipe.workflow import DelayedBase, Job, Task, gs, sis_hash_helper
+from recipe.workflow import DelayedBase, Job, Task, gs
 from recipe.workflow.inspection.folders import RECORD_NAME, RECORD_VERSION
 
 __all__ = ["CodeWrapper", "ReturnnConfig", "WriteReturnnConfigJob"]
@@ -112,20 +113,20 @@ class ReturnnConfig:
 
     def write(self, path: FilePath) -> None:
         """Writes the config as Python. The jobs whose outputs it holds must have run."""
-        write_text(path, self._source(_resolve))
+        write_text(path, self._source(resolve))
 
     def _write_record(self, config_file: FilePath) -> None:
         """Puts what is hashed beside a job's config file, as data that `boulder diff` can read without running it."""
         externals: dict[str, list[str]] = {}
 
-        def identify(delayed: DelayedBase) -> Any:
-            identity = _identify(delayed)
+        def identify_and_note(delayed: DelayedBase) -> Any:
+            identity = identify(delayed)
             for part in walk(identity):
                 if isinstance(part, External):
                     externals.setdefault(part.identity, paths_in(delayed))
             return identity
 
-        hashed = {key: value for key, value in self._snapshot(identify).items() if key not in UNHASHED_KEYS}
+        hashed = {key: value for key, value in self._snapshot(identify_and_note).items() if key not in UNHASHED_KEYS}
         form = readable_form(hashed) | {"python_prolog": {"$source": plain_source(ast.parse(self.python_prolog))}}
         if self._file is not None:
             form["from_file"] = {"$source": plain_source(self._file.tree(UNHASHED_KEYS))}
@@ -171,7 +172,7 @@ class ReturnnConfig:
         return syntax_digest(tree)
 
     def _sis_hash(self) -> bytes:
-        hashed = {key: value for key, value in self._snapshot(_identify).items() if key not in UNHASHED_KEYS}
+        hashed = {key: value for key, value in self._snapshot(identify).items() if key not in UNHASHED_KEYS}
         parts = [canonical_form(hashed), self._prolog_digest()]
         if self._file is not None:
             parts += [syntax_digest(self._file.tree(UNHASHED_KEYS)), sorted(self._file.without - hashed.keys())]
@@ -196,33 +197,13 @@ class ReturnnConfig:
 
 def _run_source(source: str) -> tuple[dict[str, Any], set[str]]:
     """The values as the engine will find them in the written file, and the names that it reads."""
-    tree = ast.parse(source)
-    values: dict[str, Any] = {}
-    # The networks of `get_network` are compared by their canonical forms, which need their functions' source.
-    linecache.cache["<config>"] = (len(source), None, [f"{line}\n" for line in source.split("\n")], "<config>")
     try:
-        exec(compile(tree, "<config>", "exec"), values)
+        values = run_source(source, {})
     except ConfigError:
         raise
     except Exception as error:
         raise ConfigError(f"a CodeWrapper or python_prolog fails: {type(error).__name__}: {error}") from None
-    return values, names_read(tree)
-
-
-def _resolve(delayed: DelayedBase) -> Any:
-    return snapshot(delayed.get(), "the value of a variable", foreign=(DelayedBase, _resolve))
-
-
-def _identify(delayed: DelayedBase) -> Any:
-    """Sisyphus would know the function in `variable.function(f)` by its name. Here it counts by its code."""
-    rest, functions = split_off_functions(delayed)
-    for function in functions:
-        if "<" in function.__qualname__:  # a lambda or an inner function
-            raise ConfigError(f"a delayed value calls {function.__qualname__}. Define it at the top of a module.")
-    identity = External(digest(sis_hash_helper(rest).hex()))
-    if not functions:
-        return identity
-    return {identity: snapshot(functions, "the functions of a delayed value", foreign=(DelayedBase, _identify))}
+    return values, names_read(ast.parse(source))
 
 
 class WriteReturnnConfigJob(Job):

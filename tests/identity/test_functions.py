@@ -4,7 +4,6 @@ import runpy
 import shutil
 import subprocess
 import sys
-from itertools import count
 from pathlib import Path
 
 import pytest
@@ -37,19 +36,6 @@ def make(offset):
 
 function = make(5)
 """
-
-
-@pytest.fixture
-def define(tmp_path):
-    """Runs source as a file of its own, and gives its `function`."""
-    numbers = count()
-
-    def define(source):
-        path = tmp_path / f"file{next(numbers)}.py"
-        path.write_text(source)
-        return {"function": runpy.run_path(str(path))["function"]}
-
-    return define
 
 
 @pytest.mark.parametrize(
@@ -105,6 +91,7 @@ def test_comments_and_layout_do_not(define, old, new):
         "def function(x, *, k=[2]):\n  return [function for function in k][0]",
         "_function = 2\ndef function(x):\n  return _function",
         "def f(x):\n  return 2 if x == 0 else g(x - 1)\nfunction = g = f",
+        "def function(x): return x and other(x)\ndef other(x): return 2 + function(0)",
         "import functools\nfunction = functools.partial(lambda x, d: next(iter(d.values())), d={'b': 2, 'a': 1})",
     ],
 )
@@ -159,11 +146,9 @@ def test_keys_looked_up_with_typed_value_count(define):
     [
         ("function = eval('lambda x: x')", "has no source text"),
         ("THING = object()\ndef function(): return THING", r"\['function'\]\['THING'\] is of type object"),
-        ("class Mine: pass\ndef function(): return Mine()", "is the class Mine"),
         ("def function():\n  global n\n  n += 1", "global n"),
         ("def make(n):\n  def f():\n    nonlocal n\n  return f\nfunction = make(1)", "nonlocal"),
-        ("def function(): return other()\ndef other(): return function()", "calls itself through another"),
-        ("import functools\n@functools.cache\ndef function(): pass", "can't be hashed or written"),
+        ("import functools\n@functools.singledispatch\ndef function(x): pass", "can't be hashed or written"),
     ],
 )
 def test_what_cannot_be_hashed_is_refused_by_name(define, source, message):

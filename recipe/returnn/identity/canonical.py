@@ -2,12 +2,13 @@
 
 Job ids come from here and are promised forever: a value that has a form today must keep it.
 The form is JSON data with the shape of the config, so two forms can be compared key by key.
-What JSON lacks is a dict with one key that starts with `$`.
+A value that JSON lacks is a dict with one key that starts with `$`. The user's classes, and instances that can
+change, may refer to each other, so they stand once under the key `$definitions` and elsewhere by their labels.
 """
 
 import ast
 import re
-from collections import OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Mapping
 from functools import lru_cache
 from hashlib import sha256
@@ -17,8 +18,9 @@ import numpy as np
 
 from recipe.returnn.dims import Dim
 from recipe.returnn.dims.expression import Expression, Symbol
+from recipe.returnn.identity.nodes import Call, Class, CodeWrapper, External, Function, Import, Instance, is_layer, walk
 from recipe.returnn.identity.numbering import Unordered, as_text, number_dims, render, user_symbols
-from recipe.returnn.identity.snapshot import Call, CodeWrapper, External, Function, Import, is_layer, snapshot, walk
+from recipe.returnn.identity.snapshot import snapshot
 from recipe.returnn.identity.syntax import FunctionCode, config_keys, plain_source, syntax_digest
 
 _AXIS_BY_NAME = re.compile(r"(?:s?tag|stag-single:(?P<index>-?\d+)):(?P<name>.+)", re.IGNORECASE)
@@ -53,12 +55,12 @@ def with_looked_up_keys(values: dict[str, Any], config: Mapping[str, Any]) -> di
 
 def canonical_form(values: Mapping[str, Any]) -> dict[str, Any]:
     """The form of a snapshot of config keys."""
-    return _form(_Trees(values).of(dict(values)))
+    return _form(_Trees(values).whole())
 
 
 def readable_form(values: Mapping[str, Any]) -> dict[str, Any]:
     """The canonical form with `{"$source": text}` for each digest of code. It is for comparing, never for ids."""
-    return _form(_ReadableTrees(values).of(dict(values)))
+    return _form(_ReadableTrees(values).whole())
 
 
 def _form(tree: Any) -> dict[str, Any]:
@@ -68,7 +70,7 @@ def _form(tree: Any) -> dict[str, Any]:
 
 def dim_numbers(values: Mapping[str, Any]) -> dict[Symbol, int]:
     """The number that each of the user's dims has in the canonical form."""
-    return number_dims(_Trees(values).of(dict(values)))
+    return number_dims(_Trees(values).whole())
 
 
 def digest(form: Any) -> str:
@@ -106,13 +108,28 @@ def _eval_form(code: str) -> Any:
 class _Trees:
     """Turns the parts of one snapshot into trees for `number_dims` and `render`."""
 
-    def __init__(self, values: Any) -> None:
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.values = dict(values)
         self.functions: dict[Function, Any] = {}
+        self.open_functions: list[Function] = []
+        self.num_recursions = 0
+        self.labels: dict[Class | Instance, str] = {}
+        self.label_counts: Counter[str] = Counter()
+        self.undescribed: deque[Class | Instance] = deque()
         self.dims_by_name: dict[str, list[Dim]] = defaultdict(list)
         self.axes: dict[str, Any] = {}
         dims = {part for part in walk(values) if isinstance(part, Dim)}
         for symbol in {symbol for dim in dims for symbol in user_symbols(dim.expression)}:
             self.dims_by_name[symbol.name.lower()].append(Dim.from_expression(Expression.of(symbol)))
+
+    def whole(self) -> Any:
+        tree, definitions = self.of(self.values), {}
+        while self.undescribed:
+            definition = self.undescribed.popleft()
+            definitions[self.labels[definition]] = self.of_definition(definition)
+        if isinstance(tree, Unordered) and definitions:
+            tree = {"$keys": tree}
+        return tree | {"$definitions": definitions} if definitions else tree
 
     def of(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -127,14 +144,19 @@ class _Trees:
             return Unordered("$set", [self.of(item) for item in value])
         if isinstance(value, Function):
             return self.of_function(value)
+        if isinstance(value, Instance) and value.is_value and not _is_in_itself(value):
+            return self.of_definition(value)
+        if isinstance(value, Class | Instance):
+            return {"$defined": self.label(value)}
         if isinstance(value, Call):
             return {"$call": [self.of(value.maker), self.of(value.args), self.of(value.keywords)]}
         return self.of_wrapper(value) if isinstance(value, CodeWrapper) else _leaf(value)
 
     def of_dict(self, value: dict[Any, Any]) -> Any:
-        items = [[self.of(key), self.of(item)] for key, item in value.items()]
         if isinstance(value, OrderedDict):
-            return {"$ordered": items}
+            return {"$ordered": [[self.of(key), self.of(item)] for key, item in value.items()]}
+        # Labels are given in this order, so it must not be the dict's own.
+        items = [[self.of(key), self.of(value[key])] for key in sorted(value, key=_sort_key)]
         if not all(isinstance(key, str) and not key.startswith("$") for key, _ in items):
             return Unordered("$dict", items)
         tree = dict(items)
@@ -152,10 +174,34 @@ class _Trees:
         return code.digest
 
     def of_function(self, function: Function) -> Any:
-        if function not in self.functions:
-            parts = {"defaults": function.defaults, "names": function.references, "itself": function.own_names}
-            self.functions[function] = {"$function": {"code": self.of_code(function.code), **self.of(parts)}}
-        return self.functions[function]
+        if function in self.functions:
+            return self.functions[function]
+        if function in self.open_functions:  # Functions call each other in a cycle.
+            self.num_recursions += 1
+            return {"$caller": len(self.open_functions) - self.open_functions.index(function)}
+        parts = {"defaults": function.defaults, "names": function.references, "itself": function.own_names}
+        options = {"options": function.annotations} if function.declares_options else {}
+        num_recursions = self.num_recursions
+        self.open_functions.append(function)
+        tree = {"$function": {"code": self.of_code(function.code), **self.of(parts | options)}}
+        self.open_functions.pop()
+        if self.num_recursions == num_recursions:  # or else the tree depends on where the cycle was entered
+            self.functions[function] = tree
+        return tree
+
+    def label(self, definition: Class | Instance) -> str:
+        if definition not in self.labels:
+            stem = f"class {definition.name}" if isinstance(definition, Class) else f"{definition.class_name} object"
+            self.label_counts[stem] += 1
+            self.labels[definition] = stem if self.label_counts[stem] == 1 else f"{stem} {self.label_counts[stem]}"
+            self.undescribed.append(definition)
+        return self.labels[definition]
+
+    def of_definition(self, definition: Class | Instance) -> Any:
+        if isinstance(definition, Instance):
+            return {"$instance": self.of({"call": definition.call, "state": definition.state})}
+        parts = {"bases": definition.bases, "attributes": definition.attributes, "keywords": definition.keywords}
+        return {"$class": self.of(parts)}
 
     def of_text(self, text: str) -> Any:
         """`stag:NAME` stands for the user's dim of that name, or else for those whose name contains it."""
@@ -191,6 +237,14 @@ def _function_source(code: FunctionCode) -> str:
         return plain_source(ast.parse(f"lambda {parameters}: ({code.body})"))
     lines = (line if i in code.verbatim_lines else f" {line}" for i, line in enumerate(code.body.split("\n")))
     return plain_source(ast.parse("\n".join([f"def _({parameters}):", *lines])))
+
+
+def _sort_key(key: Any) -> str:
+    return key if isinstance(key, str) else repr(key) if isinstance(key, int | float) else ""
+
+
+def _is_in_itself(instance: Instance) -> bool:
+    return any(part is instance for part in walk([instance.call, instance.state]))
 
 
 def _leaf(value: Any) -> Any:

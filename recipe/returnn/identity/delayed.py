@@ -5,7 +5,11 @@ from collections.abc import Iterator
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
-from recipe.workflow import DelayedBase, tk
+from recipe.base.errors import ConfigError
+from recipe.returnn.identity.canonical import digest
+from recipe.returnn.identity.nodes import External, walk
+from recipe.returnn.identity.snapshot import snapshot
+from recipe.workflow import DelayedBase, sis_hash_helper, tk
 
 # Sizes that any usual number of heads or groups divides.
 STAND_INS = (55440, 110880)
@@ -22,7 +26,28 @@ def with_stand_in(delayed: DelayedBase, number: int) -> Any:
     return value if type(value) in (int, float, bool, str) else number
 
 
-def split_off_functions(delayed: DelayedBase) -> tuple[DelayedBase, list[Any]]:
+def delayed_values(snapshot: Any) -> list[DelayedBase]:
+    return [part for part in walk(snapshot) if isinstance(part, DelayedBase)]
+
+
+def resolve(delayed: DelayedBase) -> Any:
+    """A snapshot of the value. Its jobs must have run."""
+    return snapshot(delayed.get(), "the value of a variable", foreign=(DelayedBase, resolve))
+
+
+def identify(delayed: DelayedBase) -> Any:
+    """What stands for the value in a hash. The `f` of `variable.function(f)` counts by its code, unlike in Sisyphus."""
+    rest, functions = _split_off_functions(delayed)
+    for function in functions:
+        if "<" in function.__qualname__:  # a lambda or an inner function
+            raise ConfigError(f"a delayed value calls {function.__qualname__}. Define it at the top of a module.")
+    identity = External(digest(sis_hash_helper(rest).hex()))
+    if not functions:
+        return identity
+    return {identity: snapshot(functions, "the functions of a delayed value", foreign=(DelayedBase, identify))}
+
+
+def _split_off_functions(delayed: DelayedBase) -> tuple[DelayedBase, list[Any]]:
     """The value with None for each function, as in `variable.function(f)`, and those functions."""
     functions = [part for part in _parts(delayed) if isinstance(part, FunctionType | BuiltinFunctionType)]
     if not functions:

@@ -42,7 +42,11 @@ class Difference:
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[Difference]:
     """One new dim renumbers all that follow, so the numbers of dims show only where nothing else differs."""
-    found = [each for key in sorted(old | new) for each in _compare(key, old.get(key, ABSENT), new.get(key, ABSENT))]
+    keys = sorted((old | new).keys() - {"$definitions"})
+    found = [each for key in keys for each in _compare(key, old.get(key, ABSENT), new.get(key, ABSENT))]
+    # A definition that only one side has shows where it is used.
+    before, after = old.get("$definitions", {}), new.get("$definitions", {})
+    found += [each for label in before if label in after for each in _compare(label, before[label], after[label])]
     plain = [each for each in found if not _only_sharing(each)]
     return plain if any('"$dim"' in _text(each.old) + _text(each.new) for each in plain) else _few_dims(found)
 
@@ -64,11 +68,22 @@ def _compare(place: str, old: Any, new: Any) -> Iterator[Difference]:
     if tag == "$function":
         old, new = old[tag], new[tag]
         yield from _compare(f"{place}, its code", old["code"], new["code"])
-        for part, title in (("names", "value of"), ("defaults", "default of")):
-            for name in sorted(old[part] | new[part]):
-                values = old[part].get(name, ABSENT), new[part].get(name, ABSENT)
+        for part, title in (("names", "value of"), ("defaults", "default of"), ("options", "type of")):
+            for name in sorted(old.get(part, {}) | new.get(part, {})):
+                values = old.get(part, {}).get(name, ABSENT), new.get(part, {}).get(name, ABSENT)
                 if ABSENT not in values or old["code"] == new["code"]:  # else the edit says it all
                     yield from _compare(f"{place}, {title} {name}", *values)
+    elif tag == "$class":
+        old, new = old[tag], new[tag]
+        yield from _compare(f"{place}, its bases", old["bases"], new["bases"])
+        yield from _compare(f"{place}, its options", old["keywords"], new["keywords"])
+        yield from _compare_attributes(place, old["attributes"], new["attributes"])
+    elif tag == "$instance" and _class_of(old) == _class_of(new):
+        yield from _compare(place, old[tag]["call"], new[tag]["call"])
+        yield from _compare_attributes(place, old[tag]["state"], new[tag]["state"])
+    elif tag == "$call" and _text(old[tag][0]) == _text(new[tag][0]) and len(old[tag][1]) == len(new[tag][1]):
+        for before, after in zip([*old[tag][1], old[tag][2]], [*new[tag][1], new[tag][2]], strict=True):
+            yield from _compare(place, before, after)
     elif tag in ("$ordered", "$dict") and (items := _with_same_keys(old[tag], new[tag])):
         for key, before, after in items:
             yield from _compare(f"{place}[{_show(key)}]", before, after)
@@ -80,6 +95,20 @@ def _compare(place: str, old: Any, new: Any) -> Iterator[Difference]:
             yield from _compare(f"{place}[{index}]", *pair)
     else:
         yield Difference(place, old, new)
+
+
+def _compare_attributes(place: str, old: Any, new: Any) -> Iterator[Difference]:
+    before, after = (dict(form["$ordered"]) if _tag(form) == "$ordered" else form or {} for form in (old, new))
+    found = []
+    if isinstance(before, dict) and isinstance(after, dict):
+        for name in sorted(before | after):
+            found += _compare(f"{place}.{name}", before.get(name, ABSENT), after.get(name, ABSENT))
+    yield from found or _compare(f"{place}, its attributes", old, new)
+
+
+def _class_of(instance: Any) -> str:
+    maker, arguments, _ = instance["$instance"]["call"]["$call"]
+    return _show(arguments[0] if maker == {"$import": "copyreg:__newobj__"} else maker)
 
 
 def _with_same_keys(old: list[Any], new: list[Any]) -> list[tuple[Any, Any, Any]]:
@@ -117,10 +146,15 @@ def _without_numbers(form: Any) -> Any:
 def _show(form: Any) -> str:
     tag = _tag(form)
     content = form[tag] if tag else form
-    if tag in ("$dim", "$import", "$source"):
+    if tag in ("$dim", "$import", "$source", "$defined"):
         return str(content).replace("\n", "; ")
     if tag in ("$function", "$external"):
         return "a function" if tag == "$function" else "an input"
+    if tag == "$instance":
+        return f"an object of {_class_of(form)}"
+    if tag == "$call":
+        keywords = (f"{name}={_show(value)}" for name, value in content[2].items())
+        return f"{_show(content[0])}({', '.join([*map(_show, content[1]), *keywords])})"
     if tag == "$array":
         return f"an array {content[1]} of {content[0]} ({content[2][:6]})"
     if tag == "$set":

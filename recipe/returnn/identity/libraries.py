@@ -1,4 +1,4 @@
-"""Tells libraries, whose functions count by name, from the user's code, whose functions count by what they say."""
+"""Which code is a library's, and so is hashed by its name, and which is the user's, and so is hashed by its syntax."""
 
 import sys
 import sysconfig
@@ -6,16 +6,23 @@ from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from types import FunctionType
 
 from recipe.base.former_names import released_name
+
+_LIBRARY_PACKAGES = tuple(
+    f"recipe.{name}." for name in ("asr", "base", "commands", "compat", "returnn", "speech", "tasks", "workflow")
+)
+# Released job ids hold the functions of these packages by their syntax, as they do those of recipe.models.
+_FUNCTIONS_BY_SYNTAX = ("recipe.tasks.", "recipe.asr.released.")
 
 
 @cache
 def is_library(module: str) -> bool | None:
-    """Whether a module is the engine, a part of Python or an installed package. None if there is no such module."""
+    """Whether a module is a part of Boulder, of Python or of an installed package. None if there is no such module."""
     top = module.partition(".")[0]
     if top in ("", "recipe", "config", "__main__"):  # the same answer from a checkout and from a wheel
-        return f"{module}.".startswith(("recipe.base.", "recipe.compat.", "recipe.returnn."))
+        return f"{module}.".startswith(_LIBRARY_PACKAGES) and not f"{module}.".startswith(_FUNCTIONS_BY_SYNTAX)
     try:
         spec = find_spec(top)
     except ValueError:  # loaded by hand from a file
@@ -36,16 +43,29 @@ def _has_install_record(package: str, place: Path) -> bool:
     return any(line.startswith((f"{package}/".encode(), f"{package}.".encode())) for line in lines)
 
 
+def is_boulders(kind: type) -> bool:
+    """Whether the class is one of Boulder's, outside `recipe.models`."""
+    return f"{kind.__module__}.".startswith(_LIBRARY_PACKAGES)
+
+
+def is_library_function(function: FunctionType) -> bool:
+    """Goes by where the code was written, since `functools.wraps` gives a wrapper the module of what it wraps."""
+    module = function.__globals__.get("__name__")
+    return "__spec__" in function.__globals__ and isinstance(module, str) and bool(is_library(module))
+
+
 def import_path(value: object) -> tuple[str, str] | None:
     """The module and name of a library's function or class. The shortest module wins, since private ones move."""
     module, name = getattr(value, "__module__", None), getattr(value, "__name__", None)
-    if not (isinstance(module, str) and isinstance(name, str) and is_library(module)):
+    if not (isinstance(module, str) and isinstance(name, str)):
+        return None
+    if not (is_library(module) or (isinstance(value, type) and is_boulders(value))):
         return None
     if (released := released_name(module)) != module:
         import_module(released)
     parts = released.split(".")
     public = [parts[0].lstrip("_")] if parts[0].lstrip("_") in sys.stdlib_module_names else []
-    for candidate in public + [".".join(parts[:length]) for length in range(1, len(parts) + 1)]:
+    for candidate in [*public, *(".".join(parts[:length]) for length in range(1, len(parts) + 1)), module]:
         if getattr(sys.modules.get(candidate), name, None) is value:
             return candidate, name
     return None

@@ -2,23 +2,30 @@
 
 import ast
 import keyword
+import linecache
 import math
 import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
 
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.dims.expression import Atom, Expression, Symbol
+from recipe.returnn.identity import rebuilding
+from recipe.returnn.identity.annotations import SUBSCRIPT
 from recipe.returnn.identity.canonical import dim_numbers
 from recipe.returnn.identity.layout import INDENT, Group, Text, flat, lay_out, quote
-from recipe.returnn.identity.snapshot import (
+from recipe.returnn.identity.nodes import (
     Call,
+    Class,
     CodeWrapper,
+    Definition,
     Function,
     Import,
+    Instance,
     UnsupportedValue,
     is_layer,
     is_net_dict,
@@ -37,11 +44,20 @@ def config_source(values: Mapping[str, Any], *, prolog: str = "") -> str:
     keys = _dependencies_first(keys, lambda key: _names_in_code(values[key]))
     body = "\n".join(lay_out(writer.text(values[key]), f"{key} = ") for key in keys)
     # The annotations in the user's functions may name what the config does not import.
-    future = "from __future__ import annotations" if writer.functions else ""
+    future = "from __future__ import annotations" if writer.definitions else ""
     engine = [f"from recipe.returnn import {', '.join(sorted(writer.engine_names))}"] if writer.engine_names else []
     imports = "\n".join(sorted(writer.imports) + engine)
     sections = [future, imports, prolog.strip(), "\n".join(writer.dim_lines), *writer.definitions, body]
     return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def run_source(source: str, variables: dict[str, Any]) -> dict[str, Any]:
+    """Runs what `config_source` wrote, with `variables` as its globals, and returns them."""
+    # Tracebacks and further snapshots need the text of the functions.
+    file = f"<config {sha256(source.encode()).hexdigest()[:8]}>"
+    linecache.cache[file] = (len(source), None, [f"{line}\n" for line in source.split("\n")], file)
+    exec(compile(source, file, "exec", dont_inherit=True), variables)
+    return variables
 
 
 def check_key(key: Any) -> None:
@@ -83,10 +99,14 @@ class _Writer:
         self.imports: set[str] = set()
         self.engine_names: set[str] = set()
         self.definitions: list[str] = []
-        self.functions: dict[Function, str] = {}
-        self.name_by_definition: dict[str, str] = {}
-        named = (name for part in walk(values) if isinstance(part, Function) for name in part.code.outer_names)
-        self.taken = dict.fromkeys([*values, *named], 1)
+        self.names: dict[Definition, str] = {}
+        self.name_by_source: dict[str, str] = {}
+        self.open: list[Definition] = []
+        self.postponed: list[tuple[str, Any, str]] = []  # a statement's value, and the text before and after it
+        found = [part for part in walk(values) if isinstance(part, Definition)]
+        self.has_classes = any(isinstance(part, Class) for part in found)
+        named = (name for part in found if isinstance(part, Function) for name in part.code.outer_names)
+        self.taken = dict.fromkeys([*values, *named, "_bind", "_define_class", "_set_state"], 1)
         self.dim_names = {symbol: self.new_name(f"{symbol.name}_dim") for symbol in dim_numbers(values)}
         self.dim_lines = [
             f"{name} = {self.engine('Dim')}({symbol.size}, name={quote(symbol.name)})"
@@ -119,11 +139,16 @@ class _Writer:
             if not items:
                 return f"{type(value).__name__}()"
             return Group("{", items, "}") if isinstance(value, set) else Group("frozenset({", items, "})")
+        if isinstance(value, Call) and value.maker == SUBSCRIPT:  # a type, such as list[int]
+            generic, arguments = value.args
+            return Group(f"{flat(self.text(generic))}[", [("", self.text(item)) for item in arguments], "]")
         if isinstance(value, Call):
             keywords = {key: item for key, item in value.keywords.items() if key.isidentifier()}
             others = {key: item for key, item in value.keywords.items() if key not in keywords}
             items = [("", self.text(item)) for item in value.args] + self.keywords(keywords)
-            return Group(f"{self.text(value.maker)}(", items + ([("**", self.text(others))] if others else []), ")")
+            return Group(
+                f"{flat(self.text(value.maker))}(", items + ([("**", self.text(others))] if others else []), ")"
+            )
         if isinstance(value, np.ndarray):
             self.imports.add("import numpy")
             dtype = value.dtype.str if value.dtype.kind == "U" else value.dtype.name
@@ -146,8 +171,8 @@ class _Writer:
     def leaf_text(self, value: Any) -> str:
         if isinstance(value, Dim):
             return self.dim_text(value.expression)
-        if isinstance(value, Function):
-            return self.function_name(value)
+        if isinstance(value, Definition):
+            return self.name_of(value)
         if isinstance(value, Import):
             if value.module == "builtins" and value.name:
                 return value.name
@@ -187,19 +212,77 @@ class _Writer:
         size = atom.size if atom.definition is None else self.dim_text(atom.definition)
         return f"{self.engine('Dim')}.automatic({quote(atom.name)}, {size})"
 
-    def function_name(self, function: Function) -> str:
-        if function not in self.functions:
-            references = self.keywords(function.references)
-            defaults = {name: self.text(value) for name, value in function.defaults.items()}
-            key = _definition(function, "_", references, defaults)
-            if key not in self.name_by_definition:
-                name = self.name_by_definition[key] = self.new_name(function.code.name or "function")
-                self.definitions.append(_definition(function, name, references, defaults))
-            self.functions[function] = self.name_by_definition[key]
-        return self.functions[function]
+    # Definitions are written before their first use. Where they refer to each other in a cycle, the statement that
+    # closes the cycle waits in `postponed` until all that it needs is defined.
+
+    def name_of(self, definition: Definition) -> str:
+        if definition not in self.names:
+            if definition in self.open:
+                raise UnsupportedValue("a default argument or a base class depends on itself, which can't be written")
+            self.open.append(definition)
+            if isinstance(definition, Function):
+                self.define_function(definition)
+            elif isinstance(definition, Class):
+                self.define_class(definition)
+            else:
+                self.define_instance(definition)
+            self.open.pop()
+            while ready := next((each for each in self.postponed if not self.needs_open(each[1])), None):
+                self.postponed = [each for each in self.postponed if each is not ready]
+                opening, value, closing = ready
+                self.definitions.append(lay_out(self.text(value), opening) + closing)
+        return self.names[definition]
+
+    def needs_open(self, value: Any, *, eager_only: bool = False) -> bool:
+        """Whether the value leads to a definition that is still being written."""
+        parts = walk(value, eager_only=eager_only)
+        return any(isinstance(part, Definition) and part in self.open for part in parts)
+
+    def helper(self, name: str) -> str:
+        self.imports.add(f"from {rebuilding.__name__} import {name} as _{name}")
+        return f"_{name}"
+
+    def define_function(self, function: Function) -> None:
+        late = {name: value for name, value in function.references.items() if self.needs_open(value)}
+        references = self.keywords(function.references | dict.fromkeys(late))
+        defaults = {name: self.text(value) for name, value in function.defaults.items()}
+        attributes: dict[str, Any] = {"__annotations__": function.annotations} if function.annotations else {}
+        if function.name and (self.has_classes or function.annotations):  # nn and errors show the name
+            attributes["__name__"] = function.name
+        texts = [(key, self.text(value)) for key, value in attributes.items()]
+
+        def source(name: str) -> str:
+            assignments = (lay_out(text, f"{name}.{key} = ") for key, text in texts)
+            return "\n".join([_function_source(function, name, references, defaults), *assignments])
+
+        # Functions that read the same are written once.
+        key = source(f"_{len(self.definitions)}" if late else "_")
+        if key not in self.name_by_source:
+            owner = [each.name for each in self.open[-2:-1] if isinstance(each, Class)]
+            name = self.name_by_source[key] = self.new_name("_".join([*owner, function.code.name or "function"]))
+            self.definitions.append(source(name))
+        name = self.names[function] = self.name_by_source[key]
+        self.postponed += [(f"{self.helper('bind')}({name}, {key}=", value, ")") for key, value in late.items()]
+
+    def define_class(self, kind: Class) -> None:
+        late = {key: value for key, value in kind.attributes.items() if self.needs_open(value, eager_only=True)}
+        attributes = OrderedDict((key, value) for key, value in kind.attributes.items() if key not in late)
+        items = [("", self.text(part)) for part in (kind.name, kind.bases, attributes)] + self.keywords(kind.keywords)
+        name = self.names[kind] = self.new_name(kind.name)
+        self.definitions.append(lay_out(Group(f"{self.helper('define_class')}(", items, ")"), f"{name} = "))
+        self.postponed += [(f"{name}.{key} = ", value, "") for key, value in late.items()]
+
+    def define_instance(self, instance: Instance) -> None:
+        call = self.text(instance.call)
+        name = self.names[instance] = self.new_name(f"{instance.class_name}_object")
+        self.definitions.append(lay_out(call, f"{name} = "))
+        if instance.state is not None:
+            self.postponed.append((f"{self.helper('set_state')}({name}, ", instance.state, ")"))
 
 
-def _definition(function: Function, name: str, references: list[tuple[str, Text]], defaults: dict[str, Text]) -> str:
+def _function_source(
+    function: Function, name: str, references: list[tuple[str, Text]], defaults: dict[str, Text]
+) -> str:
     """What a function names is bound by a `def` around it, since two functions may mean two things by one name."""
     code = function.code
     is_enclosed = bool(references or function.own_names)

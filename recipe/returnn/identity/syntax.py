@@ -1,9 +1,10 @@
-"""What Python code says, apart from its comments and layout, and the same in every version of Python."""
+"""Digests of Python code that ignore comments and layout, and are the same in every version of Python."""
 
 import ast
 import copy
 import json
 import linecache
+import re
 import symtable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,10 +15,12 @@ from typing import Any
 Definition = ast.FunctionDef | ast.Lambda
 
 _WITHOUT_EFFECT = {"ctx", "kind", "type_comment", "type_ignores", "type_params", "annotation", "returns"}
+_PRIVATE_NAME = re.compile(r"\b__\w+\b(?<!__)")
+_NAME_FIELDS = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg", ast.FunctionDef: "name"}
 
 
 class UnsupportedCode(Exception):
-    """Code that can't be hashed or written. The message continues a sentence about that code."""
+    """Code that can't be hashed or written. The message has no subject, as in "has no source text"."""
 
 
 @dataclass(frozen=True)
@@ -112,8 +115,12 @@ class _SourceFile:
         self.lines = text.encode().split(b"\n")  # columns count bytes
         self.definitions: dict[tuple[int, str], list[Definition]] = {}
         self.described: dict[Definition, FunctionCode] = {}
+        self.class_around: dict[ast.AST, str] = {}
+        has_private_names = _PRIVATE_NAME.search(text)
         for node in ast.walk(ast.parse(text)):
-            if isinstance(node, ast.Lambda):
+            if isinstance(node, ast.ClassDef) and has_private_names:  # An inner class comes later, and wins.
+                self.class_around |= dict.fromkeys(ast.walk(node), node.name)
+            elif isinstance(node, ast.Lambda):
                 self.definitions.setdefault((node.lineno, "<lambda>"), []).append(node)
             elif isinstance(node, ast.FunctionDef):
                 first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
@@ -131,6 +138,9 @@ class _SourceFile:
         return max(candidates, key=lambda node: node.col_offset)
 
     def describe(self, node: Definition) -> FunctionCode:
+        if node not in self.described and (mangled := _with_mangled_names(node, self.class_around.get(node, ""))):
+            file = _SourceFile(ast.unparse(mangled))
+            self.described[node] = file.describe(next(iter(file.definitions.values()))[0])
         if node not in self.described:
             bare = _without_header_values(node)
             body, verbatim_lines = self._body_text(node)
@@ -172,6 +182,19 @@ def _source_file(text: str) -> _SourceFile:
         return _SourceFile(text)
     except SyntaxError as error:
         raise UnsupportedCode(f"is in a file that no longer parses (line {error.lineno}).") from None
+
+
+def _with_mangled_names(node: Definition, class_name: str) -> Definition | None:
+    """A method as Python compiles it, with `_Class__x` for `__x`. None if it has no such name."""
+    if not class_name.strip("_"):
+        return None
+    node, is_changed = copy.deepcopy(node), False
+    for inner in ast.walk(node):
+        field = _NAME_FIELDS.get(type(inner))
+        if field and _PRIVATE_NAME.fullmatch(name := getattr(inner, field)):
+            setattr(inner, field, f"_{class_name.lstrip('_')}{name}")
+            is_changed = True
+    return node if is_changed else None
 
 
 def _instructions_within(code: CodeType, body: Any) -> int:
