@@ -62,12 +62,12 @@ class LogMelFeaturesJob(Job):
         self._extract(self._parts()[index], _part_file(index))
 
     def join(self) -> None:
-        from recipe.speech.frontends.extraction import join_features
+        from recipe.returnn.data.hdf import join_hdf
 
         parts = [_part_file(index) for index in range(len(self._parts()))]
         # An attempt that was killed while it removed the parts has written the whole.
         if not Path(self.out_hdf.get_path()).exists():
-            join_features(self.out_hdf.get_path(), parts)
+            join_hdf(self.out_hdf.get_path(), parts)
         for part in parts:
             part.unlink(missing_ok=True)
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from recipe.base.errors import DataError
-from recipe.returnn.data.bpe import MAX_WORD_CHARACTERS
 from recipe.returnn.data.vocabulary import load_vocabulary
+from recipe.returnn.data.vocabulary.bpe import MAX_WORD_CHARACTERS
 from tests.data import samples
 
 

@@ -174,3 +174,14 @@ def test_filter_and_unique_tags(tmp_path):
 def test_bad_options_are_named(options, message):
     with pytest.raises(BoulderError, match=f"^train: .*{message}"):
         parse_dataset(options, "train")
+
+
+def test_later_files_may_have_more_keys_and_old_ones_one_length_for_all(tmp_path):
+    write(tmp_path / "new", {"a": [1]})
+    with h5py.File(tmp_path / "old", "w") as file:
+        file["inputs"], file["targets/data/classes"] = [1, 2, 3], [4, 5, 6]
+        file["seqTags"], file["seqLengths"] = [b"b", b"c"], [2, 1]
+    assert content(HDFDataset([tmp_path / "old"]), "classes") == [("b", [4, 5]), ("c", [6])]
+    assert content(HDFDataset([tmp_path / "new", tmp_path / "old"])) == [("a", [1]), ("b", [1, 2]), ("c", [3])]
+    with pytest.raises(DataError, match="new: its data keys"):
+        HDFDataset([tmp_path / "old", tmp_path / "new"])

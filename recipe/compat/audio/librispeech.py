@@ -15,7 +15,7 @@ from recipe.base.errors import ConfigError, DataError
 from recipe.base.files import decode_text, read_text
 from recipe.compat.audio.archive import ZipArchive
 from recipe.compat.audio.utterances import UtteranceOptions, Utterances
-from recipe.returnn.data.columns import PostProcess, post_process
+from recipe.compat.columns import PostProcess, post_process
 from recipe.returnn.data.tags import PackedStrings, Strings, TagIndex, selected
 
 _LINE = re.compile(r"([0-9]{1,18})-([0-9]{1,18})-([0-9]{1,18})(?:\s+(.*))?")

@@ -16,7 +16,7 @@ from recipe.base.literals import list_items
 from recipe.compat.audio.archive import ZipArchive
 from recipe.compat.audio.curriculum import Stage
 from recipe.compat.audio.utterances import UtteranceOptions, Utterances
-from recipe.returnn.data.columns import PostProcess, post_process
+from recipe.compat.columns import PostProcess, post_process
 from recipe.returnn.data.common_options import Files
 from recipe.returnn.data.tags import PackedStrings, Strings, listed_positions
 

@@ -13,7 +13,7 @@ from recipe.base.errors import DataError
 from recipe.base.options import Natural, NonNegative
 from recipe.compat.audio.curriculum import Curriculum, Stage, check_epochs
 from recipe.compat.audio.features import AudioOptions, FeatureExtractor
-from recipe.returnn.data.columns import Column, ColumnDataset, text_column
+from recipe.compat.columns import Column, ColumnDataset, text_column
 from recipe.returnn.data.common_options import DatasetOptions
 from recipe.returnn.data.dataset import ComputedLengths, Dataset, Draw, Stream
 from recipe.returnn.data.tags import selected

@@ -8,8 +8,8 @@ import numpy as np
 
 from recipe.base.errors import ConfigError, DataError
 from recipe.base.files import read_text
+from recipe.compat.columns import Column
 from recipe.compat.rasr.archive import Cache
-from recipe.returnn.data.columns import Column
 from recipe.returnn.data.common_options import Hint
 from recipe.returnn.data.dataset import ComputedLengths, Stream
 

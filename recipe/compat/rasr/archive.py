@@ -11,7 +11,7 @@ import numpy as np
 
 from recipe.base.errors import DataError
 from recipe.base.files import MAX_WHOLE_FILE_BYTES, read_text, reading, too_large
-from recipe.returnn.data.pool import FilePool
+from recipe.returnn.data.dataset import FilePool
 from recipe.returnn.data.tags import PackedStrings, TagIndex
 
 MAX_NAME_BYTES = 4096

@@ -8,12 +8,12 @@ import numpy as np
 
 from recipe.base.errors import ConfigError, DataError
 from recipe.base.options import Natural, Positive, Rule
+from recipe.compat.columns import Column, ColumnDataset, PostProcess, post_process, text_column
 from recipe.compat.rasr.alignments import Labeling, alignment_column
 from recipe.compat.rasr.archive import Cache
 from recipe.compat.rasr.features import feature_column
 from recipe.compat.rasr.settings import Settings, command_line
 from recipe.compat.rasr.trainer import TrainerInput, trainer_input
-from recipe.returnn.data.columns import Column, ColumnDataset, PostProcess, post_process, text_column
 from recipe.returnn.data.common_options import DatasetOptions, Hint
 from recipe.returnn.data.dataset import Dataset
 from recipe.returnn.data.tags import PackedStrings, Strings, TagIndex, listed_positions, selected

@@ -5,8 +5,8 @@ import struct
 import numpy as np
 
 from recipe.base.errors import DataError
+from recipe.compat.columns import Column
 from recipe.compat.rasr.archive import Cache
-from recipe.returnn.data.columns import Column
 from recipe.returnn.data.dataset import Stream
 
 _KIND = struct.pack("<I", 10) + b"vector-f32"

@@ -18,7 +18,14 @@ from recipe.base.files import FilePath
 from recipe.returnn.checkpoints.foreign import FOREIGN_FORMATS
 from recipe.returnn.checkpoints.history import EpochData, History
 from recipe.returnn.checkpoints.scores import Sums
-from recipe.returnn.data.hdf import create_hdf, reading_hdf
+from recipe.returnn.data.hdf.files import (
+    check_size,
+    create_group,
+    create_hdf,
+    has_checksummed_metadata,
+    open_hdf,
+    reading_hdf,
+)
 
 FORMAT = "boulder-checkpoint"
 VERSION = 1
@@ -115,7 +122,7 @@ def write_checkpoint(path: FilePath, checkpoint: Checkpoint) -> None:
         file.attrs.update(format=FORMAT, version=VERSION)
         _write_array(file, "state", np.frombuffer(json.dumps(state, sort_keys=True).encode(), np.uint8))
         for group_name, arrays in (("params", checkpoint.params), ("optimizer", checkpoint.optimizer)):
-            group = file.create_group(group_name)
+            group = create_group(file, group_name)
             for name, array in sorted(arrays.items()):
                 _write_array(group, quote(name, safe=""), np.asarray(array))
 
@@ -127,11 +134,8 @@ def read_checkpoint(path: FilePath, *, optimizer: bool = True) -> Checkpoint:
     for foreign in FOREIGN_FORMATS:
         if (checkpoint := foreign.read(path)) is not None:
             return checkpoint
-    with reading_hdf(path, "a checkpoint"), h5py.File(path, "r", locking=False) as file:
-        if file.attrs.get("format") != FORMAT:
-            raise ValueError("it is some other HDF5 file")
-        if file.attrs["version"] > VERSION:
-            raise NewerFormatError(f"{path}: has format version {file.attrs['version']}. It needs a newer Boulder.")
+    with reading_hdf(path, "a checkpoint"), open_hdf(path) as file:
+        _check_format(file, path)
         state = json.loads(_read_array(file["state"]).tobytes())
         within = state.get("within")
         return Checkpoint(
@@ -144,6 +148,17 @@ def read_checkpoint(path: FilePath, *, optimizer: bool = True) -> Checkpoint:
             network_epoch=state.get("network_epoch", 0),
             within=None if within is None else EpochSoFar(**within | {"sums": Sums(**within["sums"])}),
         )
+
+
+def _check_format(file: h5py.File, path: FilePath) -> None:
+    # The value of "format" is never read: it lies in a heap without a checksum, on whose damage HDF5 can loop for ever.
+    if not ("format" in file.attrs and "version" in file.attrs and "state" in file):
+        raise ValueError("it is damaged, or some other HDF5 file")
+    version = file.attrs["version"]
+    if version > VERSION and has_checksummed_metadata(file):
+        raise NewerFormatError(f"{path}: has format version {version}. It needs a newer Boulder.")
+    if version != VERSION:
+        raise ValueError("its version number is damaged")
 
 
 def average_checkpoints(paths: Sequence[FilePath]) -> Checkpoint:
@@ -172,6 +187,7 @@ def _write_array(group: h5py.Group, name: str, array: np.ndarray) -> None:
 
 
 def _read_array(dataset: h5py.Dataset) -> np.ndarray:
+    check_size(dataset)
     array = np.asarray(dataset[()])
     if zlib.crc32(array.tobytes()) != dataset.attrs["crc32"]:
         raise ValueError(f"the checksum of {unquote(dataset.name)} is wrong")

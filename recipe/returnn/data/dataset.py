@@ -1,14 +1,17 @@
 """What every dataset is: tagged sequences whose lengths can be asked for, and whose values are read on request."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
 from recipe.returnn.data.ordering import Ordering
 from recipe.returnn.data.vocabulary import Vocabulary
+
+MAX_OPEN_FILES = 64
 
 # The seed and the epoch, which with a sequence's tag decide how it is augmented.
 Draw = tuple[int, int]
@@ -98,3 +101,30 @@ class Dataset(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
+F = TypeVar("F", bound=_Closable)
+
+
+class FilePool(Generic[F]):
+    """Opens files by number, and closes the least recently used. Hold `lock` while using one."""
+
+    def __init__(self, open_file: Callable[[int], F]) -> None:
+        self.lock = threading.Lock()
+        self._open_file = open_file
+        self._files: dict[int, F] = {}
+
+    def __getitem__(self, number: int) -> F:
+        file = self._files[number] = self._files.pop(number) if number in self._files else self._open_file(number)
+        if len(self._files) > MAX_OPEN_FILES:
+            self._files.pop(next(iter(self._files))).close()
+        return file
+
+    def close(self) -> None:
+        with self.lock:
+            while self._files:
+                self._files.popitem()[1].close()

@@ -13,7 +13,7 @@ from recipe.returnn.data.dataset import Dataset
 from recipe.returnn.data.meta import MetaDataset
 from recipe.returnn.data.ordering import Ordering
 from recipe.returnn.data.tags import read_tags
-from recipe.returnn.data.text_options import LmOptions, TranslationOptions
+from recipe.returnn.data.text.options import LmOptions, TranslationOptions
 
 KeyOfDataset = Annotated[list[str], Rule("a pair of a dataset and one of its data keys", lambda pair: len(pair) == 2)]
 

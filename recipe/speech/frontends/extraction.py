@@ -2,22 +2,20 @@
 
 import multiprocessing
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from itertools import islice
 
-import h5py
 import numpy as np
 
 from recipe.base.errors import DataError
 from recipe.base.files import FilePath
-from recipe.returnn.data.hdf import HDFWriter, create_hdf, reading_hdf
+from recipe.returnn.data.hdf import HDFWriter
 from recipe.speech.audio.reading import read_utterance
 from recipe.speech.frontends import Frontend
 from recipe.speech.manifest import Utterance
 
 UTTERANCES_PER_CHUNK = 16
-ROWS_PER_COPY = 2**13
 
 Tagged = tuple[str, np.ndarray]
 _inherited: list[Frontend] = []  # filled only in a pool's processes
@@ -32,29 +30,6 @@ def write_features(path: FilePath, utterances: Iterable[Utterance], frontend: Fr
         for result in results:
             for tag, features in result:
                 writer.add(tag, features)
-
-
-def join_features(path: FilePath, parts: Sequence[FilePath]) -> None:
-    """One file with the sequences of several that `write_features` wrote, copied block by block."""
-    with create_hdf(path) as joined:
-        for part in parts:
-            for name, rows in _blocks(part):
-                if name not in joined:
-                    shape = rows.shape[1:]
-                    joined.create_dataset(name, (0, *shape), rows.dtype, maxshape=(None, *shape), chunks=(512, *shape))
-                start = len(joined[name])
-                joined[name].resize(start + len(rows), axis=0)
-                joined[name][start:] = rows
-        with h5py.File(parts[0], "r", locking=False) as first:
-            joined["labels"] = first["labels"][()]
-            joined.attrs.update(first.attrs, numSeqs=len(joined["seqTags"]), numTimesteps=len(joined["inputs"]))
-
-
-def _blocks(part: FilePath) -> Iterator[tuple[str, np.ndarray]]:
-    with reading_hdf(part, "features"), h5py.File(part, "r", locking=False) as file:
-        for name in ("inputs", "seqLengths", "seqTags"):
-            for start in range(0, len(file[name]), ROWS_PER_COPY):
-                yield name, file[name][start : start + ROWS_PER_COPY]
 
 
 def _extract(utterances: list[Utterance], frontend: Frontend) -> list[Tagged]:

@@ -10,8 +10,8 @@ from recipe.base.errors import ConfigError, DataError
 from recipe.base.options import Rule, replace_options
 from recipe.returnn.data.common_options import DatasetOptions, Files, Hint
 from recipe.returnn.data.dataset import Dataset
-from recipe.returnn.data.orthography import Spelling, read_replacements, read_symbol_map, replace_symbols
-from recipe.returnn.data.text import TextDataset, TextSource
+from recipe.returnn.data.text.dataset import TextDataset, TextSource
+from recipe.returnn.data.text.orthography import Spelling, read_replacements, read_symbol_map, replace_symbols
 from recipe.returnn.data.vocabulary import LabelTable, check_vocabulary, load_vocabulary, read_labels
 
 FileFunction = Annotated[Any, Rule("a function that gives that", callable)]  # Such as `lambda: cf(path)`.

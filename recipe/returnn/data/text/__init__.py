@@ -1,0 +1,1 @@
+"""LmDataset and TranslationDataset: text with one sequence a line."""
