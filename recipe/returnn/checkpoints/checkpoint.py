@@ -195,4 +195,7 @@ def _read_array(dataset: h5py.Dataset) -> np.ndarray:
 
 
 def _read_group(group: h5py.Group) -> dict[str, np.ndarray]:
-    return {unquote(name): _read_array(group[name]) for name in group}
+    # Not `for name in group`: HDF5 1.14 sorts the names in a table, and crashes on freeing it if the group is damaged.
+    names: list[bytes] = []
+    group.id.links.iterate(names.append, order=h5py.h5.ITER_NATIVE)
+    return {unquote(name): _read_array(group[name]) for name in sorted(names)}
