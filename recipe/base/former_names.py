@@ -28,7 +28,7 @@ FORMER_NAMES: dict[str, Sequence[str]] = {
     "recipe.returnn.errors": ["recipe.base.errors"],
     "recipe.returnn.layers.axes": ["recipe.returnn.netdict.axes"],
     "recipe.returnn.layers.layer": ["recipe.returnn.netdict.layer"],
-    "recipe.returnn.layers.registry": ["recipe.returnn.netdict.registry"],
+    "recipe.returnn.layers.registry": ["recipe.returnn.netdict.registry", "recipe.returnn.layers.classes"],
     "recipe.returnn.legacy": ["recipe.compat.configs"],
     "recipe.returnn.legacy.embedding": ["recipe.compat.configs.embedding"],
     "recipe.returnn.legacy.load": ["recipe.compat.configs.load"],

@@ -12,10 +12,10 @@ from recipe.returnn.graph.core import Tensor, ancestors, attribute
 from recipe.returnn.graph.ops.sources import Input
 from recipe.returnn.graph.parameters import Parameter
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.layers import classes  # noqa: F401 (importing them registers them)
-from recipe.returnn.layers.losses import Loss
+from recipe.returnn.layers import classes, losses  # noqa: F401 (importing them registers them)
 from recipe.returnn.netdict.build import Builder
 from recipe.returnn.netdict.extern_data import input_types
+from recipe.returnn.netdict.losses import Loss
 from recipe.returnn.netdict.plan import Plan, Settings
 from recipe.returnn.netdict.sharing import ParameterTable
 from recipe.returnn.netdict.spec import Spec, blame
@@ -133,10 +133,10 @@ class Network:
         arguments = settings.target, settings.behavior_version, settings.optimize, settings.search
         return Network(self._net_dict, self._extern_data, *arguments, outputs=(*self._outputs, *missing))
 
-    def judged(self) -> list[Tensor]:
+    def training_tensors(self) -> list[Tensor]:
         """All that training and evaluation may ask for."""
-        losses = [x for loss in self.losses.values() for x in (loss.value, loss.error, loss.count, loss.skipped) if x]
-        return [*losses, *(average.target() for average in self.averages)]
+        values = [x for loss in self.losses.values() for x in (loss.value, loss.error, loss.count, loss.skipped) if x]
+        return [*values, *(average.target() for average in self.averages)]
 
     def could_own(self, parameter: str) -> bool:
         """Whether a parameter's name is that of a layer which isn't built."""

@@ -17,8 +17,8 @@ from recipe.returnn.identity.canonical import canonical_form, digest
 from recipe.returnn.identity.snapshot import External, UnsupportedValue, snapshot
 from recipe.returnn.identity.syntax import UnsupportedCode, function_code
 from recipe.returnn.layers.classes.evaluation import Code, TypedCode
-from recipe.returnn.layers.source_data import SourceData
-from recipe.returnn.layers.tracing import parse_expression
+from recipe.returnn.layers.eval_code.source_data import SourceData
+from recipe.returnn.layers.eval_code.tracing import parse_expression
 from recipe.returnn.netdict.extern_data import Description
 from recipe.returnn.run.config.load import line_in
 

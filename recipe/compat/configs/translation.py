@@ -14,7 +14,7 @@ from recipe.compat.configs.injected import InjectedConfig
 from recipe.compat.configs.pretrain import Pretrain
 from recipe.returnn.identity.snapshot import is_layer
 from recipe.returnn.identity.syntax import config_keys
-from recipe.returnn.layers.tracing import is_traceable
+from recipe.returnn.layers.eval_code.tracing import is_traceable
 from recipe.returnn.run.config.load import running
 
 _DATASET_KEYS = ("train", "dev", "eval", "search_data", "forward_data")

@@ -185,7 +185,7 @@ class Model:
         """
         context = self._context(self.network, feed, train, step)
         context.first_row = first_row
-        context.usage = Usage(self.network.judged())
+        context.usage = Usage(self.network.training_tensors())
         result = Evaluation(tf.constant(0.0), tf.constant(0.0), context.values)
         for name, loss in self.network.losses.items():
             result.counts[name] = _lower(context, loss.count)

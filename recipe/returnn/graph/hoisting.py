@@ -24,7 +24,7 @@ class Ending:
     limit: Tensor
 
 
-class Unrolling:
+class Hoisting:
     """`sequences` has each of the results for all steps. After a search, `scores` has the scores of its beam."""
 
     def __init__(
@@ -38,7 +38,7 @@ class Unrolling:
         self._loop, self._ending, self._include_eos = loop, ending, include_eos
         self._axis = loop.axis
         self._like = None if loop.over is None or loop.time is None else F.rename(loop.over, loop.time, loop.axis)
-        self._unrolled: dict[Tensor, Tensor] = {}
+        self._sequences: dict[Tensor, Tensor] = {}
         self.scores: Tensor | None = None
         self.layers_inside: dict[str | None, None] = {}
 
@@ -61,7 +61,7 @@ class Unrolling:
         self.sequences = [self._finished(x) for x in results]
 
     def _pending(self, node: Node) -> bool:
-        return node.loop is self._loop.id and not any(x in self._unrolled for x in node.outputs)
+        return node.loop is self._loop.id and not any(x in self._sequences for x in node.outputs)
 
     def _require_lasting_dims(self, x: Tensor) -> None:
         for dim in x.type.dynamic_dims:
@@ -104,15 +104,15 @@ class Unrolling:
                 return False
             # An LSTM that feeds only itself is the LSTM primitive.
             inputs = self._along_axis(cell.inputs[0]), cell.inputs[1], *(x.node.inputs[0] for x in cell.inputs[2:])
-            if cell.inputs[1] in self._unrolled or set(carried) != {x.node for x in cell.inputs[2:]}:
+            if cell.inputs[1] in self._sequences or set(carried) != {x.node for x in cell.inputs[2:]}:
                 return False
-            self._unrolled.update(zip(cell.outputs, replace(cell.op, axis=self._axis).outputs(*inputs), strict=True))
-            attribute([self._unrolled[cell.outputs[0]]], cell.layer or self._loop.name)
+            self._sequences.update(zip(cell.outputs, replace(cell.op, axis=self._axis).outputs(*inputs), strict=True))
+            attribute([self._sequences[cell.outputs[0]]], cell.layer or self._loop.name)
             group = carried
         for node in group:
             outputs = self._over_all_steps(node)
             attribute(outputs, node.layer or self._loop.name)
-            self._unrolled.update(zip(node.outputs, outputs, strict=True))
+            self._sequences.update(zip(node.outputs, outputs, strict=True))
         return True
 
     def _over_all_steps(self, node: Node) -> Sequence[Tensor]:
@@ -127,11 +127,11 @@ class Unrolling:
             return [F.where(F.equal(F.positions(axis, self._like), 0), node.inputs[0], shifted)]
         if isinstance(op, History):
             return [F.rename(self._along_axis(node.inputs[0]), axis, op.dim)]
-        return op.outputs(*[self._unrolled.get(x, x) for x in node.inputs])
+        return op.outputs(*[self._sequences.get(x, x) for x in node.inputs])
 
     def _along_axis(self, x: Tensor) -> Tensor:
         assert self._like is not None
-        sequence = self._unrolled.get(x, x)
+        sequence = self._sequences.get(x, x)
         if self._axis in sequence.dims:
             return sequence
         return F.broadcast(sequence, [*self._like.type.batch_dims, self._axis], self._like)
@@ -152,7 +152,7 @@ class Unrolling:
         if search is not None:
             assert self._like is not None
             self.scores = search.final_scores(F.length(self._axis, self._like), self._include_eos)
-        self._unrolled.update(zip(wanted, sequences, strict=True))
+        self._sequences.update(zip(wanted, sequences, strict=True))
 
     def _emit_loop(
         self, results: list[Tensor], carries: dict[Tensor, Tensor], done: Tensor | None
@@ -171,7 +171,7 @@ class Unrolling:
             assert self._ending is not None
             out, limit = Dim.automatic(f"{self._loop.name}:steps", None), self._ending.limit
         op = Loop(self._axis, out, self._loop.so_far, list(body), captured, carries, results, done)
-        return list(op.outputs(limit, *(self._unrolled.get(x, x) for x in captured))), out
+        return list(op.outputs(limit, *(self._sequences.get(x, x) for x in captured))), out
 
     def _cut_at_end(self, sequences: list[Tensor], ended: Tensor, steps: Dim) -> list[Tensor]:
         lengths = F.sub(F.length(steps, ended), F.reduce("sum", F.cast(ended, "int32"), steps))
@@ -185,7 +185,7 @@ class Unrolling:
         assert self._like is not None
         beam = () if self.scores is None else self.scores.type.batch_dims
         dims = list(dict.fromkeys((batch_dim, *beam, self._axis, *x.dims)))
-        sequence = F.broadcast(self._unrolled.get(x, x), dims, self._like)
+        sequence = F.broadcast(self._sequences.get(x, x), dims, self._like)
         time = self._loop.time
         return sequence if self._ending or time is None or time in dims else F.rename(sequence, self._axis, time)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,21 +10,27 @@ from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor, attribute
-from recipe.returnn.graph.hoisting import Ending, Unrolling
+from recipe.returnn.graph.hoisting import Ending, Hoisting
 from recipe.returnn.graph.recurrence import Recurrence
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.layers.cells import first_state
-from recipe.returnn.layers.max_seq_len import step_limit
+from recipe.returnn.layers.eval_code.tracing import parse_expression, trace
 from recipe.returnn.layers.units import UNITS
-from recipe.returnn.netdict.implicit import STEP_SOURCE
+from recipe.returnn.layers.units.cells import first_state
+from recipe.returnn.netdict.implicit import STEP_OF, STEP_SOURCE
 from recipe.returnn.netdict.inference import CarriedTypes
-from recipe.returnn.netdict.layer import Layer, Output
+from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.matching import conform, squeeze
 from recipe.returnn.netdict.options import Axis, Ref, refs_in, with_tensors
+from recipe.returnn.netdict.outputs import Output
 from recipe.returnn.netdict.spec import END, INITIAL, SIZE_TARGET, TARGET, Link, Spec, blame
 
 if TYPE_CHECKING:
     from recipe.returnn.netdict.build import Builder
+
+
+# A search without max_seq_len must end too.
+DEFAULT_LIMIT = 10_000
+_LENGTH = re.compile(r"""max_len_from\(\s*['"]([^'"]+)['"]\s*\)""")
 
 
 def build_loop(
@@ -36,12 +43,11 @@ def build_loop(
     back_prop: bool,
 ) -> Output:
     builder, spec, plan = layer.builder, layer.spec, layer.builder.plan
-    searches = any(
-        inner.options.get("search", plan.searches(inner))
-        for inner in plan.blocks[spec]
-        if inner.layer_class.name == "choice"
-    )
-    over, time = _extent(layer, axis, searches)
+    choices = [inner for inner in plan.blocks[spec] if inner.layer_class.chooses_labels]
+    # Without a choice, a loop searches by feeding back its own output, as in speech synthesis.
+    searches = any(map(plan.choice_searches, choices)) if choices else layer.searches and END in spec.links
+    reads_inputs = not choices and any(inner.layer_class is STEP_OF for inner in plan.blocks[spec])
+    over, time = _extent(layer, axis, searches and not reads_inputs)
     open_ended = over is None or (END in spec.links and (searches or not plan.names_a_target(spec)))
     if over is None and END not in spec.links and max_seq_len is None:
         raise NetworkError("a loop needs a 'from' or a 'target' to run along, or an 'end' layer, or 'max_seq_len'")
@@ -51,23 +57,23 @@ def build_loop(
         spec.path, layer.loop, F.reverse(over, time) if backwards and over and time else over, time, backwards
     )
     builder.loops[spec] = loop
-    first_escaping = len(builder.escaping)
+    first_stacked = len(builder.to_stack)
     _build_step(builder, spec, loop)
 
     ending = _ending(layer, loop, max_seq_len) if open_ended else None
     exports = list(dict.fromkeys([spec.links["/output"], *plan.exports[spec]]))
-    escaping = builder.escaping[first_escaping:]
+    stacked = builder.to_stack[first_stacked:]
     state = builder.outputs[exports[0].spec].state
-    results = [*(_read(builder, link) for link in exports), *(item.tensor for item in escaping), *state.values()]
-    unrolled = Unrolling(loop, results, ending, include_eos, plan.settings.optimize if optimize is None else optimize)
-    if unrolled.scores is not None and unrolled.scores.type.beam is not None:
-        builder.scores[unrolled.scores.type.beam] = unrolled.scores if back_prop else without_gradient(unrolled.scores)
-    builder.notes.append(_note(spec, plan.blocks[spec], unrolled))
+    results = [*(_read(builder, link) for link in exports), *(item.tensor for item in stacked), *state.values()]
+    hoisted = Hoisting(loop, results, ending, include_eos, plan.settings.optimize if optimize is None else optimize)
+    if hoisted.scores is not None and hoisted.scores.type.beam is not None:
+        builder.scores[hoisted.scores.type.beam] = hoisted.scores if back_prop else without_gradient(hoisted.scores)
+    builder.notes.append(_note(spec, plan.blocks[spec], hoisted))
 
-    sequences = unrolled.sequences if back_prop else map(without_gradient, unrolled.sequences)
+    sequences = hoisted.sequences if back_prop else map(without_gradient, hoisted.sequences)
     as_run = dict(zip(results, sequences, strict=True))
     in_order = {x: F.reverse(steps, _steps(steps, time)) if backwards else steps for x, steps in as_run.items()}
-    for item in escaping:
+    for item in stacked:
         item.tensor = in_order[item.tensor]
     _publish(builder, {link: in_order[_read(builder, link)] for link in exports})
     last_state = {name: F.last(as_run[x], _steps(as_run[x], time)) for name, x in state.items()}
@@ -95,7 +101,7 @@ def initial_output(builder: Builder, spec: Spec, like: TensorType) -> Tensor:
         spec = inner.spec
     given: Any = spec.common.initial_output
     with blame(spec.path):
-        if given is None and spec.options.get("initial_state") is not None and like.time is None:
+        if given is None and spec.initial_state is not None and like.time is None:
             names = UNITS[spec.options.get("unit", "lstm")].state_names
             return _first_state(builder, spec, names, like)[-1]
         if isinstance(given, Ref):
@@ -115,7 +121,7 @@ def _extent(layer: Layer, axis: Axis | None, searches: bool) -> tuple[Tensor | N
             return x, time
         same = layer.axis(layer.reads[SIZE_TARGET].tensor, "T")
         return layer.declare_same(x, time, same), same
-    if searches:
+    if searches and SIZE_TARGET not in layer.reads:
         return None, None
     if TARGET in layer.reads and spec.common.size_target is None:
         target = layer.reads[TARGET].tensor
@@ -169,7 +175,7 @@ def _initial_state(builder: Builder, spec: Spec, like: Mapping[str, Tensor]) -> 
 
 
 def _first_state(builder: Builder, spec: Spec, names: Sequence[str], like: TensorType) -> Sequence[Tensor]:
-    layer, given = Layer(spec, builder, builder.reads(spec)), spec.options.get("initial_state")
+    layer, given = Layer(spec, builder, builder.reads(spec)), spec.initial_state
     if any(ref.name not in layer.reads for ref in refs_in(given)):
         raise NetworkError("its initial_state must come from outside the loop", spec.path)
     given = with_tensors(given, lambda name: layer.reads[name].tensor)
@@ -189,7 +195,7 @@ def _ending(layer: Layer, loop: Recurrence, max_seq_len: int | str | None) -> En
         end = squeeze(end, *(dim for dim in end.type.static_dims if dim.size == 1))
         if end.type.dtype != "bool" or end.dims != end.type.batch_dims:
             raise NetworkError(f"must be one boolean for each sequence, not {end.type}", f"{layer.path}/end")
-    limit = step_limit(layer, max_seq_len)
+    limit = _step_limit(layer, max_seq_len)
     if loop.over is not None and loop.time is not None:
         limit = F.apply("minimum", limit, F.length(loop.time, loop.over))
     return Ending(end, limit)
@@ -200,8 +206,24 @@ def _steps(x: Tensor, time: Dim | None) -> Dim:
     return x.type.static_dims[0] if time is not None and time.size else x.type.dynamic_dims[0]
 
 
-def _note(spec: Spec, block: list[Spec], unrolled: Unrolling) -> str:
+def _note(spec: Spec, block: list[Spec], hoisted: Hoisting) -> str:
     named = [inner.path for inner in block if not inner.is_implicit]
-    inside = [path.removeprefix(spec.path + "/") for path in named if path in unrolled.layers_inside]
+    inside = [path.removeprefix(spec.path + "/") for path in named if path in hoisted.layers_inside]
     summary = f"loop {spec.path!r}: {len(inside)} of {len(named)} layers run step by step"
     return f"{summary}: {', '.join(inside)}" if inside else summary
+
+
+def layers_in_max_seq_len(options: Mapping[str, Any]) -> list[str]:
+    return _LENGTH.findall(str(options.get("max_seq_len")))
+
+
+def _step_limit(layer: Layer, given: int | str | None) -> Tensor:
+    if not isinstance(given, str):
+        return F.constant(given or DEFAULT_LIMIT)
+    names = _LENGTH.findall(given)
+    sources = [layer.reads[name].tensor for name in names]
+    text = _LENGTH.sub(lambda match: f"source({names.index(match[1])})", given)
+    if (expression := parse_expression(text, {}, len(sources))) is None:
+        raise NetworkError(f"max_seq_len must be arithmetic over max_len_from('LAYER'), not {given!r}")
+    limit = trace(expression, [F.length(layer.axis(x, "T"), x) for x in sources], {})
+    return F.apply("maximum", F.cast(limit, "int32"), 0)

@@ -7,10 +7,12 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from recipe.base.options import REQUIRED
 from recipe.returnn.layers import classes  # noqa: F401
-from recipe.returnn.layers.losses import LOSSES, every_loss
+from recipe.returnn.layers.losses import LOSSES
 from recipe.returnn.layers.units import UNITS
-from recipe.returnn.netdict.options import REQUIRED, options_of
+from recipe.returnn.netdict.losses import every_loss
+from recipe.returnn.netdict.options import options_of
 from recipe.returnn.netdict.registry import LAYER_CLASSES
 
 _INTRODUCTION = """# Layer reference
@@ -29,14 +31,14 @@ def reference() -> str:
         names = ", ".join(f"`{name}`" for name in UNITS if UNITS[name] is cell)
         sections.append(_section(names, cell.__init__, inspect.getdoc(cell)))
     sections += ["## Losses", "Their options go into `loss_opts`.", _section("Every loss", every_loss)]
-    sections += [_section(f"`{name}`", loss) for name, loss in sorted(LOSSES.items())]
+    sections += [_section(f"`{name}`", loss.build) for name, loss in sorted(LOSSES.items())]
     return "\n\n".join(sections)
 
 
 def _section(title: str, declaration: Callable[..., Any], text: str | None = None) -> str:
     options = options_of(declaration)
     rows = [
-        f"| `{name}` | {options.kinds[name].description} | {'required' if default is REQUIRED else f'`{default!r}`'} |"
+        f"| `{name}` | {options.types[name].description} | {'required' if default is REQUIRED else f'`{default!r}`'} |"
         for name, default in options.defaults.items()
     ]
     table = ["\n".join(["| Option | Takes | Default |", "|---|---|---|", *rows])] if rows else []

@@ -4,30 +4,25 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from reprlib import repr as short_repr
 
 from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
 from recipe.returnn.graph.core import Tensor, attribute
 from recipe.returnn.graph.ops.sources import Input
 from recipe.returnn.graph.recurrence import Recurrence
-from recipe.returnn.layers.classes.basic import Dump
-from recipe.returnn.layers.classes.normalization import Average, batch_norm_option
-from recipe.returnn.layers.losses import Prediction
+from recipe.returnn.netdict import user_code
 from recipe.returnn.netdict.declarations import apply_declarations
-from recipe.returnn.netdict.layer import Layer, Output
+from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.lengths import KnownLengths
+from recipe.returnn.netdict.losses import Prediction
 from recipe.returnn.netdict.options import with_tensors
+from recipe.returnn.netdict.outputs import Average, Dump, Output, Stacked
 from recipe.returnn.netdict.plan import Plan
+from recipe.returnn.netdict.registry import find_layer_class
 from recipe.returnn.netdict.sharing import Request
 from recipe.returnn.netdict.spec import Link, Spec, blame
-
-
-@dataclass(eq=False)
-class Escaping:
-    """A tensor that is needed outside all loops. Each loop around it replaces it by its values at all steps."""
-
-    tensor: Tensor
 
 
 class Builder:
@@ -41,7 +36,7 @@ class Builder:
         self.loops: dict[Spec, Recurrence] = {}
         self.lengths = KnownLengths()
         self.requests: list[Request] = []
-        self.escaping: list[Escaping] = []
+        self.to_stack: list[Stacked] = []
         self.predictions: dict[Spec, Prediction] = {}
         self.averages: list[Average] = []
         self.preloads: list[tuple[str, str]] = []  # a prefix of parameters, and the checkpoint that has them
@@ -49,7 +44,7 @@ class Builder:
         self.parts: dict[Dim, tuple[int, ...]] = {}  # the sizes of what a dim joins, such as gates
         self.scores: dict[Dim, Tensor] = {}  # by beam
         self.notes: list[str] = []
-        self.provisional = False
+        self.provisional = False  # whether it only infers types, some of which may still lack dims
         for key, x in self.inputs.items():
             attribute([x], f"data:{key}")
             self.lengths.note(x)
@@ -98,11 +93,13 @@ class Builder:
         return [dim for dim in dims if dim in made]
 
     def run(self, spec: Spec, reads: Mapping[str, Output]) -> Output:
+        """Builds one layer: runs its class, and applies the options that all layers share."""
         layer = Layer(spec, self, reads)
-        result = spec.layer_class.build(layer, **with_tensors(spec.options, lambda name: reads[name].tensor))
-        output = result if isinstance(result, Output) else Output(result)
-        x = batch_norm_option(layer, output.tensor)
+        output = _call_class(layer)
+        x = _batch_normalized(layer, output.tensor)
         if not self.provisional:
+            if spec.common.dropout and not spec.inner and not layer.has_read_input:
+                raise NetworkError(f"class {spec.layer_class.name!r} doesn't use the input that 'dropout' applies to")
             x = apply_declarations(layer, x)
             attribute([x, *output.parts.values(), *output.state.values()], spec.path)
             if self.plan.has_loss(spec):
@@ -117,6 +114,26 @@ class Builder:
         self.lengths.note(x)
         return output if x is output.tensor else replace(output, tensor=x)
 
-    def escape(self, x: Tensor) -> Escaping:
-        self.escaping.append(Escaping(x))
-        return self.escaping[-1]
+    def stacked(self, x: Tensor) -> Stacked:
+        """Marks `x` as needed outside all loops."""
+        self.to_stack.append(Stacked(x))
+        return self.to_stack[-1]
+
+
+def _call_class(layer: Layer) -> Output:
+    layer_class = layer.spec.layer_class
+    options = with_tensors(layer.spec.options, lambda name: layer.reads[name].tensor)
+    if layer_class.is_built_in:
+        result = layer_class.build(layer, **options)
+    elif not isinstance(result := user_code.call(layer_class.build, layer, **options), Tensor | Output):
+        cause = f"{layer_class.name} must return a Tensor, not {short_repr(result)}"
+        raise NetworkError(cause + user_code.place_of(layer_class.build))
+    return result if isinstance(result, Output) else Output(result)
+
+
+def _batch_normalized(layer: Layer, x: Tensor) -> Tensor:
+    """The option `batch_norm` applies the class of that name to the result. As in RETURNN, an empty dict is off."""
+    if not (given := layer.common.batch_norm):
+        return x
+    batch_norm = find_layer_class("batch_norm")
+    return batch_norm.build(layer, x, **batch_norm.options.check({} if given is True else given, "batch_norm"))

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from recipe.base.errors import NetworkError
+from recipe.base.options import Count
 from recipe.returnn.dims import Dim, batch_dim, provably_unequal
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.netdict.options import Positive, options_of
+from recipe.returnn.netdict.options import options_of
 
 Dtype = Literal["bool", "int8", "uint8", "int16", "int32", "int64", "float32", "float64"]
 
@@ -16,8 +17,8 @@ Dtype = Literal["bool", "int8", "uint8", "int16", "int32", "int64", "float32", "
 class Description:
     """`shape` leaves out the batch, and has None for a dynamic dim. Sparse with a `dim` of None is plain integers."""
 
-    dim: Positive | None = None
-    shape: Sequence[Positive | None] | None = None
+    dim: Count | None = None
+    shape: Sequence[Count | None] | None = None
     dim_tags: Sequence[Dim] | None = None
     sparse: bool | None = None
     sparse_dim: Dim | None = None

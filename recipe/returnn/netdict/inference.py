@@ -18,8 +18,9 @@ from recipe.returnn.graph.ordering import post_order
 from recipe.returnn.graph.types import DTYPES, TensorType
 from recipe.returnn.netdict.axes import MissingAxis
 from recipe.returnn.netdict.declarations import check_size, declared_type
-from recipe.returnn.netdict.layer import Layer, Output
+from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.options import Ref
+from recipe.returnn.netdict.outputs import Output
 from recipe.returnn.netdict.spec import GUARD, INITIAL, Link, Spec, blame, describe_cycle, find_cycle
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ class CarriedTypes:
         self._faults: dict[Spec, NetworkError] = {}
         self._gives: dict[Spec, list[Link]] = defaultdict(list)
         for link in self._plan.carried[loop]:
-            stated = link.spec.layer_class.foresight == "initial" and link.spec.links.get(INITIAL)
+            stated = link.spec.layer_class.type_from == "initial_output" and link.spec.links.get(INITIAL)
             if stated and (initial := builder.read(stated)) is not None:
                 self._builder.previous[link] = _of_type(_with_batch(initial.tensor.type))
             else:
@@ -104,7 +105,7 @@ class CarriedTypes:
             return self._declared(Layer(spec, self._builder, self._builder.reads(spec)))
 
     def _output(self, spec: Spec) -> Output | None:
-        builder, foresight = self._builder, spec.layer_class.foresight
+        builder, type_from = self._builder, spec.layer_class.type_from
         reads = builder.reads(spec)
         layer = Layer(spec, builder, reads)
         if spec.is_loop:
@@ -116,13 +117,13 @@ class CarriedTypes:
             if output.tensor.type.feature is None or output.tensor.type.feature.size != 1:
                 check_size(layer, output.tensor)
             return output
-        if foresight == "options" and {*missing} <= {ref.name for ref in spec.sources}:
+        if type_from == "options" and {*missing} <= {ref.name for ref in spec.sources}:
             if len(missing) == len({*spec.sources}):
                 size = (layer.target_type.sparse_dim if layer.target_type else None) or 1
                 reads[missing[0]] = _of_type(TensorType((batch_dim, layer.dim("in", size))))
             return builder.run(spec, reads)
         declared = self._declared(layer)
-        if foresight != "inputs" or "dtype" in (spec.common.out_type or {}):
+        if type_from != "inputs" or "dtype" in (spec.common.out_type or {}):
             return declared
         condition = spec.options.get("condition")
         condition = condition.name if isinstance(condition, Ref) else "/condition"

@@ -12,8 +12,9 @@ from typing import Any, Literal
 import numpy as np
 
 from recipe.base.errors import NetworkError, near_match
+from recipe.base.options import NonNegative
 from recipe.returnn.graph.parameters import Draw, Initializer
-from recipe.returnn.netdict.options import NonNegative, options_of
+from recipe.returnn.netdict.options import options_of
 
 
 def _variance_scaling(
@@ -122,6 +123,6 @@ def _make(name: str, arguments: list[Any], keywords: dict[str, Any]) -> Initiali
     if (maker := makers.get(name.lower().replace("_", "").removesuffix("initializer"))) is None:
         raise NetworkError(f"there is no initialiser {name!r}.{near_match(name.removesuffix('_initializer'), _MAKERS)}")
     options = options_of(maker)
-    if len(arguments) > len(options.kinds):
-        raise NetworkError(f"the initialiser {name!r} takes at most {len(options.kinds)} arguments")
-    return maker(**options.check(dict(zip(options.kinds, arguments, strict=False)) | keywords, f"initialiser {name!r}"))
+    if len(arguments) > len(options.types):
+        raise NetworkError(f"the initialiser {name!r} takes at most {len(options.types)} arguments")
+    return maker(**options.check(dict(zip(options.types, arguments, strict=False)) | keywords, f"initialiser {name!r}"))

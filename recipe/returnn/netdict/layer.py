@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any
 
@@ -21,20 +20,12 @@ from recipe.returnn.netdict.dropout import dropout, input_dropout
 from recipe.returnn.netdict.initializers import parse_initializer
 from recipe.returnn.netdict.matching import conform, unify
 from recipe.returnn.netdict.options import Axes
+from recipe.returnn.netdict.outputs import Output
 from recipe.returnn.netdict.sharing import Request, parameter_name
 from recipe.returnn.netdict.spec import GUARD, TARGET, Spec
 
 if TYPE_CHECKING:
     from recipe.returnn.netdict.build import Builder
-
-
-@dataclass(frozen=True)
-class Output:
-    """A layer's result, with the `parts` that `layer/part` names and the last `state` of a recurrent unit."""
-
-    tensor: Tensor
-    parts: Mapping[str, Tensor] = field(default_factory=dict)
-    state: Mapping[str, Tensor] = field(default_factory=dict)
 
 
 class Layer:
@@ -63,6 +54,10 @@ class Layer:
             self.builder.parts[total] = tuple(size for dim in features for size in self.parts(dim))
             x = Concat(tuple(features), total)(*self.unify(F.promote(*sources), apart=features))
         return input_dropout(self, x)
+
+    @property
+    def has_read_input(self) -> bool:
+        return "input" in vars(self)
 
     def unify(self, tensors: Sequence[Tensor], outer: bool | None = None, apart: Sequence[Dim] = ()) -> list[Tensor]:
         """`outer` is the user's word on whether each may have dims that the others lack."""
@@ -121,7 +116,7 @@ class Layer:
             return default
         if self.target_type is None or (classes := self.target_type.sparse_dim or self.target_type.feature) is None:
             raise NetworkError("needs 'n_out', 'out_dim' or a 'target' to take its size from")
-        return self.derived("out", classes + 1 if common.loss in ("ctc", "transducer") else classes)
+        return self.derived("out", classes + 1 if self.spec.loss and self.spec.loss.adds_blank else classes)
 
     def declare_same(self, x: Tensor, dim: Dim, same: Dim | None) -> Tensor:
         """`x` with the user's dim `same` in place of `dim`. If it is new to the network, it takes its lengths."""
@@ -146,17 +141,37 @@ class Layer:
             raise NetworkError(f"a parameter has fixed sizes, unlike {TensorType(tuple(dims))}")
         shape = tuple(dim.size or 0 for dim in dims)
         scope, pattern, name = self.spec.scope, name, parameter_name(self.spec, name)
-        trainable = trainable and scope.trainable and self.common.trainable and dtype == "float32"
+        is_weight = trainable and dtype == "float32"  # unlike a running statistic
+        trainable = is_weight and scope.trainable and self.common.trainable
         l2 = scope.l2 + (self.common.L2 or 0)
         start, parts = parse_initializer(initializer, shape), tuple(map(self.parts, dims))
         parameter = Parameter(name, shape, start, self.path, trainable, l2, dtype, parts)
         op = Param(TensorType(tuple(dims), dtype), name)
         self.builder.requests.append(Request(self.spec, pattern, parameter, op))
-        if not trainable or len(dims) < (self.common.param_dropout_min_ndim or 0):
+        if not is_weight or len(dims) < (self.common.param_dropout_min_ndim or 0):
             return op()
         return dropout(self, op(), self.common.param_dropout or 0, dims, per_step=False, key=name)
 
-    # Loops
+    def dropout(self, x: Tensor, rate: float, dims: Sequence[Dim] | None = None, name: str = "dropout") -> Tensor:
+        """`x` with dropout in training.
+
+        Args:
+            x: The values.
+            rate: The probability of dropping an element.
+            dims: The dims along which the mask varies. By default all, and in a loop also the steps.
+            name: Seeds the mask. Give each of a layer's masks its own.
+        """
+        if not 0 <= rate < 1:
+            raise NetworkError(f"a dropout rate must be from 0 to below 1, not {rate!r}")
+        return dropout(self, x, rate, self.axes(x, "*") if dims is None else dims, per_step=dims is None, key=name)
+
+    # Loops and searches
+
+    def beam_scores(self, x: Tensor) -> Tensor:
+        """The score of each hypothesis in `x`, which comes from a finished search."""
+        if x.type.beam is None:
+            raise NetworkError(f"needs the hypotheses of a finished search, unlike {x.type}")
+        return self.builder.scores[x.type.beam]
 
     @property
     def loop(self) -> Recurrence | None:

@@ -1,30 +1,21 @@
-"""Options are declared once, as annotated keyword arguments. From that come the checks and the reference."""
+"""The options of layer classes, units and losses: what their annotations accept, and which of them name layers."""
 
+import collections.abc
 import inspect
+import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
-from numbers import Integral, Real
-from reprlib import repr as short_repr
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from numbers import Integral
+from types import MappingProxyType, NoneType, SimpleNamespace
+from typing import Any, get_type_hints
 
 from recipe.base.errors import NetworkError, near_match
+from recipe.base.options import CONFIG, Dialect, Signature, is_number, scalar
 from recipe.returnn.dims import Dim
 from recipe.returnn.graph.core import Tensor
 
-
-@dataclass(frozen=True)
-class Bound:
-    description: str
-    holds: Callable[[Any], bool]
-
-
 MAX_SIZE = 10_000_000
-Positive = Annotated[int, Bound("a positive integer", lambda n: 0 < n <= MAX_SIZE)]
-Count = Annotated[int, Bound("an integer from 0", lambda n: 0 <= n <= MAX_SIZE)]
-NonNegative = Annotated[float, Bound("a number from 0", lambda x: x >= 0)]
-Rate = Annotated[float, Bound("a number from 0 to below 1", lambda x: 0 <= x < 1)]
 Axis = str | int | Dim
 Axes = Axis | Sequence[Axis]
 
@@ -36,156 +27,110 @@ class Ref:
     name: str
 
 
-@dataclass(frozen=True)
-class Kind:
-    """What an option takes. `convert` gives the value to use, or `_UNFIT`."""
+# In a net dict, True, 1 and 1.0 can mean different dtypes, so none stands for another. In a union, a whole number
+# stays whole, and a string is a layer's name only if it is nothing else. RETURNN ignores the case of choices.
+_NET_DICT = Dialect(
+    {
+        **CONFIG.scalars,
+        bool: scalar("True or False", lambda value: isinstance(value, bool)),
+        int: scalar("a whole number", lambda value: is_number(value, Integral), int),
+        str: scalar("a string", lambda value: isinstance(value, str)),
+        Dim: scalar("a Dim", lambda value: isinstance(value, Dim)),
+        # As a proxy, a dict such as a whole subnetwork isn't searched for `Ref`s.
+        Mapping: scalar("a dict", lambda value: isinstance(value, Mapping), MappingProxyType),
+        float: replace(CONFIG.scalars[float], rank=1),
+        Tensor: scalar("a layer's name", lambda value: isinstance(value, str), Ref, rank=2),
+        NoneType: replace(CONFIG.scalars[NoneType], rank=3),
+    },
+    choice_key=lambda choice: (type(choice), choice.lower() if isinstance(choice, str) else choice),
+    max_count=MAX_SIZE,
+)
+# What an annotation in quotes may name although the function's module imports it only for type checkers.
+_USUAL_NAMES = {**vars(typing), **vars(collections.abc), "Dim": Dim, "Tensor": Tensor}
 
-    description: str
-    convert: Callable[[Any], Any]
 
+class LayerOptions:
+    """The options that a function or a dataclass declares as its arguments. `from_` declares the option `from`.
 
-_UNFIT = object()
-REQUIRED = inspect.Parameter.empty
+    Args:
+        declaration: The function or dataclass.
+        after: The number of leading arguments that are no options. By default, all but the keyword-only ones.
+    """
 
+    def __init__(self, declaration: Callable[..., Any], after: int | None = None) -> None:
+        parameters = list(inspect.signature(declaration).parameters.values())
+        kinds = [inspect.Parameter.KEYWORD_ONLY, *([] if after is None else [inspect.Parameter.POSITIONAL_OR_KEYWORD])]
+        declared = {p.name.removesuffix("_"): p for p in parameters[after:] if p.kind in kinds}
+        self._argument_names = {name: p.name for name, p in declared.items()}
+        self._takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self.defaults = {name: p.default for name, p in declared.items()}
+        annotations = {name: _annotation(declaration, p) for name, p in declared.items()}
+        self._signature = Signature(annotations, self.defaults, _NET_DICT)
+        self.types = self._signature.types
 
-class Options:
-    """The keyword-only arguments of a function or dataclass. `from_` stands for `from`."""
-
-    def __init__(self, declaration: Callable[..., Any]) -> None:
-        hints = get_type_hints(declaration, include_extras=True)
-        arguments = [p for p in inspect.signature(declaration).parameters.values() if p.kind is p.KEYWORD_ONLY]
-        self.kinds = {p.name.removesuffix("_"): _kind(hints[p.name]) for p in arguments}
-        self.defaults = {p.name.removesuffix("_"): p.default for p in arguments}
-        self._arguments = {p.name.removesuffix("_"): p.name for p in arguments}
-        self._required = [name for name, default in self.defaults.items() if default is REQUIRED]
-
-    def check(self, given: Mapping[str, Any], owner: str, also_known: Sequence[str] = ()) -> dict[str, Any]:
-        """The arguments to call the declaration with."""
-        arguments, faults = self.sift(given, owner, also_known)
-        if faults:
-            raise NetworkError(faults[0])
+    def check(self, given: Mapping[str, Any], owner: str) -> dict[str, Any]:
+        """The arguments to call the declaration with. `owner` says in an error whose options these are."""
+        arguments, errors = self.parse(given, owner)
+        if errors:
+            raise NetworkError(errors[0])
         return arguments
 
-    def sift(
+    def errors(self, given: Mapping[str, Any], owner: str) -> list[str]:
+        return self.parse(given, owner)[1]
+
+    def parse(
         self, given: Mapping[str, Any], owner: str, also_known: Sequence[str] = ()
     ) -> tuple[dict[str, Any], list[str]]:
-        """The arguments that fit, and what is wrong with the others."""
-        arguments, faults = {}, []
-        for name, value in given.items():
-            if (kind := self.kinds.get(name)) is None:
-                faults.append(f"{owner} has no option {name!r}.{near_match(name, [*self.kinds, *also_known])}")
-            elif (converted := kind.convert(value)) is _UNFIT:
-                hint = near_match(value, kind.description.split("'")[1::2]) if isinstance(value, str) else ""
-                if isinstance(value, int) and value > MAX_SIZE:
-                    hint = f" Sizes and counts go up to {MAX_SIZE:,}."
-                faults.append(f"option {name!r} must be {kind.description}, not {short_repr(value)}.{hint}")
+        """The arguments that fit, and all errors. A misspelt name is also compared with those `also_known`."""
+        checked = self._signature.check(given)
+        arguments = {self._argument_names[name]: value for name, value in checked.values.items()}
+        errors = []
+        for name in checked.unknown:
+            if self._takes_any:
+                arguments[name] = given[name]
             else:
-                arguments[self._arguments[name]] = converted
-        missing = [name for name in self._required if name not in given]
+                errors.append(f"{owner} has no option {name!r}.{near_match(name, [*self.types, *also_known])}")
+        errors += [f"option {name!r} {cause}" for name, cause in checked.invalid.items()]
         # A required option that is merely misspelt has been named already.
-        faults += [f"{owner} needs the option {name!r}" for name in missing if repr(name) not in "".join(faults)]
-        return arguments, faults
+        errors += [
+            f"{owner} needs the option {name!r}" for name in checked.missing if repr(name) not in "".join(errors)
+        ]
+        return arguments, errors
 
 
-options_of = cache(Options)
+options_of = cache(LayerOptions)
+
+
+def _annotation(declaration: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+    """An argument's type. Each is evaluated by itself, since `layer` and the result may have any annotation."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    while isinstance(declaration, partial):
+        declaration = declaration.func
+    module = inspect.getmodule(declaration)
+    names = getattr(inspect.unwrap(declaration), "__globals__", vars(module) if module else {})
+    holder = SimpleNamespace(__annotations__={"type": parameter.annotation})
+    try:
+        annotation = get_type_hints(holder, _USUAL_NAMES | names, include_extras=True)["type"]
+    except (NameError, AttributeError, SyntaxError, TypeError) as error:
+        raise NetworkError(f"cannot read the annotation of the argument {parameter.name!r}: {error}") from None
+    return annotation | None if parameter.default is None and annotation is not Any else annotation
 
 
 def refs_in(value: Any) -> Iterator[Ref]:
     if isinstance(value, Ref):
         yield value
-    elif isinstance(value, list | dict):
+    elif isinstance(value, dict) or type(value) in (list, tuple):
         for item in value.values() if isinstance(value, dict) else value:
             yield from refs_in(item)
 
 
 def with_tensors(value: Any, tensor_of: Callable[[str], Tensor]) -> Any:
-    """`value` with each `Ref` replaced."""
+    """`value` with each `Ref` replaced by the tensor of the layer that it names."""
     if isinstance(value, Ref):
         return tensor_of(value.name)
-    if isinstance(value, list):
-        return [with_tensors(item, tensor_of) for item in value]
+    if type(value) in (list, tuple):
+        return type(value)(with_tensors(item, tensor_of) for item in value)
     if isinstance(value, dict):
         return {key: with_tensors(item, tensor_of) for key, item in value.items()}
     return value
-
-
-def _is_number(value: Any, of: type) -> bool:
-    return isinstance(value, of) and not isinstance(value, bool)
-
-
-_SIMPLE_KINDS = {
-    Any: Kind("anything", lambda value: value),
-    NoneType: Kind("None", lambda value: None if value is None else _UNFIT),
-    bool: Kind("a bool", lambda value: value if isinstance(value, bool) else _UNFIT),
-    int: Kind("an integer", lambda value: int(value) if _is_number(value, Integral) else _UNFIT),
-    float: Kind("a number", lambda value: float(value) if _is_number(value, Real) else _UNFIT),
-    str: Kind("text", lambda value: value if isinstance(value, str) else _UNFIT),
-    Dim: Kind("a Dim", lambda value: value if isinstance(value, Dim) else _UNFIT),
-    Tensor: Kind("a layer's name", lambda value: Ref(value) if isinstance(value, str) else _UNFIT),
-    Callable: Kind("a function", lambda value: value if callable(value) else _UNFIT),
-    Mapping: Kind("a dict", lambda value: _Verbatim(value) if isinstance(value, Mapping) else _UNFIT),
-}
-
-
-class _Verbatim(Mapping[Any, Any]):
-    """A dict of the user's that the search for `Ref`s need not enter, such as a whole subnetwork."""
-
-    def __init__(self, items: Mapping[Any, Any]) -> None:
-        self._items = items
-
-    def __getitem__(self, key: Any) -> Any:
-        return self._items[key]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._items)
-
-    def __len__(self) -> int:
-        return len(self._items)
-
-
-def _kind(annotation: Any) -> Kind:
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is Annotated:
-        inner, bound = _kind(arguments[0]).convert, arguments[1]
-        return Kind(bound.description, lambda v: x if (x := inner(v)) is not _UNFIT and bound.holds(x) else _UNFIT)
-    if origin is Literal:
-        known = {(type(choice), _folded(choice)): choice for choice in arguments}
-        return Kind(
-            ", ".join(map(repr, arguments)),
-            lambda value: known.get((type(value), _folded(value)), _UNFIT) if isinstance(value, str | int) else _UNFIT,
-        )
-    if origin in (Union, UnionType):
-        # A whole number stays whole, and text is a layer's name only if it is nothing else.
-        kinds = [_kind(x) for x in sorted(arguments, key=lambda x: (x is NoneType, x is Tensor, x is float))]
-        return Kind(" or ".join(kind.description for kind in kinds), lambda value: _first_fit(kinds, value))
-    if origin is Sequence:
-        item = _kind(arguments[0])
-        return Kind(f"a list ({item.description})", lambda value: _each(item, value))
-    if origin is dict:
-        item = _kind(arguments[1])
-        return Kind(f"a dict ({item.description})", lambda value: _each_value(item, value))
-    return _SIMPLE_KINDS[origin or annotation]
-
-
-def _folded(value: str | int) -> str | int:
-    return value.lower() if isinstance(value, str) else value
-
-
-def _first_fit(kinds: list[Kind], value: Any) -> Any:
-    for kind in kinds:
-        if (converted := kind.convert(value)) is not _UNFIT:
-            return converted
-    return _UNFIT
-
-
-def _each(kind: Kind, values: Any) -> Any:
-    if not isinstance(values, list | tuple):
-        return _UNFIT
-    converted = [kind.convert(value) for value in values]
-    return _UNFIT if any(value is _UNFIT for value in converted) else converted
-
-
-def _each_value(kind: Kind, values: Any) -> Any:
-    if not isinstance(values, Mapping) or (converted := _each(kind, list(values.values()))) is _UNFIT:
-        return _UNFIT
-    return dict(zip(values, converted, strict=True))

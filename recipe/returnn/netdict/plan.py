@@ -9,10 +9,10 @@ from typing import Any
 from recipe.base.errors import NetworkError
 from recipe.returnn.graph.ordering import components, post_order
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.netdict.audit import audit
 from recipe.returnn.netdict.axes import Tags
 from recipe.returnn.netdict.names import Names
 from recipe.returnn.netdict.options import refs_in
+from recipe.returnn.netdict.parsing import parse, parse_into
 from recipe.returnn.netdict.sharing import Sharing
 from recipe.returnn.netdict.spec import (
     END,
@@ -26,8 +26,6 @@ from recipe.returnn.netdict.spec import (
     blame,
     describe_cycle,
     find_cycle,
-    parse,
-    parse_into,
 )
 
 
@@ -44,8 +42,8 @@ class Plan:
 
     def __init__(self, net_dict: Any, inputs: Mapping[str, TensorType], settings: Settings, outputs: Sequence[str]):
         self.settings, self.inputs = settings, inputs
-        self._net_dict, self._audit = net_dict, partial(audit, search=settings.search)
-        root, self.specs = parse(net_dict, settings.behavior_version, self._audit)
+        self._net_dict = net_dict
+        root, self.specs = parse(net_dict, settings.behavior_version, settings.search)
         self.names = Names(root, self.specs, inputs, self._add_extra)
         self.tags = Tags(inputs, net_dict)
         self.sharing: dict[Spec, Sharing] = {}
@@ -75,8 +73,15 @@ class Plan:
     def searches(self, spec: Spec) -> bool:
         return spec.searches(self.settings.search)
 
+    def choice_searches(self, choice: Spec) -> bool:
+        """Whether a layer that chooses labels searches. Its option `search` overrides the network's mode."""
+        given = choice.options.get("search")
+        return self.searches(choice) if given is None else given
+
     def target_key(self, spec: Spec) -> str | None:
-        if spec.common.target is None and spec.common.loss not in (None, "as_is", "search_score"):
+        """The layer's `target`, or the default one if its loss needs a target."""
+        needs_target = spec.loss.needs_target if spec.loss else spec.common.loss is not None
+        if spec.common.target is None and needs_target:
             return self.settings.target
         return spec.common.target
 
@@ -92,7 +97,7 @@ class Plan:
 
     def _add_extra(self, name: str) -> None:
         layers = {name: self._net_dict[EXTRA.sub("", name)]}
-        self.specs += parse_into(self.names.root, layers, self.settings.behavior_version, self._audit)
+        self.specs += parse_into(self.names.root, layers, self.settings.behavior_version, self.settings.search)
 
     def _is_root(self, spec: Spec) -> bool:
         common = spec.common
@@ -102,7 +107,9 @@ class Plan:
             return False
         if spec.path == spec.extra + "output" or common.is_output_layer or common.register_as_extern_data:
             return True
-        return common.loss is not None and not (self.searches(spec) and spec.scope.loop)
+        return common.loss is not None and not (
+            self.searches(spec) and (spec.scope.loop or common.loss_only_on_non_search)
+        )
 
     def _resolve(self, spec: Spec) -> Iterable[Spec]:
         """Fill in the layer's links, and give all the layers that must exist for it."""
@@ -128,18 +135,21 @@ class Plan:
         return [*others, *([spec.scope.loop] if spec.scope.loop else [])]
 
     def _links(self, spec: Spec) -> Iterator[tuple[str, Link]]:
-        name, resolve = spec.layer_class.name, partial(self.names.resolve, extra=spec.extra)
+        resolve = partial(self.names.resolve, extra=spec.extra)
         # A subnetwork's sources are read by its `data`, if at all. Here only their names are checked.
         sources = spec.sources
-        if name in ("subnetwork", "masked_computation"):
+        if any(scope.kind in ("subnetwork", "unit") for scope in spec.inner):
             for ref in sources:
                 if ref.name != "data":  # the default, which need not exist
                     resolve(spec.scope, ref.name)
             sources = []
         # Initial values are the same in all steps, so they bypass masks and conditions.
-        for ref in refs_in(spec.options.get("initial_state")):
+        for ref in refs_in(spec.initial_state):
             yield ref.name, resolve(spec.scope, ref.name, for_value=False)
-        for ref in (*sources, *refs_in({**spec.options, "initial_state": None})):
+        for ref in (
+            *sources,
+            *refs_in({**spec.options, "initial_state": None} if spec.initial_state else spec.options),
+        ):
             yield ref.name, resolve(spec.scope, ref.name)
         for ref in refs_in(spec.common.initial_output):
             yield INITIAL, resolve(spec.scope, ref.name, for_value=False)
@@ -157,15 +167,25 @@ class Plan:
                 layer,
                 resolve(spec.scope, beside if spec.scope.owner is None or beside in spec.scope.layers else layer),
             )
-        if (key := spec.common.size_target) is not None and not self.searches(spec):
+        # In a search, only a loop that nothing else would end goes by its `size_target`.
+        is_unbounded = spec.is_loop and not spec.sources and "end" not in spec.inner[0].layers
+        if (key := spec.common.size_target) is not None and (is_unbounded or not self.searches(spec)):
             yield SIZE_TARGET, Link(self.names.input(key))
         key = self.target_key(spec)
+        self._require_unambiguous(spec, key)
         if key is not None and key.startswith("layer:"):
             yield TARGET, resolve(spec.scope, key.removeprefix("layer:"))
-        elif name == "choice" and not spec.options.get("search", self.searches(spec)):
+        elif spec.layer_class.chooses_labels and not self.choice_searches(spec):
             yield TARGET, resolve(spec.scope, f"data:{key or self.settings.target}")
         elif key in self.names.registered and self.names.registered[key] is not spec:
             yield TARGET, Link(self.names.registered[key])
+
+    def _require_unambiguous(self, spec: Spec, key: str | None) -> None:
+        """For a target's key, RETURNN would take a neighbouring layer of that name rather than the input."""
+        namesake = spec.scope.layers.get(key or "")
+        is_read = self.has_loss(spec) or (spec.layer_class.chooses_labels and not self.choice_searches(spec))
+        if is_read and namesake and key not in (self.target_key(namesake), namesake.common.register_as_extern_data):
+            raise NetworkError(f"its target {key!r} is also a layer. Write 'layer:{key}' for that, or rename it.")
 
     def _loss_target(self, spec: Spec) -> Link | None:
         if (key := self.target_key(spec)) is None:
@@ -179,7 +199,7 @@ class Plan:
             if link.prev not in theirs[:-1]:
                 raise NetworkError(f"'prev:' needs a layer of the loop, which {link.spec.path!r} is not", reader.path)
             self.carried[link.prev][link] = None
-            if reader.layer_class.name == "get_last_hidden_state":
+            if reader.layer_class.reads_state:
                 self.carried_states.add(link)
             self._export(link, theirs[theirs.index(link.prev) + 1 : -1])
             return

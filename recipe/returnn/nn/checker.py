@@ -10,11 +10,12 @@ from recipe.returnn.graph.ops.sources import Input, Source
 from recipe.returnn.graph.recurrence import Recurrence
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.netdict.build import Builder
-from recipe.returnn.netdict.layer import Output
 from recipe.returnn.netdict.options import refs_in
+from recipe.returnn.netdict.outputs import Output
+from recipe.returnn.netdict.parsing import parse
 from recipe.returnn.netdict.plan import Plan, Settings
 from recipe.returnn.netdict.registry import LAYER_CLASSES, Common
-from recipe.returnn.netdict.spec import INITIAL, TARGET, Link, Scope, Spec, blame, parse
+from recipe.returnn.netdict.spec import INITIAL, TARGET, Link, Scope, Spec, blame
 from recipe.returnn.network import LATEST_BEHAVIOR_VERSION
 
 

@@ -15,7 +15,7 @@ from recipe.returnn.dims.expression import Symbol
 from recipe.returnn.graph.ordering import post_order
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.netdict import spec as engine
-from recipe.returnn.netdict.layer import Output
+from recipe.returnn.netdict.outputs import Output
 from recipe.returnn.nn.checker import Checker, placeholder
 from recipe.returnn.nn.mistakes import locate, mistake
 

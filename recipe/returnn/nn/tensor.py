@@ -13,7 +13,8 @@ from recipe.base.errors import NetworkError, near_match
 from recipe.returnn.dims import Dim
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.netdict.initializers import parse_initializer
-from recipe.returnn.netdict.layer import Output
+from recipe.returnn.netdict.outputs import Output
+from recipe.returnn.netdict.user_code import name_of
 from recipe.returnn.nn.mistakes import locate, mistake, require
 from recipe.returnn.nn.recording import Record, recorder
 
@@ -72,17 +73,23 @@ class Tensor:
         return Tensor(Record(f"{whole.name}/{name}", whole.scope, output, needs=[whole]))
 
     def mark_as_loss(
-        self, name: str, *, scale: float = 1.0, loss: str = "as_is", target: Tensor | None = None, **loss_opts: Any
+        self,
+        name: str,
+        *,
+        scale: float = 1.0,
+        loss: str | Callable[..., Any] = "as_is",
+        target: Tensor | None = None,
+        **loss_opts: Any,
     ) -> Tensor:
         """Make the layer `name`, which training minimises: by default the sum of this tensor.
 
         With `loss` and `target` it is any of the engine's losses, which also count labels and errors.
         """
-        if (target is None) != (loss == "as_is"):
+        if isinstance(loss, str) and (target is None) != (loss == "as_is"):
             raise mistake(f"the loss {loss!r} {'needs a' if target is None else 'takes no'} target")
         options = {"loss_scale": scale} if scale != 1 else {}
         marked = self._mark(name, target, loss=loss, **options, **({"loss_opts": loss_opts} if loss_opts else {}))
-        if loss in _INPUT_OPTIONS and not self._is_softmax():
+        if isinstance(loss, str) and loss in _INPUT_OPTIONS and not self._is_softmax():
             # Logits taken for probabilities would train without any error, and learn little or nothing.
             option, logits, probabilities = _INPUT_OPTIONS[loss]
             if option not in loss_opts:
@@ -204,7 +211,7 @@ def make_layer(layer: dict[str, Any], *, name: str | None = None) -> Tensor:
     """
     if "loss" in require(layer, dict, "a layer") or "is_output_layer" in layer:
         raise mistake("losses and outputs are made with mark_as_loss and mark_as_output")
-    return add_layer(name or str(layer.get("class")), layer)
+    return add_layer(name or name_of(layer.get("class")), layer)
 
 
 def add_layer(name: str, options: dict[str, Any], *, exact: bool = False) -> Tensor:

@@ -16,7 +16,7 @@ from recipe.returnn.backend.named import Named, select
 from recipe.returnn.dims import BeamDim, Dim, batch_dim
 from recipe.returnn.graph.ops.pointwise import Opaque
 from recipe.returnn.graph.types import TensorType, union
-from recipe.returnn.layers.source_data import SourceData
+from recipe.returnn.layers.eval_code.source_data import SourceData
 
 
 @lowers(Opaque)

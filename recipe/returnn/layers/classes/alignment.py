@@ -7,7 +7,7 @@ from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
-from recipe.returnn.graph.hoisting import Unrolling
+from recipe.returnn.graph.hoisting import Hoisting
 from recipe.returnn.graph.ops.sequences import EditDistance
 from recipe.returnn.graph.ops.shape import Slice
 from recipe.returnn.graph.recurrence import Recurrence
@@ -15,8 +15,9 @@ from recipe.returnn.graph.scores import LOG_ZERO, floored, is_log_zero
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.layers.classes.reshaping import own_axis
 from recipe.returnn.netdict.axes import feature_of
-from recipe.returnn.netdict.layer import Layer, Output
+from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.options import Axis
+from recipe.returnn.netdict.outputs import Output
 from recipe.returnn.netdict.registry import layer_class
 
 
@@ -98,4 +99,4 @@ def _scan(
     before = loop.carry(F.broadcast(initial, [batch_dim]))
     after = step(before, loop.step_of(x, time))
     loop.hand_on(before, after[0])
-    return Unrolling(loop, after).sequences
+    return Hoisting(loop, after).sequences

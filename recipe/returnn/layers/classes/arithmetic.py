@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from recipe.base.errors import NetworkError
+from recipe.base.options import Count
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
@@ -18,14 +19,13 @@ from recipe.returnn.layers.classes.evaluation import Code, evaluate
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.extern_data import Dtype
 from recipe.returnn.netdict.layer import Layer
-from recipe.returnn.netdict.options import Positive
 from recipe.returnn.netdict.registry import layer_class
 from recipe.returnn.netdict.sharing import OWN_NAME
 
 Scalar = bool | int | float
 
 
-@layer_class("combine", sources="apart", foresight="inputs")
+@layer_class("combine", sources="apart", type_from="inputs")
 def combine(
     layer: Layer,
     *,
@@ -54,7 +54,7 @@ def combine(
     return activate(x, activation)
 
 
-@layer_class("compare", sources="apart", foresight="inputs")
+@layer_class("compare", sources="apart", type_from="inputs")
 def compare(
     layer: Layer,
     *,
@@ -69,7 +69,7 @@ def compare(
     return reduce(F.both, (F.apply(kind, a, b) for a, b in pairwise(operands)))
 
 
-@layer_class("switch", sources="none", foresight="inputs")
+@layer_class("switch", sources="none", type_from="inputs")
 def switch(
     layer: Layer, *, condition: bool | Tensor, true_from: Scalar | Tensor, false_from: Scalar | Tensor
 ) -> Tensor:
@@ -92,7 +92,7 @@ def constant(
     layer: Layer,
     *,
     value: Any = 0.0,
-    shape: Sequence[Dim | Positive] | None = None,
+    shape: Sequence[Dim | Count] | None = None,
     dtype: Dtype | None = None,
     with_batch_dim: bool = False,
     sparse_dim: Dim | None = None,
@@ -112,7 +112,7 @@ def constant(
 def variable(
     layer: Layer,
     *,
-    shape: Sequence[Dim | Positive],
+    shape: Sequence[Dim | Count],
     dtype: Dtype = "float32",
     init: Any = 0.0,
     add_batch_axis: bool = False,

@@ -6,18 +6,19 @@ from typing import Any
 import numpy as np
 
 from recipe.base.errors import NetworkError
+from recipe.base.options import Count, Fraction
 from recipe.returnn.dims import Dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Dot, Softmax
 from recipe.returnn.graph.ops.shape import Gather, Reshape, Slice
-from recipe.returnn.layers.classes.basic import project, weight_rows
 from recipe.returnn.layers.classes.reshaping import own_axis
+from recipe.returnn.layers.projection import project, weight_rows
 from recipe.returnn.netdict.axes import MissingAxis, feature_of
 from recipe.returnn.netdict.dropout import dropout
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.matching import conform, pairs_with, squeeze
-from recipe.returnn.netdict.options import Axis, Positive, Rate
+from recipe.returnn.netdict.options import Axis
 from recipe.returnn.netdict.registry import layer_class
 
 
@@ -40,15 +41,15 @@ class _Keys:
         return F.rename(x, self.time, self.dim)
 
 
-@layer_class("self_attention", foresight="options")
+@layer_class("self_attention", type_from="options")
 def self_attention(
     layer: Layer,
     *,
-    num_heads: Positive,
-    total_key_dim: Positive,
+    num_heads: Count,
+    total_key_dim: Count,
     key_shift: Tensor | None = None,
     attention_left_only: bool = False,
-    attention_dropout: Rate = 0.0,
+    attention_dropout: Fraction = 0.0,
     forward_weights_init: Any = "glorot_uniform",
 ) -> Tensor:
     """Multi-head self-attention, without an output projection. Parameter: `QKV`."""
@@ -86,9 +87,9 @@ def self_attention(
     return F.broadcast(result, [*(dim for dim in x.dims if dim != x.type.feature), out])
 
 
-@layer_class("relative_positional_encoding", foresight="options")
+@layer_class("relative_positional_encoding", type_from="options")
 def relative_positional_encoding(
-    layer: Layer, *, clipping: Positive = 16, fixed: bool = False, forward_weights_init: Any = "glorot_uniform"
+    layer: Layer, *, clipping: Count = 16, fixed: bool = False, forward_weights_init: Any = "glorot_uniform"
 ) -> Tensor:
     """A vector for each key's position minus the query's, for `key_shift`. Parameter: `encoding_matrix`."""
     keys, out, distances = _Keys(layer, layer.input), layer.out_dim(), layer.dim("distances", 2 * clipping + 1)
@@ -133,7 +134,7 @@ def softmax_over_spatial(
     energy_factor: float | None = None,
     start: Tensor | None = None,
     window_start: int | Tensor | None = None,
-    window_size: Positive | Tensor | None = None,
+    window_size: Count | Tensor | None = None,
     log_space: bool = False,
 ) -> Tensor:
     """Attention weights: a softmax along an axis, within the sequence, from `start` on, and within the window."""

@@ -1,5 +1,6 @@
 """SpecAugment."""
 
+from recipe.base.options import Fraction, Natural
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
@@ -9,7 +10,6 @@ from recipe.returnn.graph.types import TensorType
 from recipe.returnn.layers.classes.reshaping import own_axis
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
-from recipe.returnn.netdict.options import Count, Rate
 from recipe.returnn.netdict.registry import layer_class
 
 
@@ -17,12 +17,12 @@ from recipe.returnn.netdict.registry import layer_class
 def spec_augment(
     layer: Layer,
     *,
-    time_masks: Count = 2,
-    time_mask_size: Count = 20,
-    time_mask_share: Rate = 0.2,
-    feature_masks: Count = 2,
-    feature_mask_size: Count = 8,
-    start_step: Count = 0,
+    time_masks: Natural = 2,
+    time_mask_size: Natural = 20,
+    time_mask_share: Fraction = 0.2,
+    feature_masks: Natural = 2,
+    feature_mask_size: Natural = 8,
+    start_step: Natural = 0,
 ) -> Tensor:
     """In training, from `start_step` on, zeroes random stretches of time and bands of features in each sequence.
 

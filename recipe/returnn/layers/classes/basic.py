@@ -1,17 +1,17 @@
 """Feed-forward layers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from recipe.base.errors import NetworkError
-from recipe.returnn.dims import Dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
-from recipe.returnn.graph.ops.contractions import Dot, Softmax
-from recipe.returnn.graph.ops.shape import Gather, Slice
+from recipe.returnn.graph.ops.contractions import Softmax
+from recipe.returnn.graph.ops.shape import Slice
+from recipe.returnn.layers.projection import project, weight_rows
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.outputs import Dump
 from recipe.returnn.netdict.registry import layer_class
 
 Activation = Literal[
@@ -29,28 +29,7 @@ def activate(x: Tensor, activation: Activation | None) -> Tensor:
     return F.safe_log(x) if activation == "safe_log" else F.apply("swish" if activation == "silu" else activation, x)
 
 
-def input_dim(x: Tensor) -> Dim:
-    return x.type.sparse_dim or feature_of(x.type)
-
-
-def project(x: Tensor, weights: Tensor, rows: Dim) -> Tensor:
-    """`x` times the weights, whose dim `rows` meets its features. For labels that is a look-up."""
-    if x.type.sparse_dim is not None:
-        # Computed labels can be anything in the padding and under a mask, as a transducer's blank is.
-        known = F.both(F.apply("less_equal", 0, x), F.less(x, F.length(rows, x)))
-        return F.where(known, Gather(rows, in_range=True)(weights, F.where(known, x, 0)), 0)
-    if x.type.dtype == "complex64":
-        raise NetworkError(f"needs real values, but gets {x.type}. Take 'abs' first.")
-    return Dot((rows,))(F.rename(F.cast(x, "float32"), feature_of(x.type), rows), weights)
-
-
-def weight_rows(layer: Layer, x: Tensor, out: Dim) -> Dim:
-    """The dim of a weight matrix that meets the input."""
-    rows = input_dim(x)
-    return layer.dim("rows", rows) if rows == out or (x.type.sparse_dim and rows in x.dims) else rows
-
-
-@layer_class("linear", foresight="options", aliases=("hidden",))
+@layer_class("linear", type_from="options", aliases=("hidden",))
 def linear(
     layer: Layer,
     *,
@@ -71,7 +50,7 @@ def linear(
     return activate(y, activation)
 
 
-@layer_class("softmax", foresight="options")
+@layer_class("softmax", type_from="options")
 def softmax(
     layer: Layer,
     *,
@@ -95,15 +74,6 @@ def softmax(
 def copy(layer: Layer, *, extra_deps: Sequence[Tensor] = ()) -> Tensor:
     """The sources, joined along their feature dims. The layers in `extra_deps` are built too."""
     return layer.input
-
-
-@dataclass(frozen=True)
-class Dump:
-    """The wish to have a layer's results written to a file."""
-
-    layer: str
-    filename: str | Callable[..., str]
-    per_dataset: bool
 
 
 @layer_class("hdf_dump", sources="one")

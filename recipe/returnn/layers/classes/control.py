@@ -8,11 +8,16 @@ from recipe.returnn.dims import batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.layers.loops import initial_output
-from recipe.returnn.netdict.layer import Layer, Output
-from recipe.returnn.netdict.registry import layer_class
+from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.outputs import Output
+from recipe.returnn.netdict.registry import InnerScope, layer_class
 
 
-@layer_class("subnetwork")
+def _subnetwork_scope(options: Mapping[str, Any]) -> list[InnerScope]:
+    return [InnerScope("subnetwork", options["subnetwork"])] if "subnetwork" in options else []
+
+
+@layer_class("subnetwork", scopes=_subnetwork_scope)
 def subnetwork(
     layer: Layer, *, subnetwork: Mapping[str, Any], concat_sources: bool = True, load_on_init: str | None = None
 ) -> Output:
@@ -31,12 +36,20 @@ def _unmasked(given: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**given, "from": given["masked_from"], "mask": None} if given.get("masked_from") else given
 
 
-def _mask_faults(options: Mapping[str, Any], search: bool) -> list[str]:
+def _mask_errors(options: Mapping[str, Any], search: bool) -> list[str]:
     lacking = options.get("mask", True) is None and not options.get("masked_from")
     return ["needs a 'mask' or 'masked_from'"] if lacking else []
 
 
-@layer_class("masked_computation", respelt=_unmasked, faults=_mask_faults)
+def _unit_scope(options: Mapping[str, Any]) -> list[InnerScope]:
+    if "unit" not in options:
+        return []
+    if options.get("masked_from"):
+        return [InnerScope("unit", {"unit": options["unit"]}, ignores_steps=True)]
+    return [InnerScope("unit", {"unit": options["unit"]}, guard=True)]
+
+
+@layer_class("masked_computation", rewrite=_unmasked, check=_mask_errors, scopes=_unit_scope)
 def masked_computation(
     layer: Layer, *, mask: Tensor | None, unit: Mapping[str, Any], masked_from: Tensor | None = None
 ) -> Output | Tensor:
@@ -76,7 +89,13 @@ def unmask(layer: Layer, *, mask: Tensor) -> Tensor:
     return F.where(F.less(0, count), F.take(x, x.type.time, F.sub(count, 1)), initial)
 
 
-@layer_class("cond", sources="none", foresight="inputs")
+def _branch_scopes(options: Mapping[str, Any]) -> list[InnerScope]:
+    guards = {"condition": None, "true_layer": True, "false_layer": False}
+    given = [option for option in guards if isinstance(options.get(option), Mapping)]
+    return [InnerScope("branch", {option: options[option]}, guards[option]) for option in given]
+
+
+@layer_class("cond", sources="none", type_from="inputs", scopes=_branch_scopes)
 def cond(
     layer: Layer,
     *,

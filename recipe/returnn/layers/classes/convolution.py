@@ -5,19 +5,21 @@ from functools import reduce
 from typing import Any, Literal
 
 from recipe.base.errors import NetworkError
+from recipe.base.options import Count, Natural
 from recipe.returnn.dims import Dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Conv, Pool, Window
 from recipe.returnn.graph.ops.shape import Reshape, Slice
-from recipe.returnn.layers.classes.basic import Activation, activate, project
+from recipe.returnn.layers.classes.basic import Activation, activate
+from recipe.returnn.layers.projection import project
 from recipe.returnn.netdict.axes import MissingAxis, feature_of
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.matching import squeeze
-from recipe.returnn.netdict.options import Axis, Count, Positive
+from recipe.returnn.netdict.options import Axis
 from recipe.returnn.netdict.registry import layer_class
 
-Sizes = Positive | Sequence[Positive]
+Sizes = Count | Sequence[Count]
 Padding = Literal["same", "valid"]
 
 
@@ -25,15 +27,15 @@ Padding = Literal["same", "valid"]
 def conv(
     layer: Layer,
     *,
-    filter_size: Sequence[Positive],
+    filter_size: Sequence[Count],
     padding: Padding,
     strides: Sizes = 1,
     dilation_rate: Sizes = 1,
-    groups: Positive = 1,
+    groups: Count = 1,
     in_spatial_dims: Sequence[Axis] | None = None,
     out_spatial_dims: Sequence[Dim] | None = None,
-    input_expand_dims: Count = 0,
-    input_split_feature_dim: Positive | None = None,
+    input_expand_dims: Natural = 0,
+    input_split_feature_dim: Count | None = None,
     input_add_feature_dim: bool = False,
     auto_use_channel_first: bool | None = None,
     with_bias: bool | None = None,
@@ -76,10 +78,10 @@ def conv(
 def transposed_conv(
     layer: Layer,
     *,
-    filter_size: Sequence[Positive],
+    filter_size: Sequence[Count],
     strides: Sizes | None = None,
     padding: Padding = "same",
-    remove_padding: Count = 0,
+    remove_padding: Natural = 0,
     in_spatial_dims: Sequence[Axis] | None = None,
     out_spatial_dims: Sequence[Dim] | None = None,
     with_bias: bool = True,
@@ -125,7 +127,7 @@ def pool(
     layer: Layer,
     *,
     mode: Literal["max", "avg", "mean"],
-    pool_size: Sequence[Positive],
+    pool_size: Sequence[Count],
     padding: Padding = "valid",
     strides: Sizes | None = None,
     dilation_rate: Sizes = 1,

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from recipe.base.errors import NetworkError
+from recipe.base.options import Natural
 from recipe.returnn.dims import batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
@@ -12,7 +13,6 @@ from recipe.returnn.graph.ops.shape import Gather, Slice
 from recipe.returnn.graph.scores import LOG_ZERO, floored, is_log_zero, log_add
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
-from recipe.returnn.netdict.options import Count
 from recipe.returnn.netdict.registry import layer_class
 
 # A frame's log-probabilities are summed over time and subtracted again, so they must be of moderate size.
@@ -25,7 +25,7 @@ def ctc_prefix_scores(
     *,
     label: Tensor,
     input_type: Literal["prob", "log_prob", "logits"] = "prob",
-    end_label: Count | None = None,
+    end_label: Natural | None = None,
 ) -> Tensor:
     """In a loop: the log-probability under CTC of each next label, given those so far.
 

@@ -1,6 +1,7 @@
 """Self-attention on queries, keys and values that other layers have made."""
 
 from recipe.base.errors import NetworkError
+from recipe.base.options import Fraction
 from recipe.returnn.dims import Dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
@@ -10,7 +11,7 @@ from recipe.returnn.layers.classes.attention import sinusoids
 from recipe.returnn.layers.classes.reshaping import own_axis
 from recipe.returnn.netdict.dropout import dropout
 from recipe.returnn.netdict.layer import Layer
-from recipe.returnn.netdict.options import Axis, Rate
+from recipe.returnn.netdict.options import Axis
 from recipe.returnn.netdict.registry import layer_class
 
 
@@ -21,7 +22,7 @@ def dot_self_attention(
     key_dim: Dim,
     axis: Axis | None,
     causal: bool = False,
-    attention_dropout: Rate = 0.0,
+    attention_dropout: Fraction = 0.0,
     distance_scores: Tensor | None = None,
     distance_dim: Dim | None = None,
 ) -> Tensor:

@@ -10,7 +10,7 @@ from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.pointwise import Opaque
 from recipe.returnn.graph.types import TensorType, union
 from recipe.returnn.layers.classes.basic import Activation, activate
-from recipe.returnn.layers.tracing import parse_expression, trace
+from recipe.returnn.layers.eval_code.tracing import parse_expression, trace
 from recipe.returnn.netdict.declarations import declared_type
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.registry import layer_class
@@ -26,7 +26,7 @@ class TypedCode(ABC):
         """None leaves the type to the sources and `out_type`."""
 
 
-@layer_class("eval", sources="apart", foresight="inputs")
+@layer_class("eval", sources="apart", type_from="inputs")
 def eval_(
     layer: Layer,
     *,

@@ -5,6 +5,7 @@ from itertools import accumulate
 from typing import Any, Literal
 
 from recipe.base.errors import NetworkError
+from recipe.base.options import Count, Natural
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
@@ -12,9 +13,10 @@ from recipe.returnn.graph.ops.contractions import Dot, Window
 from recipe.returnn.graph.ops.shape import Slice, Truncate
 from recipe.returnn.layers.classes.reshaping import having, own_axes, own_axis
 from recipe.returnn.netdict.extern_data import Dtype
-from recipe.returnn.netdict.layer import Layer, Output
+from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.matching import conform, pairs_with
-from recipe.returnn.netdict.options import Axes, Axis, Count, Positive
+from recipe.returnn.netdict.options import Axes, Axis
+from recipe.returnn.netdict.outputs import Output
 from recipe.returnn.netdict.registry import layer_class
 
 
@@ -129,8 +131,8 @@ def split(
     layer: Layer,
     *,
     axis: Axis = "F",
-    num_splits: Positive | None = None,
-    size_splits: Sequence[Positive] | None = None,
+    num_splits: Count | None = None,
+    size_splits: Sequence[Count] | None = None,
     out_dims: Sequence[Dim] | None = None,
 ) -> Output:
     """Splits a static axis into the parts `LAYER/0`, `LAYER/1` and so on."""
@@ -154,7 +156,7 @@ def pad(
     layer: Layer,
     *,
     axes: Axes,
-    padding: Count | Sequence[Count | Dim] | Sequence[Sequence[Count | Dim]],
+    padding: Natural | Sequence[Natural | Dim] | Sequence[Sequence[Natural | Dim]],
     value: int | float = 0,
     mode: Literal["constant", "replication", "reflect"] = "constant",
     out_dims: Dim | Sequence[Dim] | None = None,
@@ -190,13 +192,15 @@ def pad(
 
 
 @layer_class("prefix_in_time")
-def prefix_in_time(layer: Layer, *, prefix: int | float = 0, repeat: Count = 1, axis: Axis = "T") -> Tensor:
+def prefix_in_time(layer: Layer, *, prefix: int | float = 0, repeat: Natural = 1, axis: Axis = "T") -> Tensor:
     """Puts `repeat` frames of a number before each sequence."""
     return pad(layer, axes=axis, padding=[repeat, 0], value=prefix, out_dims=layer.common.out_dim)
 
 
 @layer_class("postfix_in_time")
-def postfix_in_time(layer: Layer, *, postfix: int | float | Tensor = 0, repeat: Count = 1, axis: Axis = "T") -> Tensor:
+def postfix_in_time(
+    layer: Layer, *, postfix: int | float | Tensor = 0, repeat: Natural = 1, axis: Axis = "T"
+) -> Tensor:
     """Puts `repeat` frames of a number, or of a layer without that axis, after each sequence's end."""
     x = layer.input
     dim = own_axis(layer, x, axis)
@@ -212,13 +216,13 @@ def postfix_in_time(layer: Layer, *, postfix: int | float | Tensor = 0, repeat: 
 def window(
     layer: Layer,
     *,
-    window_size: Positive | None = None,
+    window_size: Count | None = None,
     window_dim: Dim | None = None,
-    window_left: Count | None = None,
-    window_right: Count | None = None,
+    window_left: Natural | None = None,
+    window_right: Natural | None = None,
     axis: Axis = "T",
     padding: Literal["same", "valid"] = "same",
-    stride: Positive = 1,
+    stride: Count = 1,
     out_spatial_dim: Dim | None = None,
 ) -> Tensor:
     """For each frame the frames around it, along a new axis. In a step of a loop: this step and those before."""

@@ -2,48 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from recipe.base.errors import NetworkError
+from recipe.base.options import NonNegative, Rule
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Normalize
 from recipe.returnn.graph.ops.pointwise import IfTraining
-from recipe.returnn.graph.ops.sources import Param
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.matching import squeeze
-from recipe.returnn.netdict.options import Axes, Bound, NonNegative, options_of
+from recipe.returnn.netdict.options import Axes
+from recipe.returnn.netdict.outputs import Average
 from recipe.returnn.netdict.registry import layer_class
 from recipe.returnn.netdict.sharing import OWN_NAME
 
-if TYPE_CHECKING:
-    from recipe.returnn.netdict.build import Escaping
-
-Share = Annotated[float, Bound("a number from 0 to 1", lambda x: 0 <= x <= 1)]
-
-
-@dataclass(frozen=True)
-class Average:
-    """A running average that each training step moves towards `value`, or in a loop its mean over the steps."""
-
-    param: Tensor
-    value: Escaping
-    weight: Escaping
-    momentum: float
-
-    @property
-    def name(self) -> str:
-        assert isinstance(self.param.node.op, Param)
-        return self.param.node.op.name
-
-    def target(self) -> Tensor:
-        """What to move towards. It is the present value if the layer never ran."""
-        weight = self.weight.tensor
-        total, count = (F.reduce("sum", x, *weight.dims) for x in (F.mul(self.value.tensor, weight), weight))
-        return F.where(F.less(0, count), F.div(total, F.apply("maximum", count, 1)), self.param)
+Share = Annotated[float, Rule("a number from 0 to 1", lambda x: 0 <= x <= 1)]
 
 
 @layer_class("layer_norm")
@@ -100,9 +76,9 @@ def batch_norm(
     if not layer.searches:
         batch = _moments(F.broadcast(x, [batch_dim]), [batch_dim, *frames], layer.guard)
         if layer.spec.scope.trainable and layer.common.trainable:
-            escape, ran = layer.builder.escape, _ran(layer)
+            stacked, ran = layer.builder.stacked, _ran(layer)
             layer.builder.averages += [
-                Average(p, escape(v), escape(ran), momentum) for p, v in zip(stored, batch, strict=True)
+                Average(p, stacked(v), stacked(ran), momentum) for p, v in zip(stored, batch, strict=True)
             ]
         mean, variance = (IfTraining()(*pair) for pair in zip(batch, running, strict=True))
     scale = F.apply("rsqrt", F.add(variance, epsilon))
@@ -134,7 +110,7 @@ def accumulate_mean(
     if layer.spec.scope.trainable and layer.common.trainable and not layer.searches:
         value, ran = F.reduce("mean", x, *dims), _ran(layer)
         layer.builder.averages.append(
-            Average(mean, layer.builder.escape(value), layer.builder.escape(ran), exp_average)
+            Average(mean, layer.builder.stacked(value), layer.builder.stacked(ran), exp_average)
         )
     return mean
 
@@ -144,14 +120,6 @@ def _ran(layer: Layer) -> Tensor:
     if layer.guard is None:
         return F.constant(1.0)
     return F.reduce("max", F.cast(layer.guard, "float32"), *layer.guard.dims)
-
-
-def batch_norm_option(layer: Layer, x: Tensor) -> Tensor:
-    """Any layer's option `batch_norm`, which applies to its result."""
-    given = layer.common.batch_norm
-    if given is False:
-        return x
-    return batch_norm(layer, x, **options_of(batch_norm).check({} if given is True else given, "batch_norm"))
 
 
 def _moments(x: Tensor, dims: list[Dim], counts: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -5,34 +5,39 @@ from functools import reduce
 from typing import Any, Literal
 
 from recipe.base.errors import NetworkError
+from recipe.base.options import Count
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.shape import Concat
-from recipe.returnn.layers.cells import InitialState, Inits
 from recipe.returnn.layers.classes.reshaping import own_axis
-from recipe.returnn.layers.classes.search import Cheating, search_faults
-from recipe.returnn.layers.loops import build_loop, without_gradient
-from recipe.returnn.layers.max_seq_len import layers_in_max_seq_len
-from recipe.returnn.layers.units import Unit, make_cell, unit_faults
+from recipe.returnn.layers.classes.search import Cheating, search_errors
+from recipe.returnn.layers.loops import build_loop, layers_in_max_seq_len, without_gradient
+from recipe.returnn.layers.units import Unit, make_cell, unit_errors
+from recipe.returnn.layers.units.cells import InitialState, Inits
 from recipe.returnn.netdict.axes import MissingAxis, feature_of
-from recipe.returnn.netdict.layer import Layer, Output
-from recipe.returnn.netdict.options import Axis, Positive
-from recipe.returnn.netdict.registry import layer_class
+from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.options import Axis
+from recipe.returnn.netdict.outputs import Output
+from recipe.returnn.netdict.registry import InnerScope, layer_class
 
 _CELL_OPTIONS = ("unit_opts", "initial_state", "forward_weights_init", "recurrent_weights_init", "bias_init")
 _LOOP_OPTIONS = ("max_seq_len", "include_eos", "optimize_move_layers_out")
 
 
-def _rec_faults(options: Mapping[str, Any], search: bool) -> Iterator[str]:
+def _rec_errors(options: Mapping[str, Any], search: bool) -> Iterator[str]:
     is_loop = isinstance(options.get("unit"), Mapping)
     for option in _CELL_OPTIONS if is_loop else _LOOP_OPTIONS:
         if (given := options.get(option)) is not None and given is not False:
             yield f"option {option!r} is for {'a named unit' if is_loop else 'a net dict as the unit'}"
-    yield from search_faults(options, search) if is_loop else _cell_faults(options, search)
+    yield from search_errors(options, search) if is_loop else _cell_errors(options, search)
 
 
-def _cell_faults(options: Mapping[str, Any], search: bool) -> list[str]:
-    return unit_faults(options["unit"], options.get("unit_opts")) if "unit" in options else []
+def _cell_errors(options: Mapping[str, Any], search: bool) -> list[str]:
+    return unit_errors(options["unit"], options.get("unit_opts")) if "unit" in options else []
+
+
+def _loop_scope(options: Mapping[str, Any]) -> list[InnerScope]:
+    return [InnerScope("loop", options["unit"])] if isinstance(options.get("unit"), Mapping) else []
 
 
 def _first_target(given: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -43,11 +48,13 @@ def _first_target(given: Mapping[str, Any]) -> Mapping[str, Any]:
 
 @layer_class(
     "rec",
-    foresight="options",
+    type_from="options",
     param_scope="rec/",
     mentions=layers_in_max_seq_len,
-    faults=_rec_faults,
-    respelt=_first_target,
+    check=_rec_errors,
+    rewrite=_first_target,
+    scopes=_loop_scope,
+    is_recurrent=True,
 )
 def rec(
     layer: Layer,
@@ -60,7 +67,7 @@ def rec(
     forward_weights_init: Any = None,
     recurrent_weights_init: Any = None,
     bias_init: Any = None,
-    max_seq_len: Positive | str | None = None,
+    max_seq_len: Count | str | None = None,
     include_eos: bool = False,
     back_prop: bool | None = None,
     optimize_move_layers_out: bool | None = None,
@@ -90,7 +97,7 @@ def rec(
     return Output(without_gradient(result.tensor), state={key: without_gradient(x) for key, x in result.state.items()})
 
 
-@layer_class("rnn_cell", foresight="options", param_scope="rec/", faults=_cell_faults)
+@layer_class("rnn_cell", type_from="options", param_scope="rec/", check=_cell_errors, is_recurrent=True)
 def rnn_cell(
     layer: Layer,
     *,
@@ -106,7 +113,7 @@ def rnn_cell(
     return cell.along(x, own_axis(layer, x, "T"), False, initial_state)
 
 
-@layer_class("get_last_hidden_state", sources="apart")
+@layer_class("get_last_hidden_state", sources="apart", reads_state=True)
 def get_last_hidden_state(
     layer: Layer, *, key: Literal["*", "c", "h"] = "*", combine: Literal["concat", "add"] = "concat"
 ) -> Tensor:

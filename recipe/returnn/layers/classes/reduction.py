@@ -3,6 +3,7 @@
 from typing import Literal
 
 from recipe.base.errors import NetworkError
+from recipe.base.options import Count
 from recipe.returnn.dims import Dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
@@ -12,7 +13,7 @@ from recipe.returnn.layers.classes.reshaping import own_axes, own_axis
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.matching import pairs_with
-from recipe.returnn.netdict.options import Axes, Axis, Positive
+from recipe.returnn.netdict.options import Axes, Axis
 from recipe.returnn.netdict.registry import layer_class
 
 
@@ -38,7 +39,7 @@ def reduce(
 
 @layer_class("reduce_out")
 def reduce_out(
-    layer: Layer, *, mode: Literal["max", "min", "sum", "mean", "avg", "logsumexp"], num_pieces: Positive
+    layer: Layer, *, mode: Literal["max", "min", "sum", "mean", "avg", "logsumexp"], num_pieces: Count
 ) -> Tensor:
     """Reduces each group of `num_pieces` neighbouring features. With `max` it is maxout."""
     features = feature_of(layer.input.type)

@@ -5,6 +5,7 @@ from math import prod
 from typing import Any, Literal
 
 from recipe.base.errors import NetworkError
+from recipe.base.options import Count
 from recipe.returnn.dims import Dim, provably_unequal
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
@@ -13,7 +14,7 @@ from recipe.returnn.graph.types import TensorType
 from recipe.returnn.netdict import matching
 from recipe.returnn.netdict.axes import time_of
 from recipe.returnn.netdict.layer import Layer
-from recipe.returnn.netdict.options import Axes, Axis, Positive
+from recipe.returnn.netdict.options import Axes, Axis
 from recipe.returnn.netdict.registry import layer_class
 
 
@@ -39,7 +40,7 @@ def split_dims(
     layer: Layer,
     *,
     axis: Axis,
-    dims: Sequence[Positive | Literal[-1] | Dim],
+    dims: Sequence[Count | Literal[-1] | Dim],
     pad_to_multiples: bool | None = None,
     pad_value: float = 0,
 ) -> Tensor:
@@ -107,7 +108,7 @@ def merged_axes(layer: Layer, x: Tensor, dims: Sequence[Dim]) -> tuple[Tensor, D
 
 @layer_class("expand_dims")
 def expand_dims(
-    layer: Layer, *, axis: Literal["f", "feature", "t", "time", "spatial"] | Positive, dim: Positive | Dim = 1
+    layer: Layer, *, axis: Literal["f", "feature", "t", "time", "spatial"] | Count, dim: Count | Dim = 1
 ) -> Tensor:
     """Repeats the input along a new axis: after the feature dim, (`spatial`) before it, or at that place."""
     x = layer.input
@@ -148,7 +149,7 @@ def reinterpret_data(
     size_base: Tensor | None = None,
     set_dim_tags: Mapping[Any, Any] | Sequence[Sequence[Axis]] | None = None,
     set_sparse: bool | None = None,
-    set_sparse_dim: Positive | Dim | None = None,
+    set_sparse_dim: Count | Dim | None = None,
     increase_sparse_dim: int = 0,
     set_axes: dict[str, Axis] | None = None,
     enforce_batch_major: bool = False,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from recipe.base.errors import NetworkError
+from recipe.base.options import Count
 from recipe.returnn.dims import BeamDim, Dim, batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
@@ -14,7 +15,6 @@ from recipe.returnn.graph.ops.sources import Source
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
-from recipe.returnn.netdict.options import Positive
 from recipe.returnn.netdict.registry import layer_class
 from recipe.returnn.netdict.spec import TARGET
 
@@ -28,17 +28,17 @@ _NOT_IN_A_SEARCH = {
 }
 
 
-def search_faults(options: Mapping[str, Any], search: bool) -> Iterator[str]:
+def search_errors(options: Mapping[str, Any], search: bool) -> Iterator[str]:
     for option, hint in _NOT_IN_A_SEARCH.items() if options.get("search", search) else ():
         if options.get(option):
             yield f"option {option!r} is not supported in a search.{hint}"
 
 
-@layer_class("choice", sources="apart", foresight="options", faults=search_faults)
+@layer_class("choice", sources="apart", type_from="options", check=search_errors, chooses_labels=True)
 def choice(
     layer: Layer,
     *,
-    beam_size: Positive,
+    beam_size: Count,
     input_type: Literal["prob", "log_prob", "logits", "regression"] = "prob",
     search: bool | None = None,
     length_normalization: bool | None = None,
@@ -140,10 +140,4 @@ def decide(layer: Layer, *, length_normalization: bool = False) -> Tensor:
 @layer_class("choice_get_beam_scores", sources="one")
 def choice_get_beam_scores(layer: Layer) -> Tensor:
     """The score of each hypothesis of a finished search."""
-    return beam_scores(layer, layer.sources[0])
-
-
-def beam_scores(layer: Layer, x: Tensor) -> Tensor:
-    if x.type.beam is None:
-        raise NetworkError(f"needs the hypotheses of a finished search, unlike {x.type}")
-    return layer.builder.scores[x.type.beam]
+    return layer.beam_scores(layer.sources[0])

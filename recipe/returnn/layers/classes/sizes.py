@@ -6,6 +6,7 @@ from math import prod
 from typing import Any
 
 from recipe.base.errors import NetworkError
+from recipe.base.options import Count, Natural
 from recipe.returnn.dims import Dim, provably_equal
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
@@ -14,7 +15,7 @@ from recipe.returnn.graph.ops.sources import RangeUpTo
 from recipe.returnn.layers.classes.reshaping import flat_index, having, merged_axes, own_axes, own_axis
 from recipe.returnn.netdict.extern_data import Dtype
 from recipe.returnn.netdict.layer import Layer
-from recipe.returnn.netdict.options import Axes, Axis, Count, Positive
+from recipe.returnn.netdict.options import Axes, Axis
 from recipe.returnn.netdict.registry import layer_class
 
 
@@ -35,7 +36,7 @@ def _unzipped(given: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**given, "from": [name for name, _ in pairs], "axes": [axis for _, axis in pairs]}
 
 
-@layer_class("concat", sources="apart", respelt=_unzipped)
+@layer_class("concat", sources="apart", rewrite=_unzipped)
 def concat(layer: Layer, *, axes: Sequence[Axis]) -> Tensor:
     """Joins the sources, each along its entry of `axes`. Along dynamic axes, each sequence's parts follow directly.
 
@@ -64,10 +65,10 @@ def concat(layer: Layer, *, axes: Sequence[Axis]) -> Tensor:
 def slice_nd(
     layer: Layer,
     *,
-    size: Positive | Dim | Tensor | None,
+    size: Count | Dim | Tensor | None,
     axis: Axis = "T",
-    start: Count | Dim | Tensor = 0,
-    min_size: Count | None = None,
+    start: Natural | Dim | Tensor = 0,
+    min_size: Natural | None = None,
     shape_deps: Sequence[Tensor] = (),
 ) -> Tensor:
     """`size` elements from `start` on, or with None all the rest. What lies outside the sequence is zero."""
@@ -117,7 +118,7 @@ def _one_axis(given: Mapping[str, Any]) -> Mapping[str, Any]:
     return {key: value for key, value in given.items() if key != "dims"} | {"axis": dims[0]}
 
 
-@layer_class("boolean_mask", respelt=_one_axis)
+@layer_class("boolean_mask", rewrite=_one_axis)
 def boolean_mask(layer: Layer, *, mask: Tensor, axis: Axis = "T") -> Tensor:
     """The elements along an axis where `mask` holds. `out_dim` names their axis. `dims` may list the one axis."""
     dim, kept = own_axis(layer, layer.input, axis), layer.dim("kept", None)

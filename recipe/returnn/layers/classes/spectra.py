@@ -3,20 +3,20 @@
 import numpy as np
 
 from recipe.base.errors import NetworkError
+from recipe.base.options import Count, NonNegative
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Rfft, Window
-from recipe.returnn.layers.classes.basic import project
 from recipe.returnn.layers.classes.reshaping import own_axis
+from recipe.returnn.layers.projection import project
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.matching import squeeze
-from recipe.returnn.netdict.options import NonNegative, Positive
 from recipe.returnn.netdict.registry import layer_class
 
 
 @layer_class("stft")
-def stft(layer: Layer, *, frame_shift: Positive, frame_size: Positive, fft_size: Positive | None = None) -> Tensor:
+def stft(layer: Layer, *, frame_shift: Count, frame_size: Count, fft_size: Count | None = None) -> Tensor:
     """The complex spectrum of each whole frame, under a Hann window. The activation `abs` gives its magnitude."""
     x, fft_size = layer.input, fft_size or frame_size
     time = own_axis(layer, x, "T")
@@ -36,9 +36,9 @@ def stft(layer: Layer, *, frame_shift: Positive, frame_size: Positive, fft_size:
 def mel_filterbank(
     layer: Layer,
     *,
-    sampling_rate: Positive = 16_000,
-    fft_size: Positive = 1024,
-    nr_of_filters: Positive = 80,
+    sampling_rate: Count = 16_000,
+    fft_size: Count = 1024,
+    nr_of_filters: Count = 80,
     f_min: NonNegative | None = None,
     f_max: NonNegative | None = None,
 ) -> Tensor:

@@ -26,7 +26,7 @@ def rec_unstack(layer: Layer, *, axis: Axis = "T") -> Tensor:
     return loop.step_of(F.reverse(x, dim) if loop.backwards else x, dim)
 
 
-@layer_class("state", foresight="initial")
+@layer_class("state", type_from="initial_output")
 def state(layer: Layer) -> Tensor:
     """The source, to be read with `prev:`. It has the type of the layer in `initial_output`, so none is inferred."""
     if INITIAL not in layer.reads:

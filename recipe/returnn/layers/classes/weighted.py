@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from recipe.base.errors import NetworkError
+from recipe.base.options import Count, NonNegative
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
@@ -14,9 +15,10 @@ from recipe.returnn.graph.types import TensorType
 from recipe.returnn.layers.classes.convolution import Padding, Sizes, _name_outputs, _windows
 from recipe.returnn.layers.classes.reshaping import own_axis
 from recipe.returnn.netdict.axes import feature_of
-from recipe.returnn.netdict.layer import Layer, Output
+from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.matching import conform
-from recipe.returnn.netdict.options import Axis, NonNegative, Positive
+from recipe.returnn.netdict.options import Axis
+from recipe.returnn.netdict.outputs import Output
 from recipe.returnn.netdict.registry import layer_class
 
 
@@ -66,7 +68,7 @@ def convolve(
     bias: Tensor | None = None,
     strides: Sizes = 1,
     dilation_rate: Sizes = 1,
-    groups: Positive = 1,
+    groups: Count = 1,
     in_dim: Dim | None = None,
 ) -> Tensor:
     """Like `conv`. The `filter` has an axis for each spatial one, the input channels of one group, and the output."""

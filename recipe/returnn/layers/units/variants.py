@@ -1,11 +1,11 @@
-"""The named units of `rec` and `rnn_cell`, and the variants of the LSTM among them."""
+"""Variants of the LSTM: with zoneout, and with layer normalisation."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
 
 import numpy as np
 
 from recipe.base.errors import NetworkError
+from recipe.base.options import Fraction, NonNegative
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
@@ -13,16 +13,10 @@ from recipe.returnn.graph.ops.contractions import Dot, Normalize
 from recipe.returnn.graph.ops.pointwise import IfTraining
 from recipe.returnn.graph.ops.shape import Slice
 from recipe.returnn.graph.ops.sources import Random
-from recipe.returnn.layers.cells import BasicLstm, Cell, Gru, Inits, NativeLstm, StandardLstm, State, given_or
-from recipe.returnn.layers.classes.basic import input_dim, project
+from recipe.returnn.layers.projection import input_dim, project
+from recipe.returnn.layers.units.cells import Cell, Inits, StandardLstm, State, given_or
 from recipe.returnn.netdict.dropout import dropout
 from recipe.returnn.netdict.layer import Layer
-from recipe.returnn.netdict.options import NonNegative, Rate, options_of
-
-Unit = Literal[
-    "nativelstm2", "nativelstm", "lstm", "lstmp", "lstmblock", "standardlstm", "basiclstm", "gru", "zoneoutlstm",
-    "layernormvariantslstm",
-]  # fmt: skip
 
 
 class ZoneoutLstm(Cell):
@@ -35,8 +29,8 @@ class ZoneoutLstm(Cell):
         layer: Layer,
         inits: Inits,
         *,
-        zoneout_factor_cell: Rate = 0.0,
-        zoneout_factor_output: Rate = 0.0,
+        zoneout_factor_cell: Fraction = 0.0,
+        zoneout_factor_output: Fraction = 0.0,
         use_zoneout_output: bool | None = None,
     ) -> None:
         super().__init__(layer, inits)
@@ -79,8 +73,8 @@ class LayerNormLstm(Cell):
         norm_gain: float = 1.0,
         norm_shift: float = 0.0,
         forget_bias: NonNegative = 0.0,
-        dropout: Rate = 0.0,
-        dropout_h: Rate = 0.0,
+        dropout: Fraction = 0.0,
+        dropout_h: Fraction = 0.0,
         variance_epsilon: NonNegative = 1e-12,
     ) -> None:
         super().__init__(layer, inits)
@@ -136,22 +130,3 @@ class LayerNormLstm(Cell):
 
     def _dropped(self, x: Tensor, name: str) -> Tensor:
         return dropout(self.layer, x, self.rates[name], [batch_dim, self.hidden], per_step=False, key=name)
-
-
-UNITS: dict[str, type[Cell]] = {
-    **dict.fromkeys(("nativelstm2", "nativelstm", "lstm", "lstmp"), NativeLstm),
-    **dict.fromkeys(("standardlstm", "lstmblock"), StandardLstm),
-    "basiclstm": BasicLstm,
-    "gru": Gru,
-    "zoneoutlstm": ZoneoutLstm,
-    "layernormvariantslstm": LayerNormLstm,
-}
-
-
-def make_cell(layer: Layer, unit: str, unit_opts: Mapping[str, Any] | None, inits: Inits) -> Cell:
-    cell = UNITS[unit]
-    return cell(layer, inits, **options_of(cell.__init__).check(unit_opts or {}, f"unit {unit!r}"))
-
-
-def unit_faults(unit: str, unit_opts: Mapping[str, Any] | None) -> list[str]:
-    return options_of(UNITS[unit].__init__).sift(unit_opts or {}, f"unit {unit!r}")[1]

@@ -8,20 +8,21 @@ from typing import Any
 import numpy as np
 
 from recipe.base.errors import NetworkError
+from recipe.base.options import Fraction
 from recipe.returnn.dims import Dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
-from recipe.returnn.graph.hoisting import Unrolling
+from recipe.returnn.graph.hoisting import Hoisting
 from recipe.returnn.graph.ops.contractions import Dot
 from recipe.returnn.graph.ops.sequences import Lstm
 from recipe.returnn.graph.ops.shape import Slice
 from recipe.returnn.graph.recurrence import Recurrence
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.layers.classes.basic import input_dim, project, weight_rows
+from recipe.returnn.layers.projection import input_dim, project, weight_rows
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.dropout import dropout
-from recipe.returnn.netdict.layer import Layer, Output
-from recipe.returnn.netdict.options import Rate
+from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.outputs import Output
 from recipe.returnn.netdict.registry import Initial
 from recipe.returnn.netdict.sharing import BESIDE
 
@@ -58,7 +59,7 @@ class Cell(ABC):
         after = self.step([loop.step_of(x, time) for x in inputs], before)
         for old, new in zip(before, after, strict=False):
             loop.hand_on(old, new)
-        return Unrolling(loop, after).sequences
+        return Hoisting(loop, after).sequences
 
     def one_step(self, x: Tensor, initial_state: InitialState) -> Output:
         inputs, loop = self.project(x), self.layer.require_loop()
@@ -107,7 +108,9 @@ class _LstmCell(Cell):
 class NativeLstm(_LstmCell):
     """An LSTM with the parameters `W`, `W_re` and `b`. `rec` takes `lstmblock` as this unit too."""
 
-    def __init__(self, layer: Layer, inits: Inits, *, rec_weight_dropout: Rate = 0.0, forget_bias: float = 0.0) -> None:
+    def __init__(
+        self, layer: Layer, inits: Inits, *, rec_weight_dropout: Fraction = 0.0, forget_bias: float = 0.0
+    ) -> None:
         super().__init__(layer, inits)
         if forget_bias:
             raise NetworkError("this unit has no forget_bias")

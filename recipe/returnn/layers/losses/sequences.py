@@ -1,0 +1,155 @@
+"""Losses on whole sequences: sums over alignments, edit distances, and the scores of a search."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from recipe.base.errors import NetworkError
+from recipe.returnn.dims import Dim, provably_equal
+from recipe.returnn.graph import functions as F
+from recipe.returnn.graph.core import Tensor
+from recipe.returnn.graph.ops.sequences import Ctc, EditDistance, Transducer
+from recipe.returnn.graph.ops.shape import Slice
+from recipe.returnn.netdict.axes import feature_of
+from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.losses import Loss, Prediction, total
+from recipe.returnn.netdict.options import options_of
+from recipe.returnn.netdict.registry import loss_class
+
+
+def _ctc_options(
+    *,
+    ignore_longer_outputs_than_inputs: Literal[True] = True,
+    logits_normalize: bool = True,
+    grad_wrt_softmax_in: bool = True,
+) -> bool:
+    return logits_normalize
+
+
+def _ctc_errors(options: Mapping[str, Any]) -> list[str]:
+    return options_of(_ctc_options).errors(options.get("ctc_opts") or {}, "ctc_opts")
+
+
+@loss_class("ctc", on_logits=True, adds_blank=True, check=_ctc_errors)
+def ctc(
+    prediction: Prediction,
+    target: Tensor,
+    *,
+    output_in_log_space: bool = False,
+    beam_width: Literal[1] = 1,
+    use_native: bool = False,
+    ctc_opts: dict[str, bool] | None = None,
+) -> Loss:
+    """The blank is the last class. The error is that of greedy decoding. `use_native` picks between equal kernels.
+
+    In `ctc_opts`, `ignore_longer_outputs_than_inputs` always holds. `logits_normalize` off takes the scores as given.
+    The gradient is always that of the loss, whatever `grad_wrt_softmax_in` says.
+    """
+    normalizes = _ctc_options(**options_of(_ctc_options).check(ctc_opts or {}, "ctc_opts"))
+    x = prediction.values.tensor
+    classes, frames, positions = feature_of(x.type), _time(x, "the layer"), _time(target, "the target")
+    labels = _labels_before_blank(x, target, "CTC")
+    logits = x if prediction.is_logits or output_in_log_space else F.safe_log(x)
+    losses, feasible = Ctc(frames, classes, positions).outputs(logits, target)
+    if not normalizes and not prediction.is_logits:
+        losses = F.sub(losses, F.where(feasible, F.reduce("sum", F.reduce("logsumexp", logits, classes), frames), 0))
+    decoded = _collapse(prediction.layer, F.reduce("argmax", x, classes), frames, labels)
+    errors = EditDistance(_time(decoded, ""), positions)(decoded, target)
+    return Loss(total(losses), total(errors), total(F.length(positions, target)), total(F.negation(feasible)))
+
+
+@loss_class("transducer", on_logits=True, adds_blank=True)
+def transducer(
+    prediction: Prediction,
+    target: Tensor,
+    *,
+    topology: Literal["monotonic", "rnnt"] = "monotonic",
+    output_in_log_space: bool = False,
+) -> Loss:
+    """The sum over all alignments. The blank is the last class.
+
+    The layer has two time dims: the frames, and the labels so far, which is one longer than the target.
+    `monotonic` takes one label or blank a frame, and `rnnt` any number of labels and then a blank.
+    """
+    x, positions = prediction.values.tensor, _time(target, "the target")
+    _labels_before_blank(x, target, "a transducer")
+    times = sorted(x.type.dynamic_dims, key=lambda dim: provably_equal(dim, positions + 1))
+    if len(times) != 2 or not provably_equal(times[1], positions + 1):
+        raise NetworkError(f"a transducer needs a dim of frames and the dim {positions + 1}, unlike {x.type}")
+    logits = x if prediction.is_logits or output_in_log_space else F.safe_log(x)
+    op = Transducer(times[0], times[1], feature_of(x.type), positions, topology == "monotonic")
+    losses, feasible = op.outputs(logits, target)
+    return Loss(total(losses), None, total(F.length(positions, target)), total(F.negation(feasible)))
+
+
+@loss_class("edit_distance")
+def edit_distance(prediction: Prediction, target: Tensor, *, ctc_decode: bool = False) -> Loss:
+    """An error count without a gradient, for label sequences or the best label of each frame."""
+    x = prediction.values.tensor
+    time, positions = _time(x, "the layer"), _time(target, "the target")
+    if target.type.sparse_dim is None:
+        raise NetworkError(f"the target must be sparse, unlike {target.type}")
+    if x.type.is_float:
+        x = F.reduce("argmax", x, feature_of(x.type))
+    if ctc_decode:
+        x = _collapse(prediction.layer, x, time, target.type.sparse_dim)
+    errors = EditDistance(_time(x, "the layer"), positions)(x, target)
+    return Loss(None, total(errors), total(F.length(positions, target)))
+
+
+@loss_class("expected_loss")
+def expected_loss(
+    prediction: Prediction,
+    target: Tensor,
+    *,
+    loss: dict[str, Literal["edit_distance"]],
+    loss_kind: Literal["error"],
+    norm_scores: bool = True,
+    norm_scores_stop_gradient: bool = True,
+    divide_beam_size: bool = True,
+    subtract_average_loss: bool = True,
+) -> Loss:
+    """The edit distances of a search's hypotheses, weighted by their probabilities: minimum error rate training.
+
+    The layer reads `extra.search:LOOP`, and `loss` is `{"class": "edit_distance"}`.
+    """
+    x, positions = prediction.values.tensor, _time(target, "the target")
+    scores, beam = prediction.layer.beam_scores(x), x.type.beam
+    if list(loss) != ["class"] or x.type.sparse_dim is None or target.type.sparse_dim is None:
+        raise NetworkError("needs labels, a sparse target, and {'class': 'edit_distance'} as its 'loss'")
+    assert beam is not None
+    errors = EditDistance(_time(x, "the layer"), positions)(x, target)
+    if norm_scores:
+        total = F.reduce("logsumexp", scores, beam)
+        scores = F.sub(scores, F.apply("stop_gradient", total) if norm_scores_stop_gradient else total)
+    if subtract_average_loss:
+        errors = F.sub(errors, F.reduce("mean", errors, beam))
+    losses = F.reduce("mean" if divide_beam_size else "sum", F.mul(errors, F.apply("exp", scores)), beam)
+    return Loss(total(losses), None, total(F.length(positions, target)))
+
+
+@loss_class("search_score", needs_target=False)
+def search_score(prediction: Prediction, target: Tensor | None) -> Loss:
+    """Minus the scores of a search's hypotheses. The layer reads `extra.search:LOOP`."""
+    return Loss.over_frames(F.mul(prediction.layer.beam_scores(prediction.values.tensor), -1), None)
+
+
+def _labels_before_blank(x: Tensor, target: Tensor, loss: str) -> Dim:
+    labels = target.type.sparse_dim
+    if labels is None or feature_of(x.type).size != (labels + 1).size:
+        raise NetworkError(
+            f"{loss} needs a sparse target and one more class for the blank, not {x.type} and {target.type}"
+        )
+    return labels
+
+
+def _collapse(layer: Layer, best: Tensor, frames: Dim, labels: Dim) -> Tensor:
+    """The labels of a CTC path: without repeats and blanks."""
+    assert labels.size is not None
+    changed = F.apply("not_equal", best, Slice(frames, frames, start=-1, fill=-1)(best))
+    return F.compress(best, F.both(changed, F.less(best, labels.size)), frames, layer.dim("decoded", None))
+
+
+def _time(x: Tensor, what: str) -> Dim:
+    if len(x.type.dynamic_dims) != 1:
+        raise NetworkError(f"for this loss {what} must have one time dim, unlike {x.type}")
+    return x.type.dynamic_dims[0]
