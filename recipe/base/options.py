@@ -11,6 +11,7 @@ import os
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -200,6 +201,7 @@ CONFIG = Dialect(
         int: scalar("a whole number", lambda value: is_number(value) and value % 1 == 0, int),
         float: scalar("a number", is_number, float),
         str: scalar("a string", lambda value: isinstance(value, str | os.PathLike), os.fspath),
+        Path: scalar("a path", lambda value: isinstance(value, str | os.PathLike), Path),
         Callable: scalar("a function", callable),
     }
 )
@@ -263,8 +265,8 @@ def _signature(declaration: type) -> Signature:
     return Signature(option_types(declaration), defaults)
 
 
-def _values(declaration: type, options: Mapping[str, Any], where: str, *, complete: bool) -> dict[str, Any]:
-    signature, prefix = _signature(declaration), f"{where}: " if where else ""
+def _values(signature: Signature, options: Mapping[str, Any], where: str, *, complete: bool) -> dict[str, Any]:
+    prefix = f"{where}: " if where else ""
     checked = signature.check(options, where)
     if unknown := checked.unknown:
         names, hints = ", ".join(map(repr, unknown)), "".join(near_match(name, signature.types) for name in unknown)
@@ -282,16 +284,21 @@ def parse_options(declaration: type[T], options: Mapping[str, Any], where: str =
 
     `where` is the place of the options in the config, with which errors begin.
     """
-    values = _values(declaration, options, where, complete=True)
+    values = _values(_signature(declaration), options, where, complete=True)
     try:
         return declaration(**values)
     except ConfigError as error:  # From a __post_init__, which doesn't know where its options stand.
         raise ConfigError(f"{where}: {error}" if where else str(error)) from None
 
 
+def check_option(name: str, value: Any, annotation: Any, where: str = "") -> Any:
+    """One option's value, converted to its annotated type. A value that doesn't fit is a `ConfigError`."""
+    return _values(Signature({name: annotation}, {}), {name: value}, where, complete=False)[name]
+
+
 def replace_options(options: Any, changes: Mapping[str, Any]) -> Any:
     """Like `dataclasses.replace`, with the new values checked."""
-    return dataclasses.replace(options, **_values(type(options), changes, "", complete=False))
+    return dataclasses.replace(options, **_values(_signature(type(options)), changes, "", complete=False))
 
 
 def parse_class(

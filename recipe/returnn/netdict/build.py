@@ -10,6 +10,7 @@ from reprlib import repr as short_repr
 from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
 from recipe.returnn.graph.core import Tensor, attribute
+from recipe.returnn.graph.guards import restrict
 from recipe.returnn.graph.ops.sources import Input
 from recipe.returnn.graph.recurrence import Recurrence
 from recipe.returnn.netdict import user_code
@@ -101,7 +102,11 @@ class Builder:
             if spec.common.dropout and not spec.inner and not layer.has_read_input:
                 raise NetworkError(f"class {spec.layer_class.name!r} doesn't use the input that 'dropout' applies to")
             x = apply_declarations(layer, x)
-            attribute([x, *output.parts.values(), *output.state.values()], spec.path)
+            results = [x, *output.parts.values(), *output.state.values()]
+            around = [Layer(loop, self, self.reads(loop)) for loop in spec.loops() if loop.scope.guards]
+            for guard in filter(None, [each.guard for each in (*around, layer)]):
+                restrict(results, guard)
+            attribute(results, spec.path)
             if self.plan.has_loss(spec):
                 self.predictions[spec] = Prediction.of(layer, x, output.tensor)
         elif (

@@ -119,8 +119,8 @@ def expected_loss(
     assert beam is not None
     errors = EditDistance(_time(x, "the layer"), positions)(x, target)
     if norm_scores:
-        total = F.reduce("logsumexp", scores, beam)
-        scores = F.sub(scores, F.apply("stop_gradient", total) if norm_scores_stop_gradient else total)
+        norm = F.reduce("logsumexp", scores, beam)
+        scores = F.sub(scores, F.apply("stop_gradient", norm) if norm_scores_stop_gradient else norm)
     if subtract_average_loss:
         errors = F.sub(errors, F.reduce("mean", errors, beam))
     losses = F.reduce("mean" if divide_beam_size else "sum", F.mul(errors, F.apply("exp", scores)), beam)
