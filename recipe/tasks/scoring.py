@@ -17,9 +17,18 @@ _PARTS = Path("parts")  # in the job's working folder
 
 
 class ScoreJob(Job):
-    """WER and CER of a search file in the py format, plain or with n-best lists, with the counts that sclite gives.
+    """Scores a search against the transcripts: word and character error rates, with the counts that sclite gives.
 
-    `out_score` is for `ResultsJob`. The variables are rates in percent and counts of words.
+    `out_score` is for `ResultsJob` and `ReportJob`, and `out_alignments` shows each utterance's word alignment. The
+    variables `out_wer` and `out_cer` are in percent, and `out_num_errors` and `out_ref_words` in words.
+
+    Args:
+        search_file: A search's output in the "py" format. Of an n-best list, the first entry counts.
+        manifest: The utterances that were searched. Words recognised in one with an empty transcript are insertions.
+        case_sensitive: Count "A" and "a" as different, like sclite's `-s`.
+
+    Example:
+        tk.register_output("asr/wer", ScoreJob(search.out_search_file, corpus.test).out_wer)
     """
 
     def __init__(self, search_file: tk.Path, manifest: tk.Path, *, case_sensitive: bool = False) -> None:
@@ -75,7 +84,11 @@ class ScoreJob(Job):
 
 
 class CorpusToStmJob(Job):
-    """`out_stm_path` has the transcripts as they are, as sclite's reference."""
+    """Writes the transcripts, unchanged, as an STM file: the reference for NIST's sclite. It is `out_stm_path`.
+
+    Args:
+        manifest: The utterances.
+    """
 
     def __init__(self, manifest: tk.Path) -> None:
         self.manifest = manifest
@@ -91,7 +104,13 @@ class CorpusToStmJob(Job):
 
 
 class SearchWordsToCTMJob(Job):
-    """`out_ctm_file` has the best hypotheses of a search file, at the `word_times` or else spread evenly."""
+    """Writes the best hypotheses of a search as a CTM file: words with times, for NIST's sclite. It is `out_ctm_file`.
+
+    Args:
+        recog_words_file: A search's output in the "py" format.
+        manifest: The utterances that were searched.
+        word_times: The output of a `WordTimesJob`. Without it, an utterance's words share its time evenly.
+    """
 
     def __init__(self, recog_words_file: tk.Path, manifest: tk.Path, *, word_times: tk.Path | None = None) -> None:
         self.recog_words_file = recog_words_file

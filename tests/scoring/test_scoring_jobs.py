@@ -78,6 +78,19 @@ def test_damaged_search_output_is_an_error_and_gives_no_score(scored, tmp_path, 
     assert not list(tmp_path.glob("work/**/output/*"))
 
 
+def test_words_recognised_in_a_silent_utterance_are_insertions(scored):
+    job = scored({"a": "go on", "b": "oh no", "c": ""}, {"a": "go on", "b": "", "c": ""})
+    result = Score.read(job.out_score.get_path())
+    assert result.words == Counts(correct=2, substitutions=0, deletions=0, insertions=2)
+    assert (job.out_wer.get(), job.out_cer.get(), result.utterances) == (100, 100, 3)
+    assert "id: b\nREF:  ** **\nHYP:  oh no\nEval: I  I\n" in text_of(job.out_alignments)
+
+
+def test_counts_without_reference_words_have_a_rate():
+    rates = [Counts(correct=0, substitutions=0, deletions=0, insertions=count).error_rate for count in (0, 1)]
+    assert rates == [0, float("inf")]
+
+
 def test_unusable_references(scored):
     with pytest.raises(DataError, match="no words"):
         scored({"u": "a"}, {"u": ""})

@@ -10,7 +10,7 @@ GAP_COST = 3
 
 
 class Step(NamedTuple):
-    """Correct, substituted, deleted or inserted, with the positions in the reference and the hypothesis."""
+    """One column of an alignment: correct, substituted, deleted or inserted, with its positions in the two texts."""
 
     kind: Literal["C", "S", "D", "I"]
     reference: int | None
@@ -18,10 +18,11 @@ class Step(NamedTuple):
 
 
 def align(reference: Sequence[str], hypothesis: Sequence[str]) -> list[Step]:
+    """The cheapest edit sequence from `reference` to `hypothesis`. Either may be empty."""
     cost = _costs(reference, hypothesis)
     steps = []
     row, column = len(reference), len(hypothesis)
-    # sclite's ties: going back from the end, a pair before an insertion before a deletion.
+    # Going back from the end, sclite breaks ties in this order: a match or substitution, an insertion, a deletion.
     while row or column:
         same = row and column and reference[row - 1] == hypothesis[column - 1]
         if row and column and cost[row, column] == cost[row - 1, column - 1] + (0 if same else SUBSTITUTION_COST):
@@ -46,6 +47,6 @@ def _costs(reference: Sequence[str], hypothesis: Sequence[str]) -> np.ndarray:
     for row, token in enumerate(reference):
         best = cost[row] + GAP_COST
         np.minimum(best[1:], cost[row, :-1] + SUBSTITUTION_COST * (heard != numbers.get(token, -1)), out=best[1:])
-        # Runs of insertions, for the whole row at once.
+        # A running minimum finds the best run of insertions for the whole row at once.
         cost[row + 1] = np.minimum.accumulate(best - gaps) + gaps
     return cost

@@ -1,4 +1,4 @@
-"""Words with times: lines of NIST's CTM format, and the file that takes a model's word times from job to job."""
+"""Words with times: lines of NIST's CTM format, and the JSON Lines file in which jobs pass word times on."""
 
 import json
 import math
@@ -7,13 +7,20 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from recipe.base.errors import DataError
-from recipe.base.files import FilePath, atomic_path, reading
+from recipe.base.files import FilePath, atomic_path, open_text
 
 _HEADER = {"format": "boulder-word-times", "version": 1}
 
 
 class TimedWord(NamedTuple):
-    """Times are in seconds."""
+    """A word, and when it was spoken.
+
+    Args:
+        word: The word.
+        start: Its start in seconds, from the start of the utterance or file.
+        end: Its end, likewise.
+        confidence: From 0 to 1, if the model gives one.
+    """
 
     word: str
     start: float
@@ -22,30 +29,40 @@ class TimedWord(NamedTuple):
 
 
 def field_name(name: str) -> str:
-    """A name as one field of a line. To sclite, a semicolon starts a comment."""
+    """`name` as one field of an STM or CTM line: without spaces, and without semicolons, which start a comment."""
     return re.sub(r"[\s;]", "_", name) or "_"
 
 
 def ctm_lines(recording: str, words: Iterable[TimedWord], *, channel: int = 1, offset: float = 0.0) -> Iterator[str]:
+    """A CTM line for each word. `offset` is where the words' utterance starts in the recording, in seconds."""
     for word, start, end, confidence in words:
         last = "" if confidence is None else f" {confidence:.3f}"
         yield f"{field_name(recording)} {channel} {offset + start:.3f} {end - start:.3f} {word}{last}\n"
 
 
 def write_word_times(path: FilePath, utterances: Iterable[tuple[str, Iterable[TimedWord]]]) -> None:
-    """A header, then a line of JSON for each tag and its words. Times count from the start of the utterance."""
-    with atomic_path(path) as partial, partial.open("w", encoding="utf-8") as file:
+    """Writes a file of word times for `SearchWordsToCTMJob`: a header, then a line of JSON for each utterance.
+
+    Args:
+        path: The file to write.
+        utterances: Pairs of an utterance's id and its words. Times count from the start of the utterance.
+
+    Example:
+        write_word_times("times.jsonl", [("u1", [TimedWord("yes", 0.2, 0.6)]), ("silent", [])])
+    """
+    with atomic_path(path, checksum=True) as partial, partial.open("w", encoding="utf-8") as file:
         print(json.dumps(_HEADER), file=file)
         for tag, words in utterances:
             print(json.dumps({"id": tag, "words": list(words)}, default=float), file=file)
 
 
 def read_word_times(path: FilePath) -> dict[str, list[TimedWord]]:
+    """The words of each utterance id, from a file that `write_word_times` wrote."""
     times = {}
-    with reading(path), open(path, "rb") as file:
-        if file.readline(1000).strip() != json.dumps(_HEADER).encode():
+    with open_text(path) as lines:
+        if next(lines, "").strip() != json.dumps(_HEADER):
             raise DataError(f"{path} is not a file of word times: its first line should be {json.dumps(_HEADER)}")
-        for number, line in enumerate(file, start=2):
+        for number, line in enumerate(lines, start=2):
             try:
                 fields = json.loads(line)
                 times[fields["id"]] = [_checked(TimedWord(*word)) for word in fields["words"]]

@@ -1,16 +1,13 @@
 """Reading search output, and pairing it with a manifest, in memory that doesn't grow with either."""
 
-import gzip
-import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from functools import partial
 from itertools import islice
 from typing import Any
 
 from recipe.base.errors import DataError, raise_problems
-from recipe.base.files import FilePath, reading
+from recipe.base.files import FilePath, open_text
 from recipe.base.literals import parse_literal, read_literal
 from recipe.speech.manifest import Utterance, read_manifest
 
@@ -30,14 +27,14 @@ def read_hypotheses(path: FilePath) -> dict[str, str]:
 
 
 def paired(search_file: FilePath, manifest: FilePath) -> Iterator[tuple[Utterance, str]]:
-    """Each utterance with its hypothesis, in the manifest's order. All mismatches are reported before the first."""
+    """Each utterance with its hypothesis, in the manifest's order. Any mismatch is raised before the first pair."""
     try:
-        # The two may be in different orders. A database without a name spills into a temporary file.
+        # The files may differ in order. SQLite keeps a database without a name in a temporary file, not in memory.
         with closing(sqlite3.connect("")) as table:
             table.execute("PRAGMA cache_size = -1024")
             table.execute("CREATE TABLE best (tag BLOB PRIMARY KEY, text BLOB, uses INTEGER DEFAULT 0)")
-            problems = [*_fill(table, search_file), *_mismatches(table, manifest)]
-            raise_problems(f"{search_file} does not fit {manifest}", problems, DataError)
+            errors = [*_fill(table, search_file), *_mismatches(table, manifest)]
+            raise_problems(f"{search_file} does not fit {manifest}", errors)
             for utterance in read_manifest(manifest):
                 (text,) = table.execute("SELECT text FROM best WHERE tag = ?", [_stored(utterance.id)]).fetchone()
                 yield utterance, _restored(text)
@@ -88,9 +85,13 @@ def _best_texts(path: FilePath) -> Iterator[tuple[str, str]]:
 
 
 def _items(path: FilePath) -> Iterator[tuple[Any, Any]]:
-    """What a search wrote is parsed piece by piece. Anything else is parsed whole, which also finds a faulty line."""
+    """The entries of the dict in the file.
+
+    A file with each tag on a new line, as searches write it, is streamed. If that fails, the file is parsed whole,
+    which either reads the other layout or raises the error with its true line number.
+    """
     count = 0
-    with suppress(DataError, ValueError):
+    with suppress(DataError):
         for piece in _pieces(path):
             content = _as_dict(parse_literal(piece, path), path)
             yield from content.items()
@@ -100,18 +101,17 @@ def _items(path: FilePath) -> Iterator[tuple[Any, Any]]:
 
 
 def _pieces(path: FilePath) -> Iterator[str]:
-    """The dict as several, cut before lines that start with a key."""
+    """The text of one long dict as the texts of several short ones, cut before lines that start with a key."""
     piece, previous = "", ""
-    opener = gzip.open if os.fspath(path).endswith(".gz") else open
-    with reading(path), opener(path, "rt", encoding="utf-8-sig") as file:
-        for line in iter(partial(file.readline, _MAX_PIECE_CHARACTERS), ""):
+    with open_text(path, max_line=_MAX_PIECE_CHARACTERS) as lines:
+        for line in lines:
             if len(piece) > _PIECE_CHARACTERS and previous.endswith(",\n") and line.startswith(("'", '"')):
                 yield piece + "}"
                 piece = "{"
             piece += line
             previous = line
             if len(piece) >= _MAX_PIECE_CHARACTERS:
-                raise ValueError("the entries are not on lines of their own")
+                raise DataError(f"{path}: the entries are not on lines of their own")
     yield piece
 
 

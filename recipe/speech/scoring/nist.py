@@ -12,13 +12,13 @@ from recipe.speech.scoring.ctm import TimedWord, ctm_lines, field_name, read_wor
 from recipe.speech.scoring.hypotheses import paired
 from recipe.speech.text import tidy
 
-NO_WORD = "@"  # sclite's own sign. Some versions stop at a recording that the CTM file lacks.
-TICKS = 1000  # Times are written in milliseconds.
+NO_WORD = "@"  # sclite's sign for an empty hypothesis. Some versions stop at a recording that the CTM file lacks.
+MS_PER_SECOND = 1000
 
 
 @dataclass(frozen=True)
 class _Span:
-    """Where an utterance lies, in ticks."""
+    """Where an utterance lies in its recording, in milliseconds."""
 
     recording: str
     channel: int
@@ -28,16 +28,17 @@ class _Span:
 
 
 def write_stm(path: FilePath, manifest: FilePath) -> None:
+    """Writes the manifest's transcripts as an STM file. A silent utterance is a segment without words."""
     lines = [';; LABEL "d0" "default" "All segments"\n']
     for span in _spans(read_manifest(manifest)):
         speaker, text = field_name(span.utterance.speaker or "unknown"), tidy(span.utterance.text)
-        times = f"{span.start / TICKS:.3f} {span.end / TICKS:.3f}"
+        times = f"{span.start / MS_PER_SECOND:.3f} {span.end / MS_PER_SECOND:.3f}"
         lines.append(f"{span.recording} {span.channel} {speaker} {times} <d0> {text}\n")
     _write(path, lines)
 
 
 def write_ctm(path: FilePath, search_file: FilePath, manifest: FilePath, word_times: FilePath | None = None) -> None:
-    """Without `word_times`, an utterance's words share its time evenly."""
+    """Writes the best hypotheses as a CTM file. Without `word_times`, an utterance's words share its time evenly."""
     texts = {utterance: tidy(text) for utterance, text in paired(search_file, manifest)}
     times = None if word_times is None else read_word_times(word_times)
     lines: list[str] = []
@@ -51,12 +52,17 @@ def write_ctm(path: FilePath, search_file: FilePath, manifest: FilePath, word_ti
             timed = [word._replace(word=tidy(word.word)) for word in times.get(tag, [])]
             if [word.word for word in timed] != words:
                 raise DataError(f"{word_times} has other words for {tag!r} than {search_file}")
-        lines += ctm_lines(span.recording, _inside(timed, span), channel=span.channel, offset=span.start / TICKS)
+        lines += ctm_lines(
+            span.recording, _inside(timed, span), channel=span.channel, offset=span.start / MS_PER_SECOND
+        )
     _write(path, lines)
 
 
 def _spans(utterances: Iterable[Utterance]) -> list[_Span]:
-    """In sclite's order. It finds a word's utterance by time, so one that overlaps another moves to `RECORDING~2`."""
+    """The utterances' spans, in the order that sclite needs.
+
+    sclite assigns a word to an utterance by its time, so an utterance that overlaps another moves to `RECORDING~2`.
+    """
     sources: defaultdict[tuple[str, int, Path], list[Utterance]] = defaultdict(list)
     for utterance in utterances:
         name = field_name(utterance.recording or utterance.id)
@@ -67,9 +73,9 @@ def _spans(utterances: Iterable[Utterance]) -> list[_Span]:
         ends: dict[str, int] = {}
         for utterance in sorted(sources[name, channel, audio], key=lambda utterance: utterance.start):
             seconds = utterance.start / utterance.speed
-            start = round(seconds * TICKS)
+            start = round(seconds * MS_PER_SECOND)
             recording = next((free for free, end in ends.items() if end <= start), "") or _unused(name, channel, uses)
-            ends[recording] = max(round((seconds + utterance.duration) * TICKS), start + 1)
+            ends[recording] = max(round((seconds + utterance.duration) * MS_PER_SECOND), start + 1)
             spans.append(_Span(recording, channel, start, ends[recording], utterance))
     return sorted(spans, key=lambda span: (span.recording, span.channel, span.start))
 
@@ -81,17 +87,17 @@ def _unused(name: str, channel: int, uses: Counter[tuple[str, int]]) -> str:
 
 
 def _spread(words: list[str], span: _Span) -> list[TimedWord]:
-    share = (span.end - span.start) / TICKS / len(words)
+    share = (span.end - span.start) / MS_PER_SECOND / len(words)
     return [TimedWord(word, index * share, (index + 1) * share) for index, word in enumerate(words)]
 
 
 def _inside(words: list[TimedWord], span: _Span) -> Iterator[TimedWord]:
-    """A model's last frame may reach past the end, and sclite would then give its word to the next utterance."""
+    """The words, clipped to their utterance. sclite would give a word that lies past the end to the next one."""
     start, length = 0, span.end - span.start
     for word in words:
-        start = min(max(round(word.start * TICKS), start), length - 1)
-        end = min(max(round(word.end * TICKS), start + 1), length)
-        yield word._replace(start=start / TICKS, end=end / TICKS)
+        start = min(max(round(word.start * MS_PER_SECOND), start), length - 1)
+        end = min(max(round(word.end * MS_PER_SECOND), start + 1), length)
+        yield word._replace(start=start / MS_PER_SECOND, end=end / MS_PER_SECOND)
 
 
 def _write(path: FilePath, lines: list[str]) -> None:

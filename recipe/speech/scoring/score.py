@@ -1,6 +1,7 @@
 """Word and character errors of hypotheses against a manifest."""
 
 import json
+import math
 import string
 import unicodedata
 from collections import Counter
@@ -22,7 +23,7 @@ _FOLD_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 @dataclass(frozen=True, kw_only=True)
 class Counts:
-    """How the words, or the characters, of the references fared."""
+    """The numbers of correct, substituted, deleted and inserted words, or characters."""
 
     correct: int
     substitutions: int
@@ -46,18 +47,26 @@ class Counts:
 
     @property
     def error_rate(self) -> float:
-        """In percent."""
+        """Errors per reference token, in percent. Without any reference tokens it is 0, or with insertions infinite."""
+        if not self.reference_length:
+            return math.inf if self.errors else 0.0
         return 100 * self.errors / self.reference_length
 
 
 @dataclass(frozen=True, kw_only=True)
 class Score:
+    """The word and character counts of a set of utterances. It is what `ScoreJob.out_score` holds.
+
+    Example:
+        wer = Score.read("output/asr/score.json").words.error_rate
+    """
+
     utterances: int
     words: Counts
     characters: Counts
 
     def write(self, path: FilePath) -> None:
-        write_text(path, json.dumps({"version": VERSION, **asdict(self)}, indent=2) + "\n")
+        write_text(path, json.dumps({"version": VERSION, **asdict(self)}, indent=2) + "\n", checksum=True)
 
     @classmethod
     def read(cls, path: FilePath) -> Self:
@@ -66,14 +75,17 @@ class Score:
             if stored["version"] != VERSION:
                 raise DataError(f"{path} has score version {stored['version']}; this Boulder reads {VERSION}")
             words, characters = Counts(**stored["words"]), Counts(**stored["characters"])
+            numbers = [stored["utterances"], *vars(words).values(), *vars(characters).values()]
+            if not all(type(number) is int and number >= 0 for number in numbers):
+                raise DataError(f"{path}: has a count that is not a whole number from 0")
             return cls(utterances=stored["utterances"], words=words, characters=characters)
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             raise DataError(f"{path} is not the out_score of a ScoreJob") from None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Aligned:
-    """The words of one utterance and of its hypothesis. `steps` has positions in the two."""
+    """The word alignment of one utterance. `steps` has positions in `reference` and `hypothesis`."""
 
     utterance: Utterance
     reference: list[str]
@@ -107,11 +119,14 @@ def score(search_file: FilePath, manifest: FilePath, alignments: FilePath, *, ca
 
 
 def score_texts(texts: Iterable[Sequence[str]], alignments: FilePath, *, case_sensitive: bool) -> Score:
-    """`texts` has the tag, the reference and the hypothesis of each utterance."""
+    """Scores (id, reference, hypothesis) triples, and writes the word alignments as text."""
     count = 0
     words: Counter[str] = Counter()
     characters: Counter[str] = Counter()
-    with atomic_path(alignments) as partial, partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
+    with (
+        atomic_path(alignments, checksum=True) as partial,
+        partial.open("w", encoding="utf-8", errors="backslashreplace") as file,
+    ):
         for tag, reference, hypothesis in texts:
             pair = tidy(reference), tidy(hypothesis)
             steps = align_texts(*pair, characters=False, case_sensitive=case_sensitive)
@@ -127,7 +142,10 @@ def total(parts: Sequence[Score], manifest: FilePath) -> Score:
     nothing = Counts.of(Counter())
     words = sum((part.words for part in parts), nothing)
     if not words.reference_length:
-        raise DataError(f"{manifest} has no words, so there is no error rate")
+        raise DataError(
+            f"{manifest} has no words, so there is no error rate (inserted words: {words.insertions})."
+            " Score silent utterances together with some that have speech."
+        )
     characters = sum((part.characters for part in parts), nothing)
     return Score(utterances=sum(part.utterances for part in parts), words=words, characters=characters)
 
@@ -145,6 +163,6 @@ def _show_alignment(tag: str, reference: Sequence[str], hypothesis: Sequence[str
 
 
 def _width(word: str) -> int:
-    """The columns that a terminal gives it."""
+    """How many columns the word takes in a terminal."""
     visible = (character for character in word if not unicodedata.combining(character))
     return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in visible)
