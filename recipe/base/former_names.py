@@ -20,6 +20,8 @@ FORMER_NAMES: dict[str, Sequence[str]] = {
     "recipe.corpora.feature_options:LogMelOptions": ["recipe.speech.frontends.log_mel:LogMel"],
     "recipe.corpora.manifest": ["recipe.speech.manifest"],
     "recipe.report.experiment": ["recipe.speech.report.experiment"],
+    "recipe.report.experiment:JobEntry": ["recipe.speech.report.experiment:JobNode"],
+    "recipe.report.experiment:Recognition": ["recipe.speech.report.experiment:ScoredSearch"],
     "recipe.returnn.config.canonical": ["recipe.returnn.identity.canonical"],
     "recipe.returnn.config.snapshot": ["recipe.returnn.identity.snapshot"],
     "recipe.returnn.config.syntax": ["recipe.returnn.identity.syntax"],

@@ -1,20 +1,31 @@
 """The report at the end of an experiment."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from recipe.base.errors import ConfigError
 from recipe.returnn.graph.ordering import post_order
-from recipe.speech.report.experiment import Experiment, JobEntry, Recognition
+from recipe.speech.report.experiment import Experiment, JobNode, ScoredSearch
 from recipe.tasks.scoring import ScoreJob
 from recipe.tasks.training import ReturnnTrainingJob
-from recipe.workflow import Job, Task, gs, tk
+from recipe.workflow import Job, Task, gs, inputs_of, tk
 
 
 class ReportJob(Job):
-    """`out_report` is a page whose links work from `output/NAME/`. `scores` are as for `ResultsJob`.
+    """Writes an experiment's report: one HTML page with results, learning curves, error analysis and the job graph.
 
-    `models` has, in the same form, the exported model behind a score, for plots. All else is found in the job graph.
+    Args:
+        name: The page's title. Its links to jobs work when `out_report` is registered below `output/NAME/`.
+        scores: `{system: {split: out_score}}`, from `ScoreJob`s. The searches and trainings are found behind these.
+        corpus: The name of the corpus.
+        synthetic: Whether the corpus is synthetic speech, which the page then says.
+        models: `{system: {split: exported model}}`, for plots of where each model put its words.
+        notes: Sentences for the top of the page. They are not hashed, so other notes don't rewrite a finished report.
+
+    Example:
+        job = ReportJob("asr", {"ctc": {"test": score.out_score}}, corpus="AN4", synthetic=False)
+        tk.register_output("asr/report.html", job.out_report)
     """
 
     def __init__(
@@ -25,8 +36,11 @@ class ReportJob(Job):
         corpus: str,
         synthetic: bool,
         models: Mapping[str, Mapping[str, tk.Path]] | None = None,
+        notes: Sequence[str] = (),
     ) -> None:
-        # Paths lose their creators on the way to the worker, so the graph is read here.
+        if isinstance(notes, str):
+            raise ConfigError("notes must be a list of sentences, not one string")
+        # A pickled path no longer knows the job that creates it, so the job graph is read here and not in the worker.
         self.recognitions: list[dict[str, Any]] = []
         left_out = []
         for system, splits in scores.items():
@@ -38,18 +52,22 @@ class ReportJob(Job):
                 model = (models or {}).get(system, {}).get(split)
                 self.recognitions.append({"system": system, "split": split, "score": score, "model": model, **scored})
         inputs = _creators([path for each in (*scores.values(), *(models or {}).values()) for path in each.values()])
-        jobs = post_order(inputs, lambda job: _creators(job._sis_inputs))
-        entries = {job: _entry(job, _creators(job._sis_inputs)) for job in jobs}
+        jobs = post_order(inputs, lambda job: _creators(inputs_of(job)))
+        nodes = {job: _node(job, _creators(inputs_of(job))) for job in jobs}
         self.histories: dict[str, tk.Path] = {}
-        for job, entry in entries.items():
+        for job, node in nodes.items():
             if isinstance(job, ReturnnTrainingJob):
-                title = entry.alias if entry.alias and entry.alias not in self.histories else entry.id
+                title = node.alias if node.alias and node.alias not in self.histories else node.id
                 self.histories[title] = job.out_learning_rates
-        self.jobs = [*entries.values(), JobEntry(id=self.job_id(), needs=tuple(job.job_id() for job in inputs))]
+        self.jobs = [*nodes.values(), JobNode(id=self.job_id(), needs=tuple(job.job_id() for job in inputs))]
         linked_from = os.path.join(gs.BASE_DIR, gs.OUTPUT_DIR, gs.ALIAS_AND_OUTPUT_SUBDIR, name)
-        self.about = {"name": name, "corpus": corpus, "synthetic": synthetic, "left_out": left_out}
+        self.about = {"name": name, "corpus": corpus, "synthetic": synthetic, "left_out": left_out, "notes": [*notes]}
         self.work_link = os.path.relpath(_work(), linked_from)
         self.out_report = self.output_path("report.html")
+
+    @classmethod
+    def hash(cls, parsed_args: dict[str, Any]) -> str:
+        return super().hash({name: value for name, value in parsed_args.items() if name != "notes"})
 
     def tasks(self) -> Iterator[Task]:
         yield Task("run", resume="run", rqmt={"cpu": 1, "mem": 4, "time": 1})
@@ -59,7 +77,7 @@ class ReportJob(Job):
 
         experiment = Experiment(
             **_resolved(self.about),
-            recognitions=[Recognition(**_resolved(each)) for each in self.recognitions],
+            recognitions=[ScoredSearch(**_resolved(each)) for each in self.recognitions],
             histories=_resolved(self.histories),
             jobs=self.jobs,
             work=_work(),
@@ -68,13 +86,13 @@ class ReportJob(Job):
         write_report(self.out_report.get_path(), experiment)
 
 
-def _creators(paths: Any) -> list[Job]:
+def _creators(paths: Iterable[tk.AbstractPath]) -> list[Job]:
     return list(dict.fromkeys(path.creator for path in paths if path.creator is not None))
 
 
-def _entry(job: Job, needs: list[Job]) -> JobEntry:
+def _node(job: Job, needs: list[Job]) -> JobNode:
     alias = min(job.get_aliases() or [""])
-    return JobEntry(id=job.job_id(), needs=tuple(sorted(need.job_id() for need in needs)), alias=alias)
+    return JobNode(id=job.job_id(), needs=tuple(sorted(need.job_id() for need in needs)), alias=alias)
 
 
 def _work() -> str:

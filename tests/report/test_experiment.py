@@ -171,7 +171,7 @@ def test_bad_files_are_named_and_the_others_transcribed(run, capsys):
         ("output/asr/model a.wav tones/a.flac --format ctm", "would call both a.wav and tones/a.flac 'a'"),
     ],
 )
-def test_mistakes_in_the_command(run, capsys, arguments, message):
+def test_errors_in_the_command(run, capsys, arguments, message):
     assert message in command(capsys, f"boulder transcribe {arguments}", status=1).err
 
 
@@ -214,7 +214,7 @@ def test_the_page_shows_the_results_and_markup_as_text(run, page):
     assert texts(page, ".legend") == ["dev 2.5"] * 2
     assert len(texts(page, ".lane")) == 8
     page.find_elements("css selector", ".tabs button")[1].click()
-    assert texts(page, ".example") == [] and "No utterance has a mistake." in texts(page, ".split p")
+    assert texts(page, ".example") == [] and "No utterance has an error." in texts(page, ".split p")
 
 
 DECODE_ALL = """

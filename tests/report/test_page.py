@@ -3,6 +3,7 @@
 import html
 import math
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,12 +12,14 @@ import soundfile
 from recipe.returnn.checkpoints.history import EpochData
 from recipe.speech.manifest import Utterance, write_manifest
 from recipe.speech.report.curves import charts_of
-from recipe.speech.report.experiment import Experiment, JobEntry, Recognition
+from recipe.speech.report.error_analysis import analyse_errors
+from recipe.speech.report.experiment import Experiment, JobNode, ScoredSearch
 from recipe.speech.report.graph import WIDTH, draw
-from recipe.speech.report.mistakes import find_mistakes
 from recipe.speech.report.page import write_report
 from recipe.speech.report.ranking import rankings
 from recipe.speech.scoring.score import score
+from recipe.tasks.report import ReportJob
+from tests.support.jobs import enter_setup, run
 
 
 def recognitions(folder, references, systems, *, speakers="ab", seconds=1):
@@ -31,7 +34,7 @@ def recognitions(folder, references, systems, *, speakers="ab", seconds=1):
         found, scored = folder / f"search{number}", folder / f"score{number}"
         found.write_text(repr({f"u{i}": text for i, text in enumerate(texts)}), encoding="utf-8")
         score(found, manifest, folder / "alignments").write(scored)
-        made.append(Recognition(system=system, split="test", score=scored, search_file=found, manifest=manifest))
+        made.append(ScoredSearch(system=system, split="test", score=scored, search_file=found, manifest=manifest))
     return made
 
 
@@ -40,17 +43,42 @@ def page_of(folder, made, **parts):
     return (folder / "r.html").read_text(encoding="utf-8")
 
 
-def test_systems_are_ranked_and_their_mistakes_counted(tmp_path):
+def test_systems_are_ranked_and_their_errors_counted(tmp_path):
     systems = {"poor": ["a x", "", "x y g", "h"], "good": ["a x", "c d e", "F g", "h"]}
     (ranking,) = rankings(recognitions(tmp_path, ["a b", "c d e", "f g", "h"], systems))
     good, poor = ranking.rows
     assert (good.recognition.system, good.behind_best) == ("good", None)
     assert (poor.behind_best.points, poor.behind_best.p) == pytest.approx((62.5, 0.5))
-    mistakes = find_mistakes(ranking, 10)
-    assert mistakes.speakers == [("a", 2, 4, [25, 75]), ("b", 2, 4, [0, 75])]
-    assert mistakes.confusions["S"] == [("b", "x", 2), ("f", "y", 1)]
-    assert mistakes.confusions["I"] == [("", "x", 1)]
-    assert [[each.counts.errors for each in worst] for worst in mistakes.worst] == [[0, 3], [1, 1], [0, 2]]
+    analysis = analyse_errors(ranking, 10)
+    assert analysis.speakers == [("a", 2, 4, [25, 75]), ("b", 2, 4, [0, 75])]
+    assert analysis.confusions["S"] == [("b", "x", 2), ("f", "y", 1)]
+    assert analysis.confusions["I"] == [("", "x", 1)]
+    assert [[each.counts.errors for each in worst] for worst in analysis.worst] == [[0, 3], [1, 1], [0, 2]]
+
+
+def test_words_heard_in_silent_utterances_are_insertions(tmp_path):
+    soundfile.write(tmp_path / "sound.wav", np.zeros(16000), 16000)
+    systems = {"quiet": ["a b", "", ""], "chatty": ["a b", "oh oh", ""]}
+    made = recognitions(tmp_path, ["a b", "", ""], systems, speakers="pqq")
+    with np.errstate(divide="raise", invalid="raise"):
+        (ranking,) = rankings(made)
+        page = page_of(tmp_path, made)
+    assert [row.score.words.error_rate for row in ranking.rows] == [0, 100]
+    assert ranking.rows[1].interval == (0, 200)  # at worst, the spoken one once and "oh oh" twice
+    analysis = analyse_errors(ranking, 10)
+    assert analysis.speakers == [("p", 1, 2, [0, 0])] and analysis.confusions["I"] == [("", "oh", 2)]
+    assert "all their transcripts are empty: 1" in page and page.count("<audio") == 1
+
+
+def test_notes_are_shown_as_text(tmp_path):
+    assert '"notice">Dev &lt;overlaps&gt; test.<' in page_of(tmp_path, [], notes=["Dev <overlaps> test."])
+
+
+def test_the_job_shows_notes_but_does_not_hash_them(tmp_path, monkeypatch):
+    enter_setup(monkeypatch, tmp_path)
+    job = ReportJob("x", {}, corpus="c", synthetic=False, notes=["Mind the overlap."])
+    assert job.job_id() == ReportJob("x", {}, corpus="c", synthetic=False).job_id()
+    assert "Mind the overlap." in Path(run(job).out_report.get_path()).read_text(encoding="utf-8")
 
 
 def test_it_says_what_it_cannot_show(tmp_path):
@@ -67,9 +95,9 @@ def test_audio_that_is_too_short_to_play_is_left_out(tmp_path, samples):
 
 
 @pytest.mark.parametrize("systems", [{}, {"perfect": ["a"]}])
-def test_nothing_to_analyse_is_no_mistake(tmp_path, systems):
+def test_nothing_to_analyse_is_no_error(tmp_path, systems):
     page = page_of(tmp_path, recognitions(tmp_path, ["a"], systems))
-    assert ("No utterance has a mistake" in page) == bool(systems) and "<audio" not in page
+    assert ("No utterance has an error" in page) == bool(systems) and "<audio" not in page
 
 
 def test_its_size_is_bounded_for_long_utterances_and_many_speakers_systems_and_jobs(tmp_path):
@@ -77,8 +105,8 @@ def test_its_size_is_bounded_for_long_utterances_and_many_speakers_systems_and_j
     references = ["word " * 300] * 2 + ["a"] * 100
     systems = {f"s{number}": [""] * 2 + ["a"] * (100 - number) + ["b"] * number for number in range(12)}
     made = recognitions(tmp_path, references, systems, speakers=[f"p{i}" for i in range(60)], seconds=40)
-    jobs = [JobEntry(id=f"tasks/SearchJob.{number}", needs=("tasks/CorpusJob.0",)) for number in range(1500)]
-    page = page_of(tmp_path, made, jobs=[JobEntry(id="tasks/CorpusJob.0"), *jobs])
+    jobs = [JobNode(id=f"tasks/SearchJob.{number}", needs=("tasks/CorpusJob.0",)) for number in range(1500)]
+    page = page_of(tmp_path, made, jobs=[JobNode(id="tasks/CorpusJob.0"), *jobs])
     for note in ("6 best of 12 systems", "worst 25 of 60", "first 30 s", "and 100 more", "1500 jobs", "1000 of 1501"):
         assert note in page
     assert len(re.findall("<audio", page)) == 7 and len(page) < 2.5e6
@@ -96,7 +124,7 @@ def test_curves_leave_out_what_is_not_finite_and_keep_the_last_epoch():
 
 def test_the_graph_runs_downwards_and_leaves_out_implied_arrows():
     needs = {"a": "", "b": "a", "c": "ab", "d": "", "e": "cd"}
-    drawing = draw([JobEntry(id=name, needs=tuple(before)) for name, before in needs.items()])
+    drawing = draw([JobNode(id=name, needs=tuple(before)) for name, before in needs.items()])
     assert {above.jobs[0].id + below.jobs[0].id for above, below in drawing.arrows} == {"ab", "bc", "ce", "de"}
     assert all(above.y < below.y for above, below in drawing.arrows)
     assert len({(box.x, box.y) for box in drawing.boxes if 0 < box.x < WIDTH}) == 5

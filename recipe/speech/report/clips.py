@@ -21,13 +21,13 @@ from recipe.speech.scoring.score import Aligned
 MAX_SECONDS = 30
 _SPECTROGRAM = LogMel(num_mel_bins=64, normalization="none")
 _MAX_GAIN = 10
-_RANGE = 12  # of the logarithm of the energy, which is 52 dB
+_RANGE = 12  # The colours span this range of log energy, which is 52 dB.
 _COLOURS = [(14, 16, 38), (56, 32, 104), (150, 48, 122), (236, 104, 88), (253, 200, 130), (255, 250, 224)]
 
 
 @dataclass(frozen=True)
 class Clip:
-    """Of the first `MAX_SECONDS`. `audio` and `spectrogram` are data URLs."""
+    """The first `MAX_SECONDS` of an utterance. `audio` and `spectrogram` are data URLs."""
 
     seconds: float
     audio: str
@@ -35,9 +35,11 @@ class Clip:
 
 
 class PlacedWord(NamedTuple):
+    """A recognised word in the plot below a spectrogram."""
+
     timed: TimedWord
-    kind: str  # of its step in the alignment with the reference
-    outline: str  # points of seconds and probability, around the area below the curve of its labels
+    kind: str  # "C", "S" or "I", from the alignment with the reference
+    outline: str  # an SVG polygon of "seconds,probability" points: the area below the probability of its labels
 
 
 def clip_of(utterance: Utterance) -> Clip:
@@ -50,7 +52,7 @@ def clip_of(utterance: Utterance) -> Clip:
         raise DataError(f"{utterance.audio} has no samples")
     sound, picture = io.BytesIO(), io.BytesIO()
     audible = 0.9 * samples / np.abs(samples).max(initial=0.9 / _MAX_GAIN)
-    # At a low constant rate, the file has no room to state its delay, and would play 70 ms behind the plot.
+    # At a low constant bitrate, an MP3 has no room for the tag with its encoder delay, and would play 70 ms late.
     soundfile.write(sound, audible, rate, format="MP3", bitrate_mode="VARIABLE", compression_level=0.4)
     energies = _SPECTROGRAM.extract(audible).T[::-1]
     levels = (energies - energies.max()) / _RANGE + 1

@@ -37,7 +37,7 @@ class Chart:
 
 
 def charts_of(history: History) -> list[Chart]:
-    """One for the losses, one for the error rates, and one for the learning rate if that changes."""
+    """A chart of the losses, one of the error rates, and one of the learning rate if that changes."""
     history = {epoch: data for epoch, data in sorted(history.items()) if data.scores}
     groups: dict[str, dict[str, Series]] = {title: defaultdict(dict) for title in _TITLES.values()}
     for epoch, data in history.items():

@@ -1,4 +1,4 @@
-"""The worst utterances, with whatever their audio and the systems' models can add to them."""
+"""The worst utterances, each with its audio and with a plot of word times for each system."""
 
 import os
 from collections import defaultdict
@@ -9,7 +9,7 @@ from recipe.base.errors import BoulderError
 from recipe.speech.inference.engine import Engine
 from recipe.speech.inference.folder import read_model
 from recipe.speech.report.clips import MAX_SECONDS, Clip, PlacedWord, clip_of, placed_words
-from recipe.speech.report.mistakes import Mistakes
+from recipe.speech.report.error_analysis import ErrorAnalysis
 from recipe.speech.scoring.score import Aligned
 
 MAX_PLOTTED_SYSTEMS = 3
@@ -18,7 +18,7 @@ MAX_WORDS = 200
 
 @dataclass
 class Example:
-    """`aligned` and `placed` are by system. `notes` say what is missing, and why."""
+    """One utterance on the page. `aligned` and `placed` are keyed by system. `notes` say what is missing, and why."""
 
     aligned: dict[str, Aligned]
     clip: Clip | None = None
@@ -26,14 +26,14 @@ class Example:
     notes: list[str] = field(default_factory=list)
 
 
-def examples_of(splits: Sequence[Mistakes]) -> list[list[Example]]:
-    """A list for each split. The report is still worth having where audio has moved or a model gives no times."""
+def examples_of(splits: Sequence[ErrorAnalysis]) -> list[list[Example]]:
+    """The examples of each split. Missing audio, or a model without word times, gives a note and not an error."""
     examples = []
     by_model: dict[str, list[tuple[str, Example]]] = defaultdict(list)
-    for mistakes in splits:
-        names = [recognition.system for recognition in mistakes.systems]
-        examples.append([_with_clip(dict(zip(names, each, strict=True))) for each in mistakes.worst])
-        for recognition in mistakes.systems[:MAX_PLOTTED_SYSTEMS]:
+    for analysis in splits:
+        names = [recognition.system for recognition in analysis.systems]
+        examples.append([_with_clip(dict(zip(names, each, strict=True))) for each in analysis.worst])
+        for recognition in analysis.systems[:MAX_PLOTTED_SYSTEMS]:
             for example in examples[-1]:
                 if recognition.model is None:
                     example.notes.append(f"No plot for {recognition.system}: it has no exported model.")
@@ -60,7 +60,7 @@ def _can_be_plotted(example: Example, system: str) -> bool:
 
 
 def _place_words(folder: str, wanted: list[tuple[str, Example]]) -> None:
-    """One model is in memory at a time."""
+    """Adds one model's plots to the examples, so that only one model is in memory at a time."""
     engine = None
     for system, example in wanted:
         try:

@@ -1,14 +1,15 @@
 """What a report is made from. It is plain data, so that a report needs no manager."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from recipe.base.files import FilePath
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recognition:
-    """One system on one split: what a `ScoreJob` took and gave, and the exported model if there is one."""
+class ScoredSearch:
+    """One system on one split: the inputs and the score of a `ScoreJob`, and the exported model if there is one."""
 
     system: str
     split: str
@@ -20,8 +21,8 @@ class Recognition:
 
 
 @dataclass(frozen=True, kw_only=True)
-class JobEntry:
-    """`id` is the job's folder below work/, and `needs` has the ids of the jobs that it reads from."""
+class JobNode:
+    """A job in the job graph. `id` is its folder below work/, and `needs` has the ids of its inputs' jobs."""
 
     id: str
     needs: tuple[str, ...] = ()
@@ -29,19 +30,34 @@ class JobEntry:
 
     @property
     def kind(self) -> str:
+        """The name of the job's class."""
         return os.path.basename(self.id).partition(".")[0]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
-    """`work` is the work folder, and `work_link` the way there from the place where the report will be linked."""
+    """All that one report shows.
+
+    Args:
+        name: The page's title.
+        corpus: The name of the corpus.
+        synthetic: Whether the corpus is synthetic speech, which the page then says.
+        recognitions: Each system's result on each split.
+        left_out: The results that the page can't analyse, because no `ScoreJob` scored them.
+        notes: Sentences for the top of the page, such as a warning that the splits overlap.
+        histories: The `learning_rates` file of each training, by the title of its charts.
+        jobs: The job graph. Each job comes after those that it needs, and the report's own job is last.
+        work: The work folder, in which the jobs' logs are looked up.
+        work_link: The relative path to the work folder, from the folder in which the page will be opened.
+    """
 
     name: str
     corpus: str
     synthetic: bool
-    recognitions: list[Recognition]
-    left_out: list[str] = field(default_factory=list)  # systems whose scores no ScoreJob made
-    histories: dict[str, FilePath] = field(default_factory=dict)  # a `learning_rates` file by title
-    jobs: list[JobEntry] = field(default_factory=list)  # each after those that it needs, and the report's own last
+    recognitions: list[ScoredSearch]
+    left_out: list[str] = field(default_factory=list)
+    notes: Sequence[str] = ()
+    histories: dict[str, FilePath] = field(default_factory=dict)
+    jobs: list[JobNode] = field(default_factory=list)
     work: FilePath = "work"
     work_link: str = "../../work"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from recipe.speech.report.experiment import JobEntry
+from recipe.speech.report.experiment import JobNode
 
 MAX_BOXES_IN_A_ROW = 6
 WIDTH, BOX_WIDTH, BOX_HEIGHT, ROW_HEIGHT = 1040, 162, 38, 68
@@ -13,9 +13,9 @@ WIDTH, BOX_WIDTH, BOX_HEIGHT, ROW_HEIGHT = 1040, 162, 38, 68
 
 @dataclass(eq=False)
 class Box:
-    """A job, or in a crowded row all those of one class. `x` is its middle, and `y` its top."""
+    """A job, or in a crowded row all jobs of one class. `x` is the box's middle, and `y` its top."""
 
-    jobs: list[JobEntry]
+    jobs: list[JobNode]
     x: float = 0
     y: float = 0
 
@@ -27,15 +27,15 @@ class Drawing:
     height: float
 
 
-def draw(jobs: Sequence[JobEntry]) -> Drawing:
-    """An arrow is left out where a longer way between the same jobs says as much."""
+def draw(jobs: Sequence[JobNode]) -> Drawing:
+    """Lays out the transitive reduction of the graph: an arrow that a longer path implies is left out."""
     depths: dict[str, int] = {}
-    behind: dict[str, set[str]] = {}
+    ancestors: dict[str, set[str]] = {}
     direct: dict[str, list[str]] = {}
-    rows: dict[int, list[JobEntry]] = defaultdict(list)
+    rows: dict[int, list[JobNode]] = defaultdict(list)
     for job in jobs:
-        implied = {further for need in job.needs for further in behind[need]}
-        behind[job.id], direct[job.id] = implied | {*job.needs}, [need for need in job.needs if need not in implied]
+        implied = {further for need in job.needs for further in ancestors[need]}
+        ancestors[job.id], direct[job.id] = implied | {*job.needs}, [need for need in job.needs if need not in implied]
         depths[job.id] = max((depths[need] + 1 for need in job.needs), default=0)
     # Each job sinks to just above its first reader, which keeps the arrows short.
     lowest: dict[str, int] = {}
@@ -62,8 +62,8 @@ def draw(jobs: Sequence[JobEntry]) -> Drawing:
     return Drawing(boxes, list(arrows), max(y - ROW_HEIGHT + BOX_HEIGHT, 0))
 
 
-def _boxes(jobs: list[JobEntry]) -> list[Box]:
-    groups: dict[str, list[JobEntry]] = defaultdict(list)
+def _boxes(jobs: list[JobNode]) -> list[Box]:
+    groups: dict[str, list[JobNode]] = defaultdict(list)
     for job in jobs:
         groups[job.id if len(jobs) <= MAX_BOXES_IN_A_ROW else job.kind].append(job)
     return [Box(group) for group in groups.values()]

@@ -12,9 +12,9 @@ from recipe.base.files import FilePath, atomic_path
 from recipe.returnn.checkpoints.history import read_history
 from recipe.speech.report import graph, statistics
 from recipe.speech.report.curves import charts_of, round_ticks
+from recipe.speech.report.error_analysis import analyse_errors, word_pairs
 from recipe.speech.report.examples import MAX_WORDS, examples_of
 from recipe.speech.report.experiment import Experiment
-from recipe.speech.report.mistakes import find_mistakes, word_pairs
 from recipe.speech.report.ranking import rankings
 from recipe.speech.scoring.results import SYNTHETIC_NOTE
 
@@ -27,9 +27,10 @@ _TEMPLATES = Path(__file__).with_name("templates")
 
 
 def write_report(path: FilePath, experiment: Experiment) -> None:
+    """Writes the report of `experiment` to `path`, as one HTML file."""
     ranked = sorted(rankings(experiment.recognitions), key=lambda ranking: ranking.split != "test")
     detailed = ranked[:MAX_DETAILED_SPLITS]
-    mistakes = [find_mistakes(each, min(MAX_EXAMPLES // len(detailed), MAX_EXAMPLES_OF_A_SPLIT)) for each in detailed]
+    analyses = [analyse_errors(each, min(MAX_EXAMPLES // len(detailed), MAX_EXAMPLES_OF_A_SPLIT)) for each in detailed]
     histories = list(experiment.histories.items())[:MAX_TRAININGS]
     script = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
     page = (
@@ -37,9 +38,10 @@ def write_report(path: FilePath, experiment: Experiment) -> None:
         .get_template("report.html")
         .render(
             experiment=experiment,
+            notes=experiment.notes,
             written=datetime.now().astimezone(),
             rankings=ranked,
-            analyses=list(zip(detailed, mistakes, examples_of(mistakes), strict=True)),
+            analyses=list(zip(detailed, analyses, examples_of(analyses), strict=True)),
             trainings=[(title, charts_of(read_history(file))) for title, file in histories],
             drawing=graph.draw(experiment.jobs),
             listed_jobs={job: _logs(Path(experiment.work, job.id)) for job in experiment.jobs[:MAX_LISTED_JOBS]},

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recipe.speech.report.experiment import Recognition
+from recipe.speech.report.experiment import ScoredSearch
 from recipe.speech.report.statistics import bootstrap_interval, p_value
 from recipe.speech.scoring.score import Aligned, Score, aligned_utterances
 
@@ -16,7 +16,7 @@ MAX_SYSTEMS_IN_MATRIX = 10
 
 @dataclass(frozen=True)
 class Difference:
-    """A system's WER less that of another, in points."""
+    """A system's WER minus another's, in percentage points, with its bootstrap interval and p-value."""
 
     points: float
     interval: tuple[float, float]
@@ -25,36 +25,41 @@ class Difference:
 
 @dataclass(frozen=True)
 class Row:
-    recognition: Recognition
+    """One system in a ranking. `interval` is the bootstrap interval of its WER."""
+
+    recognition: ScoredSearch
     score: Score
-    errors: np.ndarray  # of each utterance
+    errors: np.ndarray  # word errors per utterance
     interval: tuple[float, float]
     behind_best: Difference | None
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """`p_values[i][j]` compares two rows. It is empty where `behind_best` says it all, or there are too many."""
+    """The systems of one split, best first.
+
+    `p_values[i][j]` compares rows i and j. It is empty for two systems, and for over `MAX_SYSTEMS_IN_MATRIX`.
+    """
 
     split: str
-    words: np.ndarray  # of each utterance
+    words: np.ndarray  # reference words per utterance
     rows: list[Row]
     p_values: list[list[float]]
 
 
-def rankings(recognitions: Iterable[Recognition]) -> list[Ranking]:
-    """Only systems that were scored on the same manifest are compared."""
+def rankings(recognitions: Iterable[ScoredSearch]) -> list[Ranking]:
+    """A ranking for each split and manifest, since only systems scored on the same utterances can be compared."""
     groups = defaultdict(list)
     for each in recognitions:
         groups[each.split, os.fspath(each.manifest)].append(each)
     return [_ranking(split, group) for (split, _), group in groups.items()]
 
 
-def alignments(recognition: Recognition) -> Iterator[Aligned]:
+def alignments(recognition: ScoredSearch) -> Iterator[Aligned]:
     return aligned_utterances(recognition.search_file, recognition.manifest, case_sensitive=recognition.case_sensitive)
 
 
-def _ranking(split: str, recognitions: list[Recognition]) -> Ranking:
+def _ranking(split: str, recognitions: list[ScoredSearch]) -> Ranking:
     counted = []
     for recognition in recognitions:
         errors, words = np.array([(each.counts.errors, len(each.reference)) for each in alignments(recognition)]).T

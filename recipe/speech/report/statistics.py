@@ -1,4 +1,4 @@
-"""How far error rates can be trusted. Utterances are taken to be independent."""
+"""Confidence intervals and significance tests for error rates. Utterances are taken to be independent."""
 
 import numpy as np
 
@@ -17,7 +17,7 @@ def bootstrap_interval(errors: np.ndarray, words: np.ndarray) -> tuple[float, fl
     random, step = np.random.default_rng(0), max(_CELLS_AT_ONCE // len(kinds), 1)
     sizes = (min(step, RESAMPLES - done) for done in range(0, RESAMPLES, step))
     sums = np.concatenate([random.multinomial(len(errors), counts / len(errors), size) @ kinds for size in sizes])
-    sums = sums[sums[:, 1] > 0]
+    sums = sums[sums[:, 1] > 0]  # A sample of only silent utterances has no error rate.
     low, high = np.percentile(100 * sums[:, 0] / sums[:, 1], [50 - LEVEL / 2, 50 + LEVEL / 2])
     return float(low), float(high)
 
@@ -30,7 +30,7 @@ def p_value(differences: np.ndarray) -> float:
     """
     sizes, counts = np.unique(np.abs(differences), return_counts=True)
     total = int(sizes @ counts)
-    # The distribution of the sum of those that count for the first system: a convolution, done as a product.
+    # Each difference counts for the first system with chance 1/2. The distribution of their sum is a convolution (FFT).
     angles = 2 * np.pi * np.fft.rfftfreq(total + 1)
     spectrum = np.ones(len(angles), complex)
     for size, count in zip(sizes, counts, strict=True):

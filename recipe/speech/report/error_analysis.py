@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recipe.speech.report.experiment import Recognition
+from recipe.speech.report.experiment import ScoredSearch
 from recipe.speech.report.ranking import Ranking, alignments
 from recipe.speech.scoring.score import Aligned
 
@@ -29,17 +29,28 @@ class Confusion(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Mistakes:
-    """The worst come first. `confusions` are by kind of step, and each of `worst` has an alignment for each system."""
+class ErrorAnalysis:
+    """The errors of the best systems on one split. In each list, the worst come first.
 
-    systems: list[Recognition]
+    Args:
+        systems: The systems that were analysed, best first.
+        speakers: The speakers with the highest WER.
+        num_speakers: How many speakers have a WER.
+        num_silent_speakers: How many have none, because all their transcripts are empty.
+        confusions: The commonest word pairs for "S" (substituted), "D" (deleted) and "I" (inserted).
+        worst: The utterances with the most errors, each with one alignment per system.
+    """
+
+    systems: list[ScoredSearch]
     speakers: list[Speaker]
     num_speakers: int
+    num_silent_speakers: int
     confusions: dict[str, list[Confusion]]
     worst: list[list[Aligned]]
 
 
-def find_mistakes(ranking: Ranking, num_utterances: int) -> Mistakes:
+def analyse_errors(ranking: Ranking, num_utterances: int) -> ErrorAnalysis:
+    """Analyses the best systems of `ranking`, and keeps the alignments of the `num_utterances` worst utterances."""
     rows = ranking.rows[:MAX_SYSTEMS]
     errors = np.stack([row.errors for row in rows], axis=1)
     totals = errors.sum(axis=1)
@@ -61,10 +72,11 @@ def find_mistakes(ranking: Ranking, num_utterances: int) -> Mistakes:
         for name, own in spoken_by.items()
         if (words := int(ranking.words[own].sum()))
     ]
-    return Mistakes(
+    return ErrorAnalysis(
         systems=[row.recognition for row in rows],
         speakers=sorted(speakers, key=lambda speaker: -sum(speaker.error_rates))[:MAX_SPEAKERS],
         num_speakers=len(speakers),
+        num_silent_speakers=len(spoken_by) - len(speakers),
         confusions={
             kind: [Confusion(*pair, times) for pair, times in counts.most_common(MAX_CONFUSIONS)]
             for kind, counts in pairs.items()
@@ -74,7 +86,7 @@ def find_mistakes(ranking: Ranking, num_utterances: int) -> Mistakes:
 
 
 def word_pairs(aligned: Aligned) -> list[tuple[str, str, str]]:
-    """For each step: its kind, the word that was said and the one that was heard. Either may be empty."""
+    """For each step of the alignment: its kind, the reference word and the recognised word, or "" for a gap."""
     return [
         (
             step.kind,
