@@ -13,9 +13,9 @@ import pytest
 
 from recipe.asr.released.corpus import get_corpus
 from recipe.base.errors import DataError
-from recipe.speech.corpora import an4, download
-from recipe.speech.corpora.folder import import_corpus
-from recipe.speech.corpora.formats import librispeech
+from recipe.speech.corpora import download
+from recipe.speech.corpora.formats import an4, librispeech
+from recipe.speech.corpora.importing import import_corpus
 from recipe.speech.manifest import read_manifest
 from recipe.tasks.download import DownloadJob
 from tests.support.jobs import run, write_an4_corpus, write_librispeech, write_tone

@@ -1,18 +1,22 @@
 import gzip
 import json
 import random
+import re
 import unicodedata
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 
+from recipe.asr import corpus as asr_corpus
 from recipe.asr.released.corpus import get_corpus
 from recipe.base.errors import BoulderError, DataError
 from recipe.speech.audio.reading import read_utterance
-from recipe.speech.corpora.folder import import_corpus, list_corpus
+from recipe.speech.corpora.folder import list_corpus
 from recipe.speech.corpora.formats import bliss
+from recipe.speech.corpora.importing import import_corpus
 from recipe.speech.manifest import read_manifest
 from tests.corpora import formats
 from tests.corpora.formats import WRITERS, Row, json_lines, save
@@ -103,11 +107,11 @@ def test_damage_gives_a_message_and_never_a_crash(folder, name):
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_missing_audio_repeated_ids_and_empty_transcripts_come_together(folder, name):
-    rows = [*ROWS, ROWS[0], ROWS[1]._replace(id="c", text=""), ROWS[1]._replace(id="d", audio="gone.wav")]
+def test_missing_audio_and_repeated_ids_come_together(folder, name):
+    rows = [*ROWS, ROWS[0], ROWS[1]._replace(id="d", audio="gone.wav")]
     found = problems(with_test_set(folder, WRITERS[name]("train", rows)))
     assert all(", line " in line for line in found)
-    for message in ("is already listed (", "the transcript is empty", "there is no audio file 'gone.wav'"):
+    for message in ("is already listed (", "there is no audio file 'gone.wav'"):
         assert any(message in line for line in found), found
 
 
@@ -120,6 +124,33 @@ def test_segments_share_one_copy_of_their_recording(folder, name):
     assert found["one"].audio == found["two"].audio and found["one"].recording == "long"
     assert found["one"].duration == 0.75
     np.testing.assert_array_equal(np.concatenate(list(read_utterance(found["one"], 4000))), STEREO[2000:5000, 1])
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_silent_utterance_is_imported_and_noted(folder, name):
+    rows = [*TEST, TEST[0]._replace(id="quiet", text="", start=0.5)]
+    corpus = asr_corpus.get_corpus(save(folder, WRITERS[name]("train", ROWS) | WRITERS[name]("test", rows)))
+    assert [row.text for row in read_manifest(run(corpus.test.creator).out_manifest.get_path())] == ["bye", ""]
+    (note,) = corpus.notes
+    assert note.startswith("The test set has an empty transcript in 1 of its 2 utterances") and "quiet" in note
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_bad_rows_are_dropped_and_listed_on_request(folder, name, capsys):
+    (folder / "junk.wav").write_text("not audio")
+    bad = [TEST[0]._replace(id="gone", audio="gone.wav"), TEST[0]._replace(id="back", start=2.0)]
+    rows = [bad[0], *TEST, TEST[0]._replace(id="junk", audio="junk.wav"), bad[1]]
+    save(folder, WRITERS[name]("train", ROWS) | WRITERS[name]("test", rows))
+    with pytest.raises(DataError, match="drop_bad_rows=True"):
+        asr_corpus.get_corpus(folder)
+    corpus = asr_corpus.get_corpus(folder, drop_bad_rows=True)
+    printed = capsys.readouterr().err
+    assert len(corpus.dropped) == (3 if name == "kaldi" else 2)  # Kaldi lists the recording as well as its segment.
+    assert all(", line " in row and row in printed for row in corpus.dropped)
+    assert corpus.notes == (f"Rows that can't be used were dropped: {len(corpus.dropped)}.",)
+    job = run(corpus.test.creator)
+    assert [row.id.split("/")[-1] for row in read_manifest(job.out_manifest.get_path())] == ["t"]
+    assert re.fullmatch(r".*, line \d+: junk.wav cannot be read as audio.*\n", Path(job.out_dropped).read_text())
 
 
 def test_segments_must_lie_in_the_audio_and_outside_the_training_data(folder):
@@ -230,7 +261,7 @@ def test_kaldi_files_that_disagree(folder):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"transforms": [{"name": "Speed"}]}, "transform 'Speed' is not supported"),
+        ({"transforms": [{"name": "Tempo"}]}, "transform 'Tempo' is not supported"),
         ({"sources": [{"type": "url", "channels": [1], "source": "x"}]}, "not 'url'"),
         ({"sources": [{"type": "command", "channels": [1], "source": "play x"}]}, "'play x' was not run"),
         ({"sources": [{"type": "file", "channels": [0], "source": "long.wav"}]}, r"channels \[1\]"),
@@ -245,7 +276,7 @@ def test_lhotse_audio_that_is_not_a_plain_file(folder, change, message):
 
 def test_faulty_json_is_named_by_line(folder):
     good = json.dumps({"Audio_Filepath": "long.wav", "TEXT": "a", "duration": 1})
-    lines = [good[:-1], '{"text": "a", "Text": "b"}', '{"audio_filepath": 3}', '{"audio_filepath": "long.wav"}', good]
+    lines = [good[:-1], '{"text": "a", "text": "b"}', '{"audio_filepath": 3}', '{"audio_filepath": "long.wav"}', good]
     assert [line.split(": ")[:2] for line in problems(with_test_set(folder, {"train.json": "\n".join(lines)}))] == [
         ["train.json, line 1", "is not JSON"],
         ["train.json, line 2", "the key 'text' occurs twice"],

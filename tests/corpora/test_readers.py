@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 import soundfile
 
+from recipe.base import files
 from recipe.base.errors import DataError
-from recipe.base.files import MAX_WHOLE_FILE_BYTES
-from recipe.speech.corpora import importing
-from recipe.speech.corpora.folder import import_corpus, list_corpus, split_off_dev
+from recipe.speech.corpora import importing, listing
+from recipe.speech.corpora.folder import list_corpus
+from recipe.speech.corpora.importing import import_corpus
+from recipe.speech.corpora.splits import split_off_dev
 from recipe.speech.manifest import Utterance
 from tests.support.jobs import write_an4_corpus, write_tone, write_tsv_corpus
 
@@ -82,14 +84,12 @@ def test_quotation_marks_in_a_plain_table_are_text(folder, last, delimiter):
 
 def test_all_problems_are_reported_by_line(folder):
     (folder / "train.tsv").write_text("audio\ttext\n0.wav\ta\n\ngone.wav\tb\n1.wav\n0.wav\tc\n2.wav\td\te\n\tf\n")
-    (folder / "test.tsv").write_text("audio\ttext\n0.wav\ta\n")
+    (folder / "test.tsv").write_text("audio\ttext\ngone.wav\ta\n")
     assert problems_of(folder) == [
-        "train.tsv, line 4: there is no audio file 'gone.wav'",
-        "train.tsv, line 5: the transcript is empty",
+        "train.tsv, line 4; test.tsv, line 2: there is no audio file 'gone.wav'",
         "train.tsv, line 6: '0.wav' is already listed (train.tsv, line 2)",
         "train.tsv, line 7: 3 cells, but the header has 2",
         "train.tsv, line 8: the audio cell is empty",
-        "test.tsv, line 2: '0.wav' is also training data (train.tsv, line 2)",
     ]
 
 
@@ -122,12 +122,20 @@ def test_unusable_tables(folder, content, message):
 
 def test_a_missing_and_an_oversized_table(folder):
     with (folder / "train.tsv").open("wb") as file:
-        file.truncate(MAX_WHOLE_FILE_BYTES + 1)
+        file.truncate(listing.MAX_LIST_BYTES + 1)
     (oversized,) = problems_of(folder)
     assert "train.tsv" in oversized and "limit" in oversized
     (folder / "test.tsv").unlink()
     with pytest.raises(DataError, match=r"has no test set.*test\.tsv"):
         list_corpus(folder)
+
+
+def test_a_table_is_streamed_up_to_a_limit_of_lines(folder, monkeypatch):
+    monkeypatch.setattr(files, "MAX_WHOLE_FILE_BYTES", 10)
+    monkeypatch.setattr(listing, "MAX_LIST_LINES", 7)
+    assert len(training_entries(folder)) == 6
+    monkeypatch.setattr(listing, "MAX_LIST_LINES", 6)
+    assert problems_of(folder) == ["train.tsv is over the limit of 6 lines or 4 GiB"]
 
 
 def test_all_unusable_audio_is_reported_by_line(folder, tmp_path, monkeypatch):

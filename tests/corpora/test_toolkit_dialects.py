@@ -5,7 +5,8 @@ import unicodedata
 import pytest
 
 from recipe.base.errors import DataError
-from recipe.speech.corpora.folder import import_corpus, list_corpus
+from recipe.speech.corpora.folder import list_corpus
+from recipe.speech.corpora.importing import import_corpus
 from recipe.speech.text import tidy
 from tests.corpora.formats import json_lines, save
 from tests.support.jobs import write_tone
@@ -56,14 +57,96 @@ def test_a_bliss_segment_without_a_track_is_in_the_first(imported):
     assert [row.channel for row in found] == [0, 1]
 
 
-def test_pipes_are_read_as_files_only_if_they_leave_the_sound_as_it_is(imported):
-    def piped(command):
-        return imported({"train/wav.scp": f"u {command} |\n", "train/text": "u hi\n"})
+def test_bliss_alternatives_and_a_speaker_described_in_the_segment(imported):
+    inner = "<alternatives><orth>two</orth><orth>too</orth></alternatives>"
+    orth = f"<orth>one<alternatives> <orth>and {inner}</orth><orth>or {inner}</orth></alternatives>three</orth>"
+    described = '<speaker-description name="{}"><gender>female</gender></speaker-description>'
+    segments = f"<segment>{described.format('ann')}{orth}</segment><segment><orth>x</orth></segment>"
+    recording = f'<recording name="r" audio="a.wav">{described.format("eve")}{segments}</recording>'
+    found = imported({"train.xml": f'<corpus name="c">{recording}</corpus>'})
+    assert [(row.text, row.speaker) for row in found] == [("one and two three", "ann"), ("x", None)]
 
-    assert [row.audio.name for row in piped("ffmpeg -i a.wav -f wav -ar 16000 -ab 16 -ac 1 -")] == ["a.wav"]
-    for command in ("sox -r 8000 a.wav -t wav -", "ffmpeg -i a.wav -ss 1 -f wav -"):
-        with pytest.raises(DataError, match="was not run"):
-            piped(command)
+
+def test_nemo_lists_of_one_text_files_repeated_rows_and_the_home_folder(imported, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    records = [
+        {"audio_filepath": ["a.wav"], "channel_selector": [1], "text": "one", "Text": "One!", "recording_id": "r"},
+        *[{"audio_filepath": "a.wav", "text_filepath": "a.txt"}] * 2,
+        {"audio_filepath": "~/a.wav", "text": "home"},
+    ]
+    found = imported({"train.json": json_lines(records), "a.txt": "from a file\n"})
+    assert [(row.id, row.text, row.channel) for row in found] == [
+        ("a.wav#1", "one", 1),
+        ("a.wav", "from a file", None),
+        ("a.wav~2", "from a file", None),
+        (str(tmp_path / "a.wav"), "home", None),
+    ]
+
+
+def test_lhotse_cuts_that_are_perturbed_padded_or_without_speech(imported):
+    fast = cut(1, 0, ("fast", 0))
+    fast["recording"]["transforms"] = [{"name": "Speed", "kwargs": {"factor": 1.25}}]
+    padding = {"type": "PaddingCut", "cut": {"duration": 1}}
+    padded = {"type": "MixedCut", "tracks": [padding, {"type": "MonoCut", "cut": cut(1, 1, ("in", 0)), "offset": 1}]}
+    found = imported({"train.jsonl": json_lines([cut(0, 0), fast, padded])})
+    assert [(row.id, row.start, row.end, row.speed, row.duration) for row in found] == [
+        ("fast", 1.25, 3.75, 1.25, 2),
+        ("in", 1, 3, 1, 2),
+    ]
+
+
+def test_an_untranscribed_supervision_is_not_taken_for_silence(imported):
+    del (untranscribed := cut(0, 0, ("a", 0)))["supervisions"][0]["text"]
+    with pytest.raises(DataError, match="line 1: 'text' is missing"):
+        imported({"train.jsonl": json_lines([untranscribed])})
+
+
+@pytest.mark.parametrize(
+    ("command", "channel"),
+    [
+        ("flac -dcs a.wav", None),
+        ("flac --totally-silent a.wav -c -d", None),
+        ("flac -c -d -s a.wav | sox -t wav - -r 8000 -t wav - remix 2", 1),
+        ("sox -c 1 -t wavpcm -e signed-integer a.wav -t wavpcm -", None),
+        ("sox -c 1 -t wavpcm -s a.wav -r 16000 -t wavpcm -", None),
+        ("/usr/bin/sox 'a.wav' -t wav -b 16 --channels 1 - rate -h 16k dither", None),
+        ("sox a.wav -t wav - remix 1", 0),
+        ("sph2pipe -f wav -p -c 2 a.wav|sox -R -t wav - -t wav - remix 1 rate 16000", 1),
+        ("sph2pipe a.wav -f wav -c 2 -p | ffmpeg -threads 1 -i pipe:0 -ar 8000 -f wav -threads 1 pipe:1", 1),
+        ("ffmpeg -threads 1 -i a.wav -ar 16000 -map_channel 0.0.1  -f wav -threads 1 pipe:1", 1),
+        ("ffmpeg -i a.wav -af 'pan=mono|c0=c1' -f wav -", 1),
+        ("ffmpeg -i a.wav -f wav -ar 16000 -ab 16 -ac 1 -", None),
+        ('ffmpeg -v 8 -y -i "a.wav" -vn -acodec pcm_s16le -f wav /dev/stdout', None),
+        ("cat a.wav | sox -t wav - -t wav -", None),
+        ("mpg123 -q -w - a.wav", None),
+    ],
+)
+def test_commands_that_only_decode_are_read_as_files(imported, command, channel):
+    (row,) = imported({"train/wav.scp": f"u {command} |\n", "train/text": "u hi\n"})
+    assert (row.audio.name, row.channel, row.duration) == ("a.wav", channel, 4)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "sox -r 8000 a.wav -t wav -",
+        "sox a.wav b.wav -t wav -",
+        "sox a.wav -t wav - remix 1,2 vol 2",
+        "sox a.wav -t wav - trim 1",
+        "sox a.wav -c 1 -t wav - | sox - -t wav - remix 2",
+        "sph2pipe -t 0:1 a.wav",
+        "flac --skip=9 -dc a.wav",
+        "ffmpeg -i a.wav -ss 1 -f wav -",
+        "ffmpeg -i a.wav -af 'atempo=2' -f wav -",
+        "cat a.wav | cat b.wav",
+        "cat a.wav || cat b.wav",
+        "cat -",
+        "",
+    ],
+)
+def test_commands_that_do_more_are_not(imported, command):
+    with pytest.raises(DataError, match="was not run"):
+        imported({"train/wav.scp": f"u {command} |\n", "train/text": "u hi\n"})
 
 
 @pytest.mark.parametrize("column", ["start_time", "Begin (ms)", "StartTime", "channel"])
@@ -91,6 +174,6 @@ def test_an_endless_run_of_accents_is_never_sorted_whole(imported, monkeypatch):
     monkeypatch.setattr(unicodedata, "normalize", lambda form, text: lengths.append(len(text)) or normalize(form, text))
     run = "a" + "\u0301\u0323\u0f73" * 5000
     with pytest.raises(DataError, match=r"no audio file .*\n.*over 10000 characters"):
-        imported({"train.csv": f"audio,text\n{run},{run}\n"})
+        imported({"train.csv": f"audio,text\n{run},x\na.wav,{run}\n"})
     assert max(lengths) < 200
     assert tidy("e\u0301\u0323 " * 500) == " ".join(["\u1eb9\u0301"] * 500)

@@ -1,98 +1,46 @@
-"""From a user's folder to manifests."""
+"""Reading and checking the lists of a corpus folder. No audio is opened here, and no command is run."""
 
-import hashlib
-import math
 import os
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable
 from pathlib import Path
 
-from recipe.base.errors import BoulderError, DataError, raise_problems
+from recipe.base.errors import BoulderError, raise_problems
 from recipe.base.files import FilePath
-from recipe.speech.corpora.an4 import has_an4_layout, list_an4_corpus
-from recipe.speech.corpora.listing import Command, Entry, Listing
+from recipe.base.garbage_collection import without_full_collections
+from recipe.speech.corpora.listing import Entry, Listing, refuse_corpus
+from recipe.speech.corpora.overlap import shared_audio
 from recipe.speech.corpora.sources import Sources, find_sources, read_source
-from recipe.speech.manifest import Utterance
-
-MAX_DEV_UTTERANCES = 2000
 
 
-def list_corpus(folder: FilePath, *, sources: Sources | None = None, run_commands: bool = False) -> Listing:
-    """Reads and checks the transcripts, and that the audio exists. Opens no audio, and runs no command."""
-    folder = Path(folder)
-    if has_an4_layout(folder) and not sources and not (folder / "train.tsv").exists():
-        listing = list_an4_corpus(folder)
-    else:
-        listing = Listing(folder, run_commands)
-        for split, names in find_sources(folder, sources or {}).items():
+def read_lists(folder: FilePath, sources: Sources, *, run_commands: bool, drop_bad_rows: bool) -> Listing:
+    """Reads the files and subfolders that `sources` names for each split, and checks that their audio exists."""
+    listing = Listing(Path(folder), run_commands)
+    with without_full_collections():
+        for split, names in sources.items():
             for name in names:
                 try:
                     read_source(listing, split, name)
                 except BoulderError as error:
-                    listing.problems.append(str(error))
-    listing.problems += _tested_on_training_data(listing)
-    raise_problems(f"The corpus in {folder} cannot be used", listing.problems)
+                    listing.errors.append(str(error))
+    if drop_bad_rows and not listing.errors:
+        listing.errors += [f"no row of the {split} set is usable" for split in sources if not listing.splits[split]]
+    if listing.errors or not drop_bad_rows:
+        refuse_corpus(listing.folder, listing.errors, listing.bad_rows)
     return listing
 
 
-def _tested_on_training_data(listing: Listing) -> Iterator[str]:
-    training: defaultdict[str | Command, list[Entry]] = defaultdict(list)
-    for entry in listing.splits.get("train", {}).values():
-        training[_source(listing, entry)].append(entry)
-    for entry in listing.splits.get("test", {}).values():
-        if heard := next(
-            (other for other in training.get(_source(listing, entry), ()) if _overlap(entry, other)), None
-        ):
-            yield f"{entry.place}: {str(entry.audio)!r} is also training data ({heard.place})"
+def list_corpus(folder: FilePath, *, sources: Sources | None = None, run_commands: bool = False) -> Listing:
+    """Lists a whole corpus for `ImportCorpusJob`, which refuses a test set that names the training set's audio."""
+    found = find_sources(Path(folder), sources or {})
+    listing = read_lists(folder, found, run_commands=run_commands, drop_bad_rows=False)
+    train, test = (list(listing.splits[split].values()) for split in ("train", "test"))
+    shared = shared_audio(test, _absolute_audio(folder, test), train, _absolute_audio(folder, train))
+    errors = [f"{entry.place}: {str(entry.audio)!r} is also training data ({other.place})" for entry, other in shared]
+    raise_problems(f"The corpus in {folder} cannot be used", errors)
+    return listing
 
 
-def _source(listing: Listing, entry: Entry) -> str | Command:
-    """The same for each way to write a file's path."""
-    return os.path.abspath(os.path.join(listing.folder, entry.audio)) if isinstance(entry.audio, str) else entry.audio
-
-
-def _overlap(one: Entry, other: Entry) -> bool:
-    same_channel = one.channel == other.channel or None in (one.channel, other.channel)
-    return same_channel and max(one.start, other.start) < min(one.end or math.inf, other.end or math.inf)
-
-
-def import_corpus(
-    folder: FilePath,
-    audio_folder: FilePath | None,
-    *,
-    dev_fraction: float = 0.1,
-    sources: Sources | None = None,
-    run_commands: bool = False,
-) -> dict[str, list[Utterance]]:
-    """The train, dev and test utterances, with their audio copied into `audio_folder`, if one is given."""
-    from recipe.speech.corpora.importing import import_utterances
-
-    listing = list_corpus(folder, sources=sources, run_commands=run_commands)
-    splits = import_utterances(listing, None if audio_folder is None else Path(audio_folder))
-    raise_problems(f"The corpus in {folder} cannot be used", listing.problems)
-    if "dev" not in splits:
-        splits["train"], splits["dev"] = split_off_dev(splits["train"], dev_fraction)
-    return splits
-
-
-def split_off_dev(utterances: Sequence[Utterance], fraction: float) -> tuple[list[Utterance], list[Utterance]]:
-    """Train and dev. They share no speaker, unless there is only one. The order of rows does not matter."""
-    if len(utterances) < 2:
-        raise DataError("a dev set cannot be split from one training utterance")
-    by_speaker = len({utterance.speaker for utterance in utterances}) > 1
-    groups = [
-        f"speaker {utterance.speaker}" if by_speaker and utterance.speaker else f"utterance {utterance.id}"
-        for utterance in utterances
-    ]
-    sizes = Counter(groups)
-    shuffled = sorted(sizes, key=lambda group: hashlib.sha256(group.encode()).digest())
-    room = min(round(fraction * len(utterances)), MAX_DEV_UTTERANCES, len(utterances) - 1)
-    held_out = set()
-    for group in shuffled:
-        if sizes[group] <= room:
-            held_out.add(group)
-            room -= sizes[group]
-    held_out = held_out or {min(shuffled, key=sizes.__getitem__)}
-    train = [utterance for utterance, group in zip(utterances, groups, strict=True) if group not in held_out]
-    dev = [utterance for utterance, group in zip(utterances, groups, strict=True) if group in held_out]
-    return train, dev
+def _absolute_audio(folder: FilePath, entries: Iterable[Entry]) -> list[Hashable]:
+    root = os.path.abspath(folder)
+    audio = (entry.audio for entry in entries)
+    return [os.path.normpath(os.path.join(root, each)) if isinstance(each, str) else each for each in audio]

@@ -1,110 +1,185 @@
-"""What a reader finds in a user's folder, before any audio is opened."""
+"""The listing of a corpus: what the readers find in a user's folder, before any audio is opened."""
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from recipe.base.files import read_text
+from recipe.base.errors import DataError, first_few, raise_problems
+from recipe.base.files import MAX_LINE_CHARACTERS, open_text, reading
 from recipe.speech.text import normalized
 
+MAX_LIST_BYTES = 2**32
+MAX_LIST_LINES = 5_000_000
 MAX_TRANSCRIPT_CHARACTERS = 10_000
+MAX_REPEATS = 1000
+_SHOWN_PLACES = 10
 _CONTROL_CHARACTER = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-@dataclass(frozen=True)
-class Command:
-    """A shell command that writes audio to its standard output. It runs in `folder`, relative to the corpus's."""
+class Command(NamedTuple):
+    """A shell command that writes audio to its standard output.
+
+    It runs in `folder`, which is relative to the corpus folder. `files` are those of its words that name a file.
+    """
 
     line: str
     folder: str
+    files: tuple[str, ...]
 
     def __str__(self) -> str:
         return self.line
 
 
-@dataclass(frozen=True)
-class Entry:
-    """One line of a corpus. `audio` is relative to the corpus folder, and `place` names the line in errors."""
+Audio = str | Command  # A file's name is relative to the corpus folder, or absolute.
+
+
+class Entry(NamedTuple):
+    """An utterance as the corpus lists it. Most fields are those of `Utterance`. `place` names its line in errors."""
 
     id: str
-    audio: str | Command
+    audio: Audio
     text: str
     speaker: str | None
     place: str
-    _: KW_ONLY
     start: float = 0.0
     end: float | None = None
     channel: int | None = None
     recording: str | None = None
-    rough_end: float | None = None  # It counts only where the audio is clearly longer.
+    rough_end: float | None = None  # A rounded length, which cuts the audio only if that is clearly longer.
+    speed: float = 1.0
+
+
+class BadRow(NamedTuple):
+    """A row of a corpus that can't be used, and why."""
+
+    place: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.cause}"
 
 
 @dataclass
 class Listing:
-    """The entries of each split, the files that they come from, and everything that is wrong with them."""
+    """The entries of each split by id, the files that they come from, and everything that is wrong with them.
+
+    `bad_rows` can be dropped on request. `errors` concern whole files, and always stop the import.
+    """
 
     folder: Path
     run_commands: bool = False
-    splits: dict[str, dict[str, Entry]] = field(default_factory=dict)
-    files: set[str] = field(default_factory=set)  # relative to the folder
-    problems: list[str] = field(default_factory=list)
-    _found: dict[tuple[str, ...], str] = field(default_factory=dict)
+    splits: dict[str, dict[str, Entry]] = field(default_factory=lambda: defaultdict(dict))
+    files: set[str] = field(default_factory=set)  # The lists and the audio, relative to `folder`.
+    bad_rows: list[BadRow] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    _files_by_folder: dict[str, set[str]] = field(default_factory=dict)
 
-    def text(self, name: str) -> str:
+    def lines(self, name: str, max_line: int = MAX_LINE_CHARACTERS) -> Iterator[tuple[int, str]]:
+        """Streams the number and the text of each line of a list that is not blank."""
         self.files.add(name)
-        # Files that were joined with cat have byte-order marks in the middle too.
-        return read_text(self.folder / name).replace("\ufeff", "")
+        path = self.folder / name
+        too_large = f"{name} is over the limit of {MAX_LIST_LINES:,} lines or {MAX_LIST_BYTES / 2**30:g} GiB"
+        with reading(path):
+            if path.stat().st_size > MAX_LIST_BYTES:
+                raise DataError(too_large)
+        unpacked = 0
+        with open_text(path, max_line=max_line) as lines:
+            for number, line in enumerate(lines, start=1):
+                unpacked += len(line)
+                if number > MAX_LIST_LINES or unpacked > MAX_LIST_BYTES:
+                    raise DataError(too_large)
+                # Files that were joined with cat have byte-order marks in the middle too.
+                if (line := line.replace("\ufeff", "")) and not line.isspace():
+                    yield number, line
 
-    def lines(self, name: str) -> list[tuple[str, str]]:
-        """Each line that is not blank, after its place for error messages."""
-        lines = enumerate(self.text(name).split("\n"), start=1)
-        return [(f"{name}, line {number}", line) for number, line in lines if line.strip()]
+    def find_audio(self, written: str, folders: Sequence[str] = ("",)) -> str:
+        """The name of the audio file in the first of the `folders` that has it. Raises ValueError if none does."""
+        spellings = _spellings(written)
+        # Listing a folder once is much faster than asking for each file, above all on a network file system. But
+        # only asking finds a file whose folder can't be listed, or whose file system ignores letter case.
+        for exists in (self._is_listed, self._is_file):
+            for folder in folders:
+                for spelling in spellings:
+                    if exists(name := f"{folder}/{spelling}" if folder and spelling[:1] != "/" else spelling):
+                        self.files.add(name := name.removeprefix("./"))
+                        return name
+        raise ValueError(f"there is no audio file {written[:200]!r}")
+
+    def add(self, split: str, entry: Entry) -> None:
+        """Adds an entry to a split. Raises ValueError if it can't be used."""
+        if len(entry.text) > MAX_TRANSCRIPT_CHARACTERS:
+            raise ValueError(f"the transcript has over {MAX_TRANSCRIPT_CHARACTERS} characters")
+        texts = f"{entry.text}{entry.id}{entry.speaker}{entry.recording}"
+        if not texts.isprintable() and _CONTROL_CHARACTER.search(texts):
+            raise ValueError("the transcript, id or speaker has a control character")
+        if entry.end is not None and entry.end <= entry.start:
+            raise ValueError(f"the end, {entry.end:g}, is not after the start, {entry.start:g}")
+        if (first := self.splits[split].setdefault(entry.id, entry)) is not entry:
+            raise ValueError(f"{entry.id[:200]!r} is already listed ({first.place})")
+
+    def reject(self, place: str, cause: object) -> None:
+        """Records a bad row."""
+        self.bad_rows.append(BadRow(place, str(cause)))
 
     @contextmanager
-    def noting(self, place: str) -> Iterator[None]:
-        """A ValueError becomes a problem of that line, and reading goes on."""
+    def row(self, place: str) -> Iterator[None]:
+        """A ValueError in this block makes `place` a bad row, and reading goes on after the block."""
         try:
             yield
         except ValueError as error:
-            self.problems.append(f"{place}: {error}")
+            self.reject(place, error)
 
-    def find_audio(self, written: str, place: str, folders: Sequence[str] = ("",)) -> str:
-        """The file's name in the first of the folders that has it. A missing one is a problem where it first occurs."""
-        key = written, *folders
-        if key not in self._found:
-            names = (os.path.join(folder, name) for folder in folders for name in _spellings(written))
-            found = next((name for name in names if os.path.isfile(os.path.join(self.folder, name))), None)
-            if found is None:
-                self.problems.append(f"{place}: there is no audio file {written[:200]!r}")
-            self._found[key] = (found or written).removeprefix("./")
-            self.files.add(self._found[key])
-        return self._found[key]
+    def _is_listed(self, name: str) -> bool:
+        folder, slash, file = name.rpartition("/")
+        if (files := self._files_by_folder.get(folder := folder or slash)) is None:
+            files = self._files_by_folder[folder] = _files_in(os.path.join(self.folder, folder))
+        return file in files
 
-    def add(self, split: str, entry: Entry) -> None:
-        if not entry.text:
-            self.problems.append(f"{entry.place}: the transcript is empty")
-        elif len(entry.text) > MAX_TRANSCRIPT_CHARACTERS:
-            self.problems.append(f"{entry.place}: the transcript has over {MAX_TRANSCRIPT_CHARACTERS} characters")
-        elif _CONTROL_CHARACTER.search(f"{entry.text}{entry.id}{entry.speaker}{entry.recording}"):
-            self.problems.append(f"{entry.place}: the transcript, id or speaker has a control character")
-        if entry.end is not None and entry.end <= entry.start:
-            self.problems.append(f"{entry.place}: the end, {entry.end:g}, is not after the start, {entry.start:g}")
-        first = self.splits.setdefault(split, {}).setdefault(entry.id, entry)
-        if first is not entry:
-            self.problems.append(f"{entry.place}: {entry.id[:200]!r} is already listed ({first.place})")
+    def _is_file(self, name: str) -> bool:
+        return os.path.isfile(os.path.join(self.folder, name))
+
+
+def refuse_corpus(folder: Path, errors: Sequence[str], bad_rows: Iterable[BadRow]) -> None:
+    """Raises one `DataError` for all that is wrong with a corpus, if anything is. Rows with one cause share a line."""
+    places = defaultdict(list)
+    for place, cause in bad_rows:
+        places[cause].append(place)
+    rows = [f"{first_few(shared, _SHOWN_PLACES, '; ')}: {cause}" for cause, shared in places.items()]
+    advice = ". Mend these rows, or leave them out with asr.get_corpus(..., drop_bad_rows=True)" if not errors else ""
+    raise_problems(f"The corpus in {folder} cannot be used{advice}", [*errors, *rows])
+
+
+def unused_id(name: str, used: Container[str]) -> str:
+    """`name`, or else the first of `name~2`, `name~3` and so on that is not in use. Raises ValueError."""
+    if name not in used:
+        return name
+    for count in range(2, MAX_REPEATS + 1):
+        if (repeat := f"{name}~{count}") not in used:
+            return repeat
+    raise ValueError(f"{name[:200]!r} is listed over {MAX_REPEATS} times")
 
 
 def folders_around(name: str) -> list[str]:
-    """Kaldi, lhotse and NeMo name audio relative to where they were run: the list's folder, or one or two above."""
+    """Where a list's audio may be. Kaldi, lhotse and NeMo are run in the list's folder, or one or two above it."""
     return [os.path.normpath(os.path.join(os.path.dirname(name), *[os.pardir] * levels)) for levels in range(3)]
 
 
-def _spellings(name: str) -> Iterator[str]:
-    """Lists made on Windows have backslashes, and macOS decomposes the accents in file names."""
-    yield name
-    yield (forward := name.replace("\\", "/"))
-    yield normalized(forward, "NFC")
-    yield normalized(forward, "NFD")
+def _spellings(name: str) -> Iterable[str]:
+    """The names that a file may have: Windows writes backslashes, macOS decomposes accents, and ~ means home."""
+    if name.isascii() and "\\" not in name and name[:1] != "~":
+        return (name,)
+    forward = name.replace("\\", "/")
+    return dict.fromkeys([name, forward, normalized(forward), normalized(forward, "NFD"), os.path.expanduser(name)])
+
+
+def _files_in(folder: str) -> set[str]:
+    try:
+        with os.scandir(folder) as children:
+            return {child.name for child in children if child.is_file()}
+    except (OSError, ValueError):
+        return set()

@@ -7,18 +7,20 @@ from pathlib import Path
 
 from recipe.base.errors import DataError, near_match
 from recipe.base.files import reading
-from recipe.speech.corpora.formats.bliss import BlissReader
+from recipe.speech.corpora.formats import an4
+from recipe.speech.corpora.formats.bliss import add_bliss
 from recipe.speech.corpora.formats.json_records import read_records
 from recipe.speech.corpora.formats.kaldi import read_kaldi
-from recipe.speech.corpora.formats.lhotse import add_cuts, add_supervisions
+from recipe.speech.corpora.formats.lhotse import read_cuts, read_supervisions
 from recipe.speech.corpora.formats.librispeech import read_librispeech, transcript_files
-from recipe.speech.corpora.formats.nemo import add_nemo
+from recipe.speech.corpora.formats.nemo import read_nemo
 from recipe.speech.corpora.formats.table import read_table
-from recipe.speech.corpora.listing import Entry, Listing
+from recipe.speech.corpora.listing import Listing
 from recipe.speech.manifest import SPLITS
 
 Reader = Callable[[Listing, str, str], None]
-Sources = Mapping[str, Sequence[str]]
+Sources = Mapping[str, Sequence[str]]  # For each split, its files and subfolders, relative to the corpus folder.
+Names = str | Sequence[str] | None
 
 FORMATS = "a .tsv or .csv table, Bliss .xml, a lhotse or NeMo .json or .jsonl, or a Kaldi or LibriSpeech folder"
 _SPLIT_OF_WORD = {
@@ -29,8 +31,23 @@ _SPLIT_OF_WORD = {
 _SUBFOLDERS = ("", "LibriSpeech", "data")
 
 
+def checked_sources(given: Mapping[str, Names]) -> dict[str, list[str]]:
+    """The names that a user gave for each split, as lists. A split whose names are None is left out."""
+    sources = {}
+    for split, names in given.items():
+        if split not in SPLITS:
+            raise DataError(f"the splits are {SPLITS}, not {split!r}")
+        if names is not None:
+            sources[split] = [os.fspath(name) for name in ([names] if isinstance(names, str | os.PathLike) else names)]
+            if not sources[split] and split != "dev":
+                raise DataError(f"{split} must name at least one file or folder")
+    return sources
+
+
 def find_sources(folder: Path, chosen: Sources) -> dict[str, Sequence[str]]:
-    """The names for each split, relative to `folder`: those that are `chosen`, and the others by their names."""
+    """The sources of each split: the `chosen` ones, or else those with a word such as "train" in their name."""
+    if not chosen and (folder / an4.SOURCES["train"][0]).exists() and not (folder / "train.tsv").exists():
+        return dict(an4.SOURCES)
     if not chosen and (folder / "train.tsv").exists() and (folder / "test.tsv").exists():
         return {split: [f"{split}.tsv"] for split in SPLITS if (folder / f"{split}.tsv").exists()}
     candidates = next(filter(None, (_candidates(folder, subfolder) for subfolder in _SUBFOLDERS)), {})
@@ -49,14 +66,15 @@ def find_sources(folder: Path, chosen: Sources) -> dict[str, Sequence[str]]:
 
 
 def read_source(listing: Listing, split: str, name: str) -> None:
+    """Adds the utterances of one file or subfolder to a split, with the reader that its format needs."""
     path = listing.folder / name
     if not path.exists():
         raise DataError(f"there is no {name!r}.{near_match(name, os.listdir(listing.folder))}")
     if not (reader := _reader(path)):
         raise DataError(f"{name} is not {FORMATS}")
-    before = len(listing.splits.get(split, ())), len(listing.problems)
+    before = len(listing.splits[split]), len(listing.bad_rows)
     reader(listing, split, name)
-    if before == (len(listing.splits.get(split, ())), len(listing.problems)):
+    if before == (len(listing.splits[split]), len(listing.bad_rows)):
         raise DataError(f"{name} lists no utterances")
 
 
@@ -97,27 +115,22 @@ def _reader(path: Path) -> Reader | None:
     if name.endswith((".tsv", ".csv")):
         return read_table
     if name.endswith((".xml", ".corpus")):
-        return _read_bliss
+        return add_bliss
     if name.endswith((".json", ".jsonl")):
-        return None if "recordings" in name else _read_json  # Those of lhotse are read with their supervisions.
+        return None if "recordings" in name else _read_json  # lhotse's are read with their supervisions.
+    if name.endswith(".fileids") and path.parent.name == "etc":
+        return an4.read_an4
     if os.path.exists(path / "wav.scp"):
         return read_kaldi
     return read_librispeech if os.path.isdir(path) and any(transcript_files(path)) else None
 
 
 def _read_json(listing: Listing, split: str, name: str) -> None:
-    records = list(read_records(listing, name))
-    keys = records[0][1].keys() if records else set()
-    add = add_cuts if keys & {"supervisions", "tracks"} else add_supervisions if "recording_id" in keys else add_nemo
-    add(listing, split, name, records)
-
-
-def _read_bliss(listing: Listing, split: str, name: str) -> None:
-    reader = BlissReader(listing.folder, listing.problems)
-    for segment in reader.segments(name):
-        with listing.noting(segment.place):
-            if segment.audio is None:
-                raise ValueError(f"the recording {segment.recording[:200]!r} names no audio")
-            fields = {key: value for key, value in vars(segment).items() if key not in ("name", "audio")}
-            listing.add(split, Entry(segment.name, listing.find_audio(str(segment.audio), segment.place), **fields))
-    listing.files.update(reader.files)
+    """Tells lhotse's cuts and supervisions from NeMo's manifests by the keys of the first record."""
+    _, first = next(read_records(Listing(listing.folder), name), ("", {}))
+    if first.keys() & {"supervisions", "tracks"} or first.get("type") == "PaddingCut":
+        read_cuts(listing, split, name)
+    elif "recording_id" in first and not first.keys() & {"audio_filepath", "audio_filename"}:
+        read_supervisions(listing, split, name)
+    else:
+        read_nemo(listing, split, name)

@@ -1,1 +1,1 @@
-"""A reader for each way to list a corpus. It adds the utterances of one file or folder to a `Listing`."""
+"""A reader for each corpus format. Each adds the utterances of one file or folder to a split of a `Listing`."""

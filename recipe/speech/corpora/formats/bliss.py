@@ -10,6 +10,7 @@ from xml.sax.xmlreader import AttributesImpl
 
 from recipe.base.errors import DataError, raise_problems
 from recipe.base.files import FilePath, reading
+from recipe.speech.corpora.listing import BadRow, Entry, Listing
 from recipe.speech.corpora.values import channel_number, seconds
 from recipe.speech.text import tidy
 
@@ -24,13 +25,16 @@ _PARENTS = {
     "include": ("corpus", "subcorpus"),
     "recording": ("corpus", "subcorpus"),
     "segment": ("recording",),
-    "orth": ("segment",),
+    "orth": ("segment", "alternatives"),
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class Segment:
-    """`name` is the sequence tag, corpus/recording/segment. An `end` of None is the end of the recording."""
+    """A segment of a Bliss corpus. `name` is its sequence tag, corpus/recording/segment, and `place` is its line.
+
+    An `end` of None is the end of the recording.
+    """
 
     name: str
     recording: str
@@ -44,15 +48,26 @@ class Segment:
 
 
 def read_bliss(path: FilePath) -> Iterator[Segment]:
-    """The segments in the order of the file, read as they are needed. Opens no audio."""
-    problems: list[str] = []
-    yield from BlissReader(Path(), problems).segments(os.fspath(path))
-    raise_problems(f"{path} cannot be used", problems)
+    """Streams the segments of a Bliss file, in its order. Opens no audio."""
+    bad_rows: list[BadRow] = []
+    yield from _Reader(Path(), bad_rows).segments(os.fspath(path))
+    raise_problems(f"{path} cannot be used", [str(row) for row in bad_rows])
+
+
+def add_bliss(listing: Listing, split: str, name: str) -> None:
+    reader = _Reader(listing.folder, listing.bad_rows)
+    for segment in reader.segments(name):
+        with listing.row(segment.place):
+            if segment.audio is None:
+                raise ValueError(f"the recording {segment.recording[:200]!r} names no audio")
+            fields = {key: value for key, value in vars(segment).items() if key not in ("name", "audio")}
+            listing.add(split, Entry(segment.name, listing.find_audio(str(segment.audio)), **fields))
+    listing.files.update(reader.files)
 
 
 @dataclass
 class _Element:
-    """An open element, with what it has from those around it."""
+    """An open XML element, with the name, recording and speaker that it inherits from the enclosing ones."""
 
     tag: str = ""
     depth: int = 0
@@ -63,22 +78,23 @@ class _Element:
     place: str = ""
     attributes: dict[str, str] = field(default_factory=dict)
     segment_count: int = 0
-    text: list[str] | None = None
+    orths: list[list[str]] = field(default_factory=list)  # The pieces of text of each <orth> child.
+    text: list[str] | None = None  # Where the element's characters go, if it is part of a transcript.
 
 
-class BlissReader:
-    """Reads a file in `folder` and those it includes. Faulty segments are left out, and noted in `problems`."""
+class _Reader:
+    """Reads a file in `folder` and those that it includes. Segments that can't be used go to `bad_rows`."""
 
-    def __init__(self, folder: Path, problems: list[str]) -> None:
+    def __init__(self, folder: Path, bad_rows: list[BadRow]) -> None:
         self.folder = folder
         self.files: list[str] = []
-        self.problems = problems
+        self._bad_rows = bad_rows
         self._bytes = 0
 
     def segments(self, name: str, within: _Element | None = None, chain: tuple[Path, ...] = ()) -> Iterator[Segment]:
         chain = (*chain, (self.folder / name).resolve())
         self.files.append(name)
-        handler = _Handler(name, within or _Element(), self.problems)
+        handler = _Handler(name, within or _Element(), self._bad_rows)
         for chunk in self._chunks(name):
             for item in handler.feed(chunk):
                 if isinstance(item, Segment):
@@ -94,10 +110,10 @@ class BlissReader:
                 yield from self.segments(included, item, chain)
 
     def _chunks(self, name: str) -> Iterator[bytes]:
-        """The last one is empty."""
+        """The file's bytes in chunks, and then an empty chunk to mark the end."""
         path = self.folder / name
         with reading(path), (gzip.open if name.endswith(".gz") else open)(path, "rb") as file:
-            # Unpacking is much faster than parsing, so a packed file is measured first too.
+            # Unpacking is much faster than parsing, so we measure a gzipped file too before we parse it.
             size = file.seek(MAX_BYTES + 1) if name.endswith(".gz") else path.stat().st_size
             self._bytes += size
             if self._bytes > MAX_BYTES:
@@ -112,14 +128,13 @@ class BlissReader:
 class _Handler(ContentHandler):
     """Turns the bytes of one file into segments and `include` elements."""
 
-    def __init__(self, name: str, within: _Element, problems: list[str]) -> None:
+    def __init__(self, name: str, within: _Element, bad_rows: list[BadRow]) -> None:
         from defusedxml.expatreader import DefusedExpatParser
 
         super().__init__()
-        self._name, self._problems = name, problems
+        self._name, self._bad_rows = name, bad_rows
         self._open = [replace(within, tag="")]
         self._found: list[Segment | _Element] = []
-        self._orth: list[str] | None = None
         # A DTD may be named. It is never fetched.
         self._parser = DefusedExpatParser(forbid_external=False)
         self._parser.setContentHandler(self)
@@ -155,6 +170,7 @@ class _Handler(ContentHandler):
         element = _Element(
             name, parent.depth + 1, parent.name, parent.recording, parent.audio, parent.speaker, place, dict(attrs)
         )
+        element.text = parent.text
         self._open.append(element)
         match name:
             case "corpus":
@@ -172,26 +188,33 @@ class _Handler(ContentHandler):
             case "segment":
                 parent.segment_count += 1
                 element.name += f"/{tidy(attrs.get('name', '')) or parent.segment_count}"
-            case "speaker":
+            case "speaker" | "speaker-description" if name == "speaker" or parent.tag == "segment":
                 parent.speaker = tidy(attrs.get("name", "")) or None
+            case "orth" if parent.tag == "segment":
+                parent.orths.append(text := [])
+                element.text = text
             case "orth":
-                if parent.text is not None:
-                    self._problems.append(f"{place}: the segment has a second <orth>")
-                self._orth = parent.text = []
+                # Of <alternatives>, the first is the transcript.
+                element.text = None if parent.orths else parent.text
+                parent.orths.append([])
+        self._separate_words(name, parent)
 
     def characters(self, content: str) -> None:
-        if self._orth is not None:
-            self._orth.append(content)
+        if (text := self._open[-1].text) is not None:
+            text.append(content)
 
     def endElement(self, name: str) -> None:
         element = self._open.pop()
-        if name == "orth":
-            self._orth = None
-        elif name == "segment":
+        self._separate_words(name, element)
+        if name == "segment":
             try:
                 self._found.append(_segment(element))
             except ValueError as error:
-                self._problems.append(f"{element.place}: {error}")
+                self._bad_rows.append(BadRow(element.place, str(error)))
+
+    def _separate_words(self, tag: str, element: _Element) -> None:
+        if tag == "alternatives" and element.text is not None:
+            element.text.append(" ")
 
     def _place(self) -> str:
         return f"{self._name}, line {self._parser.getLineNumber()}"
@@ -204,6 +227,8 @@ def _required(element: _Element, attribute: str) -> str:
 
 
 def _segment(element: _Element) -> Segment:
+    if len(element.orths) > 1:
+        raise ValueError("the segment has a second <orth>")
     end, track = element.attributes.get("end", "inf"), element.attributes.get("track", 0)
     return Segment(
         name=element.name,
@@ -212,7 +237,7 @@ def _segment(element: _Element) -> Segment:
         start=seconds(element.attributes.get("start", 0), "start"),
         end=None if end.strip().lower() == "inf" else seconds(end, "end"),
         channel=channel_number(track, "track"),
-        text=tidy("".join(element.text or ())),
+        text=tidy("".join(element.orths[0]) if element.orths else ""),
         speaker=element.speaker,
         place=element.place,
     )

@@ -23,8 +23,12 @@ def transcript_files(subset: Path) -> Iterator[Path]:
 
 
 def read_librispeech(listing: Listing, split: str, name: str) -> None:
-    for path in sorted(transcript_files(listing.folder / name)):
-        transcripts = os.path.join(name, path.relative_to(listing.folder / name))
-        for key, (place, text) in keyed_lines(listing, transcripts).items():
-            audio = listing.find_audio(f"{key}.flac", place, [os.path.dirname(transcripts)])
-            listing.add(split, Entry(key, audio, tidy(text), path.parent.parent.name, place))
+    for speaker, chapter, file in sorted(path.parts[-3:] for path in transcript_files(listing.folder / name)):
+        folders = [os.path.join(name, speaker, chapter)]
+        transcripts = os.path.join(folders[0], file)
+        for key, (number, text) in keyed_lines(listing, transcripts).items():
+            place = f"{transcripts}, line {number}"
+            try:
+                listing.add(split, Entry(key, listing.find_audio(f"{key}.flac", folders), tidy(text), speaker, place))
+            except ValueError as error:
+                listing.reject(place, error)

@@ -1,53 +1,112 @@
-"""Shell commands in the place of audio files, as Kaldi and lhotse allow them. None is run here."""
+"""Shell commands in the place of audio files, as Kaldi and lhotse allow them. None is run here.
+
+Most such commands only decode a file, resample it or pick one of its channels. We recognise those, and read the file.
+"""
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from recipe.speech.corpora.listing import Command, Listing
+from recipe.speech.corpora.listing import Audio, Command, Listing
 
 MAX_COMMAND_CHARACTERS = 10_000
-_FILE = r"""(?P<file>"[^"$`\\]+"|'[^']+'|[\w/.][\w/.,+=@%:-]*)"""
-_WORD = re.compile(r""""[^"]*"|'[^']*'|\S+""")
+_WORD = re.compile(r""""[^"]*"|'[^']*'|\||[^\s|]+""")
 _SHELL_WORD = re.compile(r""""[^"]+"|'[^']+'|[^\s|<>;&()]+""")
-_FORMAT = r"( -t \w+| -[rb] \w+| -e [\w-]+)*"
-_FFMPEG_OPTIONS = r"( -nostdin| -loglevel \w+| -threads \d+)*"
-# Commands that only decode a file, which is then read directly.
-_DECODERS = [
-    re.compile(rf"([\w/.-]*/)?{pattern}")
-    for pattern in (
-        rf"cat {_FILE}",
-        rf"flac( -[cds]+| --silent| --decode| --stdout)+ {_FILE}",
-        rf"sph2pipe( -f (wav|rif)| -p| -c (?P<channel>[12]))+ {_FILE}",
-        rf"sox( -t \w+)? {_FILE}{_FORMAT}( -c 1{_FORMAT})? -",  # A rate before the file would change the speed.
-        rf"ffmpeg{_FFMPEG_OPTIONS} -i {_FILE}{_FFMPEG_OPTIONS}( -a[rb] \w+| -ac 1| -f wav)+ (-|pipe:1)",
-    )
-]
+_STANDARD_INPUT = ("-", "pipe:", "pipe:0", "/dev/stdin")
+
+# In these patterns, `index` is a channel counted from 0, and `number` is one counted from 1.
+_INPUT = r"""(?P<input>-|"[^"$`\\]+"|'[^']+'|[\w/.][\w/.,+=@%:#~-]*)"""
+_FLAC = r"( -[cdsfF]+| --(silent|totally-silent|decode|stdout|force|decode-through-errors))*"
+_SPH2PIPE = r"( -f (wav|rif|sph)| -p| -c (?P<{}>[12]))*"
+# Before the input, sox's options overrule the file's header. A rate there would change the speed.
+_SOX_INPUT = r"( -V\d?| -q| -R| -D| --ignore-length| (-t|--type) \w+| -c 1| -b 16| -s| -e signed(-integer)?)*"
+_SOX_OUTPUT = r"( (-t|--type|-e|--encoding) [\w-]+| (-r|--rate|-b|--bits) [\w.]+| -[rb]\d+k?| (-c ?|--channels )1| -s)*"
+_SOX_EFFECTS = r"( remix (?P<number>[1-9]\d?)| remix -| channels 1)?( rate( -[qlmhv])? [\d.]+k?| dither| channels 1)*"
+_FFMPEG = r"( -nostdin| -nostats| -hide_banner| -y| -vn| -(v|loglevel|threads) -?\w+| -f (wav|flac|mp3|ogg))*"
+_FFMPEG_OUTPUT = (
+    r"( -nostdin| -nostats| -hide_banner| -y| -vn| -(v|loglevel|threads) -?\w+| -f (wav|flac)| -a[rb] \w+| -ac 1"
+    r"| -(acodec|c:a|codec:a) (pcm_[sf](16|24|32)le|flac)| -sample_fmt s(16|32)| -map_metadata -1| -bitexact)*"
+)
+_FFMPEG_CHANNEL = (
+    r"""( (-map_channel 0\.0\.|-af (?P<quote>["'])pan=(mono|1c)\|c0=c)(?P<index>\d\d?)(?(quote)(?P=quote)))"""
+)
+_DECODERS = {
+    program: re.compile(pattern)
+    for program, pattern in {
+        "cat": rf" {_INPUT}",
+        "flac": rf"{_FLAC} {_INPUT}{_FLAC}",
+        "sph2pipe": rf"{_SPH2PIPE.format('number')} {_INPUT}{_SPH2PIPE.format('later_number')}",
+        "sox": rf"{_SOX_INPUT} {_INPUT}{_SOX_OUTPUT} -{_SOX_EFFECTS}",
+        "ffmpeg": rf"{_FFMPEG} -i {_INPUT}{_FFMPEG_OUTPUT}({_FFMPEG_CHANNEL}{_FFMPEG_OUTPUT})? (-|pipe:1?|/dev/stdout)",
+        "mpg123": rf"( -q| -m| -r \d+)* (-w|--wav) -( -q)? {_INPUT}",
+        "opusdec": rf"( --quiet| --force-wav| --rate \d+)* {_INPUT} -",
+        "wav-copy": rf" {_INPUT} -",
+    }.items()
+}
+_PROGRAM = re.compile(r"(?:[\w/.+-]*/)?([\w-]+)")
+_MIXES_CHANNELS = re.compile(r" (-c ?1|--channels 1|channels 1|remix -|-ac 1|-m)( |$)")
 
 
-def command_audio(listing: Listing, line: str, place: str, folders: Sequence[str]) -> tuple[str | Command, int | None]:
-    """The audio that a command stands for, and its channel."""
+def command_audio(listing: Listing, line: str, folders: Sequence[str]) -> tuple[Audio, int | None]:
+    """The audio that a command stands for, and the channel that it picks. Raises ValueError."""
     if len(line) > MAX_COMMAND_CHARACTERS:
         raise ValueError(f"the command has over {MAX_COMMAND_CHARACTERS} characters")
     if listing.run_commands:
         return _command(listing, line, folders), None
-    for decoder in _DECODERS:
-        if match := decoder.fullmatch(" ".join(_WORD.findall(line))):
-            channel = match.groupdict().get("channel")
-            return listing.find_audio(match["file"].strip("\"'"), place, folders), int(channel) - 1 if channel else None
+    if decoded := _decoded_file(line):
+        return listing.find_audio(decoded[0], folders), decoded[1]
     raise ValueError(
         f"the command {line.strip()[:100]!r} was not run. If you trust it, use get_corpus(folder, run_commands=True)."
     )
 
 
+def with_files_replaced(line: str, replacements: Mapping[str, str]) -> str:
+    """The command with other words in the place of the files that it names."""
+    return _SHELL_WORD.sub(lambda word: replacements.get(word[0].strip("\"'"), word[0]), line)
+
+
+def _decoded_file(line: str) -> tuple[str, int | None] | None:
+    """The file and the channel of a pipeline in which each program only decodes. None for any other command."""
+    file, channel, is_mono = None, None, False
+    for stage in _stages(line):
+        program = _PROGRAM.match(stage)
+        decoder = _DECODERS.get(program[1]) if program else None
+        if not (program and decoder and (match := decoder.fullmatch(stage, program.end()))):
+            return None
+        if (match["input"] in _STANDARD_INPUT) == (file is None):  # Only the first program reads a file.
+            return None
+        file = file or match["input"].strip("\"'")
+        if (picked := _picked_channel(match.groupdict())) is not None:
+            if is_mono and picked:
+                return None
+            channel = channel if is_mono else picked
+        is_mono = is_mono or picked is not None or bool(_MIXES_CHANNELS.search(stage, match.end("input")))
+    return (file, channel) if file else None
+
+
+def _stages(line: str) -> list[str]:
+    """The commands of a pipeline, each with single spaces between its words."""
+    if '"' not in line and "'" not in line:
+        return [" ".join(stage.split()) for stage in line.split("|")]
+    stages: list[list[str]] = [[]]
+    for word in _WORD.findall(line):
+        if word == "|":
+            stages.append([])
+        else:
+            stages[-1].append(word)
+    return [" ".join(words) for words in stages]
+
+
+def _picked_channel(groups: Mapping[str, str | None]) -> int | None:
+    if number := groups.get("later_number") or groups.get("number"):
+        return int(number) - 1
+    return int(index) if (index := groups.get("index")) else None
+
+
 def _command(listing: Listing, line: str, folders: Sequence[str]) -> Command:
-    """It runs in the folder that has most of the files that it names. They count as part of the corpus."""
+    """A command to run, in the folder that has most of the files that it names. They count as part of the corpus."""
     words = [word.strip("\"'") for word in _SHELL_WORD.findall(line)]
-
-    def files_in(folder: str) -> list[str]:
-        names = (os.path.join(folder, word) for word in words)
-        return [name for name in names if os.path.isfile(listing.folder / name)]
-
-    folder = max(folders, key=lambda folder: len(files_in(folder)))
-    listing.files.update(files_in(folder))
-    return Command(line.strip(), folder)
+    found = {folder: [word for word in words if os.path.isfile(listing.folder / folder / word)] for folder in folders}
+    folder = max(found, key=lambda folder: len(found[folder]))
+    listing.files.update(os.path.join(folder, word) for word in found[folder])
+    return Command(line.strip(), folder, tuple(found[folder]))

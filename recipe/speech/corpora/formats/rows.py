@@ -1,7 +1,7 @@
 """Rows with named cells, as tables and NeMo's manifests have them."""
 
+import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import PurePosixPath
 
 from recipe.speech.corpora.listing import Entry, Listing
@@ -11,28 +11,29 @@ from recipe.speech.text import tidy
 TIME_COLUMNS = ("start", "end", "duration")
 
 
-def add_row(
-    listing: Listing,
-    split: str,
-    row: Mapping[str, str],
-    place: str,
-    folders: Sequence[str],
-    *,
-    decimal_comma: bool = False,
-    rough_end: float | None = None,
-) -> None:
-    """`row` has `audio` and `text`, and may have `id`, `speaker`, `channel` and times. Raises ValueError."""
-    has_times = any(row.get(name) for name in TIME_COLUMNS)
-    for column in ("audio", "id", *(TIME_COLUMNS if has_times else ())):
+def row_entry(
+    listing: Listing, row: Mapping[str, str], place: str, folders: Sequence[str], *, decimal_comma: bool = False
+) -> Entry:
+    """Parses a row that has `audio` and `text`, and perhaps `id`, `speaker`, `channel` and times. Raises ValueError."""
+    name, written = row.get("id"), row["audio"]
+    if not written or name == "":
+        raise ValueError(f"the {'id' if written else 'audio'} cell is empty")
+    has_times = any(map(row.get, TIME_COLUMNS))
+    start, end = _times(row, decimal_comma) if has_times else (0.0, None)
+    channel = channel_number(row["channel"], "channel") if row.get("channel") else None
+    audio = listing.find_audio(written, folders)
+    recording = None
+    if has_times or channel is not None:
+        name = name or audio + (f"@{start:.3f}" if has_times else "") + ("" if channel is None else f"#{channel}")
+        recording = tidy(PurePosixPath(audio).stem)
+    speaker = sys.intern(tidy(row.get("speaker", ""))) or None  # Common Voice repeats 128 characters in each row.
+    return Entry(tidy(name or audio), audio, tidy(row["text"]), speaker, place, start, end, channel, recording)
+
+
+def _times(row: Mapping[str, str], decimal_comma: bool) -> tuple[float, float | None]:
+    for column in TIME_COLUMNS:
         if row.get(column) == "":
             raise ValueError(f"the {column} cell is empty")
-    times = {name: seconds(row[name], name, decimal_comma=decimal_comma) for name in TIME_COLUMNS if row.get(name)}
+    times = {name: seconds(row[name], name, decimal_comma=decimal_comma) for name in TIME_COLUMNS if name in row}
     start = times.get("start", 0.0)
-    end = times.get("end", round(start + times["duration"], 9) if "duration" in times else None)
-    channel = channel_number(row["channel"], "channel") if row.get("channel") else None
-    audio = listing.find_audio(row["audio"], place, folders)
-    name = row.get("id") or audio + (f"@{start:.3f}" if times else "") + ("" if channel is None else f"#{channel}")
-    recording = tidy(PurePosixPath(audio).stem) if times or channel is not None else None
-    text, speaker = tidy(row["text"]), tidy(row.get("speaker", "")) or None
-    entry = Entry(tidy(name), audio, text, speaker, place, start=start, end=end, channel=channel, recording=recording)
-    listing.add(split, replace(entry, rough_end=rough_end))
+    return start, times.get("end", round(start + times["duration"], 9) if "duration" in times else None)

@@ -3,18 +3,21 @@
 import csv
 import os
 import re
-from collections.abc import Iterator
-from itertools import islice, zip_longest
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from itertools import chain, islice, zip_longest
+from operator import itemgetter
 
 from recipe.base.errors import DataError, near_match
-from recipe.speech.corpora.formats.rows import TIME_COLUMNS, add_row
+from recipe.speech.corpora.formats.rows import TIME_COLUMNS, row_entry
 from recipe.speech.corpora.listing import Listing
 from recipe.speech.corpora.values import has_decimal_commas
 from recipe.speech.text import tidy
 
 DELIMITERS = "\t,;|"
 REQUIRED_COLUMNS = ("audio", "text")
-# These count only in a table that lacks one of the required columns.
+# Other toolkits' names for the columns. They count only in a table that lacks one of the required columns.
 OTHER_NAMES = {
     "audio": ("path", "file", "file_name", "filename", "audio_filepath", "wav", "wav_filename"),
     "text": ("sentence", "transcript", "transcription"),
@@ -22,42 +25,64 @@ OTHER_NAMES = {
 }
 MAX_TITLE_ROWS = 10
 MAX_LINES_PER_ROW = 20
+_TOP_LINES = 1000  # The header is sought in these.
 _SEGMENT_COLUMN = re.compile(r"(^|_)(start|begin|onset|offset|end|stop|channel|track)(time|s)?($|[^a-z])")
 _AUDIO_NAME = re.compile(r"\.(wav|flac|ogg|opus|mp3|sph)\b", re.IGNORECASE)
 
-Lines = list[tuple[str, str]]
-Rows = list[tuple[str, list[str]]]
+Line = tuple[int, str]
+Row = tuple[int, list[str]]  # The number of its first line, and its cells.
 
 
 def read_table(listing: Listing, split: str, name: str) -> None:
-    lines = listing.lines(name)
-    delimiter, title_rows = _find_header(name, lines)
-    (place, header), *rows = islice(_rows(lines, delimiter), title_rows, None)
-    columns = _columns(header, place)
-    times = [cell for index in map(columns.get, TIME_COLUMNS) if index is not None for cell in _column(rows, index)]
-    decimal_comma = has_decimal_commas(times, likely=delimiter == ";")
-    folders = os.path.dirname(name), os.path.join(os.path.dirname(name), "clips")
+    """Streams the table. What only all rows together can tell takes a pass of its own, in the tables that need it."""
+    delimiter, title_rows = _find_header(name, list(islice(listing.lines(name), _TOP_LINES)))
+
+    def rows(start: int = title_rows + 1) -> Iterator[Row]:
+        return islice(_rows(listing.lines(name), delimiter), start, None)
+
+    number, header = next(rows(title_rows))
+    columns = _columns(header, place := f"{name}, line {number}")
     _check_unread_segments(header, columns, rows, place)
-    # Where only some rows end in spare delimiters, one in a transcript may have pushed the later cells along.
-    is_ragged = delimiter != "\t" and any(len(cells) <= len(header) for _, cells in rows)
-    first_spare = columns["text"] + 1 if is_ragged else len(header)
-    for place, cells in rows:
-        with listing.noting(place):
-            if len(cells) > len(header) and any(cells[first_spare:]):
+    time_columns = [columns[column] for column in TIME_COLUMNS if column in columns]
+    times = (_cell(cells, index) for _, cells in rows() for index in time_columns)
+    decimal_comma = bool(time_columns) and has_decimal_commas(times, likely=delimiter == ";")
+    folders = os.path.dirname(name), os.path.join(os.path.dirname(name), "clips")
+
+    @cache
+    def first_spare_cell() -> int:
+        # If only some rows have too many cells, a delimiter in a transcript may have pushed the later cells along.
+        is_ragged = delimiter != "\t" and any(len(cells) <= len(header) for _, cells in rows())
+        return columns["text"] + 1 if is_ragged else len(header)
+
+    pick = itemgetter(*columns.values())
+    for number, cells in rows():
+        place = f"{name}, line {number}"
+        try:
+            if len(cells) > len(header) and any(cells[first_spare_cell() :]):
                 hint = "" if delimiter == "\t" else f". Put quotation marks around a cell that holds {delimiter!r}."
                 raise ValueError(f"{len(cells)} cells, but the header has {len(header)}{hint}")
-            row = {column: cells[index] if index < len(cells) else "" for column, index in columns.items()}
-            add_row(listing, split, row, place, folders, decimal_comma=decimal_comma)
+            if len(cells) < len(header):
+                cells += [""] * (len(header) - len(cells))
+            row = dict(zip(columns, pick(cells), strict=False))
+            listing.add(split, row_entry(listing, row, place, folders, decimal_comma=decimal_comma))
+        except ValueError as error:
+            listing.reject(place, error)
 
 
-def _check_unread_segments(header: list[str], columns: dict[str, int], rows: Rows, place: str) -> None:
-    """Times under other names may only say where a clip was cut from. They can't if rows share a file."""
+def _check_unread_segments(
+    header: list[str], columns: dict[str, int], rows: Callable[[], Iterator[Row]], place: str
+) -> None:
+    """Refuses a table whose segments are in columns that we don't read, such as `start_time`.
+
+    Such a column is harmless where it says what a clip was cut from. It is not if rows of one file differ in it.
+    """
     if columns.keys() & {"start", "end"}:
         return
     for index, name in enumerate(header):
         if _SEGMENT_COLUMN.search(_column_name(name)):
             values: dict[str, str] = {}
-            for audio, value in zip(_column(rows, columns["audio"]), _column(rows, index), strict=True):
+            for _, cells in rows():
+                audio, value = _cell(cells, columns["audio"]), _cell(cells, index)
                 if audio and values.setdefault(audio, value) != value:
                     raise DataError(
                         f"{place}: the rows of {audio[:200]!r} differ in {name[:50]!r}, but each would be the whole"
@@ -65,25 +90,27 @@ def _check_unread_segments(header: list[str], columns: dict[str, int], rows: Row
                     )
 
 
-def _column(rows: Rows, index: int) -> list[str]:
-    return [cells[index] if index < len(cells) else "" for _, cells in rows]
+def _cell(cells: list[str], index: int) -> str:
+    return cells[index] if index < len(cells) else ""
 
 
-def _find_header(name: str, lines: Lines) -> tuple[str, int]:
+def _find_header(name: str, lines: list[Line]) -> tuple[str, int]:
     """The delimiter, and the number of rows above the header."""
     if not lines:
         raise DataError(f"{name} is empty")
-    tops = [list(islice(_rows(lines, delimiter), MAX_TITLE_ROWS + 1)) for delimiter in DELIMITERS]
-    for index, readings in enumerate(zip_longest(*tops, fillvalue=("", []))):
+    tops = [list(islice(_rows(iter(lines), delimiter), MAX_TITLE_ROWS + 1)) for delimiter in DELIMITERS]
+    for index, readings in enumerate(zip_longest(*tops, fillvalue=(0, []))):
         for delimiter, (_, cells) in zip(DELIMITERS, readings, strict=True):
             names = set(map(_column_name, cells))
             if all(names.intersection([column, *OTHER_NAMES[column]]) for column in REQUIRED_COLUMNS):
                 return delimiter, index
-    place, cells = max((top[0] for top in tops if top), key=lambda row: len(row[1]))
+    number, cells = max((top[0] for top in tops if top), key=lambda row: len(row[1]))
     unknown = [cell[:50] for cell in cells[:20] if _column_name(cell) not in REQUIRED_COLUMNS]
     hint = "".join(near_match(cell, REQUIRED_COLUMNS) for cell in unknown)
     found = ", ".join(repr(cell) for cell in cells[:20])[:200]
-    raise DataError(f"{place}: expected a header with the columns 'audio' and 'text', but found {found}.{hint}")
+    raise DataError(
+        f"{name}, line {number}: expected a header with the columns 'audio' and 'text', but found {found}.{hint}"
+    )
 
 
 def _column_name(cell: str) -> str:
@@ -91,7 +118,7 @@ def _column_name(cell: str) -> str:
 
 
 def _columns(header: list[str], place: str) -> dict[str, int]:
-    """The position of each column that counts."""
+    """The position of each column that we read, by our name for it."""
     names = [_column_name(cell) for cell in header]
     others = {} if set(REQUIRED_COLUMNS) <= set(names) else OTHER_NAMES
     spellings = {
@@ -117,21 +144,26 @@ def _columns(header: list[str], place: str) -> dict[str, int]:
     return columns
 
 
-def _rows(lines: Lines, delimiter: str) -> Iterator[tuple[str, list[str]]]:
-    """Those that are not empty. A spreadsheet's quoting is undone, and any other quotation mark is text."""
-    index = 0
-    while index < len(lines):
-        place, line = lines[index]
-        quoted = _quoted_row(lines[index : index + MAX_LINES_PER_ROW], delimiter) if '"' in line else None
-        cells, line_count = quoted or ([_unquoted(cell) for cell in line.split(delimiter)], 1)
-        if any(cells := [cell.strip() for cell in cells]):
-            yield place, cells
-        index += line_count
+def _rows(lines: Iterator[Line], delimiter: str) -> Iterator[Row]:
+    """The rows that are not empty. A spreadsheet's quoting is undone, and any other quotation mark is text."""
+    ahead: deque[Line] = deque()  # Lines that were read to see whether a quoted cell goes on in them.
+    while numbered := ahead.popleft() if ahead else next(lines, None):
+        number, line = numbered
+        if '"' not in line:
+            cells = line.split(delimiter)
+        else:
+            ahead.extend(islice(lines, MAX_LINES_PER_ROW - 1 - len(ahead)))
+            quoted = _quoted_row(chain([numbered], ahead), delimiter)
+            cells, line_count = quoted or ([_unquoted(cell) for cell in line.split(delimiter)], 1)
+            for _ in range(line_count - 1):
+                ahead.popleft()
+        if any(cells := list(map(str.strip, cells))):
+            yield number, cells
 
 
-def _quoted_row(lines: Lines, delimiter: str) -> tuple[list[str], int] | None:
-    """The first row and the number of its lines, if it is quoted properly."""
-    text = (f"{line.rstrip(' ')}\n" for _, line in lines)
+def _quoted_row(lines: Iterable[Line], delimiter: str) -> tuple[list[str], int] | None:
+    """The first row and the number of lines that it spans, or None if it isn't quoted as a spreadsheet would."""
+    text = (line.rstrip(" \n") + "\n" for _, line in lines)
     reader = csv.reader(text, delimiter=delimiter, strict=True, skipinitialspace=delimiter != "\t")
     try:
         cells = next(reader)
@@ -141,7 +173,7 @@ def _quoted_row(lines: Lines, delimiter: str) -> tuple[list[str], int] | None:
 
 
 def _holds_rows(cell: str, delimiter: str) -> bool:
-    """Whether it has swallowed the rows between two stray quotation marks."""
+    """Whether a quoted cell has swallowed the rows between two stray quotation marks."""
     return "\n" in cell and delimiter in cell and (delimiter == "\t" or bool(_AUDIO_NAME.search(cell)))
 
 
