@@ -33,18 +33,17 @@ def _explain(first: str, second: str) -> list[str]:
 
 
 def _config_form(path: str) -> dict[str, Any]:
-    from recipe.base.options import option_types
     from recipe.compat.configs.load import variables_of
     from recipe.compat.configs.translation import TRANSLATED_KEYS
     from recipe.returnn.identity.canonical import readable_form, with_looked_up_keys
     from recipe.returnn.identity.snapshot import UnsupportedValue, snapshot
-    from recipe.returnn.run.config.options import Options
+    from recipe.returnn.run.config.options import KEY_TYPES
     from recipe.tasks.config import UNHASHED_KEYS
 
     values = variables_of(path)
     if not values.keys() & {"network", "get_network"}:
         raise BoulderError(f"{path}: has no network. It must be a config for `boulder run`.")
-    keys = (values.keys() & {*option_types(Options), *TRANSLATED_KEYS}) - UNHASHED_KEYS
+    keys = (values.keys() & {*KEY_TYPES, *TRANSLATED_KEYS}) - UNHASHED_KEYS
     try:
         return readable_form(with_looked_up_keys({key: snapshot(values[key], key) for key in sorted(keys)}, values))
     except UnsupportedValue as error:

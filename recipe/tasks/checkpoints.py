@@ -9,15 +9,20 @@ from typing import Any
 
 from recipe.base.errors import BoulderError
 from recipe.base.files import atomic_path
-from recipe.returnn.checkpoints.history import best_epochs, read_history
+from recipe.returnn.checkpoints.history import criterion, read_history
 from recipe.tasks.training import MODEL_NAME, claim_checkpoints
 from recipe.workflow import DelayedBase, Job, Task, tk
 
 
 class GetBestEpochJob(Job):
-    """`out_epoch` has the lowest score `key` (by default the dev score), or with `index` the next, or -1 the highest.
+    """Finds `out_epoch`, the epoch with the lowest score among those that have a checkpoint and a finite score.
 
-    Only epochs count that have a checkpoint and a finite score.
+    Args:
+        model_dir: The training's `out_model_dir`.
+        learning_rates: The training's `out_learning_rates`.
+        key: The score to go by, such as "dev_error". By default it is the training objective on the dev set: the sum
+            of the losses, each times its `loss_scale`.
+        index: 0 is the best epoch, 1 the next best, and -1 the worst.
     """
 
     def __init__(self, model_dir: tk.Path, learning_rates: tk.Path, key: str | None = None, index: int = 0) -> None:
@@ -34,18 +39,28 @@ class GetBestEpochJob(Job):
     def run(self) -> None:
         path = self.learning_rates.get_path()
         history = read_history(path)
-        epochs = best_epochs(history, self.key, among=_checkpoints(self.model_dir))
+        measure = criterion(history, self.key)
+        print(f"Epochs are ranked by {measure.name}")
+        epochs = measure.best_epochs(history, among=_checkpoints(self.model_dir))
         if not -len(epochs) <= self.index < len(epochs):
             raise BoulderError(
                 f"{path}: {len(epochs)} epochs have a checkpoint and a finite score, too few for index {self.index}"
             )
-        if epochs[self.index] != (by_scores := best_epochs(history, self.key)[self.index]):
+        if epochs[self.index] != (by_scores := measure.best_epochs(history)[self.index]):
             print(f"Warning: the scores give epoch {by_scores}, but not all epochs have a checkpoint")
         self.out_epoch.set(epochs[self.index])
 
 
 class GetBestTFCheckpointJob(GetBestEpochJob):
-    """Also gives that epoch's checkpoint as `out_checkpoint`, which outlasts the training's folder."""
+    """Finds the best epoch as `GetBestEpochJob` does, and copies its checkpoint to `out_checkpoint`.
+
+    Args:
+        model_dir: The training's `out_model_dir`.
+        learning_rates: The training's `out_learning_rates`.
+        key: The score to go by, such as "dev_error". By default it is the training objective on the dev set: the sum
+            of the losses, each times its `loss_scale`.
+        index: 0 is the best epoch, 1 the next best, and -1 the worst.
+    """
 
     def __init__(self, model_dir: tk.Path, learning_rates: tk.Path, key: str | None = None, index: int = 0) -> None:
         super().__init__(model_dir, learning_rates, key, index)
@@ -68,7 +83,15 @@ class GetBestTFCheckpointJob(GetBestEpochJob):
 
 
 class AverageTFCheckpointsJob(Job):
-    """`out_checkpoint` has the mean of the parameters of `epochs`, which may be variables."""
+    """Averages the parameters of some epochs into `out_checkpoint`, which holds no optimiser state.
+
+    Args:
+        model_dir: The training's `out_model_dir`.
+        epochs: Numbers, or variables such as a `GetBestEpochJob`'s `out_epoch`.
+
+    Example:
+        AverageTFCheckpointsJob(training.out_model_dir, range(16, 21))
+    """
 
     def __init__(self, model_dir: tk.Path, epochs: Sequence[int | DelayedBase]) -> None:
         if not epochs:
@@ -81,6 +104,10 @@ class AverageTFCheckpointsJob(Job):
                 claim_checkpoints(model_dir, operator.index(epoch))
             elif not isinstance(job := getattr(epoch, "creator", None), GetBestEpochJob) or job.model_dir != model_dir:
                 claim_checkpoints(model_dir, "all")  # It could turn out to be any epoch.
+
+    def epoch_of(self, checkpoint: tk.Path) -> int:
+        """A training that loads an average starts at epoch 1."""
+        return 0
 
     @classmethod
     def hash(cls, parsed_args: dict[str, Any]) -> str:

@@ -19,8 +19,8 @@ from recipe.returnn.identity.nodes import CodeWrapper, External, walk
 from recipe.returnn.identity.snapshot import snapshot
 from recipe.returnn.identity.source import check_key, config_source, run_source
 from recipe.returnn.identity.syntax import UnsupportedCode, imported_modules, plain_source, syntax_digest
+from recipe.returnn.run.config.check import check_config
 from recipe.returnn.run.config.load import load_config, names_read
-from recipe.returnn.run.config.options import check_config
 from recipe.workflow import DelayedBase, Job, Task, gs
 from recipe.workflow.inspection.folders import RECORD_NAME, RECORD_VERSION
 

@@ -1,4 +1,4 @@
-"""Handing a model to RETURNN."""
+"""The job that converts a checkpoint for RETURNN."""
 
 from collections.abc import Iterator
 
@@ -6,9 +6,12 @@ from recipe.workflow import Job, Task, tk
 
 
 class ExportTFCheckpointJob(Job):
-    """`out_checkpoint` is the `.index` file of a checkpoint that RETURNN loads.
+    """Converts a checkpoint to TensorFlow's format, which RETURNN loads. `out_checkpoint` is the `.index` file.
 
-    RETURNN takes the epoch from the file's name, and needs one. With pretraining it must be that of the weights.
+    Args:
+        checkpoint: A checkpoint of Boulder's.
+        epoch: The number in the file's name, where RETURNN looks for the epoch. With pretraining it selects the
+            network, so it must be the epoch of the weights.
     """
 
     def __init__(self, checkpoint: tk.Path, epoch: int) -> None:

@@ -1,7 +1,7 @@
-"""Forwarding."""
+"""The job that writes a layer's outputs to a file."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.running import ReturnnJob, for_inference, given
@@ -9,7 +9,18 @@ from recipe.workflow import tk
 
 
 class ReturnnForwardJob(ReturnnJob):
-    """`out_default_hdf` has the output of the config's `forward_output_layer` for each sequence of `forward_data`."""
+    """Writes a layer's output for each sequence of a dataset to the HDF file `out_default_hdf`.
+
+    Args:
+        forward_data: A dataset dict.
+        model_checkpoint: The parameters.
+        returnn_config: The network, and `forward_output_layer` unless that is "output". A training's config will do.
+        log_verbosity: From 5 the log has debugging output.
+        device: "cpu" or "gpu". By default a GPU on a cluster.
+        cpu_rqmt: Cores.
+        mem_rqmt: Memory in GB.
+        time_rqmt: Hours for one attempt.
+    """
 
     def __init__(
         self,
@@ -18,7 +29,7 @@ class ReturnnForwardJob(ReturnnJob):
         returnn_config: ReturnnConfig,
         *,
         log_verbosity: int | None = None,
-        device: str | None = None,
+        device: Literal["cpu", "gpu"] | None = None,
         cpu_rqmt: int = 2,
         mem_rqmt: float = 4,
         time_rqmt: float = 4,

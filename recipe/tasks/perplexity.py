@@ -1,8 +1,8 @@
-"""Perplexity."""
+"""The job that measures a language model's perplexity."""
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from recipe.base.errors import ConfigError
 from recipe.base.literals import read_literal
@@ -12,7 +12,17 @@ from recipe.workflow import tk
 
 
 class PerplexityJob(ReturnnJob):
-    """`out_perplexity` is that of a language model on `eval_data`, for each label that its one loss counts."""
+    """Computes `out_perplexity`: the exponential of a language model's mean loss for each label.
+
+    Args:
+        eval_data: A dataset dict.
+        model_checkpoint: The parameters.
+        returnn_config: The network, which must have exactly one loss. A training's config will do.
+        device: "cpu" or "gpu". By default a GPU on a cluster.
+        cpu_rqmt: Cores.
+        mem_rqmt: Memory in GB.
+        time_rqmt: Hours for one attempt.
+    """
 
     def __init__(
         self,
@@ -20,7 +30,7 @@ class PerplexityJob(ReturnnJob):
         model_checkpoint: tk.Path,
         returnn_config: ReturnnConfig,
         *,
-        device: str | None = None,
+        device: Literal["cpu", "gpu"] | None = None,
         cpu_rqmt: int = 2,
         mem_rqmt: float = 4,
         time_rqmt: float = 4,

@@ -6,22 +6,42 @@ import os
 from collections.abc import Mapping, Sequence
 from itertools import product
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
-from recipe.base.errors import ConfigError, near_match
+from recipe.base.errors import ConfigError, DataError, near_match
 from recipe.base.files import read_text, write_text
+from recipe.returnn.run.config.load import load_config
+from recipe.returnn.run.runtime import prepare_environment
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.running import ReturnnJob, for_inference, given
-from recipe.workflow import tk
+from recipe.workflow import DelayedBase, tk
 
 MAX_SETTINGS = 1000
 
 
 class PickScalesJob(ReturnnJob):
-    """Searches with every combination of `candidates`, which gives values for `constant` layers of the network.
+    """A grid search: finds the values of scalar `constant` layers that give the lowest word error rate.
 
-    `out_scales[name]` are those with the fewest word errors against `manifest`. A tie goes to the fewest character
-    errors, and then to the earlier values. `out_table` (JSON) has the errors of each combination.
+    A tie goes to the lowest character error rate, and then to the earlier values.
+
+    Args:
+        search_data: A dataset dict, usually of the dev set.
+        manifest: The transcripts of that data.
+        model_checkpoint: The parameters.
+        returnn_config: The search's config.
+        candidates: For each `constant` layer, the values to try. Every combination is searched.
+        device: "cpu" or "gpu". By default a GPU on a cluster.
+        cpu_rqmt: Cores.
+        mem_rqmt: Memory in GB.
+        time_rqmt: Hours for one attempt.
+
+    Attributes:
+        out_scales: The best value for each layer. Pass it to `with_scales`.
+        out_table: A JSON list with the error rates of each combination.
+
+    Example:
+        picked = PickScalesJob(dev_data, dev_manifest, checkpoint, config, {"lm_scale": [0.0, 0.2, 0.4]})
+        tuned = with_scales(config, picked.out_scales)
     """
 
     def __init__(
@@ -32,7 +52,7 @@ class PickScalesJob(ReturnnJob):
         returnn_config: ReturnnConfig,
         candidates: Mapping[str, Sequence[float]],
         *,
-        device: str | None = None,
+        device: Literal["cpu", "gpu"] | None = None,
         cpu_rqmt: int = 2,
         mem_rqmt: float = 4,
         time_rqmt: float = 4,
@@ -59,32 +79,41 @@ class PickScalesJob(ReturnnJob):
         return super().hash({"returnn_config": config, "manifest": parsed_args["manifest"], "candidates": candidates})
 
     def run(self) -> None:
-        from recipe.returnn.run.search.sweep import sweep
+        from recipe.returnn.run.search.sweep import Sweep
         from recipe.speech.scoring.score import score
 
         settings = [dict(zip(self.candidates, values, strict=True)) for values in product(*self.candidates.values())]
         # The table grows row by row, so that an interrupted job goes on where it was.
         rows = self._rows()
-        del settings[: len(rows)]
-        for setting, _ in zip(settings, sweep(self._config_file(), self.candidates, settings), strict=True):
-            result = score("search_out", self.manifest.get_path(), "alignments.txt")
+        prepare_environment()
+        sweep = Sweep(load_config(self._config_file()), self.candidates)
+        for setting in settings[len(rows) :]:
+            result = score(sweep.search(setting), self.manifest.get_path(), "alignments.txt")
             rows.append({"scales": setting, "wer": result.words.error_rate, "cer": result.characters.error_rate})
             print(f"{setting}: WER {result.words.error_rate:.2f} %", flush=True)
-            write_text(self.out_table.get_path(), json.dumps(rows, indent=2) + "\n")
+            write_text(self.out_table.get_path(), json.dumps(rows, indent=2) + "\n", checksum=True)
         for name, value in min(rows, key=lambda row: (row["wer"], row["cer"]))["scales"].items():
             self.out_scales[name].set(value)
 
     def completed_fraction(self) -> float:
         """A manager resubmits for as long as this grows."""
-        return len(self._rows()) / math.prod(map(len, self.candidates.values()))
+        try:
+            return len(self._rows()) / math.prod(map(len, self.candidates.values()))
+        except DataError:  # The task reports that. A display must not stop the manager.
+            return 0.0
 
     def _rows(self) -> list[dict[str, Any]]:
         table = self.out_table.get_path()
         return list(json.loads(read_text(table))) if os.path.exists(table) else []
 
 
-def with_scales(returnn_config: ReturnnConfig, scales: Mapping[str, Any]) -> ReturnnConfig:
-    """The config with other values, such as a `PickScalesJob`'s `out_scales`, for `constant` layers."""
+def with_scales(returnn_config: ReturnnConfig, scales: Mapping[str, float | DelayedBase]) -> ReturnnConfig:
+    """A copy of a config in which scalar `constant` layers have other values.
+
+    Args:
+        returnn_config: The config.
+        scales: A number or a variable for each layer, such as a `PickScalesJob`'s `out_scales`.
+    """
     network = dict(returnn_config.get("network", {}))
     constants = [name for name, layer in network.items() if layer.get("class") == "constant" and not layer.get("shape")]
     for name, value in scales.items():
@@ -95,7 +124,7 @@ def with_scales(returnn_config: ReturnnConfig, scales: Mapping[str, Any]) -> Ret
 
 
 def _with_first_values(returnn_config: ReturnnConfig, candidates: Mapping[str, Sequence[float]]) -> ReturnnConfig:
-    """The values that the config came with don't count."""
+    """The config with each scale at its first candidate, so that the config's own values don't change the id."""
     return with_scales(for_inference(returnn_config), {name: xs[0] for name, xs in _checked(candidates).items()})
 
 

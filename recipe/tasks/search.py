@@ -1,8 +1,8 @@
-"""Search."""
+"""The job that decodes a dataset."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from recipe.base.errors import ConfigError, DataError
 from recipe.returnn.run.search.journal import Shard, journal_beside, share_done, write_output
@@ -14,10 +14,22 @@ MAX_SHARDS = 500  # Joining them takes an open file each.
 
 
 class ReturnnSearchJobV2(ReturnnJob):
-    """Decodes `search_data` into `out_search_file`. The config may be the training's, with keys such as `beam_size`.
+    """Decodes a dataset into `out_search_file`, by CTC decoding or by the network's own beam search.
 
-    `output_mode` "py" writes a dict by utterance, which `ScoreJob` reads; "txt" writes one hypothesis a line.
-    `num_shards` array tasks share the work. That changes neither the result nor the job's id.
+    Args:
+        search_data: A dataset dict.
+        model_checkpoint: The parameters.
+        returnn_config: The network, and keys such as `beam_size`. A training's config will do.
+        output_mode: "py" writes a dict by utterance, which `ScoreJob` reads. "txt" writes one hypothesis a line.
+        num_shards: How many array tasks share the work. It doesn't change the job's id.
+        log_verbosity: From 5 the log has debugging output.
+        device: "cpu" or "gpu". By default a GPU on a cluster.
+        cpu_rqmt: Cores.
+        mem_rqmt: Memory in GB.
+        time_rqmt: Hours for one attempt.
+
+    Example:
+        ReturnnSearchJobV2(test_data, training.out_checkpoints[20], config.updated({"beam_size": 8}))
     """
 
     def __init__(
@@ -26,17 +38,15 @@ class ReturnnSearchJobV2(ReturnnJob):
         model_checkpoint: tk.Path,
         returnn_config: ReturnnConfig,
         *,
-        output_mode: str = "py",
+        output_mode: Literal["py", "txt"] = "py",
         num_shards: int = 1,
         log_verbosity: int | None = None,
-        device: str | None = None,
+        device: Literal["cpu", "gpu"] | None = None,
         cpu_rqmt: int = 2,
         mem_rqmt: float = 4,
         time_rqmt: float = 4,
     ) -> None:
-        self.num_shards = require_count("ReturnnSearchJobV2", "num_shards", num_shards)
-        if self.num_shards > MAX_SHARDS:
-            raise ConfigError(f"num_shards can be at most {MAX_SHARDS}, not {num_shards}")
+        self.num_shards = _checked_shards(num_shards)
         self.out_search_file = self.output_path("search_out")
         config = for_inference(returnn_config).updated(given(log_verbosity=log_verbosity, device=device))
         own_keys = {
@@ -47,6 +57,10 @@ class ReturnnSearchJobV2(ReturnnJob):
             "search_output_file_format": output_mode,
         }
         self._set_up(config, own_keys, cpu=cpu_rqmt, mem=mem_rqmt, time=time_rqmt)
+
+    def _merge(self, request: Mapping[str, Any]) -> None:
+        super()._merge(request)
+        self.num_shards = max(self.num_shards, _checked_shards(request.get("num_shards", 1)))
 
     @classmethod
     def hash(cls, parsed_args: dict[str, Any]) -> str:
@@ -71,7 +85,7 @@ class ReturnnSearchJobV2(ReturnnJob):
         try:
             write_output(self.out_search_file.get_path(), file_format, journals)
         except DataError as error:
-            advice = "If num_shards has changed since the search began, change it back or remove the job's folder."
+            advice = "If num_shards has changed since the search began, change it back. Else remove the job's folder."
             raise DataError(f"{error}. {advice}") from None
 
     def completed_fraction(self) -> float:
@@ -85,5 +99,11 @@ class ReturnnSearchJobV2(ReturnnJob):
         return share_done(folder / self._journal(index) for index in range(self.num_shards))
 
     def _journal(self, index: int) -> str:
-        """In the job's work folder. With the count in its name, shards of another split are never joined."""
+        """A shard's file in the work folder. The name has the count, so that another split's are never joined."""
         return f"shard.{index + 1}-of-{self.num_shards}"
+
+
+def _checked_shards(num_shards: int) -> int:
+    if require_count("ReturnnSearchJobV2", "num_shards", num_shards) > MAX_SHARDS:
+        raise ConfigError(f"num_shards can be at most {MAX_SHARDS}, not {num_shards}")
+    return int(num_shards)

@@ -33,9 +33,7 @@ class ExportModelJob(Job):
         features: Sequence[tk.Path],
         optional: bool = False,
     ) -> None:
-        unread = {"search_data": {"class": "HDFDataset", "files": ["unread"]}, "search_output_file": "unwritten"}
-        own_keys = {"task": "search", "load": model_checkpoint, "search_output_file_format": "py", **unread}
-        self.returnn_config = for_inference(returnn_config).updated(own_keys)
+        self.returnn_config = for_inference(returnn_config).updated({"task": "search", "load": model_checkpoint})
         if not optional:  # An optional export goes with a search, which has checked the same config.
             self.returnn_config.check()
         self.training_config = _training_config(model_checkpoint)

@@ -95,7 +95,7 @@ def test_what_means_nothing_is_listed_once(tmp_path):
         "Not used: cache_size, nadam (adam comes first), optimizer_epsiloon (did you mean optimizer_epsilon?), "
         "use_tensorflow"
     ]
-    assert config.update_rule == Adam()
+    assert config.options.update_rule == Adam()
 
 
 def test_all_that_is_unsupported_is_in_one_message(tmp_path):

@@ -17,9 +17,9 @@ from recipe.returnn import nn
 from recipe.returnn.backend import Model
 from recipe.returnn.backend.kernels.cudnn_lstm import cudnn_lstm
 from recipe.returnn.backend.lowerings import sequences
-from recipe.returnn.run.config.options import check_config
-from recipe.returnn.run.train.optimizer import Optimizer
-from recipe.returnn.run.train.steps import Steps
+from recipe.returnn.run.config.check import check_config
+from recipe.returnn.run.train.optimization.optimizer import Optimizer
+from recipe.returnn.run.train.optimization.steps import Steps
 
 pytestmark = pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this TensorFlow has no GPU kernels")
 
@@ -61,7 +61,7 @@ def traced_step(values):
         keys = config.network.required_inputs(["output"])
         return model._trace_forward(keys, ["output"], False, False).get_concrete_function().graph
     trainable = {name: variable for name, variable in model.variables.items() if variable.trainable}
-    steps = Steps(model, config.network.required_inputs(), Optimizer(trainable, config.update_rule, config.options))
+    steps = Steps(model, Optimizer(trainable, config.options.update_rule, config.options))
     return steps._traced_train.get_concrete_function().graph
 
 

@@ -11,12 +11,13 @@ import pytest
 from recipe.asr.released.corpus import get_corpus
 from recipe.asr.released.pipeline import prepare_data, recognize
 from recipe.base.errors import BoulderError, ConfigError
+from recipe.base.files import write_text
 from recipe.returnn.checkpoints.checkpoint import Checkpoint, existing_checkpoints, write_checkpoint
 from recipe.returnn.checkpoints.history import EpochData
 from recipe.returnn.run.config.load import load_config
 from recipe.returnn.run.runtime import import_tensorflow
 from recipe.returnn.run.search.journal import Journal
-from recipe.returnn.run.train.records import save_checkpoint
+from recipe.returnn.run.train.saving import save_checkpoint
 from recipe.tasks.checkpoints import AverageTFCheckpointsJob, GetBestEpochJob
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.forward import ReturnnForwardJob
@@ -79,7 +80,7 @@ def test_a_bad_device_and_a_missing_gpu_are_errors(values, start_anew):
     start_anew("slurm")
     if import_tensorflow().config.list_physical_devices("GPU"):
         pytest.skip("this machine has a GPU")
-    with pytest.raises(BoulderError, match=r"device is 'gpu', but TensorFlow sees none .*ASR_DEVICE=cpu"):
+    with pytest.raises(BoulderError, match=r"device is 'gpu', but TensorFlow sees none .*use the device 'cpu'"):
         run(training(values))
 
 
@@ -132,7 +133,7 @@ def test_picking_scales_goes_on_after_the_last_whole_search(values, model, setup
     job = run(PickScalesJob(values["dev"], manifest, model, ReturnnConfig(values), {"scale": [0, 1, -1]}))
     table = Path(job.out_table.get_path())
     rows = json.loads(table.read_text())
-    table.write_text(json.dumps(rows[:2]))
+    write_text(table, json.dumps(rows[:2]), checksum=True)
     assert job.completed_fraction() == 2 / 3
     capsys.readouterr()
     run(job)

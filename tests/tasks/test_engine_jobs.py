@@ -10,8 +10,7 @@ import pytest
 from recipe.base.errors import BoulderError, ConfigError
 from recipe.base.literals import read_literal
 from recipe.returnn.checkpoints.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from recipe.returnn.checkpoints.history import EpochData, write_history
-from recipe.returnn.checkpoints.position import save_position
+from recipe.returnn.checkpoints.history import EpochData, save_position, write_history
 from recipe.returnn.data.hdf import HDFDataset
 from recipe.tasks.checkpoints import AverageTFCheckpointsJob, GetBestEpochJob, GetBestTFCheckpointJob
 from recipe.tasks.config import ReturnnConfig

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from recipe.base.errors import BoulderError
-from recipe.base.options import option_types
 from recipe.commands import main
+from recipe.returnn.run.config.check import check_config
 from recipe.returnn.run.config.load import load_config
-from recipe.returnn.run.config.options import Options, check_config
+from recipe.returnn.run.config.options import KEY_TYPES
 from recipe.returnn.run.config.update_rules import SGD, Adam, AdamW, Momentum, Nadam
+from recipe.returnn.run.runtime import import_tensorflow
 from tests.conftest import ROOT
 from tests.support.toy import NETWORK, config_values, write_config
 
@@ -81,7 +82,7 @@ def test_numpy_values_are_taken():
     ],
 )
 def test_spellings_of_the_optimiser(changes, rule):
-    assert check_config(config_values(**{"optimizer": None} | changes)).update_rule == rule
+    assert check_config(config_values(**{"optimizer": None} | changes)).options.update_rule == rule
 
 
 @pytest.mark.parametrize("line, message", [("x = (", "SyntaxError"), ("x = y", "NameError: name 'y' is not defined")])
@@ -101,17 +102,21 @@ def test_a_bad_network_fails_before_tensorflow_is_imported(tmp_path):
 
 def test_checking_a_config_imports_little():
     code = (
-        "import sys, recipe.returnn.run.config.options; print({'h5py', 'tensorflow', 'sentencepiece'} & {*sys.modules})"
+        "import sys, recipe.returnn.run.config.check; print({'h5py', 'tensorflow', 'sentencepiece'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
-def test_a_missing_gpu_is_one_clear_line(tmp_path):
+@pytest.mark.slow
+def test_a_missing_gpu_is_named_with_tensorflow_s_reason(tmp_path):
     command = [sys.executable, "-m", "recipe.commands", "run", write_config(tmp_path, device="gpu")]
     result = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
     assert result.returncode == 1
     assert result.stderr.startswith("Error: device is 'gpu', but TensorFlow sees none")
-    assert result.stderr.count("\n") == 1
+    first, *reasons = result.stderr.splitlines()
+    assert "./sis install --gpu" in first and len(reasons) < 10
+    if import_tensorflow().test.is_built_with_cuda():
+        assert first.endswith("TensorFlow says:") and "cu" in " ".join(reasons).lower()
 
 
 def test_the_documented_example_is_a_valid_config(tmp_path):
@@ -122,4 +127,4 @@ def test_the_documented_example_is_a_valid_config(tmp_path):
 
 def test_the_manual_has_every_key():
     manual = (ROOT / "docs/training.md").read_text()
-    assert [key for key in option_types(Options) if f"`{key}`" not in manual] == []
+    assert [key for key in KEY_TYPES if f"`{key}`" not in manual] == []

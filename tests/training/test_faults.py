@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 from recipe.base.errors import BoulderError
-from recipe.returnn.checkpoints.history import read_history
-from recipe.returnn.checkpoints.position import saved_position
+from recipe.returnn.checkpoints.history import read_history, saved_position
 from recipe.returnn.run.train.events import read_events
 from tests.support.processes import signal_at
 from tests.support.toy import (
@@ -26,13 +25,13 @@ from tests.support.toy import (
 )
 
 KILLS = int(os.environ.get("BOULDER_KILLS", 6))
-STEP, EVALUATION = "run.train.steps:Steps.train", "run.train.steps:Steps.evaluate"
+STEP, EVALUATION = "run.train.optimization.steps:Steps.train", "run.evaluate:Evaluator.evaluate"
 WRITE_ARRAY = "checkpoints.checkpoint:_write_array"
 # Between any two of the writes that end a batch or an epoch.
 BETWEEN_WRITES = (
     "run.train.loop:save_history",
     "run.train.loop:save_checkpoint",
-    "run.train.records:_remove_superseded",
+    "run.train.saving:_remove_superseded",
     "run.train.events:Events.add",
 )
 

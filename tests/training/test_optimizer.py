@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from recipe.returnn.run.config.options import Options
+from recipe.returnn.run.config.options import OptimizerOptions
 from recipe.returnn.run.config.update_rules import SGD, Adam, AdamW, Momentum, Nadam
-from recipe.returnn.run.train.optimizer import Optimizer
+from recipe.returnn.run.train.optimization.optimizer import Optimizer
 
 PLAIN = Momentum()
 
@@ -13,7 +13,7 @@ def weights_after_each_step(gradients, rule=PLAIN, rates=None, **options):
     """Two parameters that start at 1. Each takes one half of each gradient."""
     gradients = np.float32(gradients)
     variables = {name: tf.Variable(np.ones(gradients.shape[1] // 2, np.float32)) for name in "ab"}
-    optimizer = Optimizer(variables, rule, Options(network={}, extern_data={}, **options))
+    optimizer = Optimizer(variables, rule, OptimizerOptions(**options))
 
     @tf.function(autograph=False)
     def take(gradient, rate, step):

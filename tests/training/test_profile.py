@@ -24,7 +24,7 @@ def test_it_shares_out_the_time_by_layer_and_writes_nothing(task, tmp_path, caps
     before = set(tmp_path.iterdir())
     assert main(["run", "--profile", str(config)]) == 0
     rows = re.findall(r"^ *[\d.]+ +([\d.]+)% +(\d+)%  (.*)", capsys.readouterr().out, re.MULTILINE)
-    shares = {layer: (float(share), int(in_products)) for share, in_products, layer in rows}
+    shares = {layer: (float(share), int(in_matmuls)) for share, in_matmuls, layer in rows}
     assert shares.pop("(all)")[0] == 100
     assert sum(share for share, _ in shares.values()) == pytest.approx(100, abs=0.5)
     assert shares["loop/output"][1] > 0

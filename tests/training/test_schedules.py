@@ -4,10 +4,11 @@ import pytest
 
 from recipe.base.errors import BoulderError
 from recipe.returnn.checkpoints.history import EpochData
-from recipe.returnn.run.config.options import Cleanup, check_config
+from recipe.returnn.run.config.check import check_config
+from recipe.returnn.run.config.options import Cleanup
 from recipe.returnn.run.config.step_schedules import Progress
+from recipe.returnn.run.train.optimization.schedule import epoch_learning_rate, step_learning_rate
 from recipe.returnn.run.train.retention import epochs_to_keep
-from recipe.returnn.run.train.schedule import epoch_learning_rate, step_learning_rate
 from tests.support.toy import config_values
 
 SCORES = [4.0, 3.0, 3.1, 2.0, 1.99, 1.0, 1.0]

@@ -11,9 +11,9 @@ from recipe.returnn import Dim
 from recipe.returnn.checkpoints.checkpoint import average_checkpoints, read_checkpoint, write_checkpoint
 from recipe.returnn.checkpoints.history import read_history
 from recipe.returnn.data.hdf import HDFDataset, HDFWriter
-from recipe.returnn.run.config.options import check_config
+from recipe.returnn.run.config.check import check_config
 from recipe.returnn.run.main import run
-from recipe.returnn.run.train.steps import Steps
+from recipe.returnn.run.train.optimization.steps import Steps
 from tests.support.toy import NETWORK, config_values, utterances, write_dataset
 
 HYBRID = """

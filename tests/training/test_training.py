@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -66,8 +67,9 @@ def test_a_non_finite_batch_is_named_and_left_out(tmp_path, capsys):
         "in the input 'data', which the layer 'hidden' reads first. The sequences are 'spoilt'."
         in capsys.readouterr().out
     )
-    for part in ("params", "optimizer", "history"):
-        np.testing.assert_equal(*(vars(checkpoint(tmp_path / name, 1))[part] for name in ("clean", "spoilt")))
+    clean, left_out = (checkpoint(tmp_path / name, 1) for name in ("clean", "spoilt"))
+    np.testing.assert_equal((clean.params, clean.optimizer), (left_out.params, left_out.optimizer))
+    assert left_out.history == {1: replace(clean.history[1], skipped={"train": {"not_finite": 0.25}})}
     with pytest.raises(BoulderError, match=r"batch 4/4: .*'spoilt'"):
         run_config(tmp_path / "stopped", train=spoilt, **settings, stop_on_nonfinite_train_score=True)
 

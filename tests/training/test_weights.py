@@ -3,7 +3,7 @@ import pytest
 
 from recipe.base.errors import BoulderError
 from recipe.returnn.checkpoints.checkpoint import Checkpoint, write_checkpoint
-from recipe.returnn.run.config.options import check_config
+from recipe.returnn.run.config.check import check_config
 from recipe.returnn.run.weights import start_of_training, trained_params
 from tests.support.toy import NETWORK, config_values
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from recipe.base.errors import BoulderError
-from recipe.returnn.run import workers
-from recipe.returnn.run.workers import Worker
+from recipe.returnn.run.train.distribution import workers
+from recipe.returnn.run.train.distribution.workers import Worker
 from tests.support.processes import error_at, record_reads, signal_at
 from tests.support.toy import (
     AUTOENCODER,
@@ -21,7 +21,7 @@ from tests.support.toy import (
     write_dataset,
 )
 
-STEP = "run.train.steps:Steps.train"
+STEP = "run.train.optimization.steps:Steps.train"
 # With dropout, L2 and a loss that is divided by the whole batch's frames. Batches have 4, 4, 4 and 1 sequences.
 SHARED = {
     "network": AUTOENCODER
@@ -132,6 +132,6 @@ def test_workers_that_miss_each_other_or_start_elsewhere_say_so(tmp_path, monkey
     monkeypatch.setattr(workers, "_SECONDS_TO_WAIT", 0)
     monkeypatch.setenv("BOULDER_HOST", "127.0.0.1")
     with pytest.raises(BoulderError, match=r"worker\..*\.1: no worker wrote this"):
-        Worker(0, 2).meeting(tmp_path / "epoch", "after epoch 1").__enter__()
+        Worker(0, 2).rendezvous(tmp_path / "epoch", "after epoch 1").__enter__()
     with pytest.raises(BoulderError, match=r"see different checkpoints .*after epoch 1.*after epoch 2"):
-        Worker(1, 2).meeting(tmp_path / "epoch", "after epoch 2").__enter__()
+        Worker(1, 2).rendezvous(tmp_path / "epoch", "after epoch 2").__enter__()

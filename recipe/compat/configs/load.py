@@ -9,14 +9,14 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from recipe.base.files import FilePath, read_text
-from recipe.base.options import option_types
 from recipe.compat.configs.imports import OLD_MODULES, Importer
 from recipe.compat.configs.injected import InjectedConfig
 from recipe.compat.configs.translation import set_aside, translate
 from recipe.returnn.identity.syntax import imported_modules
+from recipe.returnn.run.config.check import READ_NAMES, check_config
 from recipe.returnn.run.config.keys import RETURNN_KEYS, typo_of
 from recipe.returnn.run.config.load import blaming, names_read, running
-from recipe.returnn.run.config.options import READ_NAMES, Config, Options, check_config
+from recipe.returnn.run.config.options import KEY_TYPES, Config
 
 OLD_KEYS = frozenset({"use_tensorflow", "num_outputs", "pretrain"})
 LOOKUP = "network.get_config()"
@@ -59,9 +59,8 @@ def run_source(
         # What an old config imports or defines in vain is nobody's concern.
         read |= {name for name, value in values.items() if callable(value) or inspect.ismodule(value)} - RETURNN_KEYS
         # RETURNN passes over a misspelt key, so the config has always run without it.
-        options = option_types(Options)
         for name in values.keys() - read - overrides.keys():
-            if meant := typo_of(name, options):
+            if meant := typo_of(name, KEY_TYPES):
                 set_aside(values, name, f"did you mean {meant}?")
     return values | {READ_NAMES: read}
 

@@ -6,8 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from recipe.base.errors import ConfigError
-from recipe.base.options import option_types
-from recipe.returnn.run.config.options import Options
+from recipe.returnn.run.config.options import KEY_TYPES
 
 
 class Typed(str):
@@ -15,9 +14,9 @@ class Typed(str):
 
     def meaning(self, key: str, variables: dict[str, Any]) -> Any:
         text, before = str(self), variables.get(key)
-        if option_types(Options).get(key) in (str, str | None) and text != "None":
+        if KEY_TYPES.get(key) in (str, str | None) and text != "None":
             return text
-        if isinstance(before, str) and key not in option_types(Options):
+        if isinstance(before, str) and key not in KEY_TYPES:
             return text
         if text.isdecimal():  # Epochs are often copied from a name such as network.080.
             return int(text)

@@ -62,6 +62,9 @@ def _translate_data(values: dict[str, Any], config: InjectedConfig) -> None:
 
 
 def _translate_training(values: dict[str, Any], config: InjectedConfig) -> None:
+    values.setdefault("rank_epochs_by", "returnn")
+    if values.get("task", "train") == "train":  # The results of the other tasks don't depend on the batches.
+        values.setdefault("batch_size", 1)  # RETURNN's default: one sequence a batch
     chosen = [key for key in ("optimizer", "adam", "nadam") if values.get(key)]
     for key in chosen[1:]:
         set_aside(values, key, f"{chosen[0]} comes first")

@@ -8,7 +8,7 @@ from typing import Self
 
 @dataclass
 class Sums:
-    """By layer. `counts` are the labels or frames to divide by, `skipped` the sequences with no alignment."""
+    """Totals by layer. `counts` are the labels or frames to divide by, `skipped` the sequences with no alignment."""
 
     losses: dict[str, float] = field(default_factory=dict)
     errors: dict[str, float] = field(default_factory=dict)
@@ -22,7 +22,7 @@ class Sums:
         return self
 
     def scores(self, dataset: str, *, exp: bool = False) -> dict[str, float]:
-        """Such as "dev_score" and "dev_error", or with several losses "dev_score_LAYER"."""
+        """The means, named "dev_score" and "dev_error", or with several losses "dev_score_LAYER". `exp` adds ":exp"."""
         losses = self._means(self.losses)
         if exp:
             losses |= {f"{layer}:exp": math.inf if loss > 700 else math.exp(loss) for layer, loss in losses.items()}

@@ -1,4 +1,12 @@
-"""Running a config: its keys, and the tasks train, eval, forward and search. `main.run` is the entry."""
+"""Running a config. Each part imports only those below it.
+
+| Part | Job |
+|---|---|
+| `main/` | The entry, `run`: it loads a config and starts its task |
+| `train/`, `search/` | The tasks "train" and "search" |
+| The modules here | The small tasks, and what all tasks share: data, weights and TensorFlow's start |
+| `config/` | The keys of each task, and checking them |
+"""
 
 from recipe.base import former_names
 

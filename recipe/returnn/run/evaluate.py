@@ -1,45 +1,102 @@
 """Scoring datasets, after an epoch or as the task "eval"."""
 
 import logging
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
 
 from recipe.base.files import write_text
 from recipe.returnn.backend import Model
+from recipe.returnn.backend.checks import network_errors
+from recipe.returnn.backend.model import Evaluation
 from recipe.returnn.checkpoints.scores import Sums, format_scores
-from recipe.returnn.run.config.options import Config
+from recipe.returnn.data.batching import Batch
+from recipe.returnn.run.config.options import Config, EvalOptions
 from recipe.returnn.run.forward import write_dumps
 from recipe.returnn.run.loader import Loader
-from recipe.returnn.run.train.steps import Steps
 
 log = logging.getLogger(__name__)
 
+TracedSums = Mapping[str, Mapping[str, tf.Tensor]]  # the fields of `Sums`, as tensors
+
+
+class Evaluator:
+    """Computes the losses and errors of batches. It is traced once, for all batch shapes."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._keys = model, model.network.required_inputs()
+        self._traced_evaluate = tf.function(self._evaluate, input_signature=[self._signature()], autograph=False)
+
+    def feed(self, batch: Batch) -> Any:
+        return self._model.feed(batch, self._keys)
+
+    def feeds(self, loader: Loader, plan: Sequence[np.ndarray]) -> Iterator[tuple[np.ndarray, Any]]:
+        """The indices of each batch, and the batch in the form that a step takes."""
+        return loader.batches(plan, self.feed)
+
+    def evaluate(self, feed: Any) -> Sums:
+        with network_errors():
+            return to_sums(self._traced_evaluate(feed))
+
+    def _signature(self) -> Any:
+        return self._model.signature(self._keys)
+
+    def _evaluate(self, feed: Any) -> TracedSums:
+        result = self._model.evaluate(feed, train=False, step=tf.constant(0, tf.int64), errors=True)
+        return traced_sums(result, errors=True)
+
+
+def traced_sums(result: Evaluation, *, errors: bool) -> TracedSums:
+    """Training leaves out the `errors`. Its result has those of error-only losses, which dropout would distort."""
+    sums = {"losses": result.losses, "counts": result.counts, "skipped": result.skipped}
+    return sums | {"errors": result.errors} if errors else sums
+
+
+def to_sums(sums: TracedSums) -> Sums:
+    return Sums(**{kind: {layer: float(value) for layer, value in values.items()} for kind, values in sums.items()})
+
+
+class DatasetScores(NamedTuple):
+    """The scores of one pass over a dataset, and by layer the share of its sequences that had no alignment."""
+
+    scores: dict[str, float]
+    unaligned: dict[str, float]
+
+
+def dataset_scores(sums: Sums, sequences: int, dataset: str, *, exp: bool, title: str) -> DatasetScores:
+    """Turns the sums over `sequences` into scores, and warns under `title` of sequences that had no alignment."""
+    unaligned = {layer: count / sequences for layer, count in sums.skipped.items() if count}
+    for layer in unaligned:
+        log.warning("%s, layer %r: sequences with no alignment (too few frames): %d", title, layer, sums.skipped[layer])
+    # Such a sequence has a loss of 0. If all do, a score of 0 would look like a perfect model.
+    losses = sums.losses | {layer: math.nan for layer, share in unaligned.items() if share >= 1}
+    return DatasetScores(Sums(losses, sums.errors, sums.counts).scores(dataset, exp=exp), unaligned)
+
 
 def score_dataset(
-    config: Config, steps: Steps, loader: Loader, epoch: int, after_batch: Callable[[], None] = lambda: None
-) -> dict[str, float]:
-    sums = Sums()
-    for _, feed in steps.feeds(loader, loader.epoch_plan(epoch)):
-        sums += steps.evaluate(feed)
+    evaluator: Evaluator, loader: Loader, epoch: int, *, exp: bool, after_batch: Callable[[], None] = lambda: None
+) -> DatasetScores:
+    """Scores an epoch of a dataset. `exp` adds the exponential of each loss."""
+    sums, sequences = Sums(), 0
+    for indices, feed in evaluator.feeds(loader, loader.epoch_plan(epoch)):
+        with loader.computing(indices):
+            sums += evaluator.evaluate(feed)
+        sequences += len(indices)
         after_batch()
-    warn_of_unaligned(sums, loader.name)
-    return sums.scores(loader.name, exp=config.options.calculate_exp_loss)
+    return dataset_scores(sums, sequences, loader.name, exp=exp, title=loader.name)
 
 
-def warn_of_unaligned(sums: Sums, what: str) -> None:
-    for layer, count in sums.skipped.items():
-        if count:
-            log.warning("%s, layer %r: sequences with no alignment (too few frames): %d", what, layer, count)
-
-
-def evaluate(config: Config, model: Model) -> None:
+def evaluate(config: Config[EvalOptions], model: Model) -> None:
     """The task "eval"."""
-    keys = config.network.required_inputs()
-    steps = Steps(model, keys)
+    options, evaluator = config.options, Evaluator(model)
     scores: dict[str, float] = {}
     for name in config.datasets:
-        with Loader(config, name, keys) as loader:
-            scores |= score_dataset(config, steps, loader, epoch=1)
+        with Loader(config, name, config.network.required_inputs()) as loader:
+            scores |= score_dataset(evaluator, loader, epoch=1, exp=options.calculate_exp_loss).scores
         write_dumps(config, model, name)
     log.info("%s", format_scores(scores))
-    if config.options.eval_output_file is not None:
-        write_text(config.options.eval_output_file, f"{scores!r}\n")
+    if options.eval_output_file is not None:
+        write_text(options.eval_output_file, f"{scores!r}\n")

@@ -8,20 +8,20 @@ import numpy as np
 from recipe.base.errors import BoulderError, NetworkError
 from recipe.returnn.backend import Model
 from recipe.returnn.data.hdf import HDFWriter
-from recipe.returnn.run.config.options import Config
+from recipe.returnn.run.config.options import Config, EvalOptions, ForwardOptions
 from recipe.returnn.run.loader import Loader
 
 log = logging.getLogger(__name__)
 
 
-def forward(config: Config, model: Model) -> None:
-    assert config.options.output_file is not None
+def forward(config: Config[ForwardOptions], model: Model) -> None:
+    """Writes `output_file`, and the files of `hdf_dump` layers."""
     write_dumps(config, model, "forward_data")
     _write_layer(config, model, "forward_data", config.options.forward_output_layer, config.options.output_file)
 
 
-def write_dumps(config: Config, model: Model, name: str) -> None:
-    """The files that the network's `hdf_dump` layers ask for, from the dataset `name`."""
+def write_dumps(config: Config[ForwardOptions | EvalOptions], model: Model, name: str) -> None:
+    """Writes the files that the network's `hdf_dump` layers ask for, from the dataset `name`."""
     for dump in config.network.dumps:
         if callable(dump.filename):
             path = dump.filename(dataset_name=name)
@@ -30,7 +30,7 @@ def write_dumps(config: Config, model: Model, name: str) -> None:
         _write_layer(config, model, name, dump.layer, path)
 
 
-def _write_layer(config: Config, model: Model, name: str, layer: str, path: str) -> None:
+def _write_layer(config: Config[ForwardOptions | EvalOptions], model: Model, name: str, layer: str, path: str) -> None:
     options = config.options
     if os.path.exists(path) and not options.forward_override_hdf_output:
         raise BoulderError(f"{path}: exists already, and forward_override_hdf_output is False")
@@ -47,7 +47,8 @@ def _write_layer(config: Config, model: Model, name: str, layer: str, path: str)
     ):
         plan = loader.plan(np.arange(len(loader.dataset)), options.forward_batch_size)
         for indices, batch in loader.batches(plan, dict):
-            result = model.forward(batch, [layer])[layer]
+            with loader.computing(indices, key="forward_batch_size" if options.forward_batch_size else "batch_size"):
+                result = model.forward(batch, [layer])[layer]
             for row, index in enumerate(indices):
                 values = result.values[row] if result.lengths is None else result.values[row][: result.lengths[row]]
                 writer.add(loader.dataset.tags[index], np.reshape(values, (-1,) if sparse else (-1, size)))

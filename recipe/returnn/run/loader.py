@@ -2,24 +2,33 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Self, TypeVar
 
 import numpy as np
 
-from recipe.base.errors import DataError, near_match
+from recipe.base.errors import DataError, first_few, near_match
 from recipe.returnn.data.batching import Batch, InputFormat, collate, plan_batches, prefetched, within_lengths
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.run.config.options import Config
+from recipe.returnn.run.config.options import Config, DataOptions
+from recipe.returnn.run.runtime import reporting_out_of_memory
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
 class Loader:
-    """Opens `config.datasets[name]` and serves its data keys `keys`. A plan is a list of batches of indices."""
+    """Opens one of a config's datasets, plans its batches and reads them. A plan lists the indices of each batch.
 
-    def __init__(self, config: Config, name: str, keys: Sequence[str]) -> None:
+    Args:
+        config: The config.
+        name: The dataset's name in `config.datasets`.
+        keys: The data keys to read.
+    """
+
+    def __init__(self, config: Config[DataOptions], name: str, keys: Sequence[str]) -> None:
         self.name, self._epoch = name, 1
+        self.share_left_out = 0.0  # of the last planned epoch's sequences, for their lengths
         self._options = options = config.options
         self._ordering = config.datasets[name].ordering(options.batching if name == "train" else "sorted")
         self._formats = {key: _input_format(key, config.network.inputs[key]) for key in keys}
@@ -42,7 +51,7 @@ class Loader:
         self.dataset.close()
 
     def epoch_plan(self, epoch: int) -> list[np.ndarray]:
-        """Only training leaves out sequences by their length. From now on, augmentation is that of this epoch."""
+        """The batches of an epoch. Later reads get that epoch's augmentation. Length limits apply only to `train`."""
         options, self._epoch = self._options, epoch
         order = self.dataset.epoch_order(self._ordering, epoch=epoch, seed=options.random_seed)
         if self.name == "train":
@@ -59,7 +68,7 @@ class Loader:
                 log.info(
                     "Epoch %d: %d of %d sequences are too long or short", epoch, len(order) - len(kept), len(order)
                 )
-            order = kept
+            self.share_left_out, order = 1 - len(kept) / max(len(order), 1), kept
         if not len(order):
             raise DataError(f"{self.name}: epoch {epoch} has no sequence. See partition_epoch and max_seq_length.")
         return self.plan(order)
@@ -74,14 +83,31 @@ class Loader:
         return prefetched(lambda indices: convert(self.collate(indices)), plan)
 
     def describe(self, indices: np.ndarray, limit: int = 20) -> str:
-        tags = ", ".join(repr(self.dataset.tags[index]) for index in indices[:limit])
-        return tags if len(indices) <= limit else f"{tags} and {len(indices) - limit} more"
+        """The tags of some sequences, for a message."""
+        return first_few([repr(self.dataset.tags[index]) for index in indices], limit)
 
     def collate(self, indices: np.ndarray) -> Batch:
-        try:
-            return collate(self.dataset, indices, self._formats, draw=(self._options.random_seed, self._epoch))
-        except DataError as error:
-            raise DataError(f"{self.name}: {error}") from None
+        with self.computing(indices):
+            try:
+                return collate(self.dataset, indices, self._formats, draw=(self._options.random_seed, self._epoch))
+            except DataError as error:
+                raise DataError(f"{self.name}: {error}") from None
+
+    def computing(self, indices: np.ndarray, place: str = "", key: str = "batch_size") -> AbstractContextManager[None]:
+        """Turns running out of memory in the block into an error that names the batch and the `key` to lower."""
+
+        def message() -> str:
+            longest = int(self.dataset.sort_lengths[indices].max())
+            if len(indices) > 1:
+                batch = f"{len(indices)} sequences of up to {longest} frames"
+                advice = f"Lower {key} to below {len(indices) * longest}, or set max_seqs."
+            else:
+                batch = f"one sequence of {longest} frames"
+                remedy = "Leave it out with max_seq_length" if self.name == "train" else "Cut it into shorter ones"
+                advice = f"A lower {key} can't help. {remedy}, or ask for more memory."
+            return f"{place or self.name}: out of memory in a batch of {batch} ({self.describe(indices, 3)}). {advice}"
+
+        return reporting_out_of_memory(message)
 
     def _by_key(self, limit: float | Mapping[str, float] | None, option: str) -> Mapping[str, float]:
         if not isinstance(limit, Mapping):

@@ -7,16 +7,15 @@ import numpy as np
 from recipe.base.errors import NetworkError
 from recipe.base.files import write_text
 from recipe.returnn.backend import Model
-from recipe.returnn.run.config.options import Config
+from recipe.returnn.run.config.options import Config, PriorsOptions
 from recipe.returnn.run.loader import Loader
 
 log = logging.getLogger(__name__)
 
 
-def compute_priors(config: Config, model: Model) -> None:
+def compute_priors(config: Config[PriorsOptions], model: Model) -> None:
     """Writes the natural logarithm of each label's prior on a line."""
     options, layer = config.options, config.options.forward_output_layer
-    assert options.output_file is not None
     output = config.network.layer_type(layer)
     labels = output.sparse_dim or output.feature
     if labels is None or labels.size is None or len(output.dims) != (2 if output.sparse_dim else 3) or not output.time:
@@ -24,8 +23,9 @@ def compute_priors(config: Config, model: Model) -> None:
 
     sums, frames = np.zeros(labels.size), 0
     with Loader(config, "train", config.network.required_inputs([layer])) as loader:
-        for _, batch in loader.batches(loader.epoch_plan(1), dict):
-            result = model.forward(batch, [layer])[layer]
+        for indices, batch in loader.batches(loader.epoch_plan(1), dict):
+            with loader.computing(indices):
+                result = model.forward(batch, [layer])[layer]
             assert result.lengths is not None
             values = result.values[np.arange(result.values.shape[1]) < result.lengths[:, None]]
             sums += np.bincount(values, minlength=labels.size) if output.sparse_dim else values.sum(0, np.float64)

@@ -2,22 +2,27 @@
 
 import logging
 import os
+import re
+import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from recipe.base.errors import BoulderError
+from recipe.base.errors import BoulderError, first_few
 from recipe.base.garbage_collection import without_full_collections
-from recipe.returnn.run.workers import Worker
 
 log = logging.getLogger(__name__)
 
+_FIND_GPUS = "import sys; sys.modules['keras'] = None; import tensorflow as tf; tf.config.list_physical_devices('GPU')"
+_CUDA_FAILURE = re.compile(r"\] (.*(?:Could not (?:load|find)|Cannot dlopen|cuInit|kernel driver|kernel version).*)")
+
 
 def prepare_environment() -> None:
-    """Call this before anything can import TensorFlow, as a config may. The user's own settings win."""
+    """Sets the variables that TensorFlow reads on import, unless the user has. Call it before executing a config."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or TensorFlow takes all of a GPU's memory at once
     threads = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     if threads.isdecimal() and int(threads) > 0:
         os.environ.setdefault("TF_NUM_INTRAOP_THREADS", threads)
@@ -25,7 +30,7 @@ def prepare_environment() -> None:
 
 
 def import_tensorflow() -> Any:
-    """Imports it without its start-up noise, and fixes no device."""
+    """Imports TensorFlow without its start-up messages. The devices can still be chosen afterwards."""
     with _quietly(), _hidden("keras"), without_full_collections():
         import tensorflow
 
@@ -33,15 +38,21 @@ def import_tensorflow() -> Any:
 
 
 def start_tensorflow(device: str | None) -> None:
-    """`device` is "cpu", "gpu", or None for a GPU if there is one."""
-    choose_devices(device, Worker())
+    """Starts TensorFlow on one device. `device` is "cpu", "gpu", or None for a GPU if there is one."""
+    choose_devices(device)
     with _quietly():
         import_tensorflow().config.list_logical_devices()
 
 
-def choose_devices(device: str | None, worker: Worker) -> str:
-    """Makes a device visible for each of the worker's replicas, and returns their type."""
-    tf, wanted = import_tensorflow(), worker.replicas
+def choose_devices(device: str | None, wanted: int = 1, local_rank: int = 0) -> str:
+    """Makes devices visible to TensorFlow, and returns their type: "CPU" or "GPU".
+
+    Args:
+        device: "cpu", "gpu", or None for GPUs if there are any.
+        wanted: How many devices this process needs, one for each replica.
+        local_rank: The number of this process among the training's processes on its node.
+    """
+    tf = import_tensorflow()
     with _quietly():
         found = tf.config.list_physical_devices("GPU")
     gpus = [] if device == "cpu" else found
@@ -50,11 +61,11 @@ def choose_devices(device: str | None, worker: Worker) -> str:
         raise BoulderError(
             f"{need}, but TensorFlow sees {len(gpus) or 'none'}"
             f" (CUDA_VISIBLE_DEVICES is {os.environ.get('CUDA_VISIBLE_DEVICES')!r})."
-            " Check the driver and the CUDA libraries (the extra 'gpu'), or use the CPU:"
-            " ASR_DEVICE=cpu for jobs, device = 'cpu' in a config."
+            " Check the driver and the CUDA libraries (`./sis install --gpu` installs them), or use the device 'cpu'."
+            + ("" if found else _why_no_gpu())
         )
     # Slurm shows the workers of one node either all of its GPUs, or each its own.
-    first = worker.local_rank * wanted
+    first = local_rank * wanted
     gpus = gpus[first : first + wanted] if len(gpus) >= first + wanted else gpus[:wanted]
     try:
         tf.config.set_visible_devices(gpus, "GPU")
@@ -70,8 +81,39 @@ def choose_devices(device: str | None, worker: Worker) -> str:
 
 
 @contextmanager
+def reporting_out_of_memory(message: Callable[[], str]) -> Iterator[None]:
+    """Turns running out of host or GPU memory in the block into a `BoulderError` with the text `message()`."""
+    try:
+        yield
+    except Exception as error:
+        tf = sys.modules.get("tensorflow")
+        if isinstance(error, MemoryError) or (tf and isinstance(error, tf.errors.ResourceExhaustedError)):
+            log.debug("%s", error)
+            raise BoulderError(message()) from None
+        raise
+
+
+def _why_no_gpu() -> str:
+    """TensorFlow's own lines on the driver or library that failed to load.
+
+    It logs them only once, at a verbosity that is fixed on import. So a second process looks for GPUs again.
+    """
+    verbose = {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1"}
+    lines = []
+    with suppress(OSError, subprocess.TimeoutExpired):
+        command = [sys.executable, "-c", _FIND_GPUS]
+        done = subprocess.run(command, env=os.environ | verbose, capture_output=True, errors="replace", timeout=120)
+        lines = [line.partition("; LD_LIBRARY_PATH")[0][:200] for line in _CUDA_FAILURE.findall(done.stderr)]
+    return " TensorFlow says:\n  " + first_few(list(dict.fromkeys(lines)), 8, "\n  ") if lines else ""
+
+
+@contextmanager
 def _hidden(module: str) -> Iterator[None]:
-    """TensorFlow loads Keras if it can, which costs time and memory. `tf.keras` still loads it on first use."""
+    """Makes importing `module` fail within the block.
+
+    TensorFlow imports Keras if it can, which costs time and memory, and has no switch for that. `tf.keras` still
+    loads it on first use.
+    """
     sys.modules.setdefault(module, None)  # type: ignore[arg-type]
     try:
         yield
@@ -82,7 +124,7 @@ def _hidden(module: str) -> Iterator[None]:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """TensorFlow's libraries write to the descriptor while they load, before any log level applies."""
+    """Sends file descriptor 2 to the debug log. TensorFlow's libraries write there before any log level applies."""
     sys.stderr.flush()
     original = os.dup(2)
     with tempfile.TemporaryFile() as capture:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from recipe.base.errors import BoulderError, DataError, near_match
+from recipe.base.errors import BoulderError, DataError, first_few, near_match
 from recipe.base.files import FilePath
 from recipe.returnn.checkpoints.checkpoint import (
     Checkpoint,
@@ -21,7 +21,7 @@ from recipe.returnn.checkpoints.checkpoint import (
 from recipe.returnn.checkpoints.history import read_history
 from recipe.returnn.checkpoints.parameter_names import with_present_names
 from recipe.returnn.network import Network
-from recipe.returnn.run.config.options import Config, Options, Preload
+from recipe.returnn.run.config.options import Config, Options, Preload, TrainOptions
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +29,9 @@ Params = dict[str, np.ndarray]
 Shapes = Mapping[str, Sequence[int]]
 
 
-def start_of_training(config: Config) -> Checkpoint:
-    """The last whole checkpoint of `model`, or else `load`, or else a start with only the preloaded parameters."""
+def start_of_training(config: Config[TrainOptions]) -> Checkpoint:
+    """Where a training starts: the last undamaged checkpoint of `model`, or else `load`, or else epoch 1."""
     options, shapes = config.options, config.network.param_shapes
-    assert options.model is not None and options.num_epochs is not None
     for path in _resumable(options.model, options.num_epochs):
         try:
             checkpoint = read_checkpoint(path)
@@ -43,6 +42,12 @@ def start_of_training(config: Config) -> Checkpoint:
     named = _named_checkpoint(options)
     if named is not None and (checkpoint := read_checkpoint(named)).epoch:
         return _continued(checkpoint, named, config)
+    if named is not None:
+        log.warning(
+            "%s holds only parameters, as an average does, so the training starts at epoch 1 with a new optimiser."
+            " To say that you mean this, use import_model_train_epoch1 in place of load.",
+            named,
+        )
     params = _preload(options.preload_from_files or {}, shapes, training=True)
     rest = {name: shape for name, shape in shapes.items() if name not in params}
     if source := named or options.import_model_train_epoch1:
@@ -50,7 +55,7 @@ def start_of_training(config: Config) -> Checkpoint:
     return Checkpoint(params=params | _load_on_init(config.network, rest))
 
 
-def trained_params(config: Config) -> Params:
+def trained_params(config: Config[Options]) -> Params:
     """The parameters for every task but training. What is preloaded wins over `load`."""
     options, shapes = config.options, config.network.param_shapes
     params = _preload(options.preload_from_files or {}, shapes, training=False)
@@ -81,7 +86,7 @@ def config_of_checkpoint(config: Config) -> Config:
 
 
 def _resumable(model: str, num_epochs: int) -> list[Path]:
-    """The latest first. RETURNN's stand in for the epochs of which we have no file."""
+    """The checkpoints to resume from, the latest first. RETURNN's count for the epochs that have none of Boulder's."""
     own = resumable_checkpoints(model, num_epochs)
     finished = finished_checkpoints(model)
     ranks = {path: (epoch, True) for epoch, path in finished.items()}
@@ -105,7 +110,7 @@ def _named_checkpoint(options: Options) -> Path | None:
     return None if options.load is None else Path(options.load)
 
 
-def _continued(checkpoint: Checkpoint, path: FilePath, config: Config) -> Checkpoint:
+def _continued(checkpoint: Checkpoint, path: FilePath, config: Config[TrainOptions]) -> Checkpoint:
     log.info("Resuming %s from %s", checkpoint.position, path)
     config = config.at(checkpoint.epoch)
     history, rates_file = checkpoint.history, config.options.learning_rate_file
@@ -126,7 +131,7 @@ def _load(path: FilePath, shapes: Shapes, network: Network) -> Params:
 
 
 def _load_on_init(network: Network, shapes: Shapes) -> Params:
-    """Those of the parameters that lie in a subnetwork which names a checkpoint of its own."""
+    """Loads the parameters among `shapes` whose subnetwork has the option `load_on_init`."""
     params: Params = {}
     for prefix, path in network.preloads:
         if names := {name: name.removeprefix(prefix) for name in shapes if name.startswith(prefix)}:
@@ -136,12 +141,11 @@ def _load_on_init(network: Network, shapes: Shapes) -> Params:
 
 
 def _take(stored: Params, path: FilePath, shapes: Shapes, names: Mapping[str, str]) -> Params:
-    """`names` maps the network's parameters to their names in the file."""
+    """Picks parameters from a file's and checks their shapes. `names` maps the network's names to the file's."""
     stored = with_present_names(stored, {source: shapes[name] for name, source in names.items()})
     if missing := sorted(source for source in names.values() if source not in stored):
-        others = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
         hint = near_match(missing[0], stored.keys() - names.values())
-        raise BoulderError(f"{path}: lacks the parameter {missing[0]!r}{others}.{hint}")
+        raise BoulderError(f"{path}: lacks the parameter {first_few([repr(name) for name in missing], 1)}.{hint}")
     for name, source in names.items():
         if stored[source].shape != tuple(shapes[name]):
             raise BoulderError(
@@ -183,7 +187,7 @@ def _names_in_file(entry: Preload, shapes: Shapes, where: str) -> dict[str, str]
         starts |= {f"{part}/"[: len(entry.prefix)] for name in shapes for part in name.split("/")}
         raise BoulderError(
             f"the prefix {entry.prefix!r} matches no parameter.{near_match(entry.prefix, sorted(starts))}"
-            f" The layers with parameters are {_some(sorted({name.split('/')[0] for name in shapes}))}."
+            f" The layers with parameters are {first_few(sorted({name.split('/')[0] for name in shapes}), 12)}."
         )
     stripped = set(names.values())
     for name in sorted({*entry.ignore_params, *entry.var_name_mapping} - stripped):
@@ -200,7 +204,3 @@ def _names_in_file(entry: Preload, shapes: Shapes, where: str) -> dict[str, str]
     if not kept:
         raise BoulderError("every parameter that it could load is ignored")
     return kept
-
-
-def _some(names: Sequence[str], limit: int = 12) -> str:
-    return ", ".join(names[:limit]) + (", ..." if len(names) > limit else "")

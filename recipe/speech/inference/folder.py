@@ -16,7 +16,8 @@ from recipe.returnn.data.vocabulary import Vocabulary, load_vocabulary
 from recipe.returnn.graph.core import ancestors
 from recipe.returnn.graph.ops.loops import Loop
 from recipe.returnn.graph.ops.pointwise import Opaque
-from recipe.returnn.run.config.options import Config, check_config
+from recipe.returnn.run.config.check import check_config
+from recipe.returnn.run.config.options import Config
 from recipe.speech.frontends.log_mel import LogMel
 from recipe.speech.inference.values import from_json
 
@@ -85,8 +86,7 @@ def checked_max_seconds(seconds: Any) -> float:
 
 def search_config(keys: Mapping[str, Any]) -> Config:
     """The checked search for those of `keys` that are `SEARCH_KEYS`. A network that would run code is refused."""
-    unread = {"search_data": {"class": "HDFDataset", "files": ["unread"]}, "search_output_file": "unwritten"}
-    config = check_config({"task": "search", **unread, **{key: keys[key] for key in SEARCH_KEYS if key in keys}})
+    config = check_config({"task": "search", **{key: keys[key] for key in SEARCH_KEYS if key in keys}})
     output = config.network.tensor(config.options.search_output_layer)
     nodes = ancestors(filter(None, (output, config.network.scores(output))))
     while nodes:

@@ -1,4 +1,4 @@
-"""The names in a config that are not our options: RETURNN's other keys, typos, and the config's own variables."""
+"""The names in a config that are not Boulder's keys: RETURNN's other keys, typos, and the config's own variables."""
 
 import inspect
 from collections.abc import Collection, Mapping
@@ -86,25 +86,25 @@ def _is_off(name: str, value: Any) -> bool:
 
 
 def typo_of(name: str, options: Collection[str]) -> str | None:
-    """The key that `name` is a slip or two away from. Stricter than `near_match`, since a match is an error here."""
+    """The key within an edit distance of 2 from `name`. That is stricter than `near_match`, as a match is an error."""
     if name in options or name in RETURNN_KEYS or name.startswith("_"):
         return None
     typed = name.lower().replace("_", "")
-    for slips in (0, 1, 2):
+    for edits in (0, 1, 2):
         for key in (*options, *_HARMLESS_VALUES):
             allowed = 0 if len(key) < 4 else 1 if len(key) < 12 else 2
-            if slips <= allowed and _within(typed, key.lower().replace("_", ""), slips):
+            if edits <= allowed and _within(typed, key.lower().replace("_", ""), edits):
                 return key
     return None
 
 
-def _within(a: str, b: str, slips: int) -> bool:
-    """Whether adding, dropping, changing or swapping letters `slips` times can turn `a` into `b`."""
-    if slips == 0 or abs(len(a) - len(b)) > slips:
+def _within(a: str, b: str, edits: int) -> bool:
+    """Whether `edits` insertions, deletions, substitutions or swaps of neighbours can turn `a` into `b`."""
+    if edits == 0 or abs(len(a) - len(b)) > edits:
         return a == b
     while a and b and a[0] == b[0]:
         a, b = a[1:], b[1:]
     rests = [(a[1:], b), (a, b[1:]), (a[1:], b[1:])]
     if a[:2] == b[:2][::-1]:
         rests.append((a[2:], b[2:]))
-    return any(_within(*rest, slips - 1) for rest in rests)
+    return any(_within(*rest, edits - 1) for rest in rests)

@@ -1,4 +1,4 @@
-"""Running a config file."""
+"""Executing a config file, with errors that name the file and the line."""
 
 import ast
 import os
@@ -9,7 +9,8 @@ from typing import Any
 
 from recipe.base.errors import BoulderError, ConfigError
 from recipe.base.files import FilePath, read_text
-from recipe.returnn.run.config.options import Config, check_config
+from recipe.returnn.run.config.check import check_config
+from recipe.returnn.run.config.options import Config
 
 
 def load_config(path: FilePath) -> Config:
@@ -39,7 +40,7 @@ def names_read(tree: ast.Module) -> set[str]:
 
 @contextmanager
 def blaming(path: FilePath) -> Iterator[None]:
-    """Puts the file's name before a mistake in its keys."""
+    """Puts the file's name before a `ConfigError` of the block."""
     try:
         yield
     except ConfigError as error:

@@ -1,22 +1,18 @@
-"""The keys of a config, and the check of a whole config. Neither needs TensorFlow or any file."""
+"""The keys of a config, as one dataclass for each task. docs/training.md says what each key means."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, dataclass, field, fields
+from functools import cached_property
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from recipe.base.errors import ConfigError, Problems, near_match
-from recipe.base.options import Count, Fraction, Natural, NonNegative, Positive, Rule, option_types, parse_options
+from recipe.base.errors import ConfigError, near_match
+from recipe.base.options import Count, Fraction, Natural, NonNegative, Positive, Rule, option_types
 from recipe.returnn.data.chunking import ChunkingOption, ContextWindow, MinChunkSize
-from recipe.returnn.data.options import DatasetOptions, parse_dataset
+from recipe.returnn.data.options import DatasetOptions
 from recipe.returnn.data.ordering import Method
-from recipe.returnn.data.vocabulary import check_vocabulary
 from recipe.returnn.network import Network
-from recipe.returnn.run.config.keys import check_other_names
-from recipe.returnn.run.config.stages import Stage, Stages
 from recipe.returnn.run.config.step_schedules import StepSchedule, parse_step_schedule
 from recipe.returnn.run.config.update_rules import UpdateRule, parse_update_rule
-
-READ_NAMES = "__read_names__"
 
 Function = Annotated[Any, Rule("a function", callable)]
 DatasetDict = dict[str, Any]
@@ -25,6 +21,8 @@ Control = Literal["constant", "newbob", "newbob_rel", "newbob_relative", "newbob
 
 @dataclass(frozen=True, kw_only=True)
 class Cleanup:
+    """The value of `cleanup_old_models`."""
+
     keep_last_n: Count = 2
     keep_best_n: Natural = 4
     keep: list[Natural] | None = None
@@ -33,6 +31,8 @@ class Cleanup:
 
 @dataclass(frozen=True, kw_only=True)
 class Preload:
+    """An entry of `preload_from_files`."""
+
     filename: str
     prefix: str = ""
     init_for_train: bool = False
@@ -44,7 +44,7 @@ class Preload:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Every key that a config may set. docs/training.md says what they mean."""
+    """The keys of every task: the network, where its parameters come from, the device and the log."""
 
     task: Literal["train", "eval", "forward", "search", "compute_priors"] = "train"
     device: Literal["cpu", "gpu"] | None = None
@@ -52,8 +52,6 @@ class Options:
     precision: Literal["float32", "bfloat16"] = "float32"
     log: str | list[str] | None = None
     log_verbosity: Natural | list[Natural] = 3
-    tf_log_dir: str | bool | None = True
-    num_replicas: Count = 1
 
     network: dict[str, Any]
     get_network: Function | None = None
@@ -61,6 +59,38 @@ class Options:
     target: str = "classes"
     behavior_version: Natural = 0
     optimize_move_layers_out: bool = True
+    context_window: ContextWindow | None = None
+
+    model: str | None = None
+    num_epochs: Count | None = None
+    load: str | None = None
+    load_epoch: Count | None = None
+    preload_from_files: dict[str, Preload] | None = None
+    allow_random_model_init: bool = False
+
+    @property
+    def output_layers(self) -> tuple[str, ...]:
+        """The layers that the task reads, besides those with a loss."""
+        return ()
+
+    @property
+    def searches(self) -> bool:
+        """Whether the network's `choice` layers search, instead of following the target."""
+        return False
+
+    def datasets(self) -> dict[str, DatasetDict]:
+        """The datasets that the task reads, by name."""
+        return {}
+
+    def check(self, network: Network) -> None:
+        """Raises a `ConfigError` for keys that don't fit each other or the network."""
+        if self.load_epoch is not None and (self.load is not None or self.model is None):
+            raise ConfigError("load_epoch picks an epoch of model, so it needs model, and no load")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions(Options):
+    """The keys of every task that reads datasets."""
 
     train: DatasetDict | None = None
     dev: DatasetDict | None = None
@@ -74,18 +104,39 @@ class Options:
     chunking: ChunkingOption = None
     chunk_eval: bool = False
     min_chunk_size: MinChunkSize | None = None
-    context_window: ContextWindow | None = None
 
-    model: str | None = None
-    num_epochs: Count | None = None
-    save_interval: Count = 1
-    save_interval_minutes: NonNegative | None = 15
-    cleanup_old_models: bool | Cleanup | None = None
-    load: str | None = None
-    load_epoch: Count | None = None
-    import_model_train_epoch1: str | None = None
-    preload_from_files: dict[str, Preload] | None = None
-    allow_random_model_init: bool = False
+    def datasets(self) -> dict[str, DatasetDict]:
+        return {name: self._with_shared_keys(dataset, name) for name, dataset in self._named_datasets().items()}
+
+    def _named_datasets(self) -> dict[str, DatasetDict]:
+        own = {"train": self.train, "dev": self.dev, "eval": self.eval}
+        named = {name: dataset for name, dataset in own.items() if dataset is not None}
+        if twice := self.eval_datasets.keys() & {"train", *named}:
+            raise ConfigError(f"eval_datasets: the name {min(twice)!r} is taken by the key of that name")
+        return named | self.eval_datasets
+
+    def _with_shared_keys(self, dataset: DatasetDict, name: str) -> DatasetDict:
+        """The dataset with the config's chunking keys, where it has no value of its own."""
+        shared = {
+            "chunking": self.chunking if name == "train" or self.chunk_eval else None,
+            "min_chunk_size": self.min_chunk_size,
+            "context_window": self.context_window,
+        }
+        return {key: value for key, value in shared.items() if value} | dataset
+
+    def _unchunked(self, key: str, chosen: str | DatasetDict) -> dict[str, DatasetDict]:
+        """The dataset that the key `forward_data` or `search_data` chooses. Both tasks take whole sequences."""
+        named = self._named_datasets()
+        if isinstance(chosen, str) and chosen not in named:
+            raise ConfigError(f"{key} must be a dataset or the name of one, not {chosen!r}.{near_match(chosen, named)}")
+        dataset = self._with_shared_keys(named[chosen] if isinstance(chosen, str) else chosen, key)
+        dataset.pop("chunking", None)
+        return {key: dataset}
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimizerOptions:
+    """The keys that say how gradients become updates."""
 
     optimizer: str | dict[str, Any] | None = None
     adam: bool = False
@@ -97,13 +148,24 @@ class Options:
     gradient_clip_norm: NonNegative = 0.0
     gradient_clip_global_norm: NonNegative = 0.0
     accum_grad_multiple_step: Natural = 1
-    stop_on_nonfinite_train_score: bool = False
+
+    @cached_property
+    def update_rule(self) -> UpdateRule:
+        chosen = [key for key in ("optimizer", "adam", "nadam") if getattr(self, key)]
+        if len(chosen) > 1:
+            raise ConfigError(f"{' and '.join(chosen)} each choose an optimiser. Give only one.")
+        optimizer = self.optimizer or (chosen[0] if chosen else "momentum")
+        return parse_update_rule(optimizer, epsilon=self.optimizer_epsilon, momentum=self.momentum)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearningRateOptions:
+    """The keys that set the learning rate of an epoch and of a step."""
 
     learning_rate: NonNegative | None = None
     learning_rates: list[NonNegative] | dict[Count, NonNegative] | None = None
     learning_rate_schedule: str | dict[str, Any] | None = None
     dynamic_learning_rate: Function | None = None
-    learning_rate_file: str | None = None
     learning_rate_control: Control = "constant"
     learning_rate_control_error_measure: str | None = None
     learning_rate_control_relative_error_relative_lr: bool = False
@@ -119,218 +181,215 @@ class Options:
     newbob_relative_error_div_by_old: bool = False
     newbob_multi_num_epochs: Count = 5
     newbob_multi_update_interval: Count | None = None
+
+    @property
+    def listed_rates(self) -> dict[int, float]:
+        """`learning_rates` by epoch."""
+        listed = self.learning_rates or {}
+        return listed if isinstance(listed, dict) else dict(enumerate(listed, 1))
+
+    @cached_property
+    def step_schedule(self) -> StepSchedule | None:
+        return None if self.learning_rate_schedule is None else parse_step_schedule(self.learning_rate_schedule)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(DataOptions, OptimizerOptions, LearningRateOptions):
+    """The task "train"."""
+
+    # An empty `field()` drops the default of the base class, so these three are required.
+    train: DatasetDict = field()
+    model: str = field()
+    num_epochs: Count = field()
+    num_replicas: Count = 1
+    save_interval: Count = 1
+    save_interval_minutes: NonNegative | None = 15
+    cleanup_old_models: bool | Cleanup | None = None
+    import_model_train_epoch1: str | None = None
+    stop_on_nonfinite_train_score: bool = False
+    learning_rate_file: str | None = None
+    tf_log_dir: str | bool | None = True
     calculate_exp_loss: bool = False
+    rank_epochs_by: Literal["objective", "returnn"] = "objective"
+
+    def check(self, network: Network) -> None:
+        super().check(network)
+        _require_loss(self.task, network)
+        if not any(param.trainable for param in network.params.values()):
+            raise ConfigError("the network has no trainable parameter")
+        if self.learning_rate is None and 1 not in self.listed_rates:
+            raise ConfigError("the task 'train' needs learning_rate or learning_rates")
+        if self.import_model_train_epoch1 and (self.load or self.load_epoch):
+            raise ConfigError("give either import_model_train_epoch1 or load")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalOptions(DataOptions):
+    """The task "eval"."""
 
     eval_output_file: str | None = None
+    calculate_exp_loss: bool = False
+    forward_batch_size: Count | None = None  # These two apply to the files of `hdf_dump` layers.
+    forward_override_hdf_output: bool = True
+
+    def datasets(self) -> dict[str, DatasetDict]:
+        scored = {name: dataset for name, dataset in super().datasets().items() if name != "train"}
+        if not scored:
+            raise ConfigError("the task 'eval' needs dev, eval or eval_datasets")
+        return scored
+
+    def check(self, network: Network) -> None:
+        super().check(network)
+        _require_loss(self.task, network)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForwardOptions(DataOptions):
+    """The task "forward"."""
+
+    output_file: str
     forward_data: str | DatasetDict = "eval"
     forward_output_layer: str = "output"
     forward_batch_size: Count | None = None
     forward_override_hdf_output: bool = True
-    output_file: str | None = None
-    search_data: str | DatasetDict = "eval"
-    search_output_layer: str = "output"
-    search_output_file: str | None = None
-    search_output_file_format: Literal["txt", "py"] = "txt"
-    beam_size: Count = 1
-    n_best: Count | None = None
+
+    @property
+    def output_layers(self) -> tuple[str, ...]:
+        return (self.forward_output_layer,)
+
+    def datasets(self) -> dict[str, DatasetDict]:
+        return self._unchunked("forward_data", self.forward_data)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config:
-    """A checked config. `datasets` are those that its task reads, by name, and `notes` are lines for the log."""
+class PriorsOptions(DataOptions):
+    """The task "compute_priors"."""
 
-    options: Options
-    network: Network
-    datasets: dict[str, DatasetOptions]
-    update_rule: UpdateRule
-    step_schedule: StepSchedule | None
-    decodes_ctc: bool
-    ctc_gives_logits: bool
-    notes: list[str]
-    stage: Stage | None = None  # with get_network
+    train: DatasetDict = field()
+    output_file: str
+    forward_output_layer: str = "output"
 
-    def at(self, epoch: int) -> "Config":
-        """The config of an epoch. It is the same object for as long as nothing changes."""
-        return self if self.stage is None else self.stage.siblings.at(epoch)
+    @property
+    def output_layers(self) -> tuple[str, ...]:
+        return (self.forward_output_layer,)
+
+    def datasets(self) -> dict[str, DatasetDict]:
+        return {"train": super().datasets()["train"]}
 
 
-_REQUIRED = {
-    "train": ("train", "model", "num_epochs"),
-    "eval": (),
-    "forward": ("output_file",),
-    "search": ("search_output_file",),
-    "compute_priors": ("train", "output_file"),
+@dataclass(frozen=True, kw_only=True)
+class InferenceOptions(Options):
+    """The task "search" without a dataset or an output file. The caller brings the batches, as `transcribe` does."""
+
+    search_output_layer: str = "output"
+    beam_size: Count = 1
+    n_best: Count | None = None
+
+    @property
+    def output_layers(self) -> tuple[str, ...]:
+        return (self.search_output_layer,)
+
+    @property
+    def searches(self) -> bool:
+        return not self.decodes_ctc
+
+    @property
+    def decodes_ctc(self) -> bool:
+        """Whether the search layer has a CTC loss, and so is decoded outside the network."""
+        return _layer_dict(self.network, self.search_output_layer).get("loss") == "ctc"
+
+    @property
+    def ctc_gives_logits(self) -> bool:
+        """Whether that CTC layer gives logits, and not probabilities."""
+        layer = _layer_dict(self.network, self.search_output_layer)
+        is_softmax = "softmax" in (layer.get("class"), layer.get("activation"))
+        return not is_softmax and bool((layer.get("loss_opts") or {}).get("output_in_log_space"))
+
+    def check(self, network: Network) -> None:
+        super().check(network)
+        if self.decodes_ctc and (self.n_best or 1) > self.beam_size:
+            raise ConfigError(f"n_best ({self.n_best}) can't be above beam_size ({self.beam_size})")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchOptions(InferenceOptions, DataOptions):
+    """The task "search"."""
+
+    search_output_file: str
+    search_output_file_format: Literal["txt", "py"] = "txt"
+    search_data: str | DatasetDict = "eval"
+
+    def datasets(self) -> dict[str, DatasetDict]:
+        return self._unchunked("search_data", self.search_data)
+
+    def check(self, network: Network) -> None:
+        if (self.n_best or 1) > 1 and self.search_output_file_format != "py":
+            raise ConfigError("n-best lists need search_output_file_format 'py'")
+        super().check(network)
+
+
+TASKS: dict[str, type[Options]] = {
+    "train": TrainOptions,
+    "eval": EvalOptions,
+    "forward": ForwardOptions,
+    "search": SearchOptions,
+    "compute_priors": PriorsOptions,
 }
 
 
-def check_config(values: Mapping[str, Any], *, read_names: Collection[str] = ()) -> Config:
-    """Checks a config's keys and its network, and raises a `BoulderError` for the mistakes.
-
-    `read_names` are the names that the config's own code reads. They are never taken for typos.
-    `values` may name more of them under `READ_NAMES`.
-    With `get_network` the result is the config of one epoch, and `at` gives the others.
-    """
-    read_names = {*read_names, *values.get(READ_NAMES, ())}
-    if not values.get("get_network"):
-        return _check({**values, "get_network": None}, None, read_names)
-    stages = Stages(values, lambda staged, network: _check(staged, network, read_names))
-    keys = {name: values[name] for name in ("task", "num_epochs", "load_epoch") if name in values}
-    options = parse_options(Options, keys | {"network": {}, "extern_data": {}})
-    if options.task == "train":
-        for epoch in range(1, (options.num_epochs or 1) + 1):
-            stages.at(epoch)
-        return stages.at(1)
-    if options.load_epoch is not None:
-        return stages.at(options.load_epoch)
-    # Only the checkpoint knows its epoch, and an early network may lack the layer to search.
-    errors = []
-    for epoch in (options.num_epochs or 1, *(2**power for power in range(11))):
-        try:
-            return stages.at(epoch)
-        except ConfigError as error:
-            errors.append(error)
-    raise errors[0]
+def required_keys(task: type[Options]) -> list[str]:
+    return [key.name for key in fields(task) if key.default is key.default_factory is MISSING]
 
 
-def _check(values: Mapping[str, Any], network: Network | None, read_names: Collection[str]) -> Config:
-    known = option_types(Options)
-    problems, unused, datasets = Problems(), [], {}
-    with problems:
-        unused = check_other_names(values, known, read_names)
-    given = {name: value for name, value in values.items() if name in known}
-    try:
-        options = parse_options(Options, given)
-    except ConfigError:
-        for keys in (*({"network": {}, "extern_data": {}, name: given[name]} for name in given), given):
-            with problems:
-                parse_options(Options, keys)
-        problems.report()
-    with problems:
-        _check_vocabularies(options)
-    searched = _layer_options(options.network, options.search_output_layer) if options.task == "search" else {}
-    decodes_ctc = searched.get("loss") == "ctc"
-    with problems:
-        network = network or _network(options, decodes_ctc)
-        _check_task(options, network, decodes_ctc)
-    with problems:
-        for name, dataset in _dataset_dicts(options).items():
-            with problems:
-                datasets[name] = parse_dataset(_with_shared_keys(dataset, name, options), name)
-    with problems:
-        update_rule = _update_rule(options)
-    problems.report()
-    assert network is not None
-    if searched and not decodes_ctc and "beam_size" in values and "beam_size" not in read_names:
-        unused.append("beam_size (it is for CTC, and a choice layer has its own)")
-    unused += sorted({f"{name}.{hint}" for name, dataset in datasets.items() for hint in dataset.hints()})
-    schedule = options.learning_rate_schedule
-    return Config(
-        options=options,
-        network=network,
-        datasets=datasets,
-        update_rule=update_rule,
-        step_schedule=None if schedule is None else parse_step_schedule(schedule),
-        decodes_ctc=decodes_ctc,
-        ctc_gives_logits=decodes_ctc and _gives_logits(searched),
-        notes=[f"Not used: {', '.join(unused)}"] if unused else [],
-    )
+# The type of every key of any task. A key that one task requires may be None in the config of another.
+KEY_TYPES: dict[str, Any] = {
+    name: kind | None if name in required_keys(task) else kind
+    for task in TASKS.values()
+    for name, kind in option_types(task).items()
+}
+
+TaskOptions = TypeVar("TaskOptions", bound=Options, covariant=True)
 
 
-def _check_vocabularies(options: Options) -> None:
-    for key, entry in options.extern_data.items():
-        if isinstance(entry, Mapping) and entry.get("vocab") is not None:
-            if not isinstance(entry["vocab"], Mapping):
-                raise ConfigError(f"extern_data[{key!r}].vocab must be a dict")
-            check_vocabulary(entry["vocab"], f"extern_data[{key!r}].vocab")
+@dataclass(frozen=True)
+class Stage:
+    """What `get_network` gave for an epoch, besides the layers."""
+
+    overrides: Mapping[str, Any]  # its `#config`
+    copy_param_mode: str
+    form: dict[str, Any]  # the readable form of the network and the `#config`, for comparing two stages
+    config_at: Callable[[int], "Config[Any]"]
 
 
-def _network(options: Options, decodes_ctc: bool) -> Network:
-    outputs = dict.fromkeys(("forward", "compute_priors"), (options.forward_output_layer,))
-    outputs["search"] = (options.search_output_layer,)
-    return Network(
-        options.network,
-        options.extern_data,
-        target=options.target,
-        behavior_version=options.behavior_version,
-        optimize_move_layers_out=options.optimize_move_layers_out,
-        search=options.task == "search" and not decodes_ctc,
-        outputs=outputs.get(options.task, ()),
-    )
+@dataclass(frozen=True, kw_only=True)
+class Config(Generic[TaskOptions]):
+    """A checked config: the options of its task, with the network and the datasets that they describe."""
+
+    options: TaskOptions
+    network: Network
+    datasets: dict[str, DatasetOptions]
+    notes: list[str]  # lines for the log
+    stage: Stage | None = None  # only with `get_network`
+
+    def at(self, epoch: int) -> "Config[TaskOptions]":
+        """The config of an epoch. It is the same object for as long as `get_network` gives the same."""
+        return self if self.stage is None else self.stage.config_at(epoch)
+
+    @property
+    def decodes_ctc(self) -> bool:
+        """Whether the task is a search of a layer with a CTC loss."""
+        return isinstance(self.options, InferenceOptions) and self.options.decodes_ctc
 
 
-def _layer_options(net_dict: Any, path: str) -> Mapping[str, Any]:
-    """Empty where there is no such layer, which building the network then reports."""
+def _require_loss(task: str, network: Network) -> None:
+    if not network.losses:
+        raise ConfigError(f"the task {task!r} needs a layer with a loss")
+
+
+def _layer_dict(net_dict: object, path: str) -> Mapping[str, Any]:
+    """The options of the layer at `path`. Empty if there is no such layer, which building the network reports."""
     if not isinstance(net_dict, Mapping):
         return {}
     name, _, rest = (path, "", "") if path in net_dict else path.partition("/")
     layer = net_dict[name] if isinstance(net_dict.get(name), Mapping) else {}
-    return _layer_options(layer.get("subnetwork"), rest) if rest else layer
-
-
-def _gives_logits(layer: Mapping[str, Any]) -> bool:
-    is_softmax = "softmax" in (layer.get("class"), layer.get("activation"))
-    return not is_softmax and bool((layer.get("loss_opts") or {}).get("output_in_log_space"))
-
-
-def _check_task(options: Options, network: Network, decodes_ctc: bool) -> None:
-    for key in _REQUIRED[options.task]:
-        if not getattr(options, key):
-            raise ConfigError(f"the task {options.task!r} needs {key}")
-    if options.task in ("train", "eval") and not network.losses:
-        raise ConfigError(f"the task {options.task!r} needs a layer with a loss")
-    if options.load_epoch is not None and (options.load is not None or options.model is None):
-        raise ConfigError("load_epoch picks an epoch of model, so it needs model, and no load")
-    if options.task == "train":
-        if not any(param.trainable for param in network.params.values()):
-            raise ConfigError("the network has no trainable parameter")
-        listed = options.learning_rates or ()
-        if options.learning_rate is None and not (1 in listed if isinstance(listed, dict) else listed):
-            raise ConfigError("the task 'train' needs learning_rate or learning_rates")
-        if options.import_model_train_epoch1 and (options.load or options.load_epoch):
-            raise ConfigError("give either import_model_train_epoch1 or load")
-    if options.task == "search" and (options.n_best or 1) > 1:
-        if options.search_output_file_format != "py":
-            raise ConfigError("n-best lists need search_output_file_format 'py'")
-        if decodes_ctc and (options.n_best or 1) > options.beam_size:
-            raise ConfigError(f"n_best ({options.n_best}) can't be above beam_size ({options.beam_size})")
-
-
-def _dataset_dicts(options: Options) -> dict[str, DatasetDict]:
-    named = {name: dataset for name in ("train", "dev", "eval") if (dataset := getattr(options, name)) is not None}
-    if twice := options.eval_datasets.keys() & {"train", *named}:
-        raise ConfigError(f"eval_datasets: the name {min(twice)!r} is taken by the key of that name")
-    named |= options.eval_datasets
-    if options.task in ("forward", "search"):
-        key = f"{options.task}_data"
-        chosen = getattr(options, key)
-        if isinstance(chosen, str) and chosen not in named:
-            raise ConfigError(f"{key} must be a dataset or the name of one, not {chosen!r}.{near_match(chosen, named)}")
-        named = {key: named[chosen] if isinstance(chosen, str) else chosen}
-    elif options.task == "eval":
-        named.pop("train", None)
-        if not named:
-            raise ConfigError("the task 'eval' needs dev, eval or eval_datasets")
-    elif options.task == "compute_priors":
-        named = {name: dataset for name, dataset in named.items() if name == "train"}
-    return named
-
-
-def _with_shared_keys(dataset: DatasetDict, name: str, options: Options) -> DatasetDict:
-    """A dataset's own value wins over the config's, but `forward` and `search` always take whole sequences."""
-    shared = {
-        "chunking": options.chunking if name == "train" or options.chunk_eval else None,
-        "min_chunk_size": options.min_chunk_size,
-        "context_window": options.context_window,
-    }
-    merged = {key: value for key, value in shared.items() if value} | dataset
-    if options.task in ("forward", "search"):
-        merged.pop("chunking", None)
-    return merged
-
-
-def _update_rule(options: Options) -> UpdateRule:
-    chosen = [key for key in ("optimizer", "adam", "nadam") if getattr(options, key)]
-    if len(chosen) > 1:
-        raise ConfigError(f"{' and '.join(chosen)} each choose an optimiser. Give only one.")
-    optimizer = options.optimizer or (chosen[0] if chosen else "momentum")
-    return parse_update_rule(optimizer, epsilon=options.optimizer_epsilon, momentum=options.momentum)
+    return _layer_dict(layer.get("subnetwork"), rest) if rest else layer

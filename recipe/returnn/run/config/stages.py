@@ -3,48 +3,35 @@
 import copy
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import fields, replace
+from typing import Any
 
 from recipe.base.errors import BoulderError, ConfigError, near_match
 from recipe.returnn.identity.canonical import digest, network_values, readable_form
 from recipe.returnn.identity.snapshot import snapshot
 from recipe.returnn.network import Network
+from recipe.returnn.run.config.options import Config, OptimizerOptions, Stage
 
-if TYPE_CHECKING:
-    from recipe.returnn.run.config.options import Config
-
-# What `#config` may set, by what has to be made anew for it.
+# The keys that `#config` may set. New data keys reopen the datasets, and new optimiser keys trace the step again.
 RATE_KEYS = frozenset({"learning_rate", "learning_rate_schedule", "dynamic_learning_rate"})
 DATA_KEYS = frozenset(
     {"train", "dev", "eval", "eval_datasets", "batching", "batch_size", "max_seqs", "max_seq_length", "min_seq_length"}
     | {"chunking", "min_chunk_size"}
 )
-OPTIMIZER_KEYS = frozenset(
-    {"optimizer", "adam", "nadam", "momentum", "optimizer_epsilon", "accum_grad_multiple_step"}
-    | {"gradient_clip", "gradient_clip_norm", "gradient_clip_global_norm", "gradient_noise"}
-)
+OPTIMIZER_KEYS = frozenset(key.name for key in fields(OptimizerOptions))
 _COPY_PARAM_MODES = ("ifpossible", "subset", "reset")
 _OVERRIDABLE = RATE_KEYS | DATA_KEYS | OPTIMIZER_KEYS
-
-
-@dataclass(frozen=True)
-class Stage:
-    """What `get_network` gave for an epoch. `form` is the readable form of the network, and of its `#config`."""
-
-    overrides: Mapping[str, Any]
-    form: dict[str, Any]
-    siblings: "Stages"
-    copy_param_mode: str = "ifpossible"
 
 
 class Stages:
     """The checked config of each epoch. Epochs of one canonical form share a `Config`, or at least a `Network`.
 
-    `check` takes the keys of a config with a fixed network, and that `Network` if it is built already.
+    Args:
+        values: The variables of a config that has `get_network`.
+        check: Checks the keys of a config with a fixed net dict. It also gets the `Network`, if that is built already.
     """
 
-    def __init__(self, values: Mapping[str, Any], check: Callable[[Mapping[str, Any], Network | None], "Config"]):
+    def __init__(self, values: Mapping[str, Any], check: Callable[[Mapping[str, Any], Network | None], Config]):
         if not callable(values["get_network"]):
             raise ConfigError(f"get_network must be a function, not {values['get_network']!r:.80}")
         if values.get("network"):
@@ -54,7 +41,7 @@ class Stages:
         self._by_form: dict[tuple[str, str, str], Config] = {}
         self._networks: dict[str, Network] = {}
 
-    def at(self, epoch: int) -> "Config":
+    def at(self, epoch: int) -> Config:
         if epoch not in self._by_epoch:
             try:
                 self._by_epoch[epoch] = self._config(*_split(self._call(epoch)))
@@ -73,19 +60,20 @@ class Stages:
             kind = "" if isinstance(error, BoulderError) else f"{type(error).__name__}: "
             raise ConfigError(f"{place}{kind}{error}") from None
 
-    def _config(self, net_dict: dict[str, Any], overrides: Mapping[str, Any], mode: str) -> "Config":
+    def _config(self, net_dict: dict[str, Any], overrides: Mapping[str, Any], mode: str) -> Config:
         values = self._values
         unused = sorted(overrides) if values.get("task", "train") != "train" else []
         overrides = {} if unused else overrides
         inputs = values.get("extern_data")
         form = readable_form(network_values(net_dict, inputs if isinstance(inputs, Mapping) else {}))
         override_form = readable_form(snapshot(overrides, "#config"))
-        key = network_key, _, _ = digest(form), digest(override_form), mode
+        network_key = digest(form)
+        key = network_key, digest(override_form), mode
         if key not in self._by_form:
             config = self._check({**values, **overrides, "network": net_dict}, self._networks.get(network_key))
             self._networks[network_key] = config.network
             notes = config.notes + ([f"#config is for training. Not used: {', '.join(unused)}"] if unused else [])
-            stage = Stage(overrides, form | {"#config": override_form}, self, mode)
+            stage = Stage(overrides, mode, form | {"#config": override_form}, self.at)
             self._by_form[key] = replace(config, notes=notes, stage=stage)
         return self._by_form[key]
 

@@ -1,4 +1,4 @@
-"""The optimisers that a config can name, with their options. `optimizer.py` carries them out."""
+"""The optimisers that a config can name, with their options. `train/optimization/optimizer.py` applies them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from recipe.base.options import Fraction, NonNegative, Positive, parse_class
 
 @dataclass(frozen=True, kw_only=True)
 class Adam:
+    """Adam, with TensorFlow's placement of `epsilon`."""
+
     beta1: Fraction = 0.9
     beta2: Fraction = 0.999
     epsilon: Positive = 1e-16
@@ -17,17 +19,19 @@ class Adam:
 
 @dataclass(frozen=True, kw_only=True)
 class AdamW(Adam):
+    """Adam with decoupled weight decay, scaled by the learning rate."""
+
     weight_decay: NonNegative = 0.004
 
 
 @dataclass(frozen=True, kw_only=True)
 class Nadam(Adam):
-    pass
+    """Adam with Nesterov momentum."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Momentum:
-    """The velocity sums gradients, and the learning rate scales the step."""
+    """SGD with momentum. The velocity sums gradients, and the learning rate scales the step."""
 
     momentum: Fraction = 0.0
     use_nesterov: bool = False
@@ -35,7 +39,7 @@ class Momentum:
 
 @dataclass(frozen=True, kw_only=True)
 class SGD(Momentum):
-    """The velocity sums gradients that the learning rate has scaled already."""
+    """Keras's SGD with momentum. The velocity sums gradients that the learning rate has scaled already."""
 
 
 UpdateRule = Adam | Momentum
@@ -53,7 +57,7 @@ _SPELLINGS = {"beta_1": "beta1", "beta_2": "beta2", "nesterov": "use_nesterov"}
 
 
 def parse_update_rule(optimizer: str | Mapping[str, Any], *, epsilon: float | None, momentum: float) -> UpdateRule:
-    """`epsilon` and `momentum` are the config's own keys, which stand in where `optimizer` doesn't give them."""
+    """Parses the key `optimizer`. The config's `optimizer_epsilon` and `momentum` are defaults for its options."""
     given = {"class": optimizer} if isinstance(optimizer, str) else optimizer
     options = {_SPELLINGS.get(name, name): value for name, value in given.items()}
     if len(options) < len(given):

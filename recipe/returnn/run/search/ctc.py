@@ -6,6 +6,8 @@ import numpy as np
 
 
 class Hypothesis(NamedTuple):
+    """A label sequence and its log-probability."""
+
     score: float
     labels: list[int]
 
@@ -42,8 +44,8 @@ class _Prefixes:
 def prefix_beam_search(log_probs: np.ndarray, beam_size: int) -> list[Hypothesis]:
     """Up to `beam_size` label sequences, best first, each scored by the sum over its paths that stayed in the beam."""
     blank = log_probs.shape[1] - 1
-    # A prefix has at most beam_size successors in the next beam, and only repeating its own last label scores
-    # out of turn. So no label outside a frame's best beam_size + 1 can start a new prefix that survives.
+    # A prefix has at most beam_size successors in the next beam, and they rank as their labels do, except for a
+    # repeat of its last label. So only a frame's best beam_size + 1 labels can start a new prefix that survives.
     width = min(beam_size + 1, blank)
     best_labels = np.argpartition(-log_probs[:, :blank], width - 1, axis=1)[:, :width]
     prefixes = _Prefixes(blank)

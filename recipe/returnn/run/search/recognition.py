@@ -16,11 +16,10 @@ from recipe.returnn.data.batching import Batch
 from recipe.returnn.data.dataset import Dataset
 from recipe.returnn.data.meta import repeated_tag
 from recipe.returnn.data.vocabulary import load_vocabulary
-from recipe.returnn.run.config.options import Config
+from recipe.returnn.run.config.options import Config, InferenceOptions, SearchOptions
 from recipe.returnn.run.loader import Loader
 from recipe.returnn.run.search.ctc import Hypothesis, greedy_search, prefix_beam_search
-from recipe.returnn.run.search.journal import Journal, Shard, journal_beside, write_output
-from recipe.returnn.run.search.output import output_line
+from recipe.returnn.run.search.journal import Journal, Shard, journal_beside, output_line, write_output
 
 log = logging.getLogger(__name__)
 
@@ -28,9 +27,9 @@ log = logging.getLogger(__name__)
 _UNFILLED_SCORE = -1e29
 
 
-def search(config: Config, model: Model, shard: Shard | None = None) -> None:
+def search(config: Config[SearchOptions], model: Model, shard: Shard | None = None) -> None:
+    """Writes `search_output_file`, or for a `shard` only its journal. It resumes from what the journal holds."""
     options, started = config.options, time.monotonic()
-    assert options.search_output_file is not None
     if shard is not None:
         _search_shard(config, model, shard)
         log.info("Searched shard %d of %d in %.1f s", shard.index + 1, shard.count, time.monotonic() - started)
@@ -44,8 +43,8 @@ def search(config: Config, model: Model, shard: Shard | None = None) -> None:
     log.info("Wrote %s: %d sequences in %.1f s", output, sequences, time.monotonic() - started)
 
 
-def _search_shard(config: Config, model: Model, shard: Shard) -> int:
-    """Returns the size of the whole dataset."""
+def _search_shard(config: Config[SearchOptions], model: Model, shard: Shard) -> int:
+    """Searches the shard's batches that its journal lacks. Returns the number of sequences in the whole dataset."""
     options, layer = config.options, config.options.search_output_layer
     has_beam = config.network.layer_type(layer).beam is not None
     n_best_lists = has_beam if options.n_best is None else options.n_best > 1
@@ -67,8 +66,8 @@ def _search_shard(config: Config, model: Model, shard: Shard) -> int:
         journal = Journal(shard.journal, len(dataset))
         journal.create()
         model_key, reused = _model_key(config, model), 0
-        # The longest come first, so that a lack of memory shows at once. Shards take whole batches, so that their
-        # results are those of one search to the last bit.
+        # The longest come first, so that a lack of memory shows at once. Shards take whole batches, so that on a CPU
+        # their results are those of one search to the last bit.
         plan = loader.plan(np.argsort(-dataset.sort_lengths, kind="stable"))[shard.index :: shard.count]
         for number, (indices, batch) in enumerate(loader.batches(plan, dict), 1):
             tags = [dataset.tags[index] for index in indices]
@@ -76,15 +75,17 @@ def _search_shard(config: Config, model: Model, shard: Shard) -> int:
             if journal.has(indices, key):
                 reused += len(indices)
                 continue
-            journal.add(indices, key, starmap(line, zip(tags, hypotheses(config, model, batch), strict=True)))
+            with loader.computing(indices):
+                found = list(hypotheses(config, model, batch))
+            journal.add(indices, key, starmap(line, zip(tags, found, strict=True)))
             log.debug("Search, batch %d/%d", number, len(plan))
         if reused:
             log.info("Resumed: %d sequences were done already", reused)
         return len(dataset)
 
 
-def _model_key(config: Config, model: Model) -> int:
-    """Changes with whatever but the data could change a result, so that a journal of another search isn't used."""
+def _model_key(config: Config[SearchOptions], model: Model) -> int:
+    """A checksum of the network, weights and search options, so that the journal of another search is not reused."""
     options = config.options
     settings = [options.search_output_layer, options.search_output_file_format, options.beam_size, options.n_best]
     settings += [options.precision, options.random_seed]
@@ -104,15 +105,15 @@ def _checksum(start: int, settings: object, arrays: Iterable[np.ndarray | None])
     return checksum
 
 
-def hypotheses(config: Config, model: Model, batch: Batch) -> Iterator[list[Hypothesis]]:
-    """Those of each sequence, best first."""
+def hypotheses(config: Config[InferenceOptions], model: Model, batch: Batch) -> Iterator[list[Hypothesis]]:
+    """The hypotheses for each sequence of a batch, best first."""
     return (_ctc_hypotheses if config.decodes_ctc else _beam_hypotheses)(config, model, batch)
 
 
-def ctc_log_probs(config: Config, model: Model, batch: Batch) -> Iterator[np.ndarray]:
-    """For each sequence, [frames, labels + 1]."""
+def ctc_log_probs(config: Config[InferenceOptions], model: Model, batch: Batch) -> Iterator[np.ndarray]:
+    """The CTC layer's log-probabilities for each sequence of a batch, as [frames, labels + 1]."""
     layer = config.options.search_output_layer
-    output = model.forward(batch, [layer], log=not config.ctc_gives_logits)[layer]
+    output = model.forward(batch, [layer], log=not config.options.ctc_gives_logits)[layer]
     assert output.lengths is not None
     for values, length in zip(output.values, output.lengths, strict=True):
         # Normalising leaves log-probabilities as they are, and serves a layer that gives logits.
@@ -121,7 +122,7 @@ def ctc_log_probs(config: Config, model: Model, batch: Batch) -> Iterator[np.nda
         yield shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
 
 
-def _ctc_hypotheses(config: Config, model: Model, batch: Batch) -> Iterator[list[Hypothesis]]:
+def _ctc_hypotheses(config: Config[InferenceOptions], model: Model, batch: Batch) -> Iterator[list[Hypothesis]]:
     beam_size = config.options.beam_size
     for log_probs in ctc_log_probs(config, model, batch):
         if beam_size == 1 or np.isnan(log_probs).any():  # The greedy score shows a NaN, which a beam would prune.
@@ -130,7 +131,7 @@ def _ctc_hypotheses(config: Config, model: Model, batch: Batch) -> Iterator[list
             yield prefix_beam_search(log_probs, beam_size)
 
 
-def _beam_hypotheses(config: Config, model: Model, batch: Batch) -> Iterator[list[Hypothesis]]:
+def _beam_hypotheses(config: Config[InferenceOptions], model: Model, batch: Batch) -> Iterator[list[Hypothesis]]:
     layer = config.options.search_output_layer
     output = model.search(batch, [layer])[layer]
     assert output.lengths is not None
@@ -143,8 +144,8 @@ def _beam_hypotheses(config: Config, model: Model, batch: Batch) -> Iterator[lis
             yield [Hypothesis(score, ids[:n].tolist()) for score, ids, n in slots if not score < _UNFILLED_SCORE]
 
 
-def _label_decoder(config: Config, dataset: Dataset) -> Callable[[Sequence[int]], str]:
-    """By the target's `vocab`, or else by the dataset's vocabulary for the target."""
+def _label_decoder(config: Config[SearchOptions], dataset: Dataset) -> Callable[[Sequence[int]], str]:
+    """A function from labels to text. It uses the target's `vocab`, or else the dataset's vocabulary."""
     layer = config.options.search_output_layer
     output = config.network.layer_type(layer)
     labels = output.feature if config.decodes_ctc else output.sparse_dim

@@ -1,40 +1,37 @@
-"""Running one search again and again with other values for some of its constants."""
+"""Running one search many times, with other values for some of its constants."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from recipe.base.files import FilePath
-from recipe.returnn.network import Network
-from recipe.returnn.run.config.load import load_config
-from recipe.returnn.run.runtime import prepare_environment, start_tensorflow
+from recipe.returnn.run.config.check import build_network
+from recipe.returnn.run.config.options import Config, SearchOptions
+from recipe.returnn.run.runtime import start_tensorflow
 from recipe.returnn.run.weights import trained_params
 
 
-def sweep(path: FilePath, names: Iterable[str], settings: Iterable[Mapping[str, float]]) -> Iterator[None]:
-    """Carries out a config's search for each setting of the `constant` layers `names`, and yields after each.
+class Sweep:
+    """The search of a config, in which some scalar `constant` layers are parameters, so that it is traced only once.
 
-    Those layers become parameters, so that the search is traced only once.
+    Args:
+        config: A search.
+        names: The `constant` layers whose values will vary.
     """
-    prepare_environment()
-    config = load_config(path)
-    options, params = config.options, trained_params(config)
-    variable = {"class": "variable", "shape": [], "trainable": False, "param_name": "value"}
-    network = Network(
-        options.network | dict.fromkeys(names, variable),
-        options.extern_data,
-        target=options.target,
-        behavior_version=options.behavior_version,
-        optimize_move_layers_out=options.optimize_move_layers_out,
-        search=config.network.searches,
-        outputs=[options.search_output_layer],
-    )
-    start_tensorflow(options.device)
-    from recipe.returnn.backend import Model
-    from recipe.returnn.run.search.recognition import search
 
-    model = Model(network, seed=options.random_seed, precision=options.precision)
-    model.set_params(params)
-    for setting in settings:
-        model.set_params({f"{name}/value": value for name, value in setting.items()})
-        search(replace(config, network=network), model)
-        yield
+    def __init__(self, config: Config[SearchOptions], names: Iterable[str]) -> None:
+        options, params = config.options, trained_params(config)
+        variable = {"class": "variable", "shape": [], "trainable": False, "param_name": "value"}
+        network = build_network(replace(options, network=options.network | dict.fromkeys(names, variable)))
+        start_tensorflow(options.device)
+        from recipe.returnn.backend import Model
+
+        self._config = replace(config, network=network)
+        self._model = Model(network, seed=options.random_seed, precision=options.precision)
+        self._model.set_params(params)
+
+    def search(self, values: Mapping[str, float]) -> str:
+        """Searches with these values of the layers. Returns the output file, which the next search overwrites."""
+        from recipe.returnn.run.search.recognition import search
+
+        self._model.set_params({f"{name}/value": value for name, value in values.items()})
+        search(self._config, self._model)
+        return self._config.options.search_output_file

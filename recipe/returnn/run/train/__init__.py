@@ -1,1 +1,1 @@
-"""The task "train": the epoch loop, optimisers, schedules and replicas."""
+"""The task "train": the loop over epochs, its state, and what it saves."""

@@ -13,10 +13,10 @@ from recipe.returnn.dims import batch_dim
 from recipe.returnn.graph.core import Node, Tensor, ancestors
 from recipe.returnn.graph.ops.sources import Constant, Input, Param
 from recipe.returnn.run.loader import Loader
-from recipe.returnn.run.train.replicas import Share
+from recipe.returnn.run.train.distribution.replicas import Share
 
 _FINITE, _INFINITE, _NAN = range(3)
-_States = dict[Tensor, np.ndarray]  # one of those three for each sequence, or for all of them at once
+_States = dict[Tensor, np.ndarray]  # one of those states for each sequence, or one for a tensor without a batch dim
 
 
 class _Origin(NamedTuple):
@@ -25,16 +25,16 @@ class _Origin(NamedTuple):
 
 
 class Diagnosis:
-    """Runs a batch again and looks at every value. That is traced only when a batch first needs it."""
+    """Runs a batch again and inspects every value and gradient. It is traced only when a batch first needs it."""
 
-    def __init__(self, model: Model, keys: Sequence[str]) -> None:
-        self._model, self._keys = model, keys
+    def __init__(self, model: Model) -> None:
+        self._model, self._keys = model, model.network.required_inputs()
         self._tensors: list[Tensor] = []
-        signature = [model.signature(keys), tf.TensorSpec((), tf.int64), tf.TensorSpec((), tf.int32)]
+        signature = [model.signature(self._keys), tf.TensorSpec((), tf.int64), tf.TensorSpec((), tf.int32)]
         self._traced = tf.function(self._inspect, input_signature=signature, autograph=False)
 
     def explain(self, loader: Loader, shares: Sequence[Share], step: int) -> str:
-        """Sentences for the log."""
+        """Sentences for the log that name the first layer that isn't finite, and the sequences affected."""
         places: dict[str, list[int]] = {}
         with suppress(tf.errors.ResourceExhaustedError):  # It takes more memory than the step did.
             for share in shares:
@@ -67,26 +67,26 @@ class Diagnosis:
         return list(map(_states, values.values())), list(map(_states, squares))
 
     def _in_values(self, values: _States) -> _Origin | None:
-        """An infinity may be meant, as in a mask, so it counts only if it leads to a NaN or to the loss."""
+        """The origin in the forward pass. An infinity, as in a mask, counts only if it leads to a NaN or the loss."""
         losses = [loss.value for loss in self._model.network.losses.values()]
         ends = [x for x, states in values.items() if (states == _NAN).any()]
         ends += [x for x in losses if x is not None and x in values and values[x].any()]
 
-        def spoilt(node: Node) -> list[Tensor]:
+        def not_finite(node: Node) -> list[Tensor]:
             return [x for x in node.outputs if x in values and values[x].any() and not isinstance(node.op, Constant)]
 
-        if not (chain := ancestors(ends[:1], where=lambda node: bool(spoilt(node)))):
+        if not (chain := ancestors(ends[:1], where=lambda node: bool(not_finite(node)))):
             return None
         op, place = chain[0].op, f"the layer {chain[0].layer!r}"
         if isinstance(op, Input | Param):
             place = f"the input {op.key!r}" if isinstance(op, Input) else f"the parameter {op.name!r}"
             if readers := _readers(chain[0].outputs[0], values):
                 place += f", which the layer {readers[0]!r} reads first"
-        return _Origin(f"It begins in {place}", values[spoilt(chain[0])[0]])
+        return _Origin(f"It begins in {place}", values[not_finite(chain[0])[0]])
 
 
 def _in_gradients(gradients: _States) -> _Origin | None:
-    """Gradients flow backwards, so the last spoilt one has it from an op that reads its tensor."""
+    """The origin in the backward pass: an op that reads the last tensor whose gradient is not finite."""
     for x, states in reversed(gradients.items()):
         if states.any():
             layers = " or ".join(map(repr, _readers(x, gradients) or [str(x.node.layer)]))

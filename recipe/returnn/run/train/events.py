@@ -1,5 +1,6 @@
 """Scores and learning rates as TensorBoard's events."""
 
+import logging
 import re
 import time
 from collections.abc import Iterator, Mapping
@@ -11,12 +12,14 @@ import tensorflow as tf
 from recipe.base.errors import DataError
 from recipe.base.files import atomic_path, reason, writing
 
+log = logging.getLogger(__name__)
+
 _Event = tf.compat.v1.Event
 _NAME = re.compile(r"events\.out\.tfevents\.([0-9]+)\.boulder")
 
 
 class Events:
-    """A curve "epoch/NAME" runs over epochs, and "step/NAME" over steps.
+    """Writes TensorBoard's event file. A curve "epoch/NAME" runs over epochs, and "step/NAME" over steps.
 
     Each run begins a file with what the last one wrote up to `epoch` and `step`, and removes the older files. So no
     curve runs backwards where a training has resumed, and a TensorBoard that is open notices the change.
@@ -31,7 +34,7 @@ class Events:
         with self._writing(), atomic_path(scratch) as partial:
             self._writer = tf.io.TFRecordWriter(str(partial.absolute()))
             self._writer.write(_Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
-            for event in read_events(old[max(old)]) if old else ():
+            for event in _undamaged_events(old[max(old)]) if old else ():
                 if event.step <= (epoch if event.summary.value[0].tag.startswith("epoch/") else step):
                     self._writer.write(event.SerializeToString())
             self._writer.flush()
@@ -62,8 +65,18 @@ class Events:
 
 
 def read_events(path: Path) -> Iterator["tf.compat.v1.Event"]:
-    """Those that hold values, up to a record that a kill has torn."""
-    with suppress(tf.errors.DataLossError):
+    """The events of a file that hold values. A last record that a kill has torn is no error, but damage is."""
+    try:
         for record in tf.data.TFRecordDataset(str(path.absolute())).as_numpy_iterator():
             if (event := _Event.FromString(record)).summary.value:
                 yield event
+    except tf.errors.DataLossError as error:
+        if "truncated record" not in error.message:
+            raise DataError(f"{path}: is damaged: a checksum is wrong") from None
+
+
+def _undamaged_events(path: Path) -> Iterator["tf.compat.v1.Event"]:
+    try:
+        yield from read_events(path)
+    except DataError as error:
+        log.warning("%s. TensorBoard's curves will lack the points from there up to now.", error)

@@ -3,31 +3,39 @@
 import logging
 import math
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from recipe.base.errors import BoulderError
+from recipe.base.errors import BoulderError, DataError
 from recipe.returnn.backend import Model
 from recipe.returnn.checkpoints.checkpoint import Checkpoint, EpochSoFar
-from recipe.returnn.checkpoints.history import EpochData
-from recipe.returnn.checkpoints.position import save_position
+from recipe.returnn.checkpoints.history import (
+    EpochData,
+    SkipReason,
+    criterion,
+    main_dataset,
+    returnn_score_key,
+    save_position,
+)
 from recipe.returnn.checkpoints.scores import format_scores
-from recipe.returnn.run.config.options import Config
+from recipe.returnn.run.config.options import Config, TrainOptions
 from recipe.returnn.run.config.step_schedules import Progress
-from recipe.returnn.run.evaluate import score_dataset, warn_of_unaligned
+from recipe.returnn.run.evaluate import DatasetScores, dataset_scores, score_dataset
+from recipe.returnn.run.train.distribution.replicas import Replicas
+from recipe.returnn.run.train.distribution.workers import Interrupted, deferred_sigterm
 from recipe.returnn.run.train.events import Events
-from recipe.returnn.run.train.interruption import Interrupted, deferred_sigterm
-from recipe.returnn.run.train.records import save_checkpoint, save_history
-from recipe.returnn.run.train.replicas import Team
-from recipe.returnn.run.train.schedule import (
+from recipe.returnn.run.train.optimization.schedule import (
     epoch_learning_rate,
-    error_measure,
+    newbob_criterion,
     overridden_learning_rate,
     step_learning_rate,
+    warn_of_moved_cycle,
 )
-from recipe.returnn.run.train.state import Trainee
+from recipe.returnn.run.train.saving import save_checkpoint, save_history
+from recipe.returnn.run.train.state import TrainState
 
 log = logging.getLogger(__name__)
 
@@ -35,64 +43,88 @@ _SECONDS_BETWEEN_PROGRESS_LINES = 30
 _STEPS_BETWEEN_EVENTS = 50
 
 
-def train(config: Config, model: Model, start: Checkpoint, team: Team) -> None:
+def train(config: Config[TrainOptions], model: Model, start: Checkpoint, replicas: Replicas) -> None:
     """Trains `model`, which holds the parameters of `start`, from there up to `num_epochs`."""
+    warn_of_moved_cycle(config, start)
     with ExitStack() as stack:
-        trainee = stack.enter_context(closing(Trainee(config, model, start, team)))
+        state = stack.enter_context(closing(TrainState(config, model, start, replicas)))
         events = None
-        if team.worker.is_chief and (folder := config.options.tf_log_dir):
+        if replicas.worker.is_chief and (folder := config.options.tf_log_dir):
             path = Path(f"{config.options.model}.tensorboard" if folder is True else folder)
             events = stack.enter_context(closing(Events(path, epoch=start.finished_epochs, step=start.step)))
         signals = stack.enter_context(deferred_sigterm())
-        with team.together():
-            _Training(trainee, start, events, signals).run()
+        with replicas.together():
+            _Training(state, start, events, signals).run()
 
 
 class _Training:
-    def __init__(self, trainee: Trainee, start: Checkpoint, events: Events | None, signals: list[int]) -> None:
-        options = trainee.config.options
-        assert options.num_epochs is not None
-        self._trainee, self._options = trainee, options  # No epoch's `#config` changes the options that are read here.
-        self._team, self._events, self._signals = trainee.team, events, signals
-        self._num_epochs = options.num_epochs
+    def __init__(self, state: TrainState, start: Checkpoint, events: Events | None, signals: list[int]) -> None:
+        self._state, self._replicas, self._events, self._signals = state, state.replicas, events, signals
+        self._options = state.config.options  # only for keys that no epoch's `#config` can change
         self._epoch, self._step, self._history = start.finished_epochs, start.step, dict(start.history)
         self._so_far, self._share_of_epoch = start.within or EpochSoFar(), 0.0
         self._saved_step, self._saved_at = start.step, time.monotonic()
+        self._logged_criterion = ""
 
     def run(self) -> None:
-        trainee = self._trainee
-        while self._epoch < self._num_epochs:
+        while self._epoch < self._options.num_epochs:
             self._epoch += 1
             started = time.monotonic()
-            trainee.enter(self._epoch)
-            if (rate := overridden_learning_rate(trainee.config)) is None:
-                rate = epoch_learning_rate(trainee.config.options, self._history, self._epoch)
-            last_rate = self._train_epoch(rate)
-            scores = self._so_far.sums.scores("train", exp=self._options.calculate_exp_loss)
-            for name, loader in trainee.loaders.items():
-                if name != "train":
-                    scores |= score_dataset(trainee.config, trainee.steps, loader, self._epoch, self._after_batch)
-            summary = f"{format_scores(scores)}, learning rate {last_rate:.3g}, {time.monotonic() - started:.1f} s"
-            log.info("Epoch %d/%d: %s", self._epoch, self._num_epochs, summary)
-            self._end_epoch(EpochData(rate, scores), last_rate)
+            self._state.enter(self._epoch)
+            data = self._run_epoch()
+            last_rate = data.learning_rate if data.effective_learning_rate is None else data.effective_learning_rate
+            summary = f"{format_scores(data.scores)}, learning rate {last_rate:.3g}, {time.monotonic() - started:.1f} s"
+            log.info("Epoch %d/%d: %s", self._epoch, self._options.num_epochs, summary)
+            self._end_epoch(data, last_rate)
 
-    def _train_epoch(self, epoch_rate: float) -> float:
+    def _run_epoch(self) -> EpochData:
+        """Trains for the rest of the current epoch, and scores the other datasets."""
+        state, options = self._state, self._state.config.options
+        rate = overridden_learning_rate(state.config)
+        if rate is None:
+            rate = epoch_learning_rate(options, self._history, self._epoch)
+        plan = state.loaders["train"].epoch_plan(self._epoch)
+        last_rate = self._train_batches(plan, rate)
+        results = {"train": self._train_scores()}
+        score = partial(score_dataset, epoch=self._epoch, exp=options.calculate_exp_loss, after_batch=self._after_batch)
+        results |= {name: score(state.steps, loader) for name, loader in state.loaders.items() if name != "train"}
+
+        shares: dict[str, dict[SkipReason, float]] = {
+            name: {"no_alignment": max(result.unaligned.values(), default=0.0)} for name, result in results.items()
+        }
+        shares["train"]["length"] = state.loaders["train"].share_left_out
+        shares["train"]["not_finite"] = max(0.0, 1 - self._so_far.usable_batches / len(plan))
+        skipped = {name: {str(why): share for why, share in by.items() if share} for name, by in shares.items()}
+        scores = {key: value for result in results.values() for key, value in result.scores.items()}
+        has_step_rates = options.step_schedule is not None or options.dynamic_learning_rate is not None
+        return EpochData(
+            learning_rate=rate,
+            scores=scores,
+            effective_learning_rate=last_rate if has_step_rates else None,
+            objective=self._objective(scores, results[main_dataset(scores)]),
+            skipped={name: by for name, by in skipped.items() if by},
+        )
+
+    def _train_batches(self, plan: list[np.ndarray], epoch_rate: float) -> float:
         """Returns the learning rate of the last step."""
-        config, steps, loader = self._trainee.config, self._trainee.steps, self._trainee.loaders["train"]
-        plan, so_far, title = loader.epoch_plan(self._epoch), self._so_far, f"Epoch {self._epoch}"
+        config, steps, loader = self._state.config, self._state.steps, self._state.loaders["train"]
+        so_far, title = self._so_far, f"Epoch {self._epoch}"
         # A position in sequences keeps its meaning if a training resumes with another batch size.
         ends = np.cumsum([len(indices) for indices in plan])
         first = int(np.searchsorted(ends, so_far.sequences, side="right"))
 
         def rate_of(steps: int, done: int) -> float:
-            progress = Progress(steps=steps, epochs=self._epoch - 1 + done / len(plan), num_epochs=self._num_epochs)
+            epochs = self._epoch - 1 + done / len(plan)
+            progress = Progress(steps=steps, epochs=epochs, num_epochs=self._options.num_epochs)
             return step_learning_rate(config, epoch_rate, progress)
 
         last_line = time.monotonic()
         for done, (indices, feed) in enumerate(steps.feeds(loader, plan[first:]), first + 1):
             place, rate = f"{title}, batch {done}/{len(plan)}", rate_of(self._step + 1, done)
-            if (sums := steps.train(feed, step=self._step, learning_rate=rate)) is None:
-                self._report_unusable(place, indices)
+            with loader.computing(indices, place):
+                sums = steps.train(feed, step=self._step, learning_rate=rate)
+            if sums is None:
+                self._report_not_finite(place, indices)
             else:
                 so_far.sums += sums
                 so_far.usable_batches += 1
@@ -105,27 +137,53 @@ class _Training:
                 last_line = time.monotonic()
                 log.info("%s: %s", place, format_scores(so_far.sums.scores("train")))
             self._after_batch()
-        if not so_far.usable_batches:
-            raise BoulderError(f"{title}: no batch had a finite loss and gradient. Try a lower learning rate.")
-        warn_of_unaligned(so_far.sums, title)
         return rate_of(self._step, len(plan))
 
-    def _report_unusable(self, place: str, indices: np.ndarray) -> None:
-        trainee = self._trainee
-        cause = trainee.diagnosis.explain(trainee.loaders["train"], self._team.shares(indices), self._step)
-        problem = f"{place}: the loss or gradient is not finite. {cause}"
+    def _train_scores(self) -> DatasetScores:
+        """The scores of the epoch's batches. It is an error if the model could learn from none of them."""
+        so_far, title = self._so_far, f"Epoch {self._epoch}"
+        if not so_far.usable_batches:
+            raise BoulderError(f"{title}: no batch had a finite loss and gradient. Try a lower learning rate.")
+        exp = self._options.calculate_exp_loss
+        result = dataset_scores(so_far.sums, so_far.sequences, "train", exp=exp, title=title)
+        trained = [layer for layer, scale in self._loss_scales().items() if scale]
+        if trained and all(result.unaligned.get(layer, 0) >= 1 for layer in trained):
+            raise BoulderError(
+                f"{title}: none of the {so_far.sequences} sequences has an alignment in the layer {trained[0]!r},"
+                " since each has too few frames for its labels. Subsample less, or use a larger vocabulary."
+            )
+        return result
+
+    def _loss_scales(self) -> dict[str, float]:
+        losses = self._state.config.network.losses
+        return {layer: float(loss.scale) for layer, loss in losses.items() if loss.value is not None}
+
+    def _objective(self, scores: dict[str, float], main: DatasetScores) -> dict[str, float]:
+        """The weights of the scores by which epochs are ranked. A single loss needs none."""
+        scales = self._loss_scales()
+        if len(scales) == 1:
+            return {}
+        if self._options.rank_epochs_by == "returnn":
+            return {returnn_score_key(scores): 1.0}
+        counted = [layer for layer in sorted(scales) if scales[layer] and main.unaligned.get(layer, 0) < 1]
+        return {f"{main_dataset(scores)}_score_{layer}": scales[layer] for layer in counted}
+
+    def _report_not_finite(self, place: str, indices: np.ndarray) -> None:
+        state = self._state
+        cause = state.diagnosis.explain(state.loaders["train"], self._replicas.shares(indices), self._step)
+        message = f"{place}: the loss or gradient is not finite. {cause}"
         if self._options.stop_on_nonfinite_train_score:
-            raise BoulderError(problem)
-        log.warning("%s The batch is left out.", problem)
+            raise BoulderError(message)
+        log.warning("%s The batch is left out.", message)
 
     def _after_batch(self) -> None:
         # A signal may reach the workers at different steps, and one that went on alone would hang.
-        stop, minutes = self._team.any(bool(self._signals)), self._options.save_interval_minutes
+        stop, minutes = self._replicas.any(bool(self._signals)), self._options.save_interval_minutes
         is_due = time.monotonic() - self._saved_at >= 60 * (math.inf if minutes is None else minutes)
         if (stop or is_due) and self._step != self._saved_step:
             self._save(self._so_far)
         if stop:
-            self._team.any(True)  # Slurm ends all workers with the first, so they wait until the chief has written.
+            self._replicas.barrier()  # Slurm ends all workers with the first, so they wait for the chief's checkpoint.
             raise Interrupted(f"Stopped by SIGTERM in epoch {self._epoch}. A checkpoint holds all that was done.")
 
     def _end_epoch(self, data: EpochData, last_rate: float) -> None:
@@ -133,26 +191,34 @@ class _Training:
         # The scores come first, so that whoever sees a checkpoint finds its scores too.
         if self._events:
             self._events.add("epoch", self._epoch, data.scores | {"learning_rate": last_rate})
-        if self._team.worker.is_chief:
+        if self._replicas.worker.is_chief:
             save_history(self._options, self._history)
-        if self._epoch % self._options.save_interval == 0 or self._epoch == self._num_epochs:
+        if self._epoch % self._options.save_interval == 0 or self._epoch == self._options.num_epochs:
             self._save(None)
+        self._log_criterion()
+
+    def _log_criterion(self) -> None:
+        """Says what epochs are ranked by, whenever that changes. A wrong key for Newbob fails here, after epoch 1."""
+        line = f"Epochs are ranked by {criterion(self._history).name}"
         if self._options.learning_rate_control != "constant":
-            error_measure(self._options, self._history)  # A wrong key shows now, and not when it is first used.
+            line += f". Newbob goes by {newbob_criterion(self._options, self._history[self._epoch]).name}"
+        if line != self._logged_criterion:
+            log.info("%s", line)
+            self._logged_criterion = line
 
     def _save(self, within: EpochSoFar | None) -> None:
-        if self._team.worker.is_chief:
+        if self._replicas.worker.is_chief:
             checkpoint = Checkpoint(
-                params=self._trainee.model.get_params(),
-                optimizer=self._trainee.optimizer.get_state(),
+                params=self._state.model.get_params(),
+                optimizer=self._state.optimizer.get_state(),
                 epoch=self._epoch,
                 step=self._step,
                 history=self._history,
-                network_hash=self._trainee.network_hash,
+                network_hash=self._state.network_hash,
                 within=within,
             )
             save_checkpoint(self._options, checkpoint)
             if within is not None:
-                assert self._options.model is not None
-                save_position(self._options.model, self._epoch - 1 + self._share_of_epoch)
+                with suppress(DataError):  # Resuming doesn't need the position.
+                    save_position(self._options.model, self._epoch - 1 + self._share_of_epoch)
         self._saved_step, self._saved_at = self._step, time.monotonic()

@@ -1,4 +1,4 @@
-"""What a training works on, and how much of it is kept when `get_network` gives something else."""
+"""The train state, and what is kept of it when `get_network` gives another network or `#config`."""
 
 import logging
 from contextlib import ExitStack
@@ -7,27 +7,27 @@ from recipe.returnn.backend import Model
 from recipe.returnn.checkpoints.checkpoint import Checkpoint
 from recipe.returnn.identity.canonical import digest
 from recipe.returnn.identity.difference import differences, summary
-from recipe.returnn.run.config.options import Config
+from recipe.returnn.run.config.options import Config, TrainOptions
 from recipe.returnn.run.config.stages import DATA_KEYS, OPTIMIZER_KEYS
 from recipe.returnn.run.loader import Loader
 from recipe.returnn.run.train.diagnosis import Diagnosis
-from recipe.returnn.run.train.optimizer import Optimizer
-from recipe.returnn.run.train.parallel_steps import ParallelSteps
-from recipe.returnn.run.train.replicas import Team
-from recipe.returnn.run.train.steps import Steps
+from recipe.returnn.run.train.distribution.replicas import Replicas
+from recipe.returnn.run.train.distribution.steps import ReplicatedSteps
+from recipe.returnn.run.train.optimization.optimizer import Optimizer
+from recipe.returnn.run.train.optimization.steps import Steps
 from recipe.returnn.run.train.warm_start import carried_params
 
 log = logging.getLogger(__name__)
 
 
-class Trainee:
+class TrainState:
     """The model, optimiser, traced steps and data of the current epoch.
 
-    It starts as the epoch of `start` left it, so a resumed training goes through a change as an undisturbed one does.
+    It starts with the network of the checkpoint's epoch, so a resumed training changes networks as any other does.
     """
 
-    def __init__(self, config: Config, model: Model, start: Checkpoint, team: Team) -> None:
-        self.config, self.model, self.team = config, model, team
+    def __init__(self, config: Config[TrainOptions], model: Model, start: Checkpoint, replicas: Replicas) -> None:
+        self.config, self.model, self.replicas = config, model, replicas
         self.network_hash = config.network.hash  # now, so that what can't be hashed fails before the first epoch
         self.loaders: dict[str, Loader] = {}
         self._open_data = ExitStack()
@@ -37,6 +37,7 @@ class Trainee:
         self._make_steps()
 
     def enter(self, epoch: int) -> None:
+        """Switches to an epoch's config, and opens its datasets."""
         old, self.config = self.config, self.config.at(epoch)
         if self.config is not old:
             self._change(old, epoch)
@@ -68,7 +69,7 @@ class Trainee:
             state = self.optimizer.get_state()
             self._make_optimizer()
             # Adam has one count of updates for all parameters, so new ones can't join the moments of old ones.
-            fits = type(new.update_rule) is type(old.update_rule) and _trainable(new) == _trainable(old)
+            fits = type(new.options.update_rule) is type(old.options.update_rule) and _trainable(new) == _trainable(old)
             log.info("The optimiser %s.", "goes on" if fits and self.optimizer.set_state(state) else "starts afresh")
             self._make_steps()
 
@@ -88,16 +89,15 @@ class Trainee:
     def _make_optimizer(self) -> None:
         config = self.config
         variables = {name: self.model.variables[name] for name in _trainable(config)}
-        self.optimizer = Optimizer(variables, config.update_rule, config.options)
+        self.optimizer = Optimizer(variables, config.options.update_rule, config.options, config.options.random_seed)
 
     def _make_steps(self) -> None:
-        """Last of all, since further replicas copy the model and the optimiser as they are now."""
-        keys = self.config.network.required_inputs()
-        if self.team.size == 1:
-            self.steps = Steps(self.model, keys, self.optimizer)
+        """Call this after the model and the optimiser are final, since further replicas copy both."""
+        if self.replicas.count == 1:
+            self.steps = Steps(self.model, self.optimizer)
         else:
-            self.steps = ParallelSteps(self.team, self.config, self.model, self.optimizer)
-        self.diagnosis = Diagnosis(self.model, keys)
+            self.steps = ReplicatedSteps(self.replicas, self.config, self.model, self.optimizer)
+        self.diagnosis = Diagnosis(self.model)
 
 
 def _trainable(config: Config) -> dict[str, tuple[int, ...]]:

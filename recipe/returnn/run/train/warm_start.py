@@ -1,4 +1,4 @@
-"""Which weights a training takes along when `get_network` gives another network."""
+"""The warm start: which weights a training keeps when `get_network` gives another network."""
 
 from collections.abc import Mapping
 from itertools import accumulate
@@ -10,7 +10,7 @@ from recipe.returnn.run.config.options import Config
 
 
 def carried_params(old: Config, new: Config, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Those of the old network's `values` that the new one starts from, as its `#copy_param_mode` says."""
+    """The values that the new network starts from, out of the old one's `values`, as its `#copy_param_mode` says."""
     mode = "ifpossible" if new.stage is None else new.stage.copy_param_mode
     carried = {}
     for name, param in new.network.params.items():

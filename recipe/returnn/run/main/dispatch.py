@@ -1,4 +1,4 @@
-"""Running a config: `boulder run`."""
+"""Starting the task of a config file, with its log."""
 
 import logging
 import math
@@ -6,27 +6,23 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recipe.base.errors import NetworkError
+from recipe.base.errors import ConfigError, NetworkError
 from recipe.base.files import FilePath, writing
 from recipe.returnn.run.config.load import load_config
-from recipe.returnn.run.config.options import Config, Options
-from recipe.returnn.run.runtime import choose_devices, prepare_environment, start_tensorflow
+from recipe.returnn.run.config.options import Config, InferenceOptions, Options, TrainOptions
+from recipe.returnn.run.runtime import choose_devices, prepare_environment, reporting_out_of_memory, start_tensorflow
 from recipe.returnn.run.search.journal import Shard
-from recipe.returnn.run.train.interruption import Interrupted, terminate
-from recipe.returnn.run.train.records import tidy_up
+from recipe.returnn.run.train.distribution.workers import Interrupted, Worker, terminate
+from recipe.returnn.run.train.saving import tidy_up
 from recipe.returnn.run.weights import config_of_checkpoint, start_of_training, trained_params
-from recipe.returnn.run.workers import Worker
 
 if TYPE_CHECKING:
     from recipe.returnn.backend import Model
-
-__all__ = ["run"]
 
 log = logging.getLogger(__name__)
 
@@ -38,17 +34,25 @@ def run(
     profile: bool = False,
     shard: Shard | None = None,
 ) -> None:
-    """Carries out the `task` of a config file. Mistakes in the config or its files raise a `BoulderError`.
+    """Carries out the `task` of a config file, as `boulder run` does.
 
-    `profile` times a few batches in place of the task. `shard` limits a search to a part of its data.
-    A training that is interrupted ends the process by SIGTERM.
+    An error in the config or its files raises a `BoulderError`. A training that is interrupted ends the process by
+    SIGTERM, so that a manager resubmits it.
+
+    Args:
+        path: The config file.
+        load: The function that executes and checks the file.
+        profile: Time the layers on a few batches, in place of the task.
+        shard: The part of its data that a search covers. By default it covers all.
     """
     prepare_environment()
     config = load(path)
+    if type(config.options) is InferenceOptions:
+        raise ConfigError(f"{path}: the task 'search' needs search_output_file")
     _check_dumps(config)
     trains = config.options.task == "train" and not profile
     worker = Worker.from_environment(config.options.num_replicas) if trains else Worker()
-    with _logging_to(config.options, worker):
+    with _logging_to(config.options, worker), reporting_out_of_memory(lambda: _outside_batches(config)):
         log.info("Task %s of %s", config.options.task, os.fspath(path))
         # The tasks are imported late, so that whatever can fail without TensorFlow fails before it loads.
         try:
@@ -61,6 +65,17 @@ def run(
             terminate()
 
 
+def _outside_batches(config: Config) -> str:
+    return (
+        f"out of memory outside any batch, with a network of {_num_parameters(config):,} parameters."
+        " Ask for more memory (mem_rqmt), or use a smaller network or dataset."
+    )
+
+
+def _num_parameters(config: Config) -> int:
+    return sum(math.prod(shape) for shape in config.network.param_shapes.values())
+
+
 def _check_dumps(config: Config) -> None:
     for dump in config.network.dumps:
         if config.options.task not in ("eval", "forward"):
@@ -69,9 +84,8 @@ def _check_dumps(config: Config) -> None:
             raise NetworkError(f"{' and '.join(config.datasets)} would share one file. Set dump_per_run.", dump.layer)
 
 
-def _train(config: Config, worker: Worker) -> None:
+def _train(config: Config[TrainOptions], worker: Worker) -> None:
     options, start = config.options, start_of_training(config)
-    assert options.model is not None and options.num_epochs is not None
     if worker.is_chief:
         tidy_up(options, start)
     if start.finished_epochs >= options.num_epochs:
@@ -79,12 +93,12 @@ def _train(config: Config, worker: Worker) -> None:
         return
     config = config.at(max(start.epoch, 1))
     _describe(config)
-    device_type = choose_devices(options.device, worker)
+    device_type = choose_devices(options.device, worker.replicas, worker.local_rank)
+    from recipe.returnn.run.train.distribution.replicas import Replicas
     from recipe.returnn.run.train.loop import train
-    from recipe.returnn.run.train.replicas import Team
 
-    team = Team.form(worker, device_type, options.model, start.position)
-    train(config, _model(config, start.params), start, team)
+    replicas = Replicas.connect(worker, device_type, options.model, start.position)
+    train(config, _model(config, start.params), start, replicas)
 
 
 def _use_model(config: Config, profile: bool, shard: Shard | None) -> None:
@@ -97,7 +111,7 @@ def _use_model(config: Config, profile: bool, shard: Shard | None) -> None:
     _describe(config)
     start_tensorflow(config.options.device)
     if profile:
-        from recipe.returnn.run.profile import profile as time_layers
+        from recipe.returnn.run.main.profile import profile as time_layers
 
         time_layers(config, _model(config, params))
         return
@@ -109,15 +123,14 @@ def _use_model(config: Config, profile: bool, shard: Shard | None) -> None:
     tasks: dict[str, Callable[[Config, Model], None]] = {
         "eval": evaluate,
         "forward": forward,
-        "search": partial(search, shard=shard),
+        "search": lambda config, model: search(config, model, shard),
         "compute_priors": compute_priors,
     }
     tasks[config.options.task](config, _model(config, params))
 
 
 def _describe(config: Config) -> None:
-    sizes = [math.prod(shape) for shape in config.network.param_shapes.values()]
-    log.info("The network has %s parameters", f"{sum(sizes):,}")
+    log.info("The network has %s parameters", f"{_num_parameters(config):,}")
     for note in (*config.notes, *config.network.notes):
         log.info("%s", note)
 
@@ -141,7 +154,7 @@ def _logging_to(options: Options, worker: Worker) -> Iterator[None]:
     given = options.log_verbosity
     verbosity = max(given, default=3) if isinstance(given, list) else given
     files = [options.log] if isinstance(options.log, str) else options.log or []
-    if not worker.is_chief:  # Its lines would only repeat the chief's.
+    if not worker.is_chief:  # Only its warnings are logged, since the rest would repeat the chief's log.
         files, verbosity = [], verbosity if verbosity >= 5 else 0
     logger = logging.getLogger("recipe.returnn")
     with ExitStack() as stack:

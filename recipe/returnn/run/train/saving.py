@@ -1,41 +1,37 @@
-"""What a training leaves on disk: its scores and checkpoints. None of it needs TensorFlow."""
+"""Writing a training's scores and checkpoints, and removing those that are superseded. None of it needs TensorFlow."""
 
 from contextlib import suppress
 
-from recipe.base.files import writing
+from recipe.base.files import partial_path, writing
 from recipe.returnn.checkpoints.checkpoint import Checkpoint, checkpoint_path, existing_checkpoints, write_checkpoint
-from recipe.returnn.checkpoints.history import History, write_history
-from recipe.returnn.checkpoints.position import position_file
-from recipe.returnn.run.config.options import Cleanup, Options
+from recipe.returnn.checkpoints.history import History, position_file, write_history
+from recipe.returnn.run.config.options import Cleanup, TrainOptions
 from recipe.returnn.run.train.retention import claims, epochs_to_keep
 
 
-def save_history(options: Options, history: History) -> None:
+def save_history(options: TrainOptions, history: History) -> None:
     if options.learning_rate_file is not None:
         write_history(options.learning_rate_file, history)
 
 
-def save_checkpoint(options: Options, checkpoint: Checkpoint) -> None:
-    assert options.model is not None
+def save_checkpoint(options: TrainOptions, checkpoint: Checkpoint) -> None:
     path = checkpoint_path(options.model, checkpoint.epoch, unfinished=checkpoint.within is not None)
     write_checkpoint(path, checkpoint)
     _remove_superseded(options, checkpoint)
 
 
-def tidy_up(options: Options, start: Checkpoint) -> None:
-    """Does what a kill may have left undone around the writing of the checkpoint `start`."""
-    assert options.model is not None and options.num_epochs is not None
+def tidy_up(options: TrainOptions, start: Checkpoint) -> None:
+    """Finishes the saving of the checkpoint `start`, in case a kill interrupted it."""
     for epoch in range(max(start.epoch, 1), min(start.epoch + options.save_interval, options.num_epochs) + 1):
         path = checkpoint_path(options.model, epoch, unfinished=True)
-        with suppress(OSError):  # This name may never be written again, unlike those of finished epochs.
-            path.with_name(f".{path.name}.partial").unlink()
+        with suppress(OSError):  # A later save overwrites a finished epoch's partial file, but maybe not this one.
+            partial_path(path).unlink()
     if start.epoch:
         save_history(options, start.history)
         _remove_superseded(options, start)
 
 
-def _remove_superseded(options: Options, latest: Checkpoint) -> None:
-    assert options.model is not None
+def _remove_superseded(options: TrainOptions, latest: Checkpoint) -> None:
     # Later files are damaged, or from a longer run. They must not count as the last ones.
     stored, unfinished = (
         {epoch: path for epoch, path in files.items() if epoch <= latest.finished_epochs}

@@ -1,9 +1,10 @@
 """The replicas of a data-parallel training, on a `tf.distribute` strategy."""
 
 import logging
+import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
@@ -12,10 +13,11 @@ import tensorflow as tf
 
 from recipe.base.errors import BoulderError
 from recipe.base.files import FilePath, reason
-from recipe.returnn.run.train.interruption import Interrupted
-from recipe.returnn.run.workers import Worker
+from recipe.returnn.run.train.distribution.workers import Interrupted, Worker
 
 log = logging.getLogger(__name__)
+
+_LOST_WORKER = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 
 
 class Share(NamedTuple):
@@ -25,16 +27,23 @@ class Share(NamedTuple):
     first_row: int
 
 
-class Team:
-    """All replicas, as one worker sees them. A single replica needs no strategy."""
+class Replicas:
+    """All copies of the model in a training, as one worker sees them. A single replica needs no strategy."""
 
     def __init__(self, worker: Worker, strategy: tf.distribute.Strategy | None = None) -> None:
-        self.worker, self.size, self._strategy = worker, worker.count * worker.replicas, strategy
-        self._count = tf.function(lambda flag: self.run(lambda _: self.sum(flag)), autograph=False)
+        self.worker, self.count, self._strategy = worker, worker.count * worker.replicas, strategy
+        self._sum_of_flags = tf.function(lambda flag: self.run(lambda _: self.sum(flag)), autograph=False)
 
     @classmethod
-    def form(cls, worker: Worker, device_type: str, model: FilePath, start: str) -> Self:
-        """Call this before TensorFlow has computed anything. `model` and `start` are those of `Worker.meeting`."""
+    def connect(cls, worker: Worker, device_type: str, model: FilePath, start: str) -> Self:
+        """Connects to the other workers, if there are any. Call it before TensorFlow has computed anything.
+
+        Args:
+            worker: This process.
+            device_type: "CPU" or "GPU".
+            model: The prefix of the checkpoints, beside which the workers leave their addresses.
+            start: The position from which this worker would train. All workers must agree on it.
+        """
         if (size := worker.count * worker.replicas) > 1:
             log.info("Each batch is shared among %d replicas, %d in each process", size, worker.replicas)
         if worker.count == 1:
@@ -42,7 +51,14 @@ class Team:
             return cls(worker, tf.distribute.MirroredStrategy(devices) if len(devices) > 1 else None)
         if device_type == "CPU" and worker.replicas > 1:
             raise BoulderError(f"on CPUs, {worker.count} workers need num_replicas = {worker.count}")
-        with worker.meeting(model, start) as addresses:
+        with worker.rendezvous(model, start) as addresses:
+            _bypass_proxies(addresses)
+            # TensorFlow binds its server to 0.0.0.0, whatever the address in the cluster spec says.
+            log.warning(
+                "This worker's port %s is open on all network interfaces, and TensorFlow runs what is sent there"
+                " without authentication. Train on several nodes only in a network that you trust.",
+                addresses[worker.rank].rpartition(":")[2],
+            )
             resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
                 tf.train.ClusterSpec({"worker": addresses}),
                 task_type="worker",
@@ -61,13 +77,13 @@ class Team:
 
     @property
     def devices(self) -> Sequence[str]:
-        """Those of this worker's replicas."""
+        """The devices of this worker's replicas."""
         assert self._strategy is not None
         return self._strategy.extended.worker_devices
 
     def shares(self, indices: np.ndarray) -> list[Share]:
         """A batch cut up among all replicas. With too few sequences, the last shares are empty."""
-        parts = np.array_split(indices, self.size)
+        parts = np.array_split(indices, self.count)
         return list(map(Share, parts, accumulate(map(len, parts), initial=0)))
 
     def own_shares(self, indices: np.ndarray) -> list[Share]:
@@ -90,16 +106,36 @@ class Team:
 
     def any(self, flag: bool) -> bool:
         """Whether any worker says True. It returns only once all have asked."""
-        return flag if self.worker.count == 1 else bool(self._count(tf.constant(float(flag))))
+        return flag if self.worker.count == 1 else bool(self._sum_of_flags(tf.constant(float(flag))))
+
+    def barrier(self) -> None:
+        """Returns once all workers have called it."""
+        self.any(False)
 
     @contextmanager
     def together(self) -> Iterator[None]:
         """No worker leaves the block before all have reached its end, and the loss of one interrupts the others."""
         try:
             yield
-            self.any(False)
-        except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as error:
+            self.barrier()
+        except _LOST_WORKER as error:
             if self.worker.count == 1:
                 raise
             log.debug("%s", error)
             raise Interrupted("Another worker has ended, or can't be reached. See its log.") from None
+        self._leave()
+
+    def _leave(self) -> None:
+        """Keeps this process alive until all have passed the last barrier.
+
+        A worker that passes a barrier and exits can break that barrier for a slower one. So a second barrier follows,
+        which may break: nobody passes it before all have passed the first, and by then all work is done.
+        """
+        with suppress(tf.errors.OpError):
+            self.barrier()
+
+
+def _bypass_proxies(addresses: Sequence[str]) -> None:
+    """gRPC would send the workers' traffic to `http_proxy` or `https_proxy`, which jobs inherit from a login node."""
+    hosts = [address.rpartition(":")[0] for address in addresses]
+    os.environ["no_grpc_proxy"] = ",".join(filter(None, [os.environ.get("no_grpc_proxy"), *hosts]))  # noqa: SIM112

@@ -7,11 +7,11 @@ from itertools import groupby
 
 from recipe.returnn.graph.parameters import Parameter
 from recipe.returnn.network import Network
-from recipe.returnn.run.config.options import Config
+from recipe.returnn.run.config.options import Config, InferenceOptions
 
 
 def overview(config: Config) -> Iterator[str]:
-    """With a network for each epoch, the table is that of the last."""
+    """Lines with a table of the layers, and totals. With `get_network`, the table shows the last epoch's network."""
     options, stages = config.options, []
     if config.stage is not None and options.task == "train":
         epochs = range(1, (options.num_epochs or 1) + 1)
@@ -29,7 +29,10 @@ def overview(config: Config) -> Iterator[str]:
     if network.losses and options.task in ("train", "eval"):
         yield f"Losses: {', '.join(network.losses)}"
     yield from (*config.notes, *network.notes)
-    yield f"The config is ready for the task {options.task!r}. Its data files were not opened."
+    if type(options) is InferenceOptions:
+        yield "The config serves inference only. To run the task 'search', set search_data and search_output_file."
+    else:
+        yield f"The config is ready for the task {options.task!r}. Its data files were not opened."
 
 
 def _table(network: Network) -> Iterator[str]:

@@ -6,15 +6,26 @@ from zlib import crc32
 import numpy as np
 import tensorflow as tf
 
-from recipe.returnn.run.config.options import Options
+from recipe.returnn.run.config.options import OptimizerOptions
 from recipe.returnn.run.config.update_rules import SGD, Adam, AdamW, Momentum, Nadam, UpdateRule
 
 Tensors = Mapping[str, tf.Tensor]
 
 
 class Optimizer:
-    def __init__(self, variables: Mapping[str, tf.Variable], rule: UpdateRule, options: Options) -> None:
-        self.variables = variables
+    """Updates variables from their gradients, and holds the state that this needs, such as Adam's moments.
+
+    Args:
+        variables: The trainable variables, by name.
+        rule: The update rule.
+        options: The keys for accumulation, noise and clipping.
+        seed: Seeds the gradient noise.
+    """
+
+    def __init__(
+        self, variables: Mapping[str, tf.Variable], rule: UpdateRule, options: OptimizerOptions, seed: int = 0
+    ) -> None:
+        self.variables, self._seed = variables, seed
         self._rule = rule
         self._options = options
         self._interval = max(1, options.accum_grad_multiple_step)
@@ -81,7 +92,7 @@ class Optimizer:
             return gradients
 
         def noise(name: str) -> tf.Tensor:
-            key = tf.constant(crc32(f"{self._options.random_seed}/{name}".encode()), tf.int64)
+            key = tf.constant(crc32(f"{self._seed}/{name}".encode()), tf.int64)
             seed = tf.stack([key, tf.cast(step, tf.int64)])
             return tf.random.stateless_truncated_normal(self.variables[name].shape, seed, stddev=stddev)
 
