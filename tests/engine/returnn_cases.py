@@ -123,6 +123,14 @@ CASES = {name: case for name, case in LAYER_CASES.items() if name not in _OURS} 
         "y": layer("softmax_over_spatial", "x", window_start="place", window_size=3, energy_factor=2),
     },
     "cond": _FLAG,
+    "cumsum from a value": layer("cumsum", "x", initial_output=2),
+    "cumsum from a value, in a loop": layer(
+        "rec", "x", unit={"output": layer("cumsum", "data:source", initial_output=2)}
+    ),
+    "transposed_conv to a known length": {
+        "short": layer("conv", "x", n_out=2, filter_size=[3], strides=3, padding="same"),
+        "y": layer("transposed_conv", "short", n_out=2, filter_size=[5], strides=[3], out_spatial_dims=[TIME]),
+    },
     "train_flag": {"flag": layer("train_flag"), "y": layer("switch", condition="flag", true_from="x", false_from=0.5)},
     "choice and decide": {**decoder(loss="ce"), "y": layer("decide", "decoder")},
     "hidden": layer("hidden", "x", n_out=2, activation="relu", L2=0.3),

@@ -41,7 +41,10 @@ def test_what_can_be_proved():
     assert provably_equal(Dim.automatic("keys", T + 1), T + 1)
     for a, b in [(2 * T + 1, 2 * T - 1), (2 * T, 2 * U + 1), (2 * T, T), (c, Dim(4))]:
         assert provably_unequal(a, b)
-    for a, b in [(T, U), (T, c), (T // 2, T.ceildiv(2))]:
+    # These agree for a few short sequences, or for none although their signs don't show it.
+    for a, b in [(T, T.ceildiv(2)), (T - 2, T // 2), (T * T, T), (T.ceildiv(2) + 1, T // 2)]:
+        assert provably_unequal(a, b)
+    for a, b in [(T, U), (T, c), (T // 2, T.ceildiv(2)), (T, 160 * (T // 160)), (T, U // 2)]:
         assert not provably_unequal(a, b)
         assert not provably_equal(a, b)
 
@@ -80,3 +83,10 @@ def test_a_tag_means_the_users_dim_of_that_name_as_it_does_for_the_hash():
         "output": {"class": "reduce", "from": "heads", "mode": "sum", "axis": "stag:heads"},
     }
     assert [dim.size for dim in Network(net, {"data": {"dim": 24}}).layer_type("output").static_dims] == [3, 4]
+
+
+def test_only_a_static_dim_has_a_fixed_size():
+    assert (c + 1).fixed_size == 4
+    for dim in (T, T + c, batch_dim):
+        with pytest.raises(NetworkError, match="needs a dim of a fixed size"):
+            dim.fixed_size  # noqa: B018

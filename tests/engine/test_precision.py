@@ -1,4 +1,4 @@
-"""Products in bfloat16."""
+"""Matmuls in bfloat16."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from recipe.returnn import Network, NetworkError
 from recipe.returnn.backend import Model
 from tests.support.networks import EXTERN_DATA, assert_close, layer, linear, make_batch, make_model, probe
 
-PRODUCTS = {
+MATMULS = {
     "linear": linear("data", 5),
     "conv": layer("conv", "data", n_out=4, filter_size=[3], strides=2, padding="same"),
     "lstm": layer("rec", "data", unit="nativelstm2", n_out=4),
@@ -16,9 +16,9 @@ PRODUCTS = {
 }
 
 
-@pytest.mark.parametrize("name", PRODUCTS)
-def test_bfloat16_rounds_products_and_keeps_weights_and_results_in_float32(name):
-    exact, batch = make_model({"output": PRODUCTS[name], "loss": probe("output")}), make_batch()
+@pytest.mark.parametrize("name", MATMULS)
+def test_bfloat16_rounds_matmuls_and_keeps_weights_and_results_in_float32(name):
+    exact, batch = make_model({"output": MATMULS[name], "loss": probe("output")}), make_batch()
     rounded = Model(exact.network, precision="bfloat16")
     rounded.set_params(exact.get_params())
 
@@ -30,19 +30,19 @@ def test_bfloat16_rounds_products_and_keeps_weights_and_results_in_float32(name)
     assert {x.dtype.name for x in (*gradients.values(), *rounded.get_params().values())} == {"float32"}
 
 
-def test_bfloat16_does_not_round_what_a_layer_only_moves():
+def test_no_precision_rounds_what_a_layer_only_moves():
     net = {
         "places": layer("range_in_axis", "data:classes", axis="T"),
         "output": layer(
             "scatter_nd", "data:classes", position="places", position_axis="T", output_dim_via_time_from="data:classes"
         ),
     }
-    model = Model(Network(net, {"classes": {"dim": 2000, "sparse": True}}), precision="bfloat16")
-    labels = np.array([[1001, 257, 1999]])
+    model = Model(Network(net, {"classes": {"shape": (None,), "dtype": "int32"}}), precision="bfloat16")
+    labels = np.array([[2049, 257, 2**24 + 1]])  # too long for the mantissa of TF32, bfloat16 and float32
     moved = model.forward({"classes": (labels, np.array([3]))}, ["output"])["output"]
     np.testing.assert_array_equal(moved.values, labels)
 
 
 def test_an_unknown_precision_is_refused():
     with pytest.raises(NetworkError, match="'float32' or 'bfloat16', not 'float16'"):
-        Model(Network({"output": PRODUCTS["linear"]}, EXTERN_DATA), precision="float16")
+        Model(Network({"output": MATMULS["linear"]}, EXTERN_DATA), precision="float16")

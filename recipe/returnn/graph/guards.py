@@ -12,7 +12,7 @@ from recipe.returnn.dims import provably_equal
 from recipe.returnn.graph.core import Node, Tensor, ancestors
 from recipe.returnn.graph.ops.loops import Carried, StepOf
 from recipe.returnn.graph.ops.pointwise import PARTIAL_FUNCTIONS, Elementwise, Opaque
-from recipe.returnn.graph.ops.shape import Rename
+from recipe.returnn.graph.ops.shape import Gather, Rename
 
 
 def restrict(tensors: Sequence[Tensor], guard: Tensor) -> None:
@@ -45,4 +45,4 @@ def _needs_guard(node: Node, guard: Tensor) -> bool:
     if isinstance(op, Elementwise) and op.function in PARTIAL_FUNCTIONS:
         # Integers raise an error. Floats only spoil the gradient, which isn't worth pulling a node into a loop for.
         return not node.outputs[0].type.is_float or guard.node.loop in (None, node.innermost_loop())
-    return isinstance(op, Opaque)
+    return isinstance(op, Opaque) or (isinstance(op, Gather) and op.masks_index)

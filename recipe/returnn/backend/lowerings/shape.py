@@ -66,6 +66,8 @@ def _truncate(op: Truncate, context: Context, x: Named, lengths: Named) -> Named
 
 @lowers(Gather)
 def _gather(op: Gather, context: Context, x: Named, index: Named) -> Named:
+    if op.masks_index:
+        index = select(context.valid(index), index, 0)
     return gather(context, x, op.dim, Named(tf.cast(index.tensor, tf.int32), index.dims), op.in_range)
 
 

@@ -93,6 +93,8 @@ class Gather(Op):
 
     dim: Dim
     in_range: bool = False  # the caller promises valid indices, which saves masking them
+    # With `in_range`: the promise doesn't cover the index's padding, ended loops and branches that aren't taken.
+    masks_index: bool = False
 
     def infer(self, x: TensorType, index: TensorType) -> TensorType:
         if "int" not in index.dtype:

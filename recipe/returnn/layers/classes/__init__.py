@@ -9,7 +9,6 @@ from recipe.returnn.layers.classes import (
     control,
     convolution,
     ctc_prefix,
-    dot_attention,
     evaluation,
     indexing,
     normalization,
@@ -19,8 +18,6 @@ from recipe.returnn.layers.classes import (
     search,
     sizes,
     spectra,
-    steps,
-    weighted,
 )
 
 __all__ = [
@@ -32,7 +29,6 @@ __all__ = [
     "control",
     "convolution",
     "ctc_prefix",
-    "dot_attention",
     "evaluation",
     "indexing",
     "normalization",
@@ -42,6 +38,4 @@ __all__ = [
     "search",
     "sizes",
     "spectra",
-    "steps",
-    "weighted",
 ]

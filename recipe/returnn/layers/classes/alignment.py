@@ -13,7 +13,7 @@ from recipe.returnn.graph.ops.shape import Slice
 from recipe.returnn.graph.recurrence import Recurrence
 from recipe.returnn.graph.scores import LOG_ZERO, floored, is_log_zero
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.layers.classes.reshaping import own_axis
+from recipe.returnn.layers.classes.axes import non_batch_axis
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.options import Axis
@@ -28,7 +28,9 @@ def edit_distance(
     """The Levenshtein distance between two sequences of labels."""
     if "int" not in a.type.dtype or "int" not in b.type.dtype:
         raise NetworkError(f"needs two sequences of labels, not {a.type} and {b.type}")
-    return F.cast(EditDistance(own_axis(layer, a, a_spatial_dim), own_axis(layer, b, b_spatial_dim))(a, b), "int32")
+    return F.cast(
+        EditDistance(non_batch_axis(layer, a, a_spatial_dim), non_batch_axis(layer, b, b_spatial_dim))(a, b), "int32"
+    )
 
 
 @layer_class("forced_align")
@@ -41,14 +43,19 @@ def forced_align(
     blank_idx: int = -1,
     blank_included: bool = False,
 ) -> Output:
-    """The best path through the labels of `align_target`: a label or the blank for each frame.
+    """Forced alignment by Viterbi: for each frame, the label of `align_target` or the blank on the best path.
 
-    Under `rna` a label takes one frame, and under `ctc` any number. `blank_included` says that the target's classes
-    count the blank. `LAYER/scores` is the path's log-probability. Without any path it is -1e30, and all is blank.
+    Under the topology `rna` a label takes one frame, and under `ctc` any number. `blank_included` says that the
+    target's classes include the blank. `LAYER/scores` is the path's log-probability. If there is no path, that is -1e30
+    and every frame is blank.
     """
     x, labels = layer.input, align_target.type.sparse_dim
-    frames, classes, positions = own_axis(layer, x, "T"), feature_of(x.type), own_axis(layer, align_target, "T")
-    size = classes.size or 0
+    frames, classes, positions = (
+        non_batch_axis(layer, x, "T"),
+        feature_of(x.type),
+        non_batch_axis(layer, align_target, "T"),
+    )
+    size = classes.fixed_size
     if labels is None or labels.size != size - (not blank_included) or not -size <= blank_idx < size:
         raise NetworkError(f"the scores {x.type} must have the blank and the classes of {align_target.type}")
     log_probs, blank = F.safe_log(x) if input_type == "prob" else x, blank_idx % size
@@ -94,7 +101,7 @@ def forced_align(
 def _scan(
     layer: Layer, name: str, x: Tensor, time: Dim, initial: Tensor, step: Callable[[Tensor, Tensor], list[Tensor]]
 ) -> Sequence[Tensor]:
-    """All that `step` gives, for each frame of `x`. The first is handed on."""
+    """The results of `step` for each frame of `x`. Its first result is the state that the next frame gets."""
     loop = Recurrence(f"{layer.path}:{name}", layer.loop, x, time)
     before = loop.carry(F.broadcast(initial, [batch_dim]))
     after = step(before, loop.step_of(x, time))

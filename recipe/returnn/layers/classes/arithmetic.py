@@ -1,4 +1,4 @@
-"""Layers that compute element by element, and those that make values from nothing."""
+"""Elementwise layers, constants and variables."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
@@ -39,7 +39,7 @@ def combine(
     eval: Code | None = None,
     eval_locals: Mapping[str, Any] | None = None,
 ) -> Tensor:  # fmt: skip
-    """The sources, combined from left to right."""
+    """The sources, combined element by element from left to right. The kind `eval` is like the class `eval`."""
     if (kind == "eval") != (eval is not None) or (eval_locals and eval is None):
         raise NetworkError("'eval' and 'eval_locals' go with kind 'eval', which needs the first")
     if eval is not None:
@@ -73,7 +73,7 @@ def compare(
 def switch(
     layer: Layer, *, condition: bool | Tensor, true_from: Scalar | Tensor, false_from: Scalar | Tensor
 ) -> Tensor:
-    """One of two values, element by element."""
+    """`true_from` where `condition` holds and `false_from` elsewhere, element by element."""
     if isinstance(condition, bool):
         return F.promote(true_from if condition else false_from)[0]
     true, false, condition = layer.unify([*F.promote(true_from, false_from), condition])
@@ -82,7 +82,7 @@ def switch(
 
 @layer_class("cast")
 def cast(layer: Layer, *, dtype: Dtype) -> Tensor:
-    """Another dtype. Labels stay labels if it is an integer one."""
+    """The source in another dtype. Labels stay labels if that is an integer type."""
     x = layer.input
     return F.retype(x, TensorType((), dtype, x.type.sparse_dim if "int" in dtype else None))
 

@@ -12,33 +12,97 @@ from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Dot, Softmax
 from recipe.returnn.graph.ops.shape import Gather, Reshape, Slice
-from recipe.returnn.layers.classes.reshaping import own_axis
+from recipe.returnn.layers.classes.axes import is_step_axis, non_batch_axis
 from recipe.returnn.layers.projection import project, weight_rows
 from recipe.returnn.netdict.axes import MissingAxis, feature_of
-from recipe.returnn.netdict.dropout import dropout
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.matching import conform, pairs_with, squeeze
 from recipe.returnn.netdict.options import Axis
 from recipe.returnn.netdict.registry import layer_class
 
+_NEVER = 2**30  # a step that no loop reaches
 
-class _Keys:
-    """The axis of the keys: a second time axis, or in a step of a loop a growing one."""
 
-    def __init__(self, layer: Layer, x: Tensor) -> None:
-        self.time = x.type.time
-        self.loop = layer.loop if self.time is None else None
-        if self.loop is not None:
-            self.dim, self.position = layer.dim("keys", self.loop.so_far), layer.position()
-        else:
-            self.time = own_axis(layer, x, "T")
-            self.dim, self.position = layer.dim("keys", self.time), F.positions(self.time, x)
+class Keys:
+    """The axis that self-attention attends over: a second axis as long as `time`, or the loop's steps so far.
+
+    Attributes:
+        dim: That axis.
+        time: The axis of the queries, or None in a step of a loop.
+        position: The position of each query.
+    """
+
+    def __init__(self, layer: Layer, x: Tensor, time: Dim | None) -> None:
+        self._layer, self.time = layer, time
+        self.dim = layer.dim("keys", time or layer.require_loop().so_far)
+        self.position = layer.position() if time is None else F.positions(time, x)
+
+    @staticmethod
+    def along_time(layer: Layer, x: Tensor) -> "Keys":
+        return Keys(layer, x, None if is_step_axis(layer, x, "T") else non_batch_axis(layer, x, "T"))
+
+    @property
+    def dims(self) -> list[Dim]:
+        """The dims of a value for each pair of a query and a key."""
+        return [self.dim] if self.time is None else [self.time, self.dim]
 
     def of(self, x: Tensor) -> Tensor:
-        if self.loop is not None:
-            return self.loop.history(x, self.dim)
-        assert self.time is not None
+        """`x` at the keys' positions. In a loop that is a cache, which grows with each step."""
+        if self.time is None:
+            return self._layer.require_loop().history(x, self.dim)
         return F.rename(x, self.time, self.dim)
+
+    def distances(self) -> Tensor:
+        """Each key's position minus the query's."""
+        return F.sub(self.of(self.position), self.position)
+
+    def causal_mask(self) -> Tensor:
+        """Whether a key is at or before the query."""
+        if self.time is not None:
+            return F.apply("less_equal", self.of(self.position), self.position)
+        # Steps that a mask skipped are in the cache too, and count as lying in the future.
+        now, guard = self._layer.require_loop().index, self._layer.guard
+        return F.apply("less_equal", self.of(now if guard is None else F.where(guard, now, _NEVER)), now)
+
+
+def attend(
+    layer: Layer,
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    *,
+    key_dim: Dim,
+    axis: Dim,
+    key_shift: Tensor | None = None,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    dropout_rate: float = 0.0,
+) -> Tensor:
+    """Scaled dot-product attention over `axis`.
+
+    It is always this chain of primitives, which the layers of `nn.dot_attention` build too, so that one pattern
+    finds all attention in a graph: scale the queries, `Dot`, add any biases, `Softmax`, any dropout, `Dot`.
+
+    Args:
+        layer: The layer, whose path seeds the dropout mask.
+        queries: Have `key_dim`.
+        keys: Have `key_dim` and `axis`.
+        values: Have `axis`.
+        key_dim: The dim that queries and keys are multiplied over.
+        axis: The dim to attend over.
+        key_shift: Added to the keys. It may differ between the queries.
+        bias: Added to the scaled energies.
+        mask: Which keys a query may see.
+        dropout_rate: That of the attention weights.
+    """
+    queries = F.mul(queries, key_dim.fixed_size**-0.5)
+    energy = Dot((key_dim,))(queries, keys)
+    if key_shift is not None:
+        energy = F.add(energy, Dot((key_dim,))(queries, key_shift))
+    if bias is not None:
+        energy = F.add(energy, bias)
+    weights = Softmax(axis)(energy, *([] if mask is None else [mask]))
+    return Dot((axis,))(layer.dropout(weights, dropout_rate, name="attention"), values)
 
 
 @layer_class("self_attention", type_from="options")
@@ -52,63 +116,115 @@ def self_attention(
     attention_dropout: Fraction = 0.0,
     forward_weights_init: Any = "glorot_uniform",
 ) -> Tensor:
-    """Multi-head self-attention, without an output projection. Parameter: `QKV`."""
+    """Multi-head self-attention, without an output projection. Parameter: `QKV`.
+
+    `attention_left_only` makes it causal, as it must be in a loop. `key_shift` takes a `relative_positional_encoding`.
+    """
     x, out = layer.input, layer.out_dim()
-    assert out.size is not None
-    if total_key_dim % num_heads or out.size % num_heads:
+    if total_key_dim % num_heads or out.fixed_size % num_heads:
         raise NetworkError(
             f"total_key_dim {total_key_dim} and n_out {out.size} must be multiples of num_heads {num_heads}"
         )
-    keys = _Keys(layer, x)
-    if keys.loop is not None and not attention_left_only:
+    keys = Keys.along_time(layer, x)
+    if keys.time is None and not attention_left_only:
         raise NetworkError("in a loop it can see only the steps so far. Say so with attention_left_only.")
-    key_size, value_size = total_key_dim // num_heads, out.size // num_heads
+    key_size, value_size = total_key_dim // num_heads, out.fixed_size // num_heads
     heads, key, value = layer.dim("heads", num_heads), layer.dim("key", key_size), layer.dim("value", value_size)
-    per_head, joint = layer.dim("per-head", 2 * key_size + value_size), layer.dim("qkv", 2 * total_key_dim + out.size)
+    per_head, joint = (
+        layer.dim("per-head", 2 * key_size + value_size),
+        layer.dim("qkv", 2 * total_key_dim + out.fixed_size),
+    )
     rows = weight_rows(layer, x, joint)
     qkv = Reshape((joint,), (heads, per_head))(
         project(x, layer.param("QKV", (rows, joint), forward_weights_init), rows)
     )
     q, k, v = (Slice(per_head, dim, part * key_size)(qkv) for part, dim in enumerate((key, key, value)))
-    q = F.mul(q, key_size**-0.5)
-    energy = Dot((key,))(q, keys.of(k))
     if key_shift is not None:
-        fitting = [*([keys.time] if keys.time else []), keys.dim, key]
-        energy = F.add(energy, Dot((key,))(q, conform(key_shift, q.type.with_dims(fitting), "key_shift")))
-    visible = []
-    if attention_left_only:
-        # Steps that a mask skipped are in the cache too, and count as lying in the future.
-        now = keys.position if keys.loop is None else keys.loop.index
-        then = now if keys.loop is None or layer.guard is None else F.where(layer.guard, now, 2**30)
-        visible = [F.apply("less_equal", keys.of(then), now)]
-    weights = Softmax(keys.dim)(energy, *visible)
-    weights = dropout(layer, weights, attention_dropout, layer.axes(weights, "*"), per_step=True, key="attention")
-    result = Reshape((heads, value), (out,))(Dot((keys.dim,))(weights, keys.of(v)))
+        key_shift = conform(key_shift, q.type.with_dims([*keys.dims, key]), "key_shift")
+    attended = attend(
+        layer,
+        q,
+        keys.of(k),
+        keys.of(v),
+        key_dim=key,
+        axis=keys.dim,
+        key_shift=key_shift,
+        mask=keys.causal_mask() if attention_left_only else None,
+        dropout_rate=attention_dropout,
+    )
+    result = Reshape((heads, value), (out,))(attended)
     return F.broadcast(result, [*(dim for dim in x.dims if dim != x.type.feature), out])
+
+
+@layer_class("dot_self_attention", sources="apart")
+def dot_self_attention(
+    layer: Layer,
+    *,
+    key_dim: Dim,
+    axis: Axis | None,
+    causal: bool = False,
+    attention_dropout: Fraction = 0.0,
+    distance_scores: Tensor | None = None,
+    distance_dim: Dim | None = None,
+) -> Tensor:
+    """Scaled dot-product self-attention from three sources: queries, keys and values. Heads count as batch dims.
+
+    It attends along `axis`, or if that is None to the loop's steps so far. `distance_scores` are added to the energies
+    before scaling. The middle of their `distance_dim` is for a key at the query's position, and its two ends are also
+    for all keys that are further away.
+    """
+    if len(layer.sources) != 3:
+        raise NetworkError(f"needs three sources, the queries, keys and values, not {len(layer.sources)}")
+    if (distance_scores is None) != (distance_dim is None):
+        raise NetworkError("needs both of 'distance_scores' and 'distance_dim', or neither")
+    q, k, v = layer.sources
+    if key_dim.size is None:
+        raise NetworkError(f"key_dim must have a fixed size, unlike {key_dim}")
+    time = None if axis is None else non_batch_axis(layer, q, axis)
+    if time is None and not causal:
+        raise NetworkError("in a step of a loop it can see only the steps so far, so it must be causal")
+    keys, bias = Keys(layer, q, time), None
+    if distance_scores is not None and distance_dim is not None:
+        last = F.apply("maximum", F.sub(F.length(distance_dim, distance_scores), 1), 0)
+        index = F.clip(F.add(keys.distances(), F.apply("floordiv", last, 2)), 0, last)
+        bias = Gather(distance_dim, in_range=True)(F.mul(distance_scores, key_dim.size**-0.5), index)
+    result = attend(
+        layer,
+        q,
+        keys.of(k),
+        keys.of(v),
+        key_dim=key_dim,
+        axis=keys.dim,
+        bias=bias,
+        mask=keys.causal_mask() if causal else None,
+        dropout_rate=attention_dropout,
+    )
+    return F.broadcast(result, [*(dim for dim in result.dims if dim not in v.dims), *v.dims])
 
 
 @layer_class("relative_positional_encoding", type_from="options")
 def relative_positional_encoding(
     layer: Layer, *, clipping: Count = 16, fixed: bool = False, forward_weights_init: Any = "glorot_uniform"
 ) -> Tensor:
-    """A vector for each key's position minus the query's, for `key_shift`. Parameter: `encoding_matrix`."""
-    keys, out, distances = _Keys(layer, layer.input), layer.out_dim(), layer.dim("distances", 2 * clipping + 1)
+    """An embedding of each key's distance from the query, up to `clipping`, for the `key_shift` of `self_attention`.
+
+    It is the parameter `encoding_matrix`, or with `fixed` sinusoidal.
+    """
+    keys, out = Keys.along_time(layer, layer.input), layer.out_dim()
+    distances = layer.dim("distances", 2 * clipping + 1)
     if fixed:
         table = sinusoids(F.positions(distances, layer.input), out)
     else:
         table = layer.param("encoding_matrix", (distances, out), forward_weights_init)
-    index = F.add(F.clip(F.sub(keys.of(keys.position), keys.position), -clipping, clipping), clipping)
-    return F.broadcast(
-        Gather(distances, in_range=True)(table, index), [*([keys.time] if keys.time else []), keys.dim, out]
-    )
+    index = F.add(F.clip(keys.distances(), -clipping, clipping), clipping)
+    return F.broadcast(Gather(distances, in_range=True)(table, index), [*keys.dims, out])
 
 
 @layer_class("positional_encoding")
 def positional_encoding(layer: Layer, *, add_to_input: bool = False, offset: Tensor | None = None) -> Tensor:
-    """Sines and then cosines of the position in time, or in a step of a loop of the step."""
+    """The Transformer's sinusoidal encoding of the position in time, or in a loop of the step, plus `offset`."""
     x = layer.input
-    in_step = layer.loop is not None and x.type.time is None
-    position = layer.position() if in_step else F.positions(own_axis(layer, x, "T"), x)
+    position = layer.position() if is_step_axis(layer, x, "T") else F.positions(non_batch_axis(layer, x, "T"), x)
     if offset is not None:
         position = F.add(position, conform(offset, x.type, "offset"))
     if add_to_input:
@@ -117,12 +233,20 @@ def positional_encoding(layer: Layer, *, add_to_input: bool = False, offset: Ten
     return F.broadcast(sinusoids(position, out), [*(dim for dim in x.dims if dim != x.type.feature), out], x)
 
 
+@layer_class("sinusoids")
+def sinusoids_of(layer: Layer) -> Tensor:
+    """The encoding that `positional_encoding` gives, of the positions in the source."""
+    x, out = layer.input, layer.out_dim()
+    return F.broadcast(sinusoids(F.cast(x, "float32"), out), [*x.dims, out])
+
+
 def sinusoids(position: Tensor, dim: Dim) -> Tensor:
-    assert dim.size is not None
-    half = dim.size // 2
+    """Along `dim`: the sines and then the cosines of the position, and a zero if its size is odd."""
+    size = dim.fixed_size
+    half = size // 2
     rates = np.exp(np.arange(half) * -log(10_000) / max(half - 1, 1))
-    angles = F.mul(F.constant(np.concatenate([rates, rates, [0] * (dim.size % 2)]), dims=[dim]), position)
-    is_cosine = F.constant(np.arange(dim.size) // max(half, 1) == 1, dims=[dim])
+    angles = F.mul(F.constant(np.concatenate([rates, rates, [0] * (size % 2)]), dims=[dim]), position)
+    is_cosine = F.constant(np.arange(size) // max(half, 1) == 1, dims=[dim])
     return F.where(is_cosine, F.apply("cos", angles), F.apply("sin", angles))
 
 
@@ -137,9 +261,13 @@ def softmax_over_spatial(
     window_size: Count | Tensor | None = None,
     log_space: bool = False,
 ) -> Tensor:
-    """Attention weights: a softmax along an axis, within the sequence, from `start` on, and within the window."""
+    """Attention weights: a softmax of the source times `energy_factor` along an axis, without the padding.
+
+    Only positions from `start` on take part, and only the `window_size` ones from `window_start` on. `log_space` gives
+    the logarithms.
+    """
     x = layer.input
-    dim = own_axis(layer, x, axis)
+    dim = non_batch_axis(layer, x, axis)
     if (window_start is None) != (window_size is None):
         raise NetworkError("needs both of 'window_start' and 'window_size', or neither")
 
@@ -157,8 +285,8 @@ def softmax_over_spatial(
 
 @layer_class("generic_attention", sources="none")
 def generic_attention(layer: Layer, *, weights: Tensor, base: Tensor, auto_squeeze: bool = True) -> Tensor:
-    """The sum of `base` over its time, weighted. Heads of the weights pair with those of the base."""
-    time, features = own_axis(layer, base, "T"), feature_of(base.type)
+    """The attention context: the sum of `base` over its time, weighted by `weights`. Both may have an axis of heads."""
+    time, features = non_batch_axis(layer, base, "T"), feature_of(base.type)
     if time not in weights.dims:
         if len(weights.type.dynamic_dims) != 1:
             raise MissingAxis(f"the weights {weights.type} lack the time of the base {base.type}")

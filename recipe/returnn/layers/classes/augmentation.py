@@ -7,7 +7,7 @@ from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.pointwise import IfTraining
 from recipe.returnn.graph.ops.sources import Random, TrainStep
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.layers.classes.reshaping import own_axis
+from recipe.returnn.layers.classes.axes import non_batch_axis
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.registry import layer_class
@@ -29,7 +29,7 @@ def spec_augment(
     A mask's size is uniform from 0 to the given one. A time mask covers at most `time_mask_share` of the sequence.
     """
     x = layer.input
-    time, features = own_axis(layer, x, "T"), feature_of(x.type)
+    time, features = non_batch_axis(layer, x, "T"), feature_of(x.type)
     longest = F.apply("minimum", F.mul(F.length(time, x), time_mask_share), time_mask_size)
     started = F.apply("less_equal", start_step, TrainStep(TensorType((), "int64"))())
     masked = x

@@ -4,13 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from recipe.base.errors import NetworkError
+from recipe.returnn.dims import Dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Softmax
-from recipe.returnn.graph.ops.shape import Slice
+from recipe.returnn.graph.ops.shape import Gather, Slice
 from recipe.returnn.layers.projection import project, weight_rows
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.matching import conform
 from recipe.returnn.netdict.outputs import Dump
 from recipe.returnn.netdict.registry import layer_class
 
@@ -29,6 +31,17 @@ def activate(x: Tensor, activation: Activation | None) -> Tensor:
     return F.safe_log(x) if activation == "safe_log" else F.apply("swish" if activation == "silu" else activation, x)
 
 
+def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
+    return x if bias is None else F.add(x, conform(bias, x.type, "the bias"))
+
+
+def weight_dims(weights: Tensor, rank: int, option: str) -> tuple[Dim, ...]:
+    """The dims of weights that another layer gives, which must be `rank` static ones."""
+    if len(weights.dims) != rank or weights.dims != weights.type.static_dims:
+        raise NetworkError(f"{option!r} must have {rank} static dims and no others, unlike {weights.type}")
+    return weights.dims
+
+
 @layer_class("linear", type_from="options", aliases=("hidden",))
 def linear(
     layer: Layer,
@@ -45,9 +58,7 @@ def linear(
     y = project(x, layer.param("W", (out, rows) if use_transposed_weights else (rows, out), forward_weights_init), rows)
     if x.type.sparse_dim is not None:
         y = F.broadcast(y, (*x.dims, out))
-    if with_bias:
-        y = F.add(y, layer.param("b", (out,), bias_init))
-    return activate(y, activation)
+    return activate(add_bias(y, layer.param("b", (out,), bias_init) if with_bias else None), activation)
 
 
 @layer_class("softmax", type_from="options")
@@ -70,17 +81,38 @@ def softmax(
     )
 
 
+@layer_class("affine")
+def affine(layer: Layer, *, weights: Tensor, bias: Tensor | None = None, in_dim: Dim | None = None) -> Tensor:
+    """`linear` with `weights` of the shape [in, out] and a `bias` from other layers. `nn` writes this class.
+
+    `in_dim` is the axis to map, by default the feature dim or the labels' classes. A label out of range is an error.
+    """
+    x, (rows, out) = layer.input, weight_dims(weights, 2, "weights")
+    in_dim = in_dim or x.type.sparse_dim or feature_of(x.type)
+    if x.type.sparse_dim not in (None, in_dim):
+        raise NetworkError(f"needs labels of {in_dim}, but gets {x.type}")
+    if in_dim.size != rows.size:
+        raise NetworkError(f"dim {in_dim} does not fit the weights {weights.type}")
+    if x.type.sparse_dim is not None:
+        # Unlike in `linear`, a label out of range is an error.
+        rows_of_labels = Gather(rows, in_range=True, masks_index=True)(weights, x)
+        return add_bias(F.broadcast(rows_of_labels, (*x.dims, out)), bias)
+    x.type.replacing(in_dim, out)  # refuses an input that has the dim `out` besides
+    return add_bias(project(F.broadcast(x, [in_dim]), weights, rows), bias)
+
+
 @layer_class("copy", aliases=("dropout",))
 def copy(layer: Layer, *, extra_deps: Sequence[Tensor] = ()) -> Tensor:
-    """The sources, joined along their feature dims. The layers in `extra_deps` are built too."""
+    """The sources, concatenated along their feature dims, after `dropout`. The layers in `extra_deps` are built too."""
     return layer.input
 
 
 @layer_class("hdf_dump", sources="one")
 def hdf_dump(layer: Layer, *, filename: str | Callable[..., str], dump_per_run: bool = False) -> Tensor:
-    """Its source, which the tasks `eval` and `forward` write to an HDF file.
+    """Passes its source on. The tasks `eval` and `forward` also write it to the HDF file `filename`.
 
-    With `dump_per_run`, `{dataset_name}` in the name stands for the dataset's; a function gets that as a keyword.
+    With `dump_per_run`, `{dataset_name}` in the name is replaced by the dataset's name. `filename` may also be a
+    function, which is called with the keyword `dataset_name`.
     """
     layer.builder.dumps.append(Dump(layer.path, filename, dump_per_run or callable(filename)))
     return layer.sources[0]
@@ -106,12 +138,11 @@ def activation(layer: Layer, *, activation: Activation | None, opts: dict[str, f
 
 @layer_class("gating")
 def gating(layer: Layer, *, activation: Activation | None, gate_activation: Activation | None = "sigmoid") -> Tensor:
-    """The first half of the features, gated by the second."""
+    """A gated linear unit: `activation` of the first half of the features times `gate_activation` of the second."""
     x = layer.input
     features = feature_of(x.type)
-    assert features.size is not None
-    if features.size % 2:
+    if features.fixed_size % 2:
         raise NetworkError(f"cannot halve dim {features}")
-    half = layer.dim("out", features.size // 2)
-    values, gates = (Slice(features, half, start)(x) for start in (0, features.size // 2))
+    half = layer.dim("out", features.fixed_size // 2)
+    values, gates = (Slice(features, half, start)(x) for start in (0, features.fixed_size // 2))
     return F.mul(activate(values, activation), activate(gates, gate_activation))

@@ -1,4 +1,4 @@
-"""Subnetworks, masks and conditions. Their inner layers are built like any others; these give the results."""
+"""Subnetworks, masked computation and conditions. Their inner layers are built before these classes run."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -21,11 +21,11 @@ def _subnetwork_scope(options: Mapping[str, Any]) -> list[InnerScope]:
 def subnetwork(
     layer: Layer, *, subnetwork: Mapping[str, Any], concat_sources: bool = True, load_on_init: str | None = None
 ) -> Output:
-    """A scope of names, whose result is its layer `output`.
+    """A nested net dict with its own layer names. The result is its layer `output`.
 
-    Inside, `data` is the sources joined, and `data:0`, `data:1` are each alone. Without `concat_sources`, `data` is
-    the first, and `data:NAME` the source of that name. `load_on_init` is a checkpoint of the subnetwork alone, which
-    a config's tasks preload.
+    Inside, `data` is the concatenated sources, and `data:0`, `data:1` and so on are the single ones. With
+    `concat_sources` false, `data` is the first source, and `data:NAME` the source of that name. `load_on_init` names a
+    checkpoint of the subnetwork alone, which training and the other tasks load at their start.
     """
     if load_on_init is not None:
         layer.builder.preloads.append((layer.spec.params, load_on_init))
@@ -55,8 +55,11 @@ def masked_computation(
 ) -> Output | Tensor:
     """Runs the layer `unit`, whose `data` is the sources, only where `mask` holds.
 
-    On a sequence, the other frames are left out. In a step of a loop, result and state stay as they were.
-    `masked_from` is the sequence that masking would give. The unit then runs along all of it, also in a loop.
+    On a sequence, the other frames are dropped, and `unmask` spreads the result out again. In a step of a loop where
+    the mask is false, the result and the unit's state stay as they were, and the unit raises no error.
+
+    `masked_from` names a layer that has the selected frames already. The unit then runs along that whole sequence, also
+    inside a loop.
     """
     result = layer.reads["/unit"]
     if masked_from is not None:
@@ -67,14 +70,15 @@ def masked_computation(
     if mask.type.time is not None:
         return result
     x = result.tensor
-    return layer.recur([initial_output(layer.builder, layer.spec, x.type)], lambda before: [F.where(mask, x, before)])[
-        0
-    ]
+    (latest,) = layer.recur(
+        [initial_output(layer.builder, layer.spec, x.type)], lambda before: [F.where(mask, x, before)]
+    )
+    return latest
 
 
 @layer_class("unmask", sources="one")
 def unmask(layer: Layer, *, mask: Tensor) -> Tensor:
-    """Spreads a masked sequence over all frames: each has the latest result, or before any the initial output."""
+    """Undoes `masked_computation`: each frame gets the latest result, or before the first its `initial_output`."""
     x, time = layer.sources[0], mask.type.time
     if mask.type.dtype != "bool":
         raise NetworkError(f"the mask must be boolean, not {mask.type}")
@@ -103,9 +107,10 @@ def cond(
     true_layer: Tensor | Mapping[str, Any],
     false_layer: Tensor | Mapping[str, Any],
 ) -> Tensor:
-    """One of two layers, given by name or as dicts. The condition is one boolean, or one for each sequence.
+    """An if-else between two layers, given by name or as dicts. The condition is one boolean, or one for each sequence.
 
-    Both are computed. The one not taken keeps its state and gets no gradient.
+    Both branches are computed for the whole batch. For a sequence that doesn't take it, a branch gets no gradient. One
+    that is given as a dict also keeps its state and raises no error for that sequence.
     """
     given = {"condition": condition, "true_layer": true_layer, "false_layer": false_layer}
     test, *branches = (x if isinstance(x, Tensor) else layer.reads[f"/{name}"].tensor for name, x in given.items())

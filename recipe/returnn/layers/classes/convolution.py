@@ -1,7 +1,9 @@
 """Convolution and pooling."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
+from math import ceil
 from typing import Any, Literal
 
 from recipe.base.errors import NetworkError
@@ -11,7 +13,8 @@ from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Conv, Pool, Window
 from recipe.returnn.graph.ops.shape import Reshape, Slice
-from recipe.returnn.layers.classes.basic import Activation, activate
+from recipe.returnn.layers.classes.axes import non_batch_axis, zeros_along
+from recipe.returnn.layers.classes.basic import Activation, activate, add_bias, weight_dims
 from recipe.returnn.layers.projection import project
 from recipe.returnn.netdict.axes import MissingAxis, feature_of
 from recipe.returnn.netdict.layer import Layer
@@ -45,8 +48,10 @@ def conv(
 ) -> Tensor:
     """A convolution along one to three axes. Parameters: `W`, and `bias` (by default from `behavior_version` 10).
 
-    The `input_` options first add axes of size 1, split that many channels off the features, or add one channel.
-    `auto_use_channel_first` is a hint on the layout in memory, which the backend chooses by itself.
+    Three options reshape the input first. `input_expand_dims` adds that many spatial axes of size 1.
+    `input_split_feature_dim` splits the features into a spatial axis and that many channels. `input_add_feature_dim`
+    makes the features a spatial axis with one channel. `auto_use_channel_first` is a hint on the layout in memory,
+    which the backend chooses by itself.
     """
     x, out = layer.input, layer.out_dim()
     if input_expand_dims > len(filter_size):
@@ -56,22 +61,61 @@ def conv(
         x = F.broadcast(x, [*x.dims[:-1], *added, feature_of(x.type)])
     if count := input_split_feature_dim:
         features = feature_of(x.type)
-        if (features.size or 0) % count:
+        if features.fixed_size % count:
             raise NetworkError(f"dim {features} is no multiple of input_split_feature_dim, {count}")
-        x = Reshape((features,), (layer.dim("split", (features.size or 0) // count), layer.dim("channels", count)))(x)
+        x = Reshape((features,), (layer.dim("split", features.fixed_size // count), layer.dim("channels", count)))(x)
     if input_add_feature_dim:
         x = Reshape((), (layer.dim("channel", 1),))(x)
     channels = feature_of(x.type)
-    assert channels.size and out.size
-    if channels.size % groups or out.size % groups:
+    if channels.fixed_size % groups or out.fixed_size % groups:
         raise NetworkError(f"cannot split dims {channels} and {out} into {groups} groups")
     windows = _windows(layer, x, filter_size, strides, dilation_rate, padding, in_spatial_dims)
-    sizes = [*filter_size, channels.size // groups]
+    sizes = [*filter_size, channels.fixed_size // groups]
     filter_dims = (*(layer.dim(f"filter{axis}", size) for axis, size in enumerate(sizes)), out)
-    x = Conv(windows, channels, out, filter_dims)(x, layer.param("W", filter_dims, forward_weights_init))
-    if layer.behavior_version >= 10 if with_bias is None else with_bias:
-        x = F.add(x, layer.param("bias", (out,), bias_init))
-    return activate(_name_outputs(layer, x, windows, out_spatial_dims), activation)
+    filters = layer.param("W", filter_dims, forward_weights_init)
+    with_bias = layer.behavior_version >= 10 if with_bias is None else with_bias
+    bias = layer.param("bias", (out,), bias_init) if with_bias else None
+    return activate(_convolved(layer, x, windows, filters, bias, out_spatial_dims), activation)
+
+
+@layer_class("convolve")
+def convolve(
+    layer: Layer,
+    *,
+    filter: Tensor,
+    padding: Padding,
+    in_spatial_dims: Sequence[Axis],
+    out_spatial_dims: Sequence[Dim] | None = None,
+    bias: Tensor | None = None,
+    strides: Sizes = 1,
+    dilation_rate: Sizes = 1,
+    groups: Count = 1,
+    in_dim: Dim | None = None,
+) -> Tensor:
+    """`conv` with `filter` and `bias` from other layers. `nn` writes this class.
+
+    The filter has an axis for each spatial axis, then the input channels of one group, and then the output channels.
+    """
+    x = layer.input
+    *taps, per_group, out = weight_dims(filter, len(in_spatial_dims) + 2, "filter")
+    channels = non_batch_axis(layer, x, in_dim or "F")
+    if (per_group * groups).size != channels.size or out.fixed_size % groups:
+        raise NetworkError(f"the filter {filter.type} does not fit dim {channels} in {groups} groups")
+    x = F.broadcast(x, [channels]) if x.type.feature != channels else x
+    windows = _windows(layer, x, [dim.fixed_size for dim in taps], strides, dilation_rate, padding, in_spatial_dims)
+    return _convolved(layer, x, windows, filter, bias, out_spatial_dims)
+
+
+def _convolved(
+    layer: Layer,
+    x: Tensor,
+    windows: tuple[Window, ...],
+    filters: Tensor,
+    bias: Tensor | None,
+    out_spatial_dims: Sequence[Dim] | None,
+) -> Tensor:
+    y = Conv(windows, feature_of(x.type), filters.dims[-1], filters.dims)(x, filters)
+    return _name_outputs(layer, add_bias(y, bias), windows, out_spatial_dims)
 
 
 @layer_class("transposed_conv")
@@ -91,7 +135,9 @@ def transposed_conv(
 ) -> Tensor:
     """Upsampling: the transpose of a `conv` along one or two axes. Parameters: `W_native_transposed_conv`, `bias`.
 
-    `strides` are by default the filter's sizes. `remove_padding` cuts that many frames off both ends.
+    `strides` are by default the filter's sizes. `remove_padding` cuts that many frames off both ends. Without it, an
+    entry of `out_spatial_dims` whose lengths are known already sets the output's length. That may be any length that
+    the `conv` would reduce to the input's, so it can undo the pooling of an odd number of frames.
     """
     x, out = layer.input, layer.out_dim()
     if len(filter_size) > 2 or (out_spatial_dims and len(out_spatial_dims) != len(filter_size)):
@@ -102,24 +148,44 @@ def transposed_conv(
     weights = layer.param("W_native_transposed_conv", (*taps, out, rows), forward_weights_init)
     y = project(x, squeeze(weights, *taps[len(windows) :]), rows)
     longer = {}
-    for window, tap in zip(windows, taps, strict=False):
-        overhang = max(window.size - window.stride, 0)
-        longer[window.dim] = window.dim * window.stride + (0 if window.same else overhang) - 2 * remove_padding
-        y = _overlap_add(layer, y, window, tap, longer[window.dim], remove_padding + overhang // 2 * window.same)
+    for window, tap, declared in zip(windows, taps, out_spatial_dims or [None] * len(windows), strict=False):
+        if declared is not None and not remove_padding and _has_lengths(layer, declared):
+            y, longer[window.dim] = _upsampled_to(layer, y, window, tap, declared), declared
+        else:
+            overhang = max(window.size - window.stride, 0)
+            whole = window.dim * window.stride + (0 if window.same else overhang) - 2 * remove_padding
+            y, spread = _overlap_add(layer, y, window, tap)
+            start = remove_padding + (overhang // 2 if window.same else 0)
+            y = layer.declare_same(y if whole == spread else Slice(spread, whole, start)(y), whole, declared)
+            longer[window.dim] = declared or whole
     y = F.broadcast(y, [*(longer.get(dim, dim) for dim in x.dims[:-1]), out])
-    for dim, name in zip(longer.values(), out_spatial_dims or (), strict=False):
-        y = layer.declare_same(y, dim, name)
-    return activate(F.add(y, layer.param("bias", (out,), bias_init)) if with_bias else y, activation)
+    return activate(add_bias(y, layer.param("bias", (out,), bias_init) if with_bias else None), activation)
 
 
-def _overlap_add(layer: Layer, x: Tensor, window: Window, taps: Dim, out: Dim, start: int) -> Tensor:
-    """The sum of the frames' `taps`, each laid `stride` after the one before, from `start` on."""
-    count = -(-window.size // window.stride)
+def _has_lengths(layer: Layer, dim: Dim) -> bool:
+    return set(dim.expression.resolved().symbols()) <= layer.builder.lengths.keys()
+
+
+def _upsampled_to(layer: Layer, x: Tensor, window: Window, taps: Dim, out: Dim) -> Tensor:
+    """The transpose of the convolution that goes from `out` to the window's dim."""
+    shorter = replace(window, dim=out).out
+    x = layer.declare_same(x, window.dim, shorter)
+    x, spread = _overlap_add(layer, x, replace(window, dim=shorter), taps)
+    # `same` pads the left by an amount that depends on the remainder of each sequence's length by the stride.
+    like = zeros_along(layer, out)
+    last_block = F.add(F.apply("mod", F.sub(F.length(out, like), 1), window.stride), 1)
+    padding = F.apply("maximum", F.sub(window.size, last_block), 0)
+    start = F.apply("floordiv", padding, 2) if window.same else 0
+    return F.take(x, spread, F.add(F.positions(out, like), start))
+
+
+def _overlap_add(layer: Layer, x: Tensor, window: Window, taps: Dim) -> tuple[Tensor, Dim]:
+    """The sum of the frames' `taps`, each frame laid `stride` after the one before, and the dim of that sum."""
+    count = ceil(window.size / window.stride)
     blocks, block = window.dim + (count - 1), layer.dim("block", window.stride)
     shifted = (Slice(window.dim, blocks, -n)(Slice(taps, block, n * window.stride)(x)) for n in range(count))
-    whole = blocks * window.stride
-    x = Reshape((blocks, block), (whole,))(reduce(F.add, shifted))
-    return x if whole == out else Slice(whole, out, start)(x)
+    spread = blocks * window.stride
+    return Reshape((blocks, block), (spread,))(reduce(F.add, shifted)), spread
 
 
 @layer_class("pool")

@@ -1,4 +1,4 @@
-"""CTC's opinion on the next label, for a search that goes label by label."""
+"""CTC prefix scores, for joint CTC and attention decoding."""
 
 from typing import Literal
 
@@ -35,7 +35,7 @@ def ctc_prefix_scores(
     """
     x = layer.sources[0]
     frames, classes = layer.axis(x, "T"), feature_of(x.type)
-    blank = (classes.size or 0) - 1
+    blank = classes.fixed_size - 1
     if len(layer.sources) != 1 or len(x.dims) != len(x.type.batch_dims) + 2:
         raise NetworkError(f"needs one source with a score for each frame and class, but gets {x.type}")
     if end_label is not None and end_label >= blank:
@@ -46,23 +46,23 @@ def ctc_prefix_scores(
     if input_type != "log_prob":
         x = F.safe_log(x) if input_type == "prob" else Softmax(classes, log=True)(x)
 
-    # Place t of these stands for the first t frames, and has the scores of the last of them.
-    spent = frames + 1
-    x = Slice(frames, spent, start=-1)(F.apply("maximum", x, _LEAST_LOG_PROB))
-    one_frame_on = Slice(spent, spent, start=-1, fill=LOG_ZERO)
-    of_blank, of_label = F.take(x, classes, blank), Gather(classes, in_range=True)(x, label)
+    # Position t along this dim stands for the first t frames, and has the scores of the last of them.
+    elapsed = frames + 1
+    x = Slice(frames, elapsed, start=-1)(F.apply("maximum", x, _LEAST_LOG_PROB))
+    delayed = Slice(elapsed, elapsed, start=-1, fill=LOG_ZERO)
+    of_blank, of_label = F.take(x, classes, blank), Gather(classes, in_range=True, masks_index=True)(x, label)
     started = F.less(0, layer.position())
 
     def append(in_label: Tensor, in_blank: Tensor, last: Tensor) -> list[Tensor]:
         """The paths that give the prefix and end in a label or a blank, as shares of the prefix's probability."""
-        entering = one_frame_on(F.where(F.equal(label, last), in_blank, log_add(in_label, in_blank)))
-        total = F.reduce("logsumexp", F.add(entering, of_label), spent)
-        new_label = LogScan(spent)(F.where(is_log_zero(total), LOG_ZERO, F.sub(entering, total)), of_label)
-        new_blank = LogScan(spent)(one_frame_on(new_label), of_blank)
+        entering = delayed(F.where(F.equal(label, last), in_blank, log_add(in_label, in_blank)))
+        total = F.reduce("logsumexp", F.add(entering, of_label), elapsed)
+        new_label = LogScan(elapsed)(F.where(is_log_zero(total), LOG_ZERO, F.sub(entering, total)), of_label)
+        new_blank = LogScan(elapsed)(delayed(new_label), of_blank)
         news = (new_label, in_label), (new_blank, in_blank), (F.retype(label, last.type), last)
         return [F.where(started, new, old) for new, old in news]
 
-    only_blanks = Cumsum(spent)(of_blank)
+    only_blanks = Cumsum(elapsed)(of_blank)
     initial = (
         F.broadcast(F.constant(LOG_ZERO), only_blanks.dims, x),
         only_blanks,
@@ -70,8 +70,8 @@ def ctc_prefix_scores(
     )
     in_label, in_blank, last = layer.recur(initial, append)
     complete = log_add(in_label, in_blank)
-    repeated = F.reduce("logsumexp", F.add(one_frame_on(in_blank), of_label), spent)
+    repeated = F.reduce("logsumexp", F.add(delayed(in_blank), of_label), elapsed)
     places = F.positions(classes, x)
-    scores = F.where(F.equal(places, last), repeated, LogDot(spent)(one_frame_on(complete), x))
-    scores = F.where(F.equal(places, blank if end_label is None else end_label), F.last(complete, spent), scores)
+    scores = F.where(F.equal(places, last), repeated, LogDot(elapsed)(delayed(complete), x))
+    scores = F.where(F.equal(places, blank if end_label is None else end_label), F.last(complete, elapsed), scores)
     return floored(scores if out == classes else Slice(classes, out)(scores))

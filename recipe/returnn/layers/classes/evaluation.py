@@ -19,11 +19,11 @@ Code = str | Callable[..., Any]
 
 
 class TypedCode(ABC):
-    """A function for an `eval` layer that has a say when the network is checked."""
+    """A function for an `eval` layer that can tell its result's type when the network is checked."""
 
     @abstractmethod
     def result_type(self, layer: str, sources: Sequence[TensorType]) -> TensorType | None:
-        """None leaves the type to the sources and `out_type`."""
+        """The type of the result, or None to take it from the sources and `out_type`."""
 
 
 @layer_class("eval", sources="apart", type_from="inputs")

@@ -11,7 +11,7 @@ from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Dot, Window
 from recipe.returnn.graph.ops.shape import Slice, Truncate
-from recipe.returnn.layers.classes.reshaping import having, own_axes, own_axis
+from recipe.returnn.layers.classes.axes import is_step_axis, non_batch_axes, non_batch_axis, zeros_along
 from recipe.returnn.netdict.extern_data import Dtype
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.matching import conform, pairs_with
@@ -24,9 +24,9 @@ from recipe.returnn.netdict.registry import layer_class
 def length(
     layer: Layer, *, axis: Axis = "T", dtype: Dtype = "int32", sparse: bool = False, add_time_axis: bool = False
 ) -> Tensor:
-    """Each sequence's length along an axis. As in RETURNN, it is a plain number whatever `sparse` says."""
+    """Each sequence's length along an axis. As in RETURNN, `sparse` has no effect."""
     x = layer.sources[0]
-    size = F.cast(F.length(own_axis(layer, x, axis), x), dtype)
+    size = F.cast(F.length(non_batch_axis(layer, x, axis), x), dtype)
     return F.broadcast(size, [*size.dims, layer.dim("time", 1)]) if add_time_axis else size
 
 
@@ -34,15 +34,22 @@ def length(
 def range_in_axis(layer: Layer, *, axis: Axis, dtype: Dtype = "int32") -> Tensor:
     """The positions along an axis."""
     x = layer.sources[0]
-    return F.cast(F.positions(own_axis(layer, x, axis), x), dtype)
+    return F.cast(F.positions(non_batch_axis(layer, x, axis), x), dtype)
 
 
 @layer_class("gather")
 def gather(layer: Layer, *, axis: Axis, position: int | Tensor, clip_to_valid: bool = False) -> Tensor:
-    """The elements at `position` along an axis. A position outside the sequence gives zeros, unless it is clipped."""
+    """The elements at `position` along an axis.
+
+    A position outside the sequence gives zeros, or with `clip_to_valid` the nearest element.
+    """
     x = layer.input
-    dim = own_axis(layer, x, axis)
-    if isinstance(position, int) and not clip_to_valid and not 0 <= position < (dim.size or position + 1):
+    dim = non_batch_axis(layer, x, axis)
+    if (
+        isinstance(position, int)
+        and not clip_to_valid
+        and (position < 0 or (dim.size is not None and position >= dim.size))
+    ):
         raise NetworkError(f"position {position} lies outside dim {dim}")
     index = F.clip(position, 0, F.sub(F.length(dim, x), 1)) if clip_to_valid else position
     return F.take(x, dim, index)
@@ -66,24 +73,25 @@ def scatter_nd(
 ) -> Tensor:
     """The inverse of `gather`: adds each element along `position_axis` to the place that `position` names.
 
-    The new axis is a layer's time, or a dim. A position outside it is dropped, as `filter_invalid_indices` asks.
+    The new axis is the time of `output_dim_via_time_from`, or `out_spatial_dim`. A position outside it is always
+    dropped, as with RETURNN's `filter_invalid_indices`.
     """
     if output_dim_via_time_from is not None and out_spatial_dim is None:
-        out, like = own_axis(layer, output_dim_via_time_from, "T"), output_dim_via_time_from
+        out, like = non_batch_axis(layer, output_dim_via_time_from, "T"), output_dim_via_time_from
     elif output_dim_via_time_from is None and out_spatial_dim is not None:
-        out, like = out_spatial_dim, having(layer, out_spatial_dim)
+        out, like = out_spatial_dim, zeros_along(layer, out_spatial_dim)
     else:
         raise NetworkError("needs either 'output_dim_via_time_from' or 'out_spatial_dim'")
     if "int" not in position.type.dtype:
         raise NetworkError(f"positions must be integers, not {position.type}")
-    x, dim = layer.input, own_axis(layer, position, position_axis)
+    x, dim = layer.input, non_batch_axis(layer, position, position_axis)
     if dim not in x.dims:
         x = next((F.rename(x, other, dim) for other in x.dims if pairs_with(other, dim)), x)
     dims = [out if other == dim else other for other in dict.fromkeys((*position.dims, *x.dims))]
     summed = layer.dim("scattered", dim)
     values, places = (F.rename(F.broadcast(y, [dim], position), dim, summed) for y in (x, position))
-    hits = F.cast(F.equal(places, F.positions(out, like)), "float32")
-    return F.broadcast(F.retype(Dot((summed,), exact=True)(hits, F.cast(values, "float32")), x.type), dims)
+    hits = F.equal(places, F.positions(out, like))
+    return F.broadcast(F.retype(Dot((summed,), exact=True)(hits, values), x.type), dims)
 
 
 @layer_class("slice")
@@ -95,9 +103,9 @@ def slice_(
     slice_end: int | None = None,
     slice_step: int | None = None,
 ) -> Tensor:
-    """A Python slice along an axis. Along a dynamic one, a negative step only reverses the whole."""
+    """A Python slice along an axis. Along a dynamic axis, a negative step takes no start or end."""
     x = layer.input
-    dim, step = own_axis(layer, x, axis), 1 if slice_step is None else slice_step
+    dim, step = non_batch_axis(layer, x, axis), 1 if slice_step is None else slice_step
     if step == 0:
         raise NetworkError("slice_step cannot be 0")
     if dim.size is not None:
@@ -137,9 +145,9 @@ def split(
 ) -> Output:
     """Splits a static axis into the parts `LAYER/0`, `LAYER/1` and so on."""
     x = layer.input
-    dim = own_axis(layer, x, axis)
-    equal_parts = [(dim.size or 0) // num_splits] * num_splits if num_splits else None
-    given = [list(sizes) for sizes in (equal_parts, size_splits, [out.size or 0 for out in out_dims or ()]) if sizes]
+    dim = non_batch_axis(layer, x, axis)
+    equal_parts = [dim.fixed_size // num_splits] * num_splits if num_splits else None
+    given = [list(sizes) for sizes in (equal_parts, size_splits, [out.fixed_size for out in out_dims or ()]) if sizes]
     if not given or any(sizes != given[0] for sizes in given) or sum(given[0]) != dim.size:
         raise NetworkError(
             f"num_splits, size_splits or out_dims must divide up a static dim, but give {given} for {dim}"
@@ -162,9 +170,12 @@ def pad(
     out_dims: Dim | Sequence[Dim] | None = None,
     shape_deps: Sequence[Tensor] = (),
 ) -> Tensor:
-    """Pads axes on the left and right: by one number, by one pair, or by a pair for each axis. A pair may hold dims."""
+    """Pads axes on the left and on the right of each sequence.
+
+    `padding` is one number for both sides, one pair for all axes, or a pair for each axis. A pair may hold dims.
+    """
     x = layer.input
-    dims = own_axes(layer, x, axes)
+    dims = non_batch_axes(layer, x, axes)
     pair = [padding] * 2 if isinstance(padding, int) else padding
     pairs: Sequence[Any] = [pair] * len(dims) if pair and isinstance(pair[0], int | Dim) else pair
     names = [out_dims] if isinstance(out_dims, Dim) else out_dims
@@ -177,7 +188,7 @@ def pad(
         if mode == "constant" and fixed:
             x = Slice(dim, out, -left, fill=value)(x)
         else:
-            like = x if fixed else having(layer, out)
+            like = x if fixed else zeros_along(layer, out)
             index = F.sub(F.positions(out, like), F.length(left, like) if isinstance(left, Dim) else left)
             end = F.sub(F.length(dim, x), 1)
             if mode == "reflect":
@@ -203,7 +214,7 @@ def postfix_in_time(
 ) -> Tensor:
     """Puts `repeat` frames of a number, or of a layer without that axis, after each sequence's end."""
     x = layer.input
-    dim = own_axis(layer, x, axis)
+    dim = non_batch_axis(layer, x, axis)
     out = dim + repeat
     padded = Slice(dim, out, fill=0 if isinstance(postfix, Tensor) else postfix)(x)
     if isinstance(postfix, Tensor):
@@ -230,7 +241,7 @@ def window(
     if not size or (window_dim and window_dim.size != size):
         raise NetworkError("needs a 'window_size' or a static 'window_dim', and they must agree")
     new = window_dim or layer.dim("window", size)
-    in_step = layer.loop is not None and x.type.time is None and str(axis).lower() in ("t", "time")
+    in_step = is_step_axis(layer, x, axis)
     left = size - 1 if in_step else 0 if padding == "valid" else (size - 1) // 2
     wanted = {window_left, None if window_right is None else size - 1 - window_right} - {None}
     if len(wanted) > 1 or any(not 0 <= (count or 0) < size for count in wanted):
@@ -241,7 +252,7 @@ def window(
         return _window_in_loop(layer, x, new)
     if padding == "valid" and wanted - {0}:
         raise NetworkError("padding 'valid' takes no window_left or window_right")
-    dim = own_axis(layer, x, axis)
+    dim = non_batch_axis(layer, x, axis)
     out = Window(dim, size, stride, 1, padding == "same").out
     offsets = F.sub(F.positions(new, x), next(iter(wanted), left) or 0)
     x = F.take(x, dim, F.broadcast(F.add(F.mul(F.positions(out, x), stride), offsets), [out, new]))

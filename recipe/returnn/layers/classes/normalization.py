@@ -11,10 +11,12 @@ from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Normalize
 from recipe.returnn.graph.ops.pointwise import IfTraining
+from recipe.returnn.layers.classes.axes import non_batch_axis
+from recipe.returnn.layers.classes.basic import add_bias
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
-from recipe.returnn.netdict.matching import squeeze
-from recipe.returnn.netdict.options import Axes
+from recipe.returnn.netdict.matching import conform, squeeze
+from recipe.returnn.netdict.options import Axes, Axis
 from recipe.returnn.netdict.outputs import Average
 from recipe.returnn.netdict.registry import layer_class
 from recipe.returnn.netdict.sharing import OWN_NAME
@@ -24,10 +26,31 @@ Share = Annotated[float, Rule("a number from 0 to 1", lambda x: 0 <= x <= 1)]
 
 @layer_class("layer_norm")
 def layer_norm(layer: Layer, *, epsilon: NonNegative = 1e-6) -> Tensor:
-    """Normalises each frame's features. Parameters: `scale`, `bias`."""
+    """Layer normalisation of each frame's features. Parameters: `scale`, `bias`."""
     features = feature_of(layer.input.type)
-    x = Normalize(features, epsilon)(layer.input)
-    return F.add(F.mul(x, layer.param("scale", (features,), 1.0)), layer.param("bias", (features,), 0.0))
+    scale, bias = layer.param("scale", (features,), 1.0), layer.param("bias", (features,), 0.0)
+    return _normalized(layer.input, features, epsilon, scale, bias)
+
+
+@layer_class("normalize")
+def normalize(
+    layer: Layer,
+    *,
+    axis: Axis = "F",
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    epsilon: NonNegative = 1e-6,
+) -> Tensor:
+    """`layer_norm` along any static axis, with `scale` and `bias` from other layers. `nn` writes this class."""
+    dim = non_batch_axis(layer, layer.input, axis)
+    if dim.size is None:
+        raise NetworkError(f"needs a static axis, unlike {dim}")
+    return _normalized(layer.input, dim, epsilon, scale, bias)
+
+
+def _normalized(x: Tensor, dim: Dim, epsilon: float, scale: Tensor | None, bias: Tensor | None) -> Tensor:
+    x = Normalize(dim, epsilon)(x)
+    return add_bias(x if scale is None else F.mul(x, conform(scale, x.type, "the scale")), bias)
 
 
 @layer_class("batch_norm")
@@ -46,10 +69,13 @@ def batch_norm(
     gamma_init: Any = 1.0,
     beta_init: Any = 0.0,
 ) -> Tensor:
-    """Normalises each feature over the batch in training, and by running statistics otherwise.
+    """Batch normalisation: by each feature's statistics over the batch in training, and by running ones otherwise.
 
-    `momentum` weights the new batch. Padding never counts, whatever `masked_time` says. Only training changes
-    the running statistics; the defaults before `behavior_version` 12 blend each sequence's own into them.
+    `momentum` is the weight of the new batch in the running statistics, which only training changes. Padding never
+    counts, whatever `masked_time` says. `use_std` and `use_shift` add the parameters `gamma` and `beta`.
+
+    Unless `update_sample_only_in_training` or `delay_sample_update` is set, as both are from `behavior_version` 12,
+    evaluation blends each sequence's own statistics into the running ones, by `momentum`, before it uses them.
     """
     modern = layer.behavior_version >= 12
     if modern and masked_time is None:
@@ -105,7 +131,7 @@ def accumulate_mean(
     dims = layer.axes(x, axes)
     kept = [dim for dim in x.dims if dim not in dims and dim != x.type.beam]
     if initial_value is None:
-        initial_value = 1 / (feature_of(x.type).size or 1) if is_prob_distribution else 0.0
+        initial_value = 1 / feature_of(x.type).fixed_size if is_prob_distribution else 0.0
     mean = layer.param("mean_1", kept, initial_value, trainable=False)
     if layer.spec.scope.trainable and layer.common.trainable and not layer.searches:
         value, ran = F.reduce("mean", x, *dims), _ran(layer)

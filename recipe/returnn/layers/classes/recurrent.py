@@ -1,4 +1,4 @@
-"""`rec` and `rnn_cell`."""
+"""Recurrent units and loops, and the layers that name a loop's inputs and state."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
@@ -6,19 +6,25 @@ from typing import Any, Literal
 
 from recipe.base.errors import NetworkError
 from recipe.base.options import Count
+from recipe.returnn.dims import batch_dim, provably_equal
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
+from recipe.returnn.graph.ops.sequences import Lstm
 from recipe.returnn.graph.ops.shape import Concat
-from recipe.returnn.layers.classes.reshaping import own_axis
+from recipe.returnn.graph.types import TensorType
+from recipe.returnn.layers.classes.axes import non_batch_axis
+from recipe.returnn.layers.classes.basic import weight_dims
 from recipe.returnn.layers.classes.search import Cheating, search_errors
 from recipe.returnn.layers.loops import build_loop, layers_in_max_seq_len, without_gradient
 from recipe.returnn.layers.units import Unit, make_cell, unit_errors
 from recipe.returnn.layers.units.cells import InitialState, Inits
 from recipe.returnn.netdict.axes import MissingAxis, feature_of
 from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.matching import conform
 from recipe.returnn.netdict.options import Axis
 from recipe.returnn.netdict.outputs import Output
 from recipe.returnn.netdict.registry import InnerScope, layer_class
+from recipe.returnn.netdict.spec import INITIAL
 
 _CELL_OPTIONS = ("unit_opts", "initial_state", "forward_weights_init", "recurrent_weights_init", "bias_init")
 _LOOP_OPTIONS = ("max_seq_len", "include_eos", "optimize_move_layers_out")
@@ -73,11 +79,11 @@ def rec(
     optimize_move_layers_out: bool | None = None,
     cheating: Cheating = False,
 ) -> Output:
-    """A named recurrent unit along time, or a loop with a net dict as its unit.
+    """A recurrent layer: a named `unit`, such as an LSTM, along time, or a loop whose body is the net dict in `unit`.
 
-    In a loop, a named unit whose input has no time axis takes one step. Outside a search, a loop has as many steps
-    as the input `size_target` has frames. Without `back_prop`, no gradient passes through its results.
-    `cheating` bears only on a search, where it is refused.
+    Inside another loop, a named unit whose input has no time axis takes one step. Outside a search, `size_target` names
+    an input whose length is the number of steps. With `back_prop` false, no gradient passes through the results.
+    `cheating` has no effect in training, and is refused in a search.
     """
     if not isinstance(unit, str):
         return build_loop(
@@ -91,7 +97,7 @@ def rec(
             raise NetworkError("in a step of a loop it cannot run backwards")
         result = cell.one_step(x, initial_state)
     else:
-        result = cell.along(x, own_axis(layer, x, "T" if axis is None else axis), direction == -1, initial_state)
+        result = cell.along(x, non_batch_axis(layer, x, "T" if axis is None else axis), direction == -1, initial_state)
     if back_prop is not False:
         return result
     return Output(without_gradient(result.tensor), state={key: without_gradient(x) for key, x in result.state.items()})
@@ -110,7 +116,39 @@ def rnn_cell(
     x, cell = layer.input, make_cell(layer, unit, unit_opts, Inits(weights_init, weights_init, None))
     if layer.loop is not None and (x.type.time is None or x.node.loop is not None):
         return cell.one_step(x, initial_state)
-    return cell.along(x, own_axis(layer, x, "T"), False, initial_state)
+    return cell.along(x, non_batch_axis(layer, x, "T"), False, initial_state)
+
+
+@layer_class("lstm_recurrence")
+def lstm_recurrence(
+    layer: Layer,
+    *,
+    weights: Tensor,
+    axis: Axis | None,
+    h: Tensor | None = None,
+    c: Tensor | None = None,
+    direction: Literal[1, -1] = 1,
+) -> Output:
+    """An LSTM's recurrence, with the recurrent `weights` from another layer. `nn` writes this class.
+
+    The source is already projected to the gates, in the order cell input, input, forget and output. It runs along
+    `axis`, or takes one step if that is None. `h` and `c` are its initial state, and `LAYER/h` and `LAYER/c` its last.
+    """
+    x, (hidden, gates) = layer.input, weight_dims(weights, 2, "weights")
+    if gates.size != (4 * hidden).size:
+        raise NetworkError(f"the weights must have four gates for each unit, unlike {weights.type}")
+    x = F.rename(x, feature_of(x.type), gates)
+    time = None if axis is None else non_batch_axis(layer, x, axis)
+    dims = [*dict.fromkeys((batch_dim, *(dim for dim in x.dims if dim not in (time, gates)))), hidden]
+    before = [layer.initial(part, TensorType(tuple(dims)), "", "the state") for part in (h, c)]
+    if time is None:
+        if direction == -1:
+            raise NetworkError("a single step cannot run backwards")
+        after = Lstm(gates, hidden, "jifo").outputs(x, weights, *before)
+        return Output(after[0], dict(zip("hc", after, strict=True)))
+    states = Lstm(gates, hidden, "jifo", time).outputs(F.reverse(x, time) if direction == -1 else x, weights, *before)
+    last = {name: F.last(state, time, first) for name, state, first in zip("hc", states, before, strict=True)}
+    return Output(F.reverse(states[0], time) if direction == -1 else states[0], last)
 
 
 @layer_class("get_last_hidden_state", sources="apart", reads_state=True)
@@ -131,4 +169,30 @@ def get_last_hidden_state(
 
 def _joined(layer: Layer, parts: Sequence[Tensor]) -> Tensor:
     dims = tuple(feature_of(x.type) for x in parts)
-    return Concat(dims, layer.dim("out", sum(dim.size or 0 for dim in dims)))(*parts)
+    return Concat(dims, layer.dim("out", sum(dim.fixed_size for dim in dims)))(*parts)
+
+
+@layer_class("rec_unstack")
+def rec_unstack(layer: Layer, *, axis: Axis = "T") -> Tensor:
+    """In a loop: this step's element of a sequence from outside, which must be as long as the loop."""
+    loop, x = layer.require_loop(), layer.input
+    if loop.time is None:
+        raise NetworkError("the loop runs along no axis")
+    if x.node.loop is loop.id:
+        raise NetworkError("the sequence must be the same in all steps of the loop")
+    dim = non_batch_axis(layer, x, axis)
+    if dim.is_dynamic != loop.time.is_dynamic and not provably_equal(dim, loop.time):
+        raise NetworkError(f"the loop runs along {loop.time}, not {dim}")
+    return loop.step_of(F.reverse(x, dim) if loop.backwards else x, dim)
+
+
+@layer_class("state", type_from="initial_output")
+def state(layer: Layer) -> Tensor:
+    """A loop's state: its source, to be read with `prev:`. It has the type of the layer in `initial_output`."""
+    if INITIAL not in layer.reads:
+        raise NetworkError("needs a layer outside the loop as its 'initial_output'")
+    x, initial = layer.input, layer.reads[INITIAL].tensor.type
+    if x.type.dtype != initial.dtype or x.type.sparse_dim not in (None, initial.sparse_dim):
+        raise NetworkError(f"the new value is {x.type}, but the initial one is {initial}")
+    x = F.retype(conform(x, initial, "the new value"), initial)
+    return layer.broadcast(x, list(dict.fromkeys((batch_dim, *initial.dims))))

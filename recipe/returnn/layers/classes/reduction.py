@@ -9,7 +9,8 @@ from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Cumsum, Dot, Reduction
 from recipe.returnn.graph.ops.shape import Reshape
-from recipe.returnn.layers.classes.reshaping import own_axes, own_axis
+from recipe.returnn.layers.classes.axes import is_step_axis, non_batch_axes, non_batch_axis
+from recipe.returnn.layers.loops import initial_output
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.matching import pairs_with
@@ -30,7 +31,7 @@ def reduce(
     x, names = layer.input, axis if axes is None else axes
     if names is None or None not in (axis, axes):
         raise NetworkError("needs either 'axes' or 'axis'")
-    dims = own_axes(layer, x, names)
+    dims = non_batch_axes(layer, x, names)
     result = F.reduce("mean" if mode == "avg" else mode, x, *dims)
     if not keep_dims:
         return result
@@ -43,21 +44,29 @@ def reduce_out(
 ) -> Tensor:
     """Reduces each group of `num_pieces` neighbouring features. With `max` it is maxout."""
     features = feature_of(layer.input.type)
-    assert features.size is not None
-    if features.size % num_pieces:
+    if features.fixed_size % num_pieces:
         raise NetworkError(f"dim {features} is no multiple of num_pieces, {num_pieces}")
-    out, pieces = layer.dim("out", features.size // num_pieces), layer.dim("pieces", num_pieces)
+    out, pieces = layer.dim("out", features.fixed_size // num_pieces), layer.dim("pieces", num_pieces)
     return F.reduce("mean" if mode == "avg" else mode, Reshape((features,), (out, pieces))(layer.input), pieces)
 
 
 @layer_class("cumsum")
 def cumsum(layer: Layer, *, axis: Axis = "T") -> Tensor:
-    """The running sum along an axis, or in a step of a loop over the steps. Booleans are counted."""
+    """The running sum along an axis, or in a loop over the steps. It starts from `initial_output`, by default zero.
+
+    Booleans are counted.
+    """
     x = layer.input
     x = F.cast(x, "int32") if x.type.dtype == "bool" else x
-    if layer.loop is not None and x.type.time is None and str(axis).lower() in ("t", "time"):
-        return layer.recur([layer.initial(0, x.type, "", "")], lambda before: [F.add(before, x)])[0]
-    return Cumsum(own_axis(layer, x, axis))(x)
+    if is_step_axis(layer, x, axis):
+        (total,) = layer.recur([initial_output(layer.builder, layer.spec, x.type)], lambda before: [F.add(before, x)])
+        return total
+    total = Cumsum(non_batch_axis(layer, x, axis))(x)
+    return (
+        total
+        if layer.common.initial_output is None
+        else F.add(total, initial_output(layer.builder, layer.spec, x.type))
+    )
 
 
 @layer_class("dot", sources="apart")
@@ -71,11 +80,13 @@ def dot(
     var2: Axes | None = "auto",
     add_var2_if_empty: bool | None = None,
 ) -> Tensor:
-    """The product of two sources, summed over `red1` of the first and `red2` of the second.
+    """A matmul of two sources, summed over the axes `reduce`, or `red1` of the first and `red2` of the second.
 
-    Axes in `var1` and `var2` belong to one source alone, and all others are paired. With `auto`, only equal dims are.
-    Before `behavior_version` 3 the defaults without `reduce` are a matrix product's: `red1` -1, `red2` -2, and unless
-    only `red1` and `red2` are given, `var1` -2 and `var2` -1.
+    The axes in `var1` and `var2` belong to one source alone. All others are batch axes, which both must have. With
+    `auto`, the batch axes are the dims that both have. `add_var2_if_empty` adds an axis of size 1 if `var2` is empty.
+
+    Before `behavior_version` 3 and without `reduce`, the defaults are those of a plain matmul: `red1` is -1 and `red2`
+    is -2. Unless just those two are given, `var1` is -2 and `var2` is -1.
     """
     given = layer.spec.options
     if layer.behavior_version < 3 and reduce is None:
@@ -89,7 +100,7 @@ def dot(
     if (var1 == "auto") != (var2 == "auto"):
         raise NetworkError("needs both of 'var1' and 'var2', or neither")
     a, b = layer.sources
-    summed, partners = (own_axes(layer, x, reduce if red is None else red) for x, red in ((a, red1), (b, red2)))
+    summed, partners = (non_batch_axes(layer, x, reduce if red is None else red) for x, red in ((a, red1), (b, red2)))
     if len(summed) != len(partners):
         raise NetworkError(f"sums over {len(summed)} axes of {a.type}, but over {len(partners)} of {b.type}")
     pairs = list(zip(summed, partners, strict=True))

@@ -11,28 +11,12 @@ from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.shape import Reshape, Slice
 from recipe.returnn.graph.types import TensorType
+from recipe.returnn.layers.classes.axes import non_batch_axes, non_batch_axis
 from recipe.returnn.netdict import matching
 from recipe.returnn.netdict.axes import time_of
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.options import Axes, Axis
 from recipe.returnn.netdict.registry import layer_class
-
-
-def own_axes(layer: Layer, x: Tensor, names: Axes | None) -> list[Dim]:
-    dims = layer.axes(x, names)
-    if set(dims) & set(x.type.batch_dims):
-        raise NetworkError("cannot work along the batch dim, since a sequence's result must not depend on its batch")
-    return dims
-
-
-def own_axis(layer: Layer, x: Tensor, name: Axis) -> Dim:
-    return own_axes(layer, x, layer.axis(x, name))[0]
-
-
-def having(layer: Layer, *dims: Dim) -> Tensor:
-    """A tensor to give an op as `like`: it has `dims`, and any beam between whose hypotheses their lengths differ."""
-    beams = [x.type.beam for x in layer.builder.lengths.carriers(dims) if x.type.beam is not None]
-    return layer.broadcast(F.constant(0), [*dict.fromkeys(beams), *dims])
 
 
 @layer_class("split_dims")
@@ -46,17 +30,15 @@ def split_dims(
 ) -> Tensor:
     """Splits an axis into several, outermost first. One size may be -1. A dynamic axis is padded to fit."""
     x = layer.input
-    old = own_axis(layer, x, axis)
+    old = non_batch_axis(layer, x, axis)
     rest = [place for place, dim in enumerate(dims) if dim == -1 or (isinstance(dim, Dim) and dim.is_dynamic)]
     if len(rest) > 1 or (old.is_dynamic and not rest):
-        raise NetworkError(
-            f"to split {old}, all sizes but one must be fixed, and that one only if the axis isn't dynamic"
-        )
+        raise NetworkError(f"to split {old}, at most one size may be -1 or dynamic, and for a dynamic axis one must be")
     new = [dim if isinstance(dim, Dim) else layer.dim(f"split{place}", abs(dim)) for place, dim in enumerate(dims)]
     if not rest:
         return Reshape((old,), tuple(new))(x)
     place, given = rest[0], dims[rest[0]]
-    fixed = prod(dim.size or 1 for index, dim in enumerate(new) if index != place)
+    fixed = prod(dim.fixed_size for index, dim in enumerate(new) if index != place)
     new[place] = old if fixed == 1 else layer.derived(f"split{place}", old.ceildiv(fixed))
     whole = new[place] * fixed
     pads = old.is_dynamic if pad_to_multiples is None else pad_to_multiples
@@ -70,6 +52,7 @@ def split_dims(
 
 
 def flat_index(dims: Sequence[Dim], like: Tensor) -> Tensor:
+    """For each element along `dims`, its position in their merged axis."""
     index = F.positions(dims[0], like)
     for dim in dims[1:]:
         index = F.add(F.mul(index, F.length(dim, like)), F.positions(dim, like))
@@ -80,7 +63,7 @@ def flat_index(dims: Sequence[Dim], like: Tensor) -> Tensor:
 def merge_dims(layer: Layer, *, axes: Axes, keep_order: bool | None = None) -> Tensor:
     """Merges axes into one: in the given order from `behavior_version` 6, and before that in the tensor's."""
     x = layer.input
-    dims = own_axes(layer, x, axes)
+    dims = non_batch_axes(layer, x, axes)
     if not (layer.behavior_version >= 6 if keep_order is None else keep_order):
         dims.sort(key=x.dims.index)
     if len(dims) < 2:
@@ -89,6 +72,7 @@ def merge_dims(layer: Layer, *, axes: Axes, keep_order: bool | None = None) -> T
 
 
 def merged_axes(layer: Layer, x: Tensor, dims: Sequence[Dim]) -> tuple[Tensor, Dim]:
+    """`x` with `dims` merged, outermost first, and the merged dim."""
     sizes = [dim.size if dim.size and dim.is_automatic else dim for dim in dims]
     merged = prod(dims[1:], start=dims[0]) if all(dim.size for dim in dims) else prod(sizes)
     assert isinstance(merged, Dim)
@@ -110,7 +94,7 @@ def merged_axes(layer: Layer, x: Tensor, dims: Sequence[Dim]) -> tuple[Tensor, D
 def expand_dims(
     layer: Layer, *, axis: Literal["f", "feature", "t", "time", "spatial"] | Count, dim: Count | Dim = 1
 ) -> Tensor:
-    """Repeats the input along a new axis: after the feature dim, (`spatial`) before it, or at that place."""
+    """Repeats the input along a new axis: after the feature dim (`f`), before it (`spatial`, `t`), or at an index."""
     x = layer.input
     new = dim if isinstance(dim, Dim) else layer.dim("expanded", dim)
     place = len(x.dims) - (axis not in ("f", "feature") and x.type.feature is not None)
@@ -125,7 +109,7 @@ def expand_dims(
 def squeeze(layer: Layer, *, axis: Axes) -> Tensor:
     """Removes axes of size 1; with `auto`, all static ones. A dynamic axis is checked at run time."""
     x = layer.input
-    dims = [dim for dim in x.type.static_dims if dim.size == 1] if axis == "auto" else own_axes(layer, x, axis)
+    dims = [dim for dim in x.type.static_dims if dim.size == 1] if axis == "auto" else non_batch_axes(layer, x, axis)
     for number, dim in enumerate(dims):
         one = layer.dim(f"one{number}", 1) if dim.is_dynamic else dim
         x = matching.squeeze(F.rename(x, dim, one), one)
@@ -134,9 +118,9 @@ def squeeze(layer: Layer, *, axis: Axes) -> Tensor:
 
 @layer_class("swap_axes")
 def swap_axes(layer: Layer, *, axis1: Axis, axis2: Axis) -> Tensor:
-    """Swaps two static or two dynamic axes, which changes the one that counts as feature or time."""
+    """Swaps two static or two dynamic axes, which changes which of them counts as the feature or the time."""
     x = layer.input
-    a, b = own_axis(layer, x, axis1), own_axis(layer, x, axis2)
+    a, b = non_batch_axis(layer, x, axis1), non_batch_axis(layer, x, axis2)
     if a.is_dynamic != b.is_dynamic:
         raise NetworkError(f"cannot swap {a} with {b}, since dynamic axes always come first. Name axes by their dims.")
     return F.broadcast(x, [{a: b, b: a}.get(dim, dim) for dim in x.dims])
@@ -161,7 +145,7 @@ def reinterpret_data(
     memory, which the backend chooses by itself.
     """
     x = layer.input
-    for role, dim in [(role.upper(), own_axis(layer, x, axis)) for role, axis in (set_axes or {}).items()]:
+    for role, dim in [(role.upper(), non_batch_axis(layer, x, axis)) for role, axis in (set_axes or {}).items()]:
         others = [other for other in x.dims if other != dim]
         x = F.broadcast(x, [dim, *others] if role == "T" else [*others, dim])
         if dim != {"T": time_of(x.type) or dim, "F": x.type.feature}.get(role):
@@ -171,7 +155,7 @@ def reinterpret_data(
     pairs = list(set_dim_tags.items() if isinstance(set_dim_tags, Mapping) else set_dim_tags or ())
     if any(len(pair) != 2 or not isinstance(pair[1], Dim) for pair in pairs):
         raise NetworkError("set_dim_tags maps axes to Dims")
-    for old, new in [(own_axis(layer, x, axis), new) for axis, new in pairs]:
+    for old, new in [(non_batch_axis(layer, x, axis), new) for axis, new in pairs]:
         assert isinstance(new, Dim)
         x = layer.declare_same(x, old, new)
     classes = (

@@ -52,18 +52,18 @@ def choice(
     custom_score_combine: Callable[..., Any] | None = None,
     explicit_search_sources: Sequence[str] | None = None,
 ) -> Tensor:
-    """In a search, the label that each hypothesis of the beam goes on with. Otherwise, the target's label.
+    """In a search, the next label of each hypothesis of the beam. Otherwise, the target's label (teacher forcing).
 
-    `search` overrides the network's mode. An ended hypothesis is compared by its score per label, unless
-    `length_normalization` is off.
+    `search` overrides the network's mode. Ended hypotheses are compared by their score per label, unless
+    `length_normalization` is off. With `input_type` `regression`, a search feeds back the source itself.
 
-    With `merge`, the loop runs along frames and the last class is the blank. Alignments of the same labels are
-    summed before pruning, so the loop's state must depend on those labels alone. The result is the new label, or
-    the blank where there is none, as for a repeat under `ctc`. A second source has a score for appending each
-    label, such as a language model's.
+    `merge` is for a time-synchronous search, in which the loop runs along frames and the last class is the blank.
+    Alignments of the same labels are summed before pruning, so the loop's state must depend on those labels alone. The
+    result is the new label, or the blank where there is none, as for a repeat under `ctc`. A second source gives a
+    score for appending each label, such as a language model's.
 
-    With `regression`, a search feeds back the source itself. The last five options bear only on a search, which refuses
-    all but `explicit_search_sources`: that names the layers for `custom_score_combine` to read.
+    `cheating`, `keep_beams`, `random_sample_scale` and `custom_score_combine` have no effect in training, and are
+    refused in a search. `explicit_search_sources` only names layers for `custom_score_combine`.
     """
     if not (layer.searches if search is None else search):
         if merge:

@@ -12,7 +12,8 @@ from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.shape import Concat, Reshape, Slice, Truncate
 from recipe.returnn.graph.ops.sources import RangeUpTo
-from recipe.returnn.layers.classes.reshaping import flat_index, having, merged_axes, own_axes, own_axis
+from recipe.returnn.layers.classes.axes import non_batch_axes, non_batch_axis, zeros_along
+from recipe.returnn.layers.classes.reshaping import flat_index, merged_axes
 from recipe.returnn.netdict.extern_data import Dtype
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.options import Axes, Axis
@@ -24,7 +25,7 @@ def range_over_dim(layer: Layer, *, dim: Dim, dtype: Dtype = "int32", shape_deps
     """The positions along a dim. `shape_deps` names the layers that give it its lengths, unless inputs do."""
     if dim.size is None and not dim.is_dynamic:
         raise NetworkError("cannot count along the batch dim, since a sequence's result must not depend on its batch")
-    return F.cast(F.positions(dim, having(layer, dim)), dtype)
+    return F.cast(F.positions(dim, zeros_along(layer, dim)), dtype)
 
 
 def _unzipped(given: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -44,11 +45,11 @@ def concat(layer: Layer, *, axes: Sequence[Axis]) -> Tensor:
     """
     if len(axes) != len(layer.sources):
         raise NetworkError(f"needs one axis for each of its {len(layer.sources)} sources, not {len(axes)}")
-    dims = [own_axis(layer, x, axis) for x, axis in zip(layer.sources, axes, strict=True)]
+    dims = [non_batch_axis(layer, x, axis) for x, axis in zip(layer.sources, axes, strict=True)]
     parts, out = F.promote(*layer.unify(layer.sources, apart=dims)), layer.derived("out", sum(dims[1:], dims[0]))
     if out.size is not None:
         return layer.declare_same(Concat(tuple(dims), out)(*parts), out, layer.common.out_dim)
-    like = having(layer, out)
+    like = zeros_along(layer, out)
     index, sizes = F.positions(out, like), [F.length(dim, x) for x, dim in zip(parts, dims, strict=True)]
     x = F.take(parts[0], dims[0], index)
     for part, dim, size_before in zip(parts[1:], dims[1:], sizes, strict=False):
@@ -73,7 +74,7 @@ def slice_nd(
 ) -> Tensor:
     """`size` elements from `start` on, or with None all the rest. What lies outside the sequence is zero."""
     x = layer.input
-    dim = own_axis(layer, x, axis)
+    dim = non_batch_axis(layer, x, axis)
     if isinstance(size, int):
         size = layer.dim("sliced", max(size, min_size or 0))
     elif isinstance(size, Dim) and min_size:
@@ -83,7 +84,7 @@ def slice_nd(
         if spare.is_constant and spare.constant < 0:
             raise NetworkError(f"a slice of {size} from {start} on does not fit into dim {dim}")
     if isinstance(start, Dim):
-        start = start.size if start.size is not None else F.length(start, having(layer, start))
+        start = start.size if start.size is not None else F.length(start, zeros_along(layer, start))
     if not isinstance(size, Dim):
         counts = F.apply("maximum", F.sub(F.length(dim, x), start) if size is None else size, min_size or 0)
         if counts.dims != counts.type.batch_dims or "int" not in counts.type.dtype:
@@ -93,13 +94,13 @@ def slice_nd(
         return F.take(x, dim, F.add(places, start))
     if isinstance(start, int) and size.size is not None:
         return Slice(dim, size, start)(x)
-    return F.take(x, dim, F.add(F.positions(size, having(layer, size)), start))
+    return F.take(x, dim, F.add(F.positions(size, zeros_along(layer, size)), start))
 
 
 @layer_class("reshape")
 def reshape(layer: Layer, *, in_dims: Axes, out_dims: Sequence[Dim], shape_deps: Sequence[Tensor] = ()) -> Tensor:
     """Regroups `in_dims` as `out_dims`, outermost first. Each sequence must have the same number of elements."""
-    dims = own_axes(layer, layer.input, in_dims)
+    dims = non_batch_axes(layer, layer.input, in_dims)
     if not dims or not out_dims:
         raise NetworkError("needs at least one dim in each of 'in_dims' and 'out_dims'")
     before, after = prod(dims[1:], start=dims[0]), prod(out_dims[1:], start=out_dims[0])
@@ -109,7 +110,7 @@ def reshape(layer: Layer, *, in_dims: Axes, out_dims: Sequence[Dim], shape_deps:
         x, merged = F.rename(x, merged, after, *layer.builder.lengths.carriers([after])), after
     if all(dim.size is not None for dim in out_dims[1:]):
         return Reshape((merged,), tuple(out_dims))(x)
-    return F.take(x, merged, flat_index(out_dims, having(layer, *out_dims)))
+    return F.take(x, merged, flat_index(out_dims, zeros_along(layer, *out_dims)))
 
 
 def _one_axis(given: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -121,7 +122,7 @@ def _one_axis(given: Mapping[str, Any]) -> Mapping[str, Any]:
 @layer_class("boolean_mask", rewrite=_one_axis)
 def boolean_mask(layer: Layer, *, mask: Tensor, axis: Axis = "T") -> Tensor:
     """The elements along an axis where `mask` holds. `out_dim` names their axis. `dims` may list the one axis."""
-    dim, kept = own_axis(layer, layer.input, axis), layer.dim("kept", None)
+    dim, kept = non_batch_axis(layer, layer.input, axis), layer.dim("kept", None)
     if mask.type.dtype != "bool" or set(mask.dims) - set(mask.type.batch_dims) != {dim}:
         raise NetworkError(f"the mask must be one boolean for each element along {dim}, not {mask.type}")
     return layer.declare_same(F.compress(layer.input, mask, dim, kept), kept, layer.common.out_dim)

@@ -7,7 +7,7 @@ from recipe.base.options import Count, NonNegative
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Rfft, Window
-from recipe.returnn.layers.classes.reshaping import own_axis
+from recipe.returnn.layers.classes.axes import non_batch_axis
 from recipe.returnn.layers.projection import project
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
@@ -19,7 +19,7 @@ from recipe.returnn.netdict.registry import layer_class
 def stft(layer: Layer, *, frame_shift: Count, frame_size: Count, fft_size: Count | None = None) -> Tensor:
     """The complex spectrum of each whole frame, under a Hann window. The activation `abs` gives its magnitude."""
     x, fft_size = layer.input, fft_size or frame_size
-    time = own_axis(layer, x, "T")
+    time = non_batch_axis(layer, x, "T")
     if x.type.feature is not None and x.type.feature.size != 1:
         raise NetworkError(f"needs one sample for each time step, unlike {x.type}")
     if fft_size < frame_size:
