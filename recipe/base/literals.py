@@ -1,4 +1,4 @@
-"""Reading files that RETURNN reads with `eval` or `pickle`, without running anything in them."""
+"""Reading Python literals and pickles, which RETURNN reads with `eval` and `pickle.load`, without running code."""
 
 import ast
 import io
@@ -6,6 +6,7 @@ import math
 import pickle
 import re
 import warnings
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
@@ -26,7 +27,7 @@ _TOKENS = re.compile(
     re.DOTALL,
 )
 _NAMED_NUMBERS = {"nan": math.nan, "inf": math.inf}
-# How nan and NumPy's scalars come out of the `repr` that wrote the file.
+# Files that were written with `repr` hold calls such as float('nan') and np.float32(1.5).
 _NUMBER_CALLS = ("float", "np.float32", "np.float64", "numpy.float32", "numpy.float64")
 
 Constructors = Mapping[str, Callable[..., Any]]
@@ -46,18 +47,26 @@ def parse_literal(text: str, path: FilePath, *, constructors: Constructors | Non
     for number, (reader, node) in enumerate(_parse_pieces(text, path, constructors or {})):
         if not number:
             whole = reader.value(node)
-        elif isinstance(whole, dict) and isinstance(node, ast.Dict):
+        elif isinstance(whole, dict):
             reader.fill(whole, node)
+        elif isinstance(whole, set):
+            whole |= reader.members(node)
         else:
-            whole += reader.items(node, "list" if isinstance(whole, list) else "dict")
+            whole += reader.items(node)
     return whole
 
 
 def list_items(text: str, path: FilePath) -> Iterator[tuple[int, Any]]:
     """The line and the value of each item of a list, without holding them all."""
     for reader, node in _parse_pieces(text, path, {}):
-        values = reader.items(node, "list")
+        values = reader.items(node)
         yield from zip(map(reader.line, getattr(node, "elts", ())), values, strict=True)
+
+
+def dict_items(text: str, path: FilePath) -> Iterator[tuple[int, Any, Any]]:
+    """The line, the key and the value of each item of a dict, without holding them all. A key may be repeated."""
+    for reader, node in _parse_pieces(text, path, {}):
+        yield from ((reader.line(key_node), key, value) for key_node, key, value in reader.pairs(node))
 
 
 def _parse_pieces(text: str, path: FilePath, constructors: Constructors) -> Iterator[tuple["_Literal", ast.expr]]:
@@ -98,6 +107,8 @@ def _pieces(text: str) -> Iterator[tuple[int, str]]:
 
 
 class _Literal:
+    """Evaluates the syntax tree of one piece. Unlike `ast.literal_eval`, it knows nan and gives errors a line."""
+
     def __init__(self, path: FilePath, constructors: Constructors, lines_before: int) -> None:
         self._path, self._lines_before = path, lines_before
         self._constructors = {**dict.fromkeys(_NUMBER_CALLS, float), **constructors}
@@ -105,10 +116,17 @@ class _Literal:
     def line(self, node: ast.expr) -> int:
         return self._lines_before + node.lineno
 
-    def items(self, node: ast.expr, kind: str) -> list[Any]:
-        if kind != "list" or not isinstance(node, ast.List):
-            self._fail(node, f"expected a {kind}")
-        return self.value(node)
+    def items(self, node: ast.expr) -> list[Any]:
+        if not isinstance(node, ast.List):
+            self._fail(node, "expected a list")
+        return [self.value(item) for item in node.elts]
+
+    def members(self, node: ast.expr) -> set[Any]:
+        if isinstance(node, ast.Dict) and not node.keys:  # The piece after a set's final comma.
+            return set()
+        if not isinstance(node, ast.Set):
+            self._fail(node, "expected a set")
+        return {self._hashable(item) for item in node.elts}
 
     def value(self, node: ast.expr) -> Any:
         match node:
@@ -120,10 +138,14 @@ class _Literal:
                 number = self.value(operand)
                 if isinstance(number, int | float):
                     return -number if isinstance(sign, ast.USub) else number
-            case ast.List(items):
-                return [self.value(item) for item in items]
+            case ast.List():
+                return self.items(node)
             case ast.Tuple(items):
                 return tuple(self.value(item) for item in items)
+            case ast.Set():
+                return self.members(node)
+            case ast.Call(ast.Name("set"), [], []):
+                return set()
             case ast.Dict():
                 return self.fill({}, node)
             case ast.Call(ast.Name(name)) if name in self._constructors:
@@ -132,17 +154,28 @@ class _Literal:
                 return self._call(f"{module}.{name}", node)
         self._fail(node, f"{_shown(node)} is not a literal, and code in a data file is never run")
 
-    def fill(self, result: dict[Any, Any], node: ast.Dict) -> dict[Any, Any]:
+    def pairs(self, node: ast.expr) -> Iterator[tuple[ast.expr, Any, Any]]:
+        if not isinstance(node, ast.Dict):
+            self._fail(node, "expected a dict")
         for key_node, value_node in zip(node.keys, node.values, strict=True):
             if key_node is None:
                 self._fail(value_node, "** is not allowed in a literal")
-            key = self.value(key_node)
-            if not isinstance(key, str | bytes | int | float):
-                self._fail(key_node, "a dict key must be a string or a number")
+            yield key_node, self._hashable(key_node), self.value(value_node)
+
+    def fill(self, result: dict[Any, Any], node: ast.expr) -> dict[Any, Any]:
+        for key_node, key, value in self.pairs(node):
             if key in result:
                 self._fail(key_node, f"the key {key!r} is repeated")
-            result[key] = self.value(value_node)
+            result[key] = value
         return result
+
+    def _hashable(self, node: ast.expr) -> Any:
+        value = self.value(node)
+        try:
+            hash(value)
+        except TypeError:
+            self._fail(node, f"{_shown(node)} can't be the key of a dict or a member of a set")
+        return value
 
     def _call(self, name: str, node: ast.Call) -> Any:
         arguments = [self.value(argument) for argument in node.args]
@@ -164,12 +197,18 @@ def _shown(node: ast.expr) -> str:
 
 
 class _PlainUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> NoReturn:
+    def find_class(self, module: str, name: str) -> type:
+        if (module, name) == ("collections", "OrderedDict"):  # The vocabularies of Nematus and Blocks.
+            return OrderedDict
         raise pickle.UnpicklingError(f"it refers to {module}.{name}, and only plain data is loaded from a pickle")
 
 
+def is_pickle(path: FilePath) -> bool:
+    return str(path).endswith((".pkl", ".pkl.gz"))
+
+
 def read_plain_pickle(path: FilePath) -> Any:
-    """A pickle of dicts, lists, strings and numbers. One that names any class or function is refused."""
+    """A pickle of dicts, lists, strings and numbers. One that names any other class or a function is refused."""
     content = read_bytes(path)
     try:
         return _PlainUnpickler(io.BytesIO(content), encoding="utf-8").load()

@@ -1,14 +1,12 @@
-"""A dataset put together from a way to read each data key."""
+"""A dataset made of one reader for each data key. The audio and RASR datasets are built this way."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Annotated, Any
 
 import numpy as np
 
 from recipe.base.errors import DataError
-from recipe.base.options import Rule
 from recipe.returnn.data.dataset import ComputedLengths, Dataset, Draw, Stream
 from recipe.returnn.data.vocabulary import Vocabulary
 
@@ -17,13 +15,23 @@ EpochFilter = Callable[[np.ndarray, int], np.ndarray]
 
 @dataclass(frozen=True)
 class Column:
+    """One data key: its lengths and vocabulary, and the functions that read a sequence of it by index."""
+
     stream: Stream
     read: Callable[[int], np.ndarray]
     read_augmented: Callable[[int, Draw], np.ndarray] | None = None
 
 
 class ColumnDataset(Dataset):
-    """`files` holds what the columns read from, and is closed with the dataset."""
+    """A dataset with a `Column` for each data key.
+
+    Args:
+        tags: The sequences' tags.
+        columns: The columns by data key.
+        files: What the columns read from. The dataset takes it over, and closes it.
+        sort_lengths: The lengths that orderings go by, if not those of "data".
+        epoch_filter: Takes the place of `Dataset.filter_epoch`.
+    """
 
     def __init__(
         self,
@@ -57,7 +65,7 @@ class ColumnDataset(Dataset):
 
 
 def text_column(tags: Sequence[str], texts: Sequence[str], vocabulary: Vocabulary | None) -> Column:
-    """The labels of each text, or without a vocabulary its bytes."""
+    """A column with the labels of each text, or with its UTF-8 bytes if there is no vocabulary."""
 
     def read(index: int) -> np.ndarray:
         if vocabulary is None:
@@ -68,31 +76,3 @@ def text_column(tags: Sequence[str], texts: Sequence[str], vocabulary: Vocabular
             raise DataError(f"sequence {tags[index]!r}: {error}") from None
 
     return Column(Stream(ComputedLengths.measured(len(texts), lambda index: len(read(index))), vocabulary), read)
-
-
-_CLEANERS: dict[str, Callable[[str], str]] = {
-    "lowercase": str.lower,
-    "collapse_whitespace": lambda text: " ".join(text.split()),
-    "basic_cleaners": lambda text: " ".join(text.lower().split()),
-}
-
-
-def _steps(option: Any) -> list[Any]:
-    return list(option) if isinstance(option, list | tuple) else [option] if option else []
-
-
-PostProcess = Annotated[
-    Any,
-    Rule(
-        f"a function, {', '.join(map(repr, _CLEANERS))}, or a list of these",
-        lambda option: all(callable(step) or step in list(_CLEANERS) for step in _steps(option)),
-    ),
-]
-
-
-def post_process(text: str, option: PostProcess) -> str:
-    for step in _steps(option):
-        text = (step if callable(step) else _CLEANERS[step])(text)
-        if not isinstance(text, str):
-            raise DataError(f"a function that processes transcripts must return a string, not {text!r:.60}")
-    return text

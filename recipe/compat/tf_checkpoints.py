@@ -25,7 +25,7 @@ _EXTENSION = re.compile(r"\.(index|meta|data-[0-9]{5}-of-[0-9]{5})$")
 
 
 class TensorFlowFormat:
-    """Lets the engine read these wherever it reads its own checkpoints."""
+    """Lets the engine read RETURNN's checkpoints wherever it reads its own."""
 
     def read(self, path: FilePath) -> Checkpoint | None:
         prefix = returnn_prefix(path)
@@ -51,7 +51,7 @@ def returnn_checkpoints(model: FilePath) -> dict[int, Path]:
 
 
 def read_variables(prefix: str) -> Checkpoint:
-    """Its epoch is the number that ends the file's name, or else 0."""
+    """Reads a TensorFlow checkpoint. Its epoch is the number at the end of `prefix`, or else 0."""
     from recipe.returnn.checkpoints.checkpoint import Checkpoint
 
     tf = import_tensorflow()
@@ -94,7 +94,14 @@ def write_variables(path: FilePath, params: Mapping[str, np.ndarray], step: int 
 
 
 def convert_checkpoint(source: FilePath, target: FilePath, *, overwrite: bool = False) -> Path:
-    """Writes our format if `target` ends in .h5, and else RETURNN's, which holds only the parameters and the step."""
+    """Converts a checkpoint between Boulder's format and RETURNN's, and returns the file written.
+
+    Args:
+        source: A checkpoint in either format.
+        target: A name that ends in .h5 for Boulder's format, or else the prefix for RETURNN's, which holds only the
+            parameters and the step.
+        overwrite: Replace `target` if it exists.
+    """
     from recipe.returnn.checkpoints.checkpoint import read_checkpoint, write_checkpoint
 
     is_ours = os.fspath(target).endswith(".h5")

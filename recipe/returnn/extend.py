@@ -1,6 +1,6 @@
-"""All that a layer class or a loss of your own needs to import.
+"""All that a layer class, a loss or a dataset of your own needs to import.
 
-Both are plain functions, which a net dict names directly:
+Layer classes and losses are plain functions, which a net dict names directly:
 
     from recipe.returnn.extend import F, Layer, Tensor
 
@@ -14,12 +14,14 @@ Both are plain functions, which a net dict names directly:
     network = {"output": {"class": scale, "from": "data", "factor": 0.5, "loss": log_cosh, "target": "clean"}}
 
 Their further arguments are their options, which are checked against the annotations. See docs/layers.md.
+A dataset is a subclass of `MapDataset`. See docs/datasets.md.
 """
 
 from recipe.base.errors import NetworkError
 from recipe.returnn import functions as F
+from recipe.returnn.data.map_dataset import MapDataset
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.netdict.layer import Layer
 
-__all__ = ["Dim", "F", "Layer", "NetworkError", "Tensor", "batch_dim"]
+__all__ = ["Dim", "F", "Layer", "MapDataset", "NetworkError", "Tensor", "batch_dim"]

@@ -8,7 +8,7 @@ import pytest
 
 from recipe.base import literals
 from recipe.base.errors import DataError
-from recipe.base.literals import list_items, parse_literal
+from recipe.base.literals import dict_items, list_items, parse_literal
 
 
 @pytest.fixture(autouse=True)
@@ -40,6 +40,16 @@ def test_random_literals_and_their_misspellings():
             assert result == ast.literal_eval(wrong)
 
 
+@pytest.mark.parametrize("text", ["{'one member', 'another one', (1, 2),}", "[set(), {(1, 'a'): {2}}]"])
+def test_sets_and_tuples_as_keys(text):
+    assert parse_literal(text, "file") == ast.literal_eval(text)
+
+
+def test_the_items_of_a_dict_come_with_their_lines_also_when_repeated():
+    text = "{\n'long key': [1],\n'long key': 2,\n}"
+    assert list(dict_items(text, "file")) == [(2, "long key", [1]), (3, "long key", 2)]
+
+
 def test_items_know_their_lines():
     text = "[\n'first item',\n\n'''a,\n'b',]''', r'\\',',\n[1,\n2]]"
     assert list(list_items(text, "file")) == [(2, "first item"), (4, "a,\n'b',]"), (5, "\\',"), (6, [1, 2])]
@@ -53,13 +63,14 @@ def test_items_know_their_lines():
         ("['long item',\n'other item',\nprint(1)]", "line 3: print"),
         ("['long item',\n'other item',\n'open]", "line 3: is not a Python literal"),
         ("['long item', 'other item'] + [1]", "line 1: expected a list"),
+        ("{'long key': 1,\n[2]: 3}", "line 2: .* can't be the key of a dict"),
         ("[" * 10**4, "is not a Python literal"),
         ("-" * 900 + "1", "is not a literal"),
         (f"[[{'1,' * 10**5}]]", "has an item of over 100000 characters"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
-def test_mistakes_in_later_pieces(text, message, monkeypatch):
+def test_errors_in_later_pieces(text, message, monkeypatch):
     monkeypatch.setattr(literals, "MAX_ITEM_CHARACTERS", 10**5)
     with pytest.raises(DataError, match=message):
         parse_literal(text, "file")

@@ -12,7 +12,7 @@ from recipe.returnn.data.batching import InputFormat, collate
 from recipe.returnn.data.options import parse_dataset
 from tests.data import samples
 from tests.data.samples import TEXTS, ogg_members, ogg_zip, read_all, write_folder, write_zip
-from tests.data.test_like_returnn import AUDIO
+from tests.returnn_reference.datasets import AUDIO
 
 RAW = {"features": "raw", "peak_normalization": False}
 # What RETURNN gives for the first chirp: the shape, three of the values, and the mean magnitude.
@@ -63,6 +63,12 @@ def test_channels_are_averaged():
     assert signal.tolist() == [[0.375]] * 9
 
 
+def test_post_process_gets_the_features_and_the_tag():
+    audio = RAW | {"post_process": lambda features, seq_name: features * len(seq_name)}
+    (signal,) = read_all(one_file(samples.encoded(np.full(3, 0.5)), audio=audio)).values()
+    assert signal.tolist() == [[3.5]] * 3
+
+
 def test_the_layouts_of_an_ogg_zip_give_the_same():
     members = ogg_members(count=3)
     expected = {f"train/{number}": samples.chirp(number)[:, None] for number in range(3)}
@@ -72,6 +78,7 @@ def test_the_layouts_of_an_ogg_zip_give_the_same():
         ogg_zip("train"),
         ogg_zip([write_zip("train.zip", members | {"train.txt": "[]"}), "train.txt.gz"]),
         ogg_zip(write_zip("renamed.zip", members, zipfile.ZIP_DEFLATED), content_name="train"),
+        ogg_zip([write_zip("other.zip", members)], content_name=["train"]),
         ogg_zip(write_zip("flat.zip", flat), content_name="train", zip_audio_files_have_name_as_prefix=False),
     ]:
         signals = read_all(options | {"audio": RAW})
@@ -164,14 +171,16 @@ def test_perturbations(change, amount, length, hertz):
         ({}, {"audio": {"norm_mean": [1, 2]}}, "norm_mean: has 2 numbers, but the features have 40"),
         ({}, {"audio": {"norm_std_dev": 0}}, "norm_std_dev: must be finite and above 0"),
         ({}, {"audio": {"features": "raw", "feature_options": {"fmin": 9}}}, "fmin doesn't apply"),
-        ({}, {"audio": {"post_process": print, "num_channels": 2}}, "'post_process', 'num_channels' are not supported"),
+        ({}, {"audio": {"raw_ogg_opts": {}, "num_channels": 2}}, "'raw_ogg_opts', 'num_channels' are not supported"),
+        ({}, {"audio": {"post_process": lambda x, seq_name: x.T}}, r"post_process must return an array \[frames, 40"),
+        ({}, {"content_name": ["a", "b"]}, "one name for each path"),
         ({}, {"audio": {"pre_process": speed_up}, "chunking": 4}, "'train/0' changes its length"),
         ({}, {"epoch_wise_filter": {(5, 1): {}}}, r"pairs of a first and a last epoch, not \(5, 1\)"),
         ({}, {"targets_post_process": "english_cleaners"}, "targets_post_process must be a function"),
         ({}, {"targets": {"labels": ["LOW"]}}, "sequence 'train/0': 'LOWER' is not in the vocabulary"),
     ],
 )
-def test_mistakes_are_named(members, options, message):
+def test_errors_name_their_cause(members, options, message):
     options = ogg_zip(write_zip("train.zip", ogg_members(count=1) | members), **options)
     formats = {"data": InputFormat(shape=(40,), dtype="float32"), "classes": InputFormat(shape=(), dtype="int32")}
     with pytest.raises(BoulderError, match=message), parse_dataset(options).open_chunks(["data"]) as dataset:

@@ -3,7 +3,7 @@ import threading
 import numpy as np
 import pytest
 
-from recipe.base.errors import DataError
+from recipe.base.errors import ConfigError, DataError
 from recipe.returnn.data.batching import InputFormat, collate, plan_batches, prefetched, within_lengths
 from recipe.returnn.data.dataset import Dataset, Stream
 from recipe.returnn.data.ordering import Ordering
@@ -55,6 +55,13 @@ def test_the_parts_of_a_pass_hold_every_sequence_once(method):
 )
 def test_fixed_orders(method, expected):
     assert Ordering(seq_ordering=method).indices(np.array([2, 1, 3, 2]), epoch=1).tolist() == expected
+
+
+def test_a_function_gives_each_epoch_its_method():
+    ordering = Ordering(seq_ordering=lambda epoch, **_: ["sorted", "reverse", "shuffled"][epoch - 1])
+    assert [ordering.indices(np.array([2, 1, 3]), epoch=epoch).tolist() for epoch in (1, 2)] == [[1, 0, 2], [2, 1, 0]]
+    with pytest.raises(ConfigError, match="gives 'shuffled' for epoch 3"):
+        ordering.indices(LENGTHS, epoch=3)
 
 
 @pytest.mark.parametrize("method", ["laplace:4", "laplace:.25"])

@@ -1,3 +1,4 @@
+import pickle
 import re
 
 import h5py
@@ -137,6 +138,24 @@ def test_meta_dataset_joins_by_tag(tmp_path):
         assert dataset.sort_lengths.tolist() == [1, 2]
     with pytest.raises(DataError, match=r"'labels' lacks 1 of the 3 sequences, such as 'extra'"):
         parse_dataset(meta(labels, features)).open()
+
+
+def test_meta_dataset_joins_parts_that_name_their_sequences_differently(tmp_path):
+    parts = write(tmp_path / "f", {"a": [1], "b": [2]}), write(tmp_path / "l", {"line-0": [3], "line-1": [4]})
+    lists = {"features": ["b", "a"], "labels": ["line-0", "line-1"]}
+    (tmp_path / "lists.pkl").write_bytes(pickle.dumps(lists))
+    for name, tags in lists.items():
+        (tmp_path / name).write_text("\n".join(tags))
+    files = {name: tmp_path / name for name in lists}
+    for given in (tmp_path / "lists.pkl", files):
+        with parse_dataset(meta(*parts, seq_list_file=given)).open() as dataset:
+            assert (content(dataset), content(dataset, "classes")) == (
+                [("b", [2]), ("a", [1])],
+                [("b", [3]), ("a", [4])],
+            )
+    files["labels"].write_text("line-0")
+    with pytest.raises(DataError, match="labels: each dataset needs the same number of tags"):
+        parse_dataset(meta(*parts, seq_list_file=files)).open()
 
 
 def test_nested_partitions_apply_once(tmp_path):

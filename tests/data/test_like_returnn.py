@@ -9,7 +9,17 @@ from recipe.compat.audio.perturbation import change_tempo
 from recipe.returnn.data.options import parse_dataset
 from recipe.returnn.data.vocabulary import load_vocabulary
 from tests.data import samples
-from tests.returnn_reference.datasets import AUDIO, BPE_HEADERS, CUTS, FILTERS, ORDERS, OTHERS, RECORDED, write_cases
+from tests.returnn_reference.datasets import (
+    AUDIO,
+    BPE_HEADERS,
+    CUTS,
+    FILTERS,
+    ORDERS,
+    OTHERS,
+    PASSES,
+    RECORDED,
+    write_cases,
+)
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +36,7 @@ def compared(written, monkeypatch):
     return lambda case: (questions[case].arguments, RECORDED.answer(case, questions[case]))
 
 
-@pytest.mark.parametrize("name", [*AUDIO, *ORDERS, *CUTS, *FILTERS, *OTHERS])
+@pytest.mark.parametrize("name", [*AUDIO, *ORDERS, *PASSES, *CUTS, *FILTERS, *OTHERS])
 def test_epochs_have_the_same_items_in_the_same_order(compared, name):
     given, epochs = compared(name)
     parsed = parse_dataset(given["options"])

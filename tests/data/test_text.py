@@ -2,7 +2,7 @@ import gzip
 import math
 import os
 import pickle
-from collections import OrderedDict
+from collections import OrderedDict, UserDict
 
 import pytest
 import sentencepiece
@@ -73,6 +73,30 @@ def test_word_vocabulary():
     assert (vocabulary.size, vocabulary.encode("b  x"), vocabulary.decode([2, 4])) == (5, [3, 1, 0], "a ü")
 
 
+@pytest.mark.parametrize(
+    "name, content",
+    [
+        ("v.pkl", pickle.dumps(OrderedDict([("a", 0), ("1\xa0000", 1), ("\u3000", 2)]), 2)),
+        ("v", "a\n1\xa0000\n\u3000\n"),
+    ],
+)
+def test_an_ordered_dict_and_words_with_unusual_spaces(name, content):
+    assert load_vocabulary({"vocab_file": write(name, content)}).labels == ["a", "1\xa0000", "\u3000"]
+
+
+def test_special_labels_by_name_or_index():
+    options = {"labels": ["a", "?", "_"], "unknown_label": 1, "pad_label": "_", "control_symbols": {"blank": 2}}
+    assert load_vocabulary(options).encode("a x") == [0, 1]
+    for wrong in ({"unknown_label": 3}, {"pad_label": "x"}, {"user_defined_symbols": {"mask": 3}}):
+        with pytest.raises(DataError, match="has no label"):
+            load_vocabulary(options | wrong)
+
+
+def test_bytes_as_labels():
+    vocabulary = load_vocabulary({"class": "Utf8ByteTargets", "seq_postfix": [0]})
+    assert (vocabulary.size, vocabulary.encode("ü"), vocabulary.decode([97, 195, 188])) == (256, [195, 188, 0], "aü")
+
+
 def test_sentence_pieces():
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(["one two", "two ten"] * 5), model_prefix="spm", vocab_size=10, minloglevel=2
@@ -91,7 +115,7 @@ def test_sentence_pieces():
         ("v", "a\n\nb\n", "line 2: expected one label"),
         ("v", "a 0\nb 1\n", "line 1: expected one label"),
         ("v", "{'a': 0, 'b': 2}", "no label has the index 1"),
-        ("v.pkl", pickle.dumps(OrderedDict(a=0)), "collections.OrderedDict, and only plain data"),
+        ("v.pkl", pickle.dumps(UserDict(a=0)), "collections.UserDict, and only plain data"),
         ("v.pkl", b"junk", "can't be read"),
     ],
 )
@@ -109,6 +133,8 @@ def test_translation_dataset():
     options = TRANSLATION | {"unknown_label": {"data": "<UNK>"}}
     assert sequences(options) == [[2, 3, 4], [], [1]]
     assert sequences(options, "classes") == [[3, 0], [2, 2, 0], [0]]
+    os.remove("target.dev.gz")
+    assert sequences(options | {"search_without_reference": True}) == [[2, 3, 4], [], [1]]
 
 
 @pytest.mark.parametrize(
@@ -181,3 +207,24 @@ def test_lm_dataset_with_a_vocabulary():
         "skip_empty_lines": False,
     }
     assert sequences(options) == [[2, 3, 0], [0], [3, 0]]
+
+
+def test_lm_dataset_with_word_ends_and_cleaned_text():
+    options = {
+        "class": "LmDataset",
+        "corpus_file": write("text", "AB  A\n"),
+        "orth_symbols_file": write("symbols", "[END]\n|\na\nb\n"),
+        "word_end_symbol": "|",
+        "orth_post_process": "lowercase",
+        "error_on_invalid_seq": True,
+    }
+    assert sequences(options) == [[2, 3, 1, 2, 1, 0]]
+
+
+def test_lm_dataset_with_tags_of_its_own():
+    options = {"class": "LmDataset", "corpus_file": write("text", "a\nb\n"), "orth_vocab": {"labels": ["a", "b"]}}
+    for naming, tags in [({"tag_prefix": "s"}, ["s0", "s1"]), ({"seq_list_file": write("tags", "x\ny")}, ["x", "y"])]:
+        with parse_dataset(options | naming).open() as dataset:
+            assert dataset.tags == tags
+    with pytest.raises(DataError, match="tags: has 1 tags, but the text has 2 sequences"):
+        parse_dataset(options | {"seq_list_file": write("tags", "x")}).open()

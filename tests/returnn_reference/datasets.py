@@ -27,6 +27,10 @@ AUDIO = {
     "per sequence": {"norm_mean": "per_seq", "norm_std_dev": "per_seq", "with_delta": True},
 }
 ORDERS = ["sorted_reverse", "random", "laplace:3", "laplace:.4", "sort_bin_shuffle:.3", "sort_bin_shuffle_x2:4"]
+ORDERS += ["random_sample", "default_every_n:3"]
+# Orders that change between the recorded epochs, which here are whole passes.
+PASSES = {order: {"seq_ordering": order} for order in ("random:2", "laplace:2:2", "sort_bin_shuffle:.1:2")}
+PASSES["repeated"] = {"seq_ordering": "random", "repeat_epoch": 2, "window": 1, "chunking_variance": 0}
 CUTS = {
     "overlap": {"chunking": "8:3"},
     "gaps": {"chunking": (4, 6), "seq_ordering": "random", "partition_epoch": 2},
@@ -73,6 +77,8 @@ def audio_cases(folder):
     cases = {name: samples.ogg_zip(few, audio=audio, targets=bpe) for name, audio in AUDIO.items()}
     for order in ORDERS:
         cases[order] = samples.ogg_zip(path, audio=raw, targets=characters, seq_ordering=order, partition_epoch=2)
+    for name, options in PASSES.items():
+        cases[name] = samples.ogg_zip(few, audio=raw, targets={"class": "Utf8ByteTargets"}, **options)
     for name, stages in FILTERS.items():
         options = {"epoch_wise_filter": stages, "seq_ordering": "laplace:2", "fixed_random_subset": 11}
         cases[name] = samples.librispeech(folder / "plain", audio=raw, bpe=bpe, **options)

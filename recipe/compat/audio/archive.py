@@ -14,7 +14,7 @@ from recipe.base.files import MAX_WHOLE_FILE_BYTES, reason, too_large
 from recipe.returnn.data.tags import PackedStrings, TagIndex
 
 _FIELDS = ("header_offset", "compress_size", "file_size", "CRC", "compress_type", "flag_bits")
-# The others unpack a whole block at once, however large it turns out.
+# zipfile unpacks bzip2 and LZMA without a bound on the size.
 _BOUNDED_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
@@ -37,17 +37,19 @@ class ZipArchive:
         return TagIndex(self.names).find(names)
 
     def require(self, names: Sequence[str]) -> np.ndarray:
+        """Like `find`, but a missing member is an error."""
         numbers = self.find(names)
         if len(missing := np.flatnonzero(numbers < 0)):
             raise DataError(f"{self.path}: lacks {len(missing)} of {len(names)} files, such as {names[missing[0]]!r}")
         return numbers
 
     def check_total_size(self, numbers: Sequence[int]) -> None:
-        """For members that are all to be held in memory."""
+        """Refuses members that together are too large to hold in memory."""
         if self._table[numbers, _FIELDS.index("file_size")].sum(dtype=float) > MAX_WHOLE_FILE_BYTES:
             raise too_large(f"the text in {self.path}")
 
     def place(self, number: int) -> str:
+        """A member's path, for errors."""
         return os.path.join(self.path, self.names[number].lstrip("/"))
 
     def read(self, number: int) -> bytes:

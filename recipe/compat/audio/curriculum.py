@@ -13,6 +13,8 @@ from recipe.base.options import NonNegative
 
 @dataclass(frozen=True, kw_only=True)
 class Stage:
+    """The filter for one range of epochs."""
+
     max_mean_len: NonNegative | None = None
     subdirs: list[str] | None = None
     use_new_filter: bool = False
@@ -33,12 +35,14 @@ def check_epochs(stages: Mapping[Any, Stage]) -> None:
 
 
 class Curriculum:
+    """Applies the stages, given each utterance's length and subset."""
+
     def __init__(self, stages: Mapping[Any, Stage], lengths: np.ndarray, folders: Sequence[str]) -> None:
         self._stages = [(_span(epochs), stages[epochs]) for epochs in sorted(stages, key=_span)]
         self._lengths, self._folders = lengths, folders
 
     def positions(self, order: np.ndarray, epoch: int) -> np.ndarray:
-        """Those of `order` that are kept. All stages that cover the epoch apply, one after the other."""
+        """The positions in `order` that the epoch keeps. All stages that cover it apply, one after the other."""
         kept = np.arange(len(order))
         for (first, last), stage in self._stages:
             if not first <= epoch <= last:
@@ -56,7 +60,10 @@ class Curriculum:
 
 
 def _count_kept(ascending: np.ndarray, stage: Stage) -> int:
-    """RETURNN's bisection. Its old filter stops at the first mean within the limit, so it keeps half at most."""
+    """How many of the shortest utterances RETURNN keeps.
+
+    It bisects for `max_mean_len`. Its old filter stops at the first mean within the limit, so it keeps half at most.
+    """
     means = np.cumsum(ascending) / np.arange(1, len(ascending) + 1)
     low, high = 1, len(ascending) + 1
     while low < high:

@@ -32,6 +32,8 @@ Statistic = str | float | list[float] | None
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureOptions:
+    """The dict `feature_options`, which RETURNN passes on to librosa."""
+
     n_mels: Bands = 128
     fmin: NonNegative = 0.0
     fmax: Positive | None = None
@@ -41,6 +43,8 @@ class FeatureOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class AudioOptions:
+    """The dict `audio` of a dataset: the arguments of RETURNN's ExtractAudioFeatures."""
+
     features: Kind = "mfcc"
     window_len: Positive = 0.025
     step_len: Positive = 0.010
@@ -55,6 +59,7 @@ class AudioOptions:
     join_frames: Count | None = None
     random_permute: bool | Perturbation | None = None
     pre_process: Function | None = None
+    post_process: Function | None = None
 
     def __post_init__(self) -> None:
         details = self.details
@@ -76,6 +81,8 @@ class AudioOptions:
 
 
 class FeatureExtractor:
+    """Computes the features that `AudioOptions` describe."""
+
     def __init__(self, options: AudioOptions) -> None:
         self._options, self._joined = options, options.join_frames or 1
         dim = options.filters * (1 + options.with_delta)
@@ -112,6 +119,15 @@ class FeatureExtractor:
         if lacking := -len(features) % self._joined:
             features = np.pad(features, [(0, lacking), (0, 0)], "edge")
         return features.reshape(len(features) // self._joined, -1)
+
+    def post_process(self, features: np.ndarray, tag: str) -> np.ndarray:
+        """Applies the user's function `post_process`, if there is one."""
+        if self._options.post_process is None:
+            return features
+        result = self._options.post_process(features, seq_name=tag)
+        if not isinstance(result, np.ndarray) or result.shape[1:] != features.shape[1:]:
+            raise DataError(f"post_process must return an array [frames, {features.shape[1]}], not {result!r:.60}")
+        return result
 
     def _augment(self, samples: np.ndarray, rate: int, random: np.random.RandomState) -> np.ndarray:
         if given := self._options.random_permute:
@@ -159,7 +175,7 @@ class FeatureExtractor:
 
 
 def _statistic(given: Statistic, option: str, dim: int, *, least: float) -> Any:
-    """None, "per_seq" or an array."""
+    """The option `norm_mean` or `norm_std_dev` as None, "per_seq" or an array of values above `least`."""
     if given is None or given == "per_seq":
         return given
     place = f"{given} ({option})" if isinstance(given, str) else option

@@ -15,8 +15,8 @@ from recipe.base.errors import ConfigError, DataError
 from recipe.base.files import decode_text, read_text
 from recipe.compat.audio.archive import ZipArchive
 from recipe.compat.audio.utterances import UtteranceOptions, Utterances
-from recipe.compat.columns import PostProcess, post_process
 from recipe.returnn.data.tags import PackedStrings, Strings, TagIndex, selected
+from recipe.returnn.data.text.cleaners import PostProcess, post_process
 
 _LINE = re.compile(r"([0-9]{1,18})-([0-9]{1,18})-([0-9]{1,18})(?:\s+(.*))?")
 _AUDIO_FILE = "%(subdir)s/%(speaker)i/%(chapter)i/%(speaker)i-%(chapter)i-%(seq)04i.flac"

@@ -16,12 +16,12 @@ from recipe.base.literals import list_items
 from recipe.compat.audio.archive import ZipArchive
 from recipe.compat.audio.curriculum import Stage
 from recipe.compat.audio.utterances import UtteranceOptions, Utterances
-from recipe.compat.columns import PostProcess, post_process
 from recipe.returnn.data.common_options import Files
 from recipe.returnn.data.tags import PackedStrings, Strings, listed_positions
+from recipe.returnn.data.text.cleaners import PostProcess, post_process
 
 _SEPARATE_LIST = ".txt.gz"
-_MAX_DURATION = 1e12  # It only orders the entries, and needn't be in seconds.
+_MAX_DURATION = 1e12  # Durations only order the entries, so some corpora don't give them in seconds.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,12 +30,14 @@ class OggZipOptions(UtteranceOptions):
     targets: dict[str, Any] | None
     targets_post_process: PostProcess = None
     segment_file: str | None = None
-    content_name: str | None = None
+    content_name: str | list[str] | None = None
     resolve_symlink_for_name: bool = False
     zip_audio_files_have_name_as_prefix: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if isinstance(self.content_name, list) and len(self.content_name) != len(self._paths):
+            raise ConfigError("a list as content_name needs one name for each path")
         if any(stage.subdirs is not None for stage in self._stages().values()):
             raise ConfigError("epoch_wise_filter: subdirs is for LibriSpeechCorpus only")
 
@@ -45,12 +47,18 @@ class OggZipOptions(UtteranceOptions):
     def _stages(self) -> Mapping[Any, Stage]:
         return {epochs: dataclasses.replace(stage, use_new_filter=True) for epochs, stage in super()._stages().items()}
 
+    @property
+    def _paths(self) -> list[str]:
+        return [self.path] if isinstance(self.path, str) else self.path
+
     def _name(self, path: str) -> str:
+        if isinstance(self.content_name, list):
+            return self.content_name[self._paths.index(path)]
         name = os.path.basename(os.path.realpath(path) if self.resolve_symlink_for_name else os.path.normpath(path))
         return self.content_name or name.removesuffix(".zip").removesuffix(_SEPARATE_LIST)
 
     def _list(self, files: ExitStack) -> Utterances:
-        paths = [self.path] if isinstance(self.path, str) else self.path
+        paths = self._paths
         lists = {self._name(path): path for path in paths if path.endswith(_SEPARATE_LIST)}
         if unpaired := lists.keys() - {self._name(path) for path in paths if not path.endswith(_SEPARATE_LIST)}:
             raise DataError(f"{lists[min(unpaired)]}: path has no zip archive of the same name")
@@ -73,6 +81,8 @@ class OggZipOptions(UtteranceOptions):
 
 
 class _Entries:
+    """Collects the utterances of several archives or folders."""
+
     def __init__(self, *, needs_audio: bool) -> None:
         self._needs_audio = needs_audio
         self.tags, self.texts, self.centiseconds = PackedStrings(), PackedStrings(), array("q")
@@ -97,11 +107,11 @@ class _Entries:
         self._sources.append((archive, archive.require(names)))
 
     def _add(self, text: str, path: str, prefix: str) -> Sequence[str]:
-        """The names of the audio files, if they are needed."""
+        """Adds the entries of a list. Returns the names of their audio files, unless no audio is needed."""
         self._starts.append(len(self.tags))
         names = PackedStrings()
         for line, entry in list_items(text, path):
-            if cause := self._fault(entry):
+            if cause := self._entry_error(entry):
                 raise DataError(f"{path}, line {line}: {cause}, in {entry!r:.100}")
             self.tags.append(entry.get("seq_name", entry.get("file")))
             self.texts.append(entry["text"])
@@ -110,7 +120,7 @@ class _Entries:
                 names.append(prefix + entry["file"])
         return names
 
-    def _fault(self, entry: Any) -> str | None:
+    def _entry_error(self, entry: Any) -> str | None:
         if not isinstance(entry, dict):
             return "expected a dict"
         tag = "seq_name" if "seq_name" in entry else "file"

@@ -46,7 +46,7 @@ class Perturbation:
 
 
 def change_tempo(samples: np.ndarray, tempo: float) -> np.ndarray:
-    """A phase vocoder: spectra are read at another pace, and each bin's phase goes on turning at its own."""
+    """Changes the tempo without changing the pitch, with a phase vocoder."""
     spectra = _VOCODER.map_spectra(_VOCODER.frames(samples), lambda block: block)
     shares, whole = np.modf(np.arange(0, len(spectra), tempo))
     before, shares = whole.astype(int), shares[:, None]

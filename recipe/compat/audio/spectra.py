@@ -14,7 +14,7 @@ _DECIBEL_RANGE = 80
 
 @dataclass(frozen=True)
 class Framing:
-    """In samples. A frame has `size`, of which the middle `window` count."""
+    """The frames of an STFT, in samples: a Hann window of length `window`, centred in an FFT of `size`."""
 
     size: int
     window: int
@@ -34,7 +34,7 @@ class Framing:
         return np.lib.stride_tricks.sliding_window_view(np.pad(samples, self._padding), self.size)[:: self.step]
 
     def map_spectra(self, frames: np.ndarray, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """`function` of the complex spectra, block by block."""
+        """Applies `function` to the frames' complex spectra, block by block."""
         taper = hann(self.window, self.size)
         starts = range(0, max(len(frames), 1), _BLOCK_FRAMES)
         return np.concatenate([function(np.fft.rfft(frames[i : i + _BLOCK_FRAMES] * taper)) for i in starts])
@@ -77,7 +77,7 @@ def cosine_transform(bands: int, coefficients: int) -> np.ndarray:
 
 
 def delta(features: np.ndarray, order: int) -> np.ndarray:
-    """The derivative of a polynomial of that order through nine frames. The ends take the nearest nine."""
+    """Delta features by a Savitzky-Golay filter over nine frames. Frames at the ends use the nearest nine."""
     if not len(features):
         return features
     half = _DELTA_WIDTH // 2

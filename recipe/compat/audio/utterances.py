@@ -21,13 +21,22 @@ from recipe.returnn.data.vocabulary import check_vocabulary, load_vocabulary
 
 MAX_SAMPLES = 2**26
 
-# For an utterance, the path of its audio file, and the file's content unless it lies there on disk.
+# From an utterance's index to the path of its audio file, and the file's content if it is in an archive.
 AudioSource = Callable[[int], tuple[str, bytes | None]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Utterances:
-    """A corpus as its files list it. `texts` are for the vocabulary, and `folders` are what `subdirs` picks by."""
+    """The utterances of a corpus, as its files list them.
+
+    Args:
+        tags: The sequence tags.
+        texts: The transcripts that the vocabulary encodes, after post-processing.
+        original_texts: The transcripts for the data key "orth".
+        sort_lengths: The lengths that orderings and `max_mean_len` go by.
+        audio: Finds an utterance's audio.
+        folders: Each utterance's subset of LibriSpeech, for the filter `subdirs`.
+    """
 
     tags: Sequence[str]
     texts: Sequence[str]
@@ -49,6 +58,8 @@ class Utterances:
 
 @dataclass(frozen=True, kw_only=True)
 class UtteranceOptions(DatasetOptions):
+    """The options that both classes have."""
+
     audio: AudioOptions | None
     fixed_random_subset: NonNegative | None = None
     fixed_random_subset_seed: Natural = 42
@@ -64,7 +75,7 @@ class UtteranceOptions(DatasetOptions):
 
     @abstractmethod
     def _list(self, files: ExitStack) -> Utterances:
-        """Leaves what it opens on `files`."""
+        """Lists the corpus. Archives that it opens go onto `files`, to be closed with the dataset."""
 
     def _stages(self) -> Mapping[Any, Stage]:
         return self.epoch_wise_filter or {}
@@ -101,12 +112,13 @@ def _audio_column(corpus: Utterances, extractor: FeatureExtractor) -> Column:
     lengths = ComputedLengths.measured(len(corpus.tags), lambda index: count_frames(*corpus.audio(index)))
 
     def read(index: int, draw: Draw | None = None) -> np.ndarray:
-        lengths[index]  # Checks the header, unless a plan has done so.
+        lengths[index]  # Measuring checks the header against the limit, once for each file.
         path, content = corpus.audio(index)
         samples, rate = audio.read_audio(path, content=content)
         seed = None if draw is None else [*draw, zlib.crc32(corpus.tags[index].encode(errors="replace"))]
         with _naming(path):
-            return extractor.extract(samples.mean(axis=1) if samples.shape[1] > 1 else samples[:, 0], rate, seed=seed)
+            mono = samples.mean(axis=1) if samples.shape[1] > 1 else samples[:, 0]
+            return extractor.post_process(extractor.extract(mono, rate, seed=seed), corpus.tags[index])
 
     return Column(Stream(lengths), read, read_augmented=read)
 

@@ -23,6 +23,8 @@ _STATE_STRIDE = 2**26  # An allophone state is the allophone's index plus this t
 
 @dataclass(frozen=True, kw_only=True)
 class Labeling:
+    """The dict `allophone_labeling`: the files that map allophone states to tied states or phonemes."""
+
     allophone_file: str
     state_tying_file: str | None = None
     phoneme_file: str | None = None
@@ -34,6 +36,7 @@ class Labeling:
 
 
 def alignment_column(cache: Cache, entries: np.ndarray, labeling: Labeling) -> Column:
+    """A column with a label for each frame of the cache's `entries`."""
     allophones = [line for _, line in _lines(labeling.allophone_file)]
     tied = labeling.state_tying_file is not None
     table_file = str(labeling.state_tying_file or labeling.phoneme_file)
@@ -77,7 +80,11 @@ def _frames(content: bytes, place: str) -> int:
 
 
 def _runs(content: bytes, place: str) -> tuple[list[int], list[int]]:
-    """A signed byte n is followed by n states, or by one state for -n frames, or if it is 0 by the time."""
+    """Decodes RASR's run-length encoding into allophone states, and how many frames each lasts.
+
+    A signed byte n starts each run. Above 0, n states follow. Below 0, one state follows that lasts -n frames. After 0
+    comes the number of the next frame.
+    """
     frames, position, time = _frames(content, place), _HEADER.size, 0
     states: list[int] = []
     repeats: list[int] = []

@@ -22,7 +22,7 @@ _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
 class Cache:
-    """The entries of a cache file, or of all that a .bundle lists. `sizes` are those of their unpacked content."""
+    """The entries of a cache file, or of all files in a .bundle, by number. `sizes` are their unpacked sizes."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -38,7 +38,7 @@ class Cache:
         self._files: FilePool[BinaryIO] = FilePool(lambda number: open(self._paths[number], "rb", 0))  # noqa: SIM115
 
     def find(self, tags: Sequence[str]) -> np.ndarray:
-        """The entry of each tag. Of several, the last counts."""
+        """The entry of each tag. If a tag has several entries, the last one counts."""
         entries = TagIndex(self.names).find(tags, last=True)
         if len(missing := np.flatnonzero(entries < 0)):
             example = f" It has ones like {self.names[0]!r}." if self.names else ""
@@ -71,7 +71,7 @@ class Cache:
 
 
 def _bundled(path: str) -> list[str]:
-    """Names are relative to the bundle, as RETURNN has it, or else to the working folder, as RASR has it."""
+    """The caches in a bundle. They lie relative to it (as in RETURNN), or else to the working folder (RASR)."""
     names = dict.fromkeys(name for line in read_text(path).split("\n") if (name := line.strip()))
     if not names:
         raise DataError(f"{path}: lists no cache file")
@@ -83,13 +83,13 @@ def _bundled(path: str) -> list[str]:
 
 
 class _Contents:
-    """Every count and position in the file is checked against the file's size before it is used."""
+    """A cache's table of contents. Every count and position is checked against the file's size before use."""
 
     def __init__(self, file: BinaryIO, path: str) -> None:
         self._file, self._path, self._end = file, path, os.fstat(file.fileno()).st_size
 
     def entries(self) -> Iterator[tuple[str, int, int]]:
-        """The name, position and unpacked size of each."""
+        """The name, position and unpacked size of each entry."""
         if self._file.read(len(_MAGIC)) != _MAGIC:
             raise DataError(f"{self._path}: is not a RASR cache. The name of a list of caches must end in .bundle.")
         (has_table,) = self._unpack("<B")

@@ -8,7 +8,7 @@ import numpy as np
 
 from recipe.base.errors import ConfigError, DataError
 from recipe.base.options import Natural, Positive, Rule
-from recipe.compat.columns import Column, ColumnDataset, PostProcess, post_process, text_column
+from recipe.compat.columns import Column, ColumnDataset, text_column
 from recipe.compat.rasr.alignments import Labeling, alignment_column
 from recipe.compat.rasr.archive import Cache
 from recipe.compat.rasr.features import feature_column
@@ -17,6 +17,7 @@ from recipe.compat.rasr.trainer import TrainerInput, trainer_input
 from recipe.returnn.data.common_options import DatasetOptions, Hint
 from recipe.returnn.data.dataset import Dataset
 from recipe.returnn.data.tags import PackedStrings, Strings, TagIndex, listed_positions, selected
+from recipe.returnn.data.text.cleaners import PostProcess, post_process
 from recipe.returnn.data.vocabulary import check_vocabulary, load_vocabulary
 
 Arguments = Annotated[
@@ -26,6 +27,8 @@ Arguments = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class CacheSource:
+    """One value of SprintCacheDataset's dict `data`."""
+
     filename: str
     data_type: Literal["feat", "align"] | None = None
     allophone_labeling: Labeling | None = None
@@ -103,7 +106,7 @@ class ExternSprintOptions(DatasetOptions):
 
 
 def _segments(found: TrainerInput, filter_file: str | None) -> tuple[Strings, Strings]:
-    """The tags and transcripts. Lists apply before the caches are asked, which may hold no more than they name."""
+    """The tags and transcripts of the listed segments. The caches need not hold the corpus's other segments."""
     from recipe.speech.corpora.formats.bliss import read_bliss
 
     tags, texts = PackedStrings(), PackedStrings()

@@ -15,7 +15,7 @@ _TIME_WORDS = 4  # A frame is its dim, its values, and its start and end as doub
 
 
 def feature_column(cache: Cache, entries: np.ndarray, *, deviation: float = 1.0) -> Column:
-    """The lengths follow from the sizes of the entries, so only the first is read now."""
+    """A column of features divided by `deviation`. Lengths follow from the entries' sizes, without reading."""
     sizes = np.maximum(cache.sizes[entries] - _HEADER_BYTES, 0)
     dim = _dim(cache, int(entries[np.argmax(sizes > 0)])) if sizes.any() else 0
     words = 1 + dim + _TIME_WORDS

@@ -19,7 +19,7 @@ _SECTION = re.compile(rf"\[\s*({_NAME})?\s*\]")
 _SETTING = re.compile(rf"({_NAME})\s*(?:=\s*(.*))?")
 _INCLUDE = re.compile(r"include\s+([^=\s]\S*)")
 _REFERENCE = re.compile(r"\$\(([^()]*)\)")
-_CACHE_MANAGER = re.compile(r"`cf\s+(?:-\S+\s+)*([^`]*)`")  # It gives a local copy, so the original does as well.
+_CACHE_MANAGER = re.compile(r"`cf\s+(?:-\S+\s+)*([^`]*)`")  # `cf FILE` gives a local copy of FILE.
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
@@ -43,9 +43,10 @@ def command_line(given: Any, depth: int = 0) -> list[str]:
 
 
 class Settings:
-    """Parameters are named from below the application, such as `corpus.file`. The most specific setting counts.
+    """The settings of a command line and its config files. Of several that match a parameter, the most specific counts.
 
-    What only RASR could evaluate is noted in `unsupported`.
+    Parameters are named without the application's prefix, as in `corpus.file`. Values that only RASR could evaluate
+    are collected in `unsupported`.
     """
 
     def __init__(self, arguments: Sequence[str]) -> None:
@@ -59,7 +60,7 @@ class Settings:
             self._read(config, "*", 0)
 
     def get(self, parameter: str) -> str:
-        """Empty where nothing sets it."""
+        """The value of a parameter, or "" if it is not set."""
         name = self._find(f"{APPLICATION}.{parameter}")
         return "" if name is None else self.resolve(self._values[name], parameter.rpartition(".")[0])
 
@@ -79,7 +80,7 @@ class Settings:
         return [name.removeprefix(f"{APPLICATION}.") for name in self._given if name not in self._used]
 
     def resolve(self, value: str, scope: str = "") -> str:
-        """With each `$(name)` replaced by the setting that is nearest to `scope`. One that has none stays."""
+        """`value` with each `$(name)` replaced by the setting nearest to `scope`. Undefined references stay."""
         path = [APPLICATION, *filter(None, scope.split("."))]
         known: dict[str, str] = {}
 
@@ -103,7 +104,7 @@ class Settings:
                     return ""
                 return value
         raise DataError(
-            f"RASR's setting {original!r:.60} refers to itself, or grows past {MAX_VALUE_CHARACTERS} letters"
+            f"RASR's setting {original!r:.60} refers to itself, or grows past {MAX_VALUE_CHARACTERS} characters"
         )
 
     def _find(self, parameter: str) -> str | None:

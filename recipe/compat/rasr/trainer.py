@@ -38,6 +38,8 @@ _WITHOUT_EFFECT = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class TrainerInput:
+    """The files that RASR would read, and how it would treat the transcripts and order the segments."""
+
     corpus: str
     segments: str
     upper_case: bool
@@ -48,7 +50,7 @@ class TrainerInput:
 
 
 def trainer_input(settings: Settings) -> TrainerInput:
-    """Raises one error for everything that needs RASR itself."""
+    """Reads the settings. All that would need RASR itself is listed in one error."""
     features, alignments = _caches(settings)
     labeling = _labeling(settings) if alignments else None
     found = TrainerInput(
@@ -74,7 +76,7 @@ def trainer_input(settings: Settings) -> TrainerInput:
 
 
 def _caches(settings: Settings) -> tuple[str, str]:
-    """Those of the features and the alignments: what the flow network reads, or without one what variables name."""
+    """The caches of the features and the alignments, from the flow network or else from `*-cache-path`."""
     aligning = settings.get("action") not in ("python-control", "unsupervised-training")
     scopes = [_ALIGNED_FEATURES, _FEATURES] if aligning else [_FEATURES, _ALIGNED_FEATURES]
     if scope := next((scope for scope in scopes if settings.get(f"{scope}.file")), None):

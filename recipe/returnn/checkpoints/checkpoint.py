@@ -37,7 +37,7 @@ class NewerFormatError(BoulderError):
 
 @dataclass(kw_only=True)
 class EpochSoFar:
-    """How many sequences of an epoch's order are done, the sums of their scores, and how many batches counted."""
+    """Progress in an epoch: the sequences done, the sums of their scores, and the batches that weren't skipped."""
 
     sequences: int = 0
     sums: Sums = field(default_factory=Sums)
@@ -46,11 +46,19 @@ class EpochSoFar:
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpoint:
-    """Parameters, and what a training needs to go on.
+    """A network's parameters, and the train state that a training needs to resume.
 
-    `epoch` is finished unless there is `within`, and `step` counts batches. With the seed they fix the position in
-    the data and in the schedule, and every random number still to come. `network_epoch` is for a file without
-    training state, such as an average: it says which epoch's network the parameters belong to.
+    With the random seed, `epoch` and `step` fix the position in the data and the schedule, and all random numbers.
+
+    Args:
+        params: The parameters, under RETURNN's names.
+        optimizer: The optimiser's moments, accumulated gradients and counters.
+        epoch: The last epoch that was trained. It is finished unless there is `within`.
+        step: The number of batches trained.
+        history: Each epoch's learning rate and scores.
+        network_hash: The hash of the network that the parameters belong to.
+        network_epoch: For a file without train state, such as an average, the epoch of that network.
+        within: The progress in an unfinished epoch.
     """
 
     params: dict[str, np.ndarray]
@@ -68,7 +76,7 @@ class Checkpoint:
 
     @property
     def position(self) -> str:
-        """For the log."""
+        """Where the training stands, in words for the log."""
         if self.within is None:
             return f"after epoch {self.epoch}"
         return f"in epoch {self.epoch} (sequences done: {self.within.sequences})"
@@ -110,6 +118,12 @@ def _suffix(unfinished: bool) -> str:
 
 
 def write_checkpoint(path: FilePath, checkpoint: Checkpoint) -> None:
+    """Writes a checkpoint atomically, with checksums.
+
+    Args:
+        path: The file, by convention ending in .h5.
+        checkpoint: What to write. `Checkpoint(params={"output/W": array})` is enough for a config's `load`.
+    """
     state = {
         "epoch": checkpoint.epoch,
         "step": checkpoint.step,
@@ -128,7 +142,15 @@ def write_checkpoint(path: FilePath, checkpoint: Checkpoint) -> None:
 
 
 def read_checkpoint(path: FilePath, *, optimizer: bool = True) -> Checkpoint:
-    """Reads and verifies a checkpoint. As in RETURNN, `path` may leave out the extension."""
+    """Reads a checkpoint of Boulder's or RETURNN's. A damaged file is a `DataError` that names it.
+
+    Args:
+        path: The file. As in RETURNN, the extension may be left out.
+        optimizer: Whether to read the optimiser's state too, which is often twice the size of the parameters.
+
+    Example:
+        weights = read_checkpoint("models/epoch.020.h5").params["output/W"]
+    """
     if not os.path.exists(path) and os.path.exists(f"{path}.h5"):
         path = f"{path}.h5"
     for foreign in FOREIGN_FORMATS:
@@ -162,7 +184,11 @@ def _check_format(file: h5py.File, path: FilePath) -> None:
 
 
 def average_checkpoints(paths: Sequence[FilePath]) -> Checkpoint:
-    """The mean of the parameters, with no training state. Those that aren't floats come from the last file."""
+    """The mean of several checkpoints' parameters, without train state.
+
+    Args:
+        paths: Checkpoints of the same network. Parameters that aren't floats are taken from the last.
+    """
     if not paths:
         raise BoulderError("there are no checkpoints to average")
     last = read_checkpoint(paths[-1], optimizer=False)

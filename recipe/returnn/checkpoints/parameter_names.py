@@ -15,7 +15,7 @@ _CELL_SCOPES = ("lstm_cell", "rnn/lstm_cell", "basic_lstm_cell", "rnn/basic_lstm
 
 
 def with_present_names(stored: Params, wanted: Mapping[str, Sequence[int]]) -> dict[str, np.ndarray]:
-    """`stored`, and those of the `wanted` parameters that it holds in another form. `wanted` has their shapes."""
+    """`stored`, plus the `wanted` parameters (name to shape) that it holds under another name or layout."""
     found = dict(stored)
     for name in wanted.keys() - stored.keys():
         if (value := _find(stored, returnn_name(name), wanted[name])) is not None:
@@ -24,7 +24,7 @@ def with_present_names(stored: Params, wanted: Mapping[str, Sequence[int]]) -> d
 
 
 def returnn_name(name: str) -> str:
-    """RETURNN respells the layers' names that TensorFlow wouldn't take: `center-output` is `center__output`."""
+    """A name as RETURNN escapes it for TensorFlow's scopes: `center-output` becomes `center__output`."""
     parts = re.sub(r"""[-:(){}&+*'" ,]""", "__", name.encode("ascii", "ignore").decode()).split("/")
     return "/".join(f".{ord(part[0])}.{part[1:]}" if part.startswith(("_", "\\")) else part for part in parts)
 
@@ -42,7 +42,7 @@ def _find(stored: Params, name: str, shape: Sequence[int]) -> np.ndarray | None:
 
 
 def _lstm(stored: Params, scope: str) -> dict[str, np.ndarray]:
-    """The weights in both layouts. As in RETURNN, a cell's `forget_bias` is no part of them."""
+    """An LSTM's weights in the native layout and in TensorFlow's. As in RETURNN, they exclude `forget_bias`."""
     native = [stored.get(f"{scope}/{name}") for name in ("W", "W_re", "b")]
     if len(parts := [part for part in native if part is not None]) == 3 and len({x.shape[-1] for x in parts}) == 1:
         return {"kernel": _other_gate_order(np.concatenate(parts[:2])), "bias": _other_gate_order(parts[2])}
@@ -61,7 +61,7 @@ def _other_gate_order(weights: np.ndarray) -> np.ndarray:
 
 
 def _batch_norm(stored: Params, scope_and_kind: tuple[str, ...], shape: Sequence[int]) -> np.ndarray | None:
-    """The names once held the layer's own, and the shapes had axes of size 1."""
+    """Earlier versions of RETURNN put the layer's name before `beta` and the others, and added axes of size 1."""
     matches = filter(None, map(_BATCH_NORM.fullmatch, stored))
     values = [stored[match[0]] for match in matches if match.groups() == scope_and_kind]
     return values[0].reshape(shape) if len(values) == 1 and values[0].size == math.prod(shape) else None

@@ -14,12 +14,13 @@ from recipe.returnn.data.dataset import Dataset, Draw
 T = TypeVar("T")
 R = TypeVar("R")
 
+# By data key, the padded values and each sequence's length, which is None for a key without time.
 Batch = dict[str, tuple[np.ndarray, np.ndarray | None]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class InputFormat:
-    """What the network takes for one data key. `shape` is that of a frame, or without time of the whole value."""
+    """What the network takes for one data key. `shape` is that of one frame, or of the value if it has no time."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -46,15 +47,15 @@ def plan_batches(
     A sequence that exceeds the budget by itself gets a batch of its own.
     """
     # For each sequence, the size of the largest batch that it can be in.
-    capacities = np.full(len(order), float(max_seqs or math.inf))
+    limits = np.full(len(order), float(max_seqs or math.inf))
     for key, budget in frames.items():
-        capacities = np.minimum(capacities, budget / np.maximum(dataset.streams[key].lengths[order], 1))
-    starts, size, capacity = [], 0, math.inf
-    for position, own_capacity in enumerate(capacities.data):
-        size, capacity = size + 1, min(capacity, own_capacity)
-        if size > max(capacity, 1):
+        limits = np.minimum(limits, budget / np.maximum(dataset.streams[key].lengths[order], 1))
+    starts, size, limit = [], 0, math.inf
+    for position, own_limit in enumerate(limits.data):
+        size, limit = size + 1, min(limit, own_limit)
+        if size > max(limit, 1):
             starts.append(position)
-            size, capacity = 1, own_capacity
+            size, limit = 1, own_limit
     return np.split(order, starts) if len(order) else []
 
 
@@ -62,16 +63,18 @@ def collate(
     dataset: Dataset, indices: Sequence[int] | np.ndarray, formats: Mapping[str, InputFormat], *, draw: Draw = (0, 1)
 ) -> Batch:
     """Reads the sequences, augmented if the dataset's options say so, and pads them with zeros."""
+    # Sequence by sequence, since a dataset may get all keys of a sequence from one read.
+    rows = [{key: dataset.read_augmented(int(index), key, draw) for key in formats} for index in indices]
     batch: Batch = {}
     for key, wanted in formats.items():
-        sequences = [dataset.read_augmented(int(index), key, draw) for index in indices]
+        sequences = [row[key] for row in rows]
         if not wanted.has_time:
             sequences = [
                 values.reshape(wanted.shape) if values.shape == (1, *wanted.shape) else values for values in sequences
             ]
         if not _all_fit(sequences, wanted):
             for index, values in zip(indices, sequences, strict=True):
-                if cause := _form_fault(values, wanted) or _label_fault(values, wanted.num_labels):
+                if cause := _shape_error(values, wanted) or _label_error(values, wanted.num_labels):
                     raise DataError(f"sequence {dataset.tags[index]!r}: {key!r} {cause}")
         if not wanted.has_time:
             batch[key] = np.stack(sequences).astype(wanted.dtype), None
@@ -85,20 +88,20 @@ def collate(
 
 
 def _all_fit(sequences: Sequence[np.ndarray], wanted: InputFormat) -> bool:
-    """Labels are checked for the whole batch at once, which is several times cheaper."""
-    if any(_form_fault(values, wanted) for values in sequences):
+    """Whether all sequences fit the format. Checking the batch's labels at once is several times cheaper."""
+    if any(_shape_error(values, wanted) for values in sequences):
         return False
-    return wanted.num_labels is None or not _label_fault(np.concatenate(sequences, axis=None), wanted.num_labels)
+    return wanted.num_labels is None or not _label_error(np.concatenate(sequences, axis=None), wanted.num_labels)
 
 
-def _form_fault(values: np.ndarray, wanted: InputFormat) -> str | None:
+def _shape_error(values: np.ndarray, wanted: InputFormat) -> str | None:
     if values.shape[wanted.has_time :] != wanted.shape:
         expected = ", ".join(["time"] * wanted.has_time + [str(size) for size in wanted.shape])
         return f"has the shape {list(values.shape)}, but extern_data says [{expected}]"
     return None if values.dtype.kind in "biuf" else "doesn't hold numbers"
 
 
-def _label_fault(values: np.ndarray, num_labels: int | None) -> str | None:
+def _label_error(values: np.ndarray, num_labels: int | None) -> str | None:
     if num_labels is None or not values.size:
         return None
     if values.dtype.kind == "f" and (values % 1 != 0).any():

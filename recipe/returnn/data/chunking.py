@@ -51,7 +51,15 @@ ContextWindow = Annotated[
 def cut(
     dataset: Dataset, keys: Collection[str], *, chunking: Any, min_size: Frames | None, context_window: Any
 ) -> Dataset:
-    """The chunks of `dataset` as a dataset, or `dataset` itself if the options ask for nothing."""
+    """The chunks of `dataset` as a dataset, or `dataset` itself if the options ask for nothing.
+
+    Args:
+        dataset: The whole sequences.
+        keys: The data keys to cut. The other keys go to each chunk whole.
+        chunking: The option of that name: the size and step of the chunks.
+        min_size: The option `min_chunk_size`.
+        context_window: The option of that name: further frames on both sides of each chunk.
+    """
     size, step = _size_and_step(chunking)
     left, right = _context(context_window)
     for key in left.keys() | right.keys():
@@ -63,8 +71,8 @@ def cut(
     # Keys with one value for the whole sequence go to each of its chunks.
     keys = [key for key in keys if dataset.streams[key].lengths[:].max(initial=0) > 1] or keys
     strides = {key: (_for_key(size, key), _for_key(step, key)) for key in keys}
-    least = {key: min_size.get(key, 0) if isinstance(min_size, Mapping) else min_size or 0 for key in keys}
-    return _Chunks(dataset, _count_chunks(dataset, strides, least), strides, left, right)
+    min_frames = {key: min_size.get(key, 0) if isinstance(min_size, Mapping) else min_size or 0 for key in keys}
+    return _Chunks(dataset, _count_chunks(dataset, strides, min_frames), strides, left, right)
 
 
 def _for_key(frames: Frames, key: str) -> int:
@@ -84,12 +92,14 @@ def _context(window: Any) -> tuple[Mapping[str, int], Mapping[str, int]]:
     )
 
 
-def _count_chunks(dataset: Dataset, strides: Mapping[str, tuple[int, int]], least: Mapping[str, int]) -> np.ndarray:
-    """A further chunk starts wherever every key has more than its least size left."""
+def _count_chunks(
+    dataset: Dataset, strides: Mapping[str, tuple[int, int]], min_frames: Mapping[str, int]
+) -> np.ndarray:
+    """Each sequence's number of chunks. One starts wherever every key has more than `min_frames` left."""
     lengths = {key: dataset.streams[key].lengths[:] for key in strides}
     steps = {key: step for key, (_, step) in strides.items()}
     main = "data" if "data" in strides else min(strides)
-    starts = {key: (lengths[key] - max(least[key], 1)) // steps[key] for key in strides}
+    starts = {key: (lengths[key] - max(min_frames[key], 1)) // steps[key] for key in strides}
     for key in strides:
         fits = lengths[key] == lengths[main] if steps[key] == steps[main] else starts[key] == starts[main]
         if not fits.all():
@@ -98,7 +108,7 @@ def _count_chunks(dataset: Dataset, strides: Mapping[str, tuple[int, int]], leas
                 f"chunking: sequence {dataset.tags[index]!r} has {lengths[main][index]} frames of {main!r} and"
                 f" {lengths[key][index]} of {key!r}, which steps of {steps[main]} and {steps[key]} can't cut alike"
             )
-    counts = np.min([-((least[key] - lengths[key]) // steps[key]) for key in strides], axis=0)
+    counts = np.min([-((min_frames[key] - lengths[key]) // steps[key]) for key in strides], axis=0)
     return np.where(lengths[main] > 0, np.maximum(counts, 1), 0)
 
 

@@ -1,4 +1,4 @@
-"""What every dataset is: tagged sequences whose lengths can be asked for, and whose values are read on request."""
+"""The engine's interface to a dataset: tagged sequences with known lengths, whose values are read on request."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -13,7 +13,7 @@ from recipe.returnn.data.vocabulary import Vocabulary
 
 MAX_OPEN_FILES = 64
 
-# The seed and the epoch, which with a sequence's tag decide how it is augmented.
+# (random seed, epoch). Together with a sequence's tag, they seed its augmentation.
 Draw = tuple[int, int]
 
 
@@ -61,11 +61,19 @@ class Stream:
 
 
 class Dataset(ABC):
-    """Sequences in corpus order. A dataset has no position and no current epoch."""
+    """An open dataset: sequences in corpus order, read by index. It has no position and no current epoch.
+
+    Users write the simpler `MapDataset` instead.
+
+    Attributes:
+        tags: Each sequence's name.
+        streams: The lengths and the vocabulary of each data key.
+        seq_ordering: The order that the dataset's files ask for, as RASR's configs can. It wins over the default.
+    """
 
     tags: Sequence[str]
     streams: Mapping[str, Stream]
-    seq_ordering: str | None = None  # Where the dataset's files say in which order it is read.
+    seq_ordering: str | None = None
 
     def __len__(self) -> int:
         return len(self.tags)
@@ -76,7 +84,7 @@ class Dataset(ABC):
         return self.streams["data" if "data" in self.streams else min(self.streams)].lengths[:]
 
     def epoch_order(self, ordering: Ordering, *, epoch: int, seed: int = 0) -> np.ndarray:
-        """The indices that an epoch sees. They follow from the arguments alone."""
+        """The indices of an epoch's sequences, in order. They depend on the arguments alone."""
         ordering = replace(ordering, seq_ordering=self.seq_ordering or ordering.seq_ordering)
         order = ordering.indices(self.sort_lengths, epoch=epoch, seed=seed)
         return order[self.filter_epoch(order, epoch)]
@@ -94,7 +102,8 @@ class Dataset(ABC):
         return self.read(index, key)
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Closes the dataset's files."""
 
     def __enter__(self) -> Self:
         return self
@@ -111,7 +120,7 @@ F = TypeVar("F", bound=_Closable)
 
 
 class FilePool(Generic[F]):
-    """Opens files by number, and closes the least recently used. Hold `lock` while using one."""
+    """Opens files by number, and beyond a limit closes the least recently used. Hold `lock` while using one."""
 
     def __init__(self, open_file: Callable[[int], F]) -> None:
         self.lock = threading.Lock()

@@ -10,7 +10,14 @@ from recipe.returnn.data.tags import TagIndex, selected
 
 
 class MetaDataset(Dataset):
-    """Joins datasets by sequence tag. `data_map` says, for each data key, which dataset and key it comes from."""
+    """Joins datasets by sequence tag.
+
+    Args:
+        datasets: The open datasets by name. They are closed with this one.
+        data_map: For each data key, the name of a dataset and the key in it.
+        control: The dataset whose tags this one has, and by whose lengths it is ordered.
+        tags: For each dataset, the tags that the sequences have in it. By default all have those of `control`.
+    """
 
     def __init__(
         self,
@@ -18,11 +25,12 @@ class MetaDataset(Dataset):
         data_map: Mapping[str, Sequence[str]],
         *,
         control: str,
-        tags: Sequence[str] | None = None,
+        tags: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         self._datasets, self._data_map, self._control = datasets, data_map, control
-        self.tags = datasets[control].tags if tags is None else tags
-        self._indices = {name: self._find_tags(name, dataset) for name, dataset in datasets.items()}
+        tags = tags or dict.fromkeys(datasets, datasets[control].tags)
+        self.tags = tags[control]
+        self._indices = {name: _find_tags(name, dataset, tags[name]) for name, dataset in datasets.items()}
         streams = {}
         for key, (name, inner_key) in data_map.items():
             inner = datasets[name].streams
@@ -33,20 +41,6 @@ class MetaDataset(Dataset):
                 )
             streams[key] = inner[inner_key].select(self._indices[name])
         self.streams = streams
-
-    def _find_tags(self, name: str, dataset: Dataset) -> np.ndarray:
-        if dataset.tags is self.tags or dataset.tags == self.tags:
-            return np.arange(len(dataset))
-        index = TagIndex(dataset.tags)
-        if len(repeats := index.repeats()):
-            raise DataError(f"the dataset {name!r} has the sequence {dataset.tags[repeats[0]]!r} more than once")
-        positions = index.find(self.tags)
-        if len(missing := np.flatnonzero(positions < 0)):
-            raise DataError(
-                f"the dataset {name!r} lacks {len(missing)} of the {len(self.tags)} sequences,"
-                f" such as {self.tags[missing[0]]!r}"
-            )
-        return positions
 
     @property
     def sort_lengths(self) -> np.ndarray:
@@ -66,6 +60,21 @@ class MetaDataset(Dataset):
     def close(self) -> None:
         for dataset in self._datasets.values():
             dataset.close()
+
+
+def _find_tags(name: str, dataset: Dataset, tags: Sequence[str]) -> np.ndarray:
+    """The index in `dataset` of each of `tags`."""
+    if dataset.tags is tags or dataset.tags == tags:
+        return np.arange(len(dataset))
+    index = TagIndex(dataset.tags)
+    if len(repeats := index.repeats()):
+        raise DataError(f"the dataset {name!r} has the sequence {dataset.tags[repeats[0]]!r} more than once")
+    positions = index.find(tags)
+    if len(missing := np.flatnonzero(positions < 0)):
+        raise DataError(
+            f"the dataset {name!r} lacks {len(missing)} of the {len(tags)} sequences, such as {tags[missing[0]]!r}"
+        )
+    return positions
 
 
 class Subset(Dataset):
@@ -94,5 +103,6 @@ class Subset(Dataset):
 
 
 def repeated_tag(dataset: Dataset) -> str | None:
+    """The first tag that the dataset has more than once, or None."""
     repeats = TagIndex(dataset.tags).repeats()
     return dataset.tags[repeats[0]] if len(repeats) else None

@@ -10,9 +10,10 @@ from recipe.base.errors import ConfigError, near_match
 from recipe.base.options import Rule, parse_class
 from recipe.returnn.data.common_options import DatasetOptions, Files, Hint
 from recipe.returnn.data.dataset import Dataset
+from recipe.returnn.data.map_dataset import parse_map_dataset
 from recipe.returnn.data.meta import MetaDataset
 from recipe.returnn.data.ordering import Ordering
-from recipe.returnn.data.tags import read_tags
+from recipe.returnn.data.tags import read_tag_lists
 from recipe.returnn.data.text.options import LmOptions, TranslationOptions
 
 KeyOfDataset = Annotated[list[str], Rule("a pair of a dataset and one of its data keys", lambda pair: len(pair) == 2)]
@@ -20,6 +21,8 @@ KeyOfDataset = Annotated[list[str], Rule("a pair of a dataset and one of its dat
 
 @dataclass(frozen=True, kw_only=True)
 class HDFOptions(DatasetOptions):
+    """The options of HDFDataset."""
+
     files: Files
     cache_byte_size: Hint = None
 
@@ -31,18 +34,23 @@ class HDFOptions(DatasetOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class MetaOptions(DatasetOptions):
+    """The options of MetaDataset. Its "parts" are those of `datasets` that it reads."""
+
     datasets: dict[str, dict[str, Any]]
     data_map: dict[str, KeyOfDataset]
     seq_order_control_dataset: str | None = None
-    seq_list_file: str | None = None
+    seq_list_file: str | dict[str, str] | None = None
     data_dims: Hint = None
+    data_dtypes: Hint = None
     seq_lens_file: Hint = None
 
     def __post_init__(self) -> None:
         if self.seq_order_control_dataset is None and "data" not in self.data_map:
             raise ConfigError("give seq_order_control_dataset, or the key 'data' in data_map")
         parts = self._parts
-        # The order is made once, at the top, so that no part can skip data by partitioning it again.
+        if isinstance(self.seq_list_file, dict) and (unlisted := parts.keys() - self.seq_list_file.keys()):
+            raise ConfigError(f"seq_list_file has no file for the dataset {min(unlisted)!r}")
+        # Only the MetaDataset orders and partitions. A part that partitioned again would skip most of the data.
         given = self.given_ordering()
         for name, part in parts.items():
             for option, value in part.given_ordering().items():
@@ -77,7 +85,7 @@ class MetaOptions(DatasetOptions):
     def _open(self) -> Dataset:
         with ExitStack() as stack:
             datasets = {name: stack.enter_context(part.open()) for name, part in self._parts.items()}
-            tags = None if self.seq_list_file is None else read_tags(self.seq_list_file)
+            tags = None if self.seq_list_file is None else read_tag_lists(self.seq_list_file, list(datasets))
             dataset = MetaDataset(datasets, self.data_map, control=self._control, tags=tags)
             if self.seq_order_control_dataset and self.seq_ordering is None:
                 dataset.seq_ordering = datasets[self._control].seq_ordering
@@ -85,6 +93,7 @@ class MetaOptions(DatasetOptions):
         return dataset
 
 
+# recipe.compat adds the classes that read RASR's files and audio archives.
 DATASET_CLASSES: dict[str, type[DatasetOptions]] = {
     "HDFDataset": HDFOptions,
     "MetaDataset": MetaOptions,
@@ -94,5 +103,12 @@ DATASET_CLASSES: dict[str, type[DatasetOptions]] = {
 
 
 def parse_dataset(options: Mapping[str, Any], where: str = "dataset") -> DatasetOptions:
-    """Checks a dataset's dict. `.open()` on the result gives the dataset."""
+    """Checks a dataset's dict without opening a file. `.open()` on the result gives the dataset.
+
+    Args:
+        options: The dict. Its "class" is the name of one of `DATASET_CLASSES`, or a subclass of `MapDataset`.
+        where: The dict's place in the config, with which errors begin.
+    """
+    if isinstance(options.get("class"), type):
+        return parse_map_dataset(options, where)
     return parse_class(DATASET_CLASSES, options, where)

@@ -1,26 +1,28 @@
 """Which sequences an epoch sees, and in which order."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
+from recipe.base.errors import ConfigError
 from recipe.base.options import Rule
 
 _COUNT = "[1-9][0-9]{0,8}"
 _METHOD = re.compile(
-    rf"default|reverse|sorted|sorted_reverse|random|(laplace|sort_bin_shuffle(_x2)?)(:\.?{_COUNT})?"
-    rf"|sorted_runs(:{_COUNT})?"
+    rf"default|reverse|sorted|sorted_reverse|default_every_n:{_COUNT}|sorted_runs(:{_COUNT})?"
+    rf"|random(_sample)?(:(?P<passes>{_COUNT}))?"
+    rf"|(laplace|sort_bin_shuffle(_x2)?)(:\.?{_COUNT}(:(?P<binned_passes>{_COUNT}))?)?"
 )
-Method = Annotated[
-    str,
-    Rule(
-        "'default', 'reverse', 'sorted', 'sorted_reverse', 'random', 'sorted_runs:SEQS', or 'laplace',"
-        " 'sort_bin_shuffle' or 'sort_bin_shuffle_x2' with ':BINS' or ':.SEQS_PER_BIN'",
-        lambda method: _METHOD.fullmatch(method) is not None,
-    ),
-]
+_METHODS = (
+    "'default', 'reverse', 'sorted', 'sorted_reverse', 'default_every_n:N', 'sorted_runs:SEQS', 'random' or"
+    " 'random_sample' with an optional ':PASSES', or 'laplace', 'sort_bin_shuffle' or 'sort_bin_shuffle_x2' with"
+    " ':BINS' or ':.SEQS_PER_BIN' and an optional ':PASSES'"
+)
+Method = Annotated[str, Rule(_METHODS, lambda method: _METHOD.fullmatch(method) is not None)]
+MethodByEpoch = Annotated[Any, Rule("a function of `epoch` that gives one of these", callable)]
 
 # Far enough apart that the epochs of one seed don't repeat those of the next.
 _SEED_STRIDE = 100_003
@@ -28,30 +30,43 @@ _SEED_STRIDE = 100_003
 
 @dataclass(frozen=True, kw_only=True)
 class Ordering:
-    """A pure function of seed and epoch, so that resuming needs no saved state. Seed 0 gives RETURNN's order."""
+    """A dataset's options for its order. The order depends only on seed and epoch, so resuming needs no saved state.
 
-    seq_ordering: str = "default"
+    Seed 0 gives RETURNN's order. docs/datasets.md describes the options.
+    """
+
+    seq_ordering: str | Callable[..., str] = "default"
     partition_epoch: int = 1
+    repeat_epoch: int = 1
     fixed_random_seed: int | None = None
     random_seed_offset: int = 0
 
     def indices(self, lengths: np.ndarray, *, epoch: int, seed: int = 0) -> np.ndarray:
         """The corpus indices of an epoch. Epochs count from 1, and `partition_epoch` of them make one pass."""
+        method = self.seq_ordering(epoch=epoch) if callable(self.seq_ordering) else self.seq_ordering
+        if not isinstance(method, str) or not (match := _METHOD.fullmatch(method)):
+            raise ConfigError(f"seq_ordering gives {method!r:.60} for epoch {epoch}, but must give {_METHODS}")
         earlier_passes, part = divmod(epoch - 1, self.partition_epoch)
-        state = earlier_passes + 1 + self.random_seed_offset + _SEED_STRIDE * seed
+        passes_per_shuffle = int(match["passes"] or match["binned_passes"] or 1)
+        state = earlier_passes // passes_per_shuffle + 1 + self.random_seed_offset + _SEED_STRIDE * seed
         if self.fixed_random_seed is not None:
             state = self.fixed_random_seed
+        name, size, *_ = *method.split(":"), ""
         # Unlike NumPy's newer generators, RandomState promises the same numbers in every release.
-        order = self._whole_pass(lengths, np.random.RandomState(state % 2**32))
-        if self.seq_ordering.startswith("sorted_runs"):  # So each part has all lengths, even if there is one run.
-            return order[part :: self.partition_epoch]
-        return np.array_split(order, self.partition_epoch)[part]
+        order = self._whole_pass(name, size, lengths, np.random.RandomState(state % 2**32))
+        if name == "sorted_runs":  # Interleaved, so that each part has all lengths even if there is only one run.
+            return np.tile(order[part :: self.partition_epoch], self.repeat_epoch)
+        return np.tile(np.array_split(order, self.partition_epoch)[part], self.repeat_epoch)
 
-    def _whole_pass(self, lengths: np.ndarray, random: np.random.RandomState) -> np.ndarray:
+    @staticmethod
+    def _whole_pass(method: str, size: str, lengths: np.ndarray, random: np.random.RandomState) -> np.ndarray:
         count = len(lengths)
-        method, _, size = self.seq_ordering.partition(":")
         if method in ("default", "reverse"):
             return np.arange(count)[:: 1 if method == "default" else -1]
+        if method == "default_every_n":
+            return np.arange(count - count % int(size)).reshape(int(size), count // int(size)).T.ravel()
+        if method == "random_sample":
+            return random.randint(0, max(count, 1), size=count)
         if method in ("sorted", "sorted_reverse"):
             return np.argsort(lengths if method == "sorted" else -lengths, kind="stable")
         shuffled = random.permutation(count)

@@ -3,14 +3,14 @@
 import operator
 import re
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from recipe.base.errors import DataError
 from recipe.base.files import FilePath, read_text
-from recipe.base.literals import parse_literal, read_literal, read_plain_pickle
+from recipe.base.literals import is_pickle, parse_literal, read_literal, read_plain_pickle
 
 
 class Strings(Sequence[str]):
@@ -52,6 +52,7 @@ class PackedStrings(Strings):
 
 
 def selected(strings: Sequence[str], indices: np.ndarray) -> Strings:
+    """A view of the strings at `indices`."""
     return Strings(len(indices), lambda index: strings[int(indices[index])])
 
 
@@ -77,7 +78,7 @@ class TagIndex:
         return np.fromiter(map(position, tags, starts, ends), np.int64, len(tags))
 
     def repeats(self) -> np.ndarray:
-        """The positions of the tags that came before, ascending."""
+        """The positions of the tags that repeat an earlier one, ascending."""
         suspects = np.sort(self._order[1:][self._hashes[1:] == self._hashes[:-1]])
         return suspects[self.find(selected(self._tags, suspects)) != suspects]
 
@@ -88,14 +89,39 @@ def _hashes(tags: Sequence[str]) -> np.ndarray:
 
 def read_tags(path: FilePath) -> Sequence[str]:
     """Sequence tags: one a line, a Python list, or as .pkl a pickled list."""
-    if str(path).removesuffix(".gz").endswith(".pkl"):
-        tags = read_plain_pickle(path)
-    elif (text := read_text(path)).lstrip().startswith("["):
-        tags = parse_literal(text, path)
+    return _as_tags(_read_tag_file(path), path)
+
+
+def read_tag_lists(files: FilePath | Mapping[str, FilePath], names: Sequence[str]) -> dict[str, Sequence[str]]:
+    """A MetaDataset's `seq_list_file`: for each of its datasets `names`, what the sequences are called there.
+
+    That is a file for each dataset, or one file that holds either a list for all or a pickled dict of lists.
+    """
+    if isinstance(files, Mapping):
+        lists, place = {name: read_tags(files[name]) for name in names}, ", ".join(str(files[name]) for name in names)
+    elif isinstance(stored := _read_tag_file(files), dict):
+        lists, place = {name: _as_tags(stored.get(name), f"{files}, dataset {name!r}") for name in names}, str(files)
     else:
-        return PackedStrings(tag for line in re.finditer(".+", text) if (tag := line[0].strip()))
+        return dict.fromkeys(names, _as_tags(stored, files))
+    counts = {name: len(tags) for name, tags in lists.items()}
+    if len(set(counts.values())) > 1:
+        raise DataError(f"{place}: each dataset needs the same number of tags, but they have {counts}")
+    return lists
+
+
+def _read_tag_file(path: FilePath) -> object:
+    if is_pickle(path):
+        return read_plain_pickle(path)
+    if (text := read_text(path)).lstrip().startswith("["):
+        return parse_literal(text, path)
+    return PackedStrings(tag for line in re.finditer(".+", text) if (tag := line[0].strip()))
+
+
+def _as_tags(tags: object, place: FilePath) -> Sequence[str]:
+    if isinstance(tags, PackedStrings):
+        return tags
     if not isinstance(tags, list) or not all(isinstance(tag, str) for tag in tags):
-        raise DataError(f"{path}: expected a list of sequence tags")
+        raise DataError(f"{place}: expected a list of sequence tags")
     return PackedStrings(tags)
 
 
@@ -111,7 +137,7 @@ def listed_positions(tags: Sequence[str], path: FilePath, *, other_names: Sequen
 
 
 def read_lengths(path: FilePath, tags: Sequence[str]) -> np.ndarray:
-    """What a Python dict from tag to length has for each of `tags`."""
+    """The length of each of `tags`, from a file that holds a Python dict from tag to length."""
     lengths = read_literal(path)
     if not isinstance(lengths, dict):
         raise DataError(f"{path}: expected a dict from sequence tag to length")

@@ -29,6 +29,8 @@ class TextSource:
 
 
 class _EncodedText:
+    """The labels of all lines, in a temporary file."""
+
     def __init__(self, source: TextSource) -> None:
         lengths = array("q")
         with writing(tempfile.gettempdir()), ExitStack() as stack:
@@ -61,9 +63,17 @@ def _encoded_lines(source: TextSource) -> Iterator[list[int]]:
 
 
 class TextDataset(Dataset):
-    """Parallel texts by data key. With `start_label`, the key "delayed" is "data" shifted one step behind it."""
+    """Parallel texts, one for each data key.
 
-    def __init__(self, sources: Mapping[str, TextSource], *, start_label: int | None = None) -> None:
+    Args:
+        sources: The texts by data key.
+        start_label: Adds the key "delayed", which is this label followed by "data" without its last.
+        tag_prefix: A sequence's tag is this and its index.
+    """
+
+    def __init__(
+        self, sources: Mapping[str, TextSource], *, start_label: int | None = None, tag_prefix: str = "line-"
+    ) -> None:
         self._start_label = start_label
         self._texts: dict[str, _EncodedText] = {}
         with ExitStack() as stack:
@@ -75,7 +85,7 @@ class TextDataset(Dataset):
                 sizes = " and ".join(f"{sources[key].files[0]} has {count}" for key, count in counts.items())
                 raise DataError(f"parallel texts must have the same number of lines, but {sizes}")
             stack.pop_all()
-        self.tags = Strings(max(counts.values()), "line-{}".format)
+        self.tags = Strings(max(counts.values()), lambda index: f"{tag_prefix}{index}")
         streams = {key: Stream(text.lengths, sources[key].vocabulary) for key, text in self._texts.items()}
         self.streams = streams if start_label is None else {**streams, "delayed": streams["data"]}
 

@@ -10,11 +10,13 @@ from recipe.base.errors import ConfigError, DataError
 from recipe.base.options import Rule, replace_options
 from recipe.returnn.data.common_options import DatasetOptions, Files, Hint
 from recipe.returnn.data.dataset import Dataset
+from recipe.returnn.data.tags import PackedStrings, read_tags
+from recipe.returnn.data.text.cleaners import PostProcess, post_process
 from recipe.returnn.data.text.dataset import TextDataset, TextSource
 from recipe.returnn.data.text.orthography import Spelling, read_replacements, read_symbol_map, replace_symbols
 from recipe.returnn.data.vocabulary import LabelTable, check_vocabulary, load_vocabulary, read_labels
 
-FileFunction = Annotated[Any, Rule("a function that gives that", callable)]  # Such as `lambda: cf(path)`.
+FileFunction = Annotated[Any, Rule("a function that returns one", callable)]  # Such as `lambda: cf(path)`.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +26,7 @@ class TranslationOptions(DatasetOptions):
     source_postfix: str = ""
     target_postfix: str = ""
     source_only: bool = False
+    search_without_reference: bool = False
     unknown_label: str | dict[str, str | None] | None = None
 
     def __post_init__(self) -> None:
@@ -32,7 +35,7 @@ class TranslationOptions(DatasetOptions):
 
     def _open(self) -> Dataset:
         sources = {"data": self._source("data", "source", self.source_postfix)}
-        if not self.source_only:
+        if not (self.source_only or self.search_without_reference):
             sources["classes"] = self._source("classes", "target", self.target_postfix)
         return TextDataset(sources)
 
@@ -50,18 +53,25 @@ class TranslationOptions(DatasetOptions):
 class LmOptions(DatasetOptions):
     corpus_file: str | Files | FileFunction
     skip_empty_lines: bool = True
+    seq_list_file: str | Files | None = None
+    tag_prefix: str | None = None
+    orth_post_process: PostProcess = None
     orth_vocab: dict[str, Any] | None = None
     orth_symbols_file: str | FileFunction | None = None
     orth_symbols_map_file: str | FileFunction | None = None
     orth_replace_map_file: str | FileFunction | None = None
     word_based: bool = False
     parse_orth_opts: Spelling | None = None
+    word_end_symbol: str | None = None
     seq_end_symbol: str | None = "[END]"
     unknown_symbol: str | None = "[UNKNOWN]"
     auto_replace_unknown_symbol: bool = False
     add_delayed_seq_data: bool = False
     delayed_seq_data_start_symbol: str = "[START]"
+    error_on_invalid_seq: Annotated[bool, Rule("True (see auto_replace_unknown_symbol)", bool)] = True
     dtype: Hint = None
+    log_skipped_seqs: Hint = None
+    log_auto_replace_unknown_symbols: Hint = None
 
     def __post_init__(self) -> None:
         if sum(map(bool, [self.orth_vocab, self.orth_symbols_file, self.orth_symbols_map_file])) != 1:
@@ -70,7 +80,7 @@ class LmOptions(DatasetOptions):
             return
         check_vocabulary(self.orth_vocab, "orth_vocab")
         for_symbol_files = ("orth_replace_map_file", "word_based", "parse_orth_opts", "auto_replace_unknown_symbol")
-        for option in (*for_symbol_files, "seq_end_symbol", "unknown_symbol"):
+        for option in (*for_symbol_files, "word_end_symbol", "seq_end_symbol", "unknown_symbol"):
             if getattr(self, option) and getattr(self, option) != getattr(LmOptions, option):
                 raise ConfigError(f"{option} doesn't apply with orth_vocab, whose own options say how text is encoded")
 
@@ -78,7 +88,7 @@ class LmOptions(DatasetOptions):
         options = {option.name: getattr(self, option.name) for option in dataclasses.fields(self)}
         if called := {name: value() for name, value in options.items() if name.endswith("_file") and callable(value)}:
             return replace_options(self, called)._open()
-        files = [self.corpus_file] if isinstance(self.corpus_file, str) else self.corpus_file
+        files = _as_list(self.corpus_file)
         for file in files:
             if file.endswith((".xml", ".xml.gz")):
                 raise DataError(f"{file}: LmDataset reads plain text, not Bliss XML")
@@ -92,12 +102,24 @@ class LmOptions(DatasetOptions):
             symbol = self.delayed_seq_data_start_symbol
             raise DataError(f"delayed_seq_data_start_symbol {symbol!r} is not in the vocabulary")
         source = dataclasses.replace(source, skip_empty_lines=self.skip_empty_lines)
-        return TextDataset({"data": source}, start_label=start)
+        if self.orth_post_process:
+            encode = source.encode
+            source = dataclasses.replace(source, encode=lambda line: encode(post_process(line, self.orth_post_process)))
+        lists = _as_list(self.seq_list_file or [])
+        tags = PackedStrings(tag for file in lists for tag in read_tags(file))
+        dataset = TextDataset({"data": source}, start_label=start, tag_prefix=self.tag_prefix or "line-")
+        if lists:
+            if len(tags) != len(dataset):
+                dataset.close()
+                raise DataError(f"{', '.join(lists)}: has {len(tags)} tags, but the text has {len(dataset)} sequences")
+            dataset.tags = tags
+        return dataset
 
     def _symbol_source(self, files: list[str]) -> TextSource:
         given = self.parse_orth_opts or Spelling()
         words = self.word_based if given.word_based is None else given.word_based
-        end = [] if self.seq_end_symbol is None else [self.seq_end_symbol]
+        word_end = None if words else self.word_end_symbol
+        end = [symbol for symbol in (word_end, self.seq_end_symbol) if symbol is not None]
         spelling = dataclasses.replace(given, word_based=words, postfix=end if given.postfix is None else given.postfix)
         file = str(self.orth_symbols_file or self.orth_symbols_map_file)
         indices = read_labels(file, words=words) if self.orth_symbols_file else read_symbol_map(file)
@@ -109,16 +131,22 @@ class LmOptions(DatasetOptions):
         replacements = {}
         if self.orth_replace_map_file:
             replacements = read_replacements(self.orth_replace_map_file, word_based=words)
+        if word_end:
+            replacements[" "] = [word_end]
         # Replacing unknown symbols by None means leaving them out.
         known = indices if self.auto_replace_unknown_symbol and unknown is None else None
 
         def encode(line: str) -> list[int]:
             symbols = spelling.symbols(line)
             if replacements or known:
-                symbols = replace_symbols(symbols, replacements, known=known)
+                symbols = replace_symbols(symbols, replacements, known=known, space=word_end or " ")
             return [table.index(symbol) for symbol in symbols]
 
         return TextSource(files=files, vocabulary=table, encode=encode)
+
+
+def _as_list(files: str | list[str]) -> list[str]:
+    return [files] if isinstance(files, str) else files
 
 
 def _table(indices: Mapping[str, int], file: str, *, unknown_label: str | None, separator: str = " ") -> LabelTable:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from recipe.base.errors import DataError
 from recipe.base.files import FilePath, read_text
+from recipe.base.literals import is_pickle
 from recipe.returnn.data.vocabulary import check_indices, read_labels
 
 
@@ -60,13 +61,13 @@ def _parts(text: str) -> Iterator[tuple[str, bool]]:
 
 
 def replace_symbols(
-    symbols: Sequence[str], replacements: Mapping[str, Sequence[str]], *, known: Collection[str] | None = None
+    symbols: Sequence[str], replacements: Mapping[str, Sequence[str]], *, known: Collection[str] | None, space: str
 ) -> list[str]:
-    """Applies `replacements`, keeps only the `known` symbols if given, and joins the spaces that then meet."""
+    """Applies `replacements`, keeps only the `known` symbols if given, and collapses runs of `space`."""
     result: list[str] = []
     for symbol in symbols:
         for new in replacements.get(symbol, (symbol,)):
-            if (known is None or new in known) and not (new == " " and result[-1:] == [" "]):
+            if (known is None or new in known) and not (new == space and result[-1:] == [space]):
                 result.append(new)
     return result
 
@@ -86,7 +87,7 @@ def read_replacements(path: FilePath, *, word_based: bool) -> dict[str, list[str
 
 def read_symbol_map(path: FilePath) -> dict[str, int]:
     """Symbol to index, from lines of the form "SYMBOL INDEX", a dict literal or a pickled dict."""
-    if str(path).removesuffix(".gz").endswith(".pkl") or re.match(r"""\s*\{\s*u?['"]""", text := read_text(path)):
+    if is_pickle(path) or re.match(r"""\s*\{\s*u?['"]""", text := read_text(path)):
         return read_labels(path)
     indices: dict[str, int] = {}
     for number, line in enumerate(text.split("\n"), 1):

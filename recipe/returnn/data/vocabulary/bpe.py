@@ -14,7 +14,7 @@ _CACHED_WORDS = 2**16
 
 
 class BytePairSplitter:
-    """Gives RETURNN's pieces: a merge whose result is not among `labels` is undone."""
+    """Splits text into BPE pieces as RETURNN does: a merge whose result is not among `labels` is undone."""
 
     def __init__(self, codes_file: FilePath, labels: Container[str]) -> None:
         self._labels = labels
@@ -24,7 +24,7 @@ class BytePairSplitter:
         self._word_labels = lru_cache(_CACHED_WORDS)(self._split_word)
 
     def split(self, text: str) -> Iterator[str]:
-        """A class such as `$name { any words }` stays whole, up to its closing brace."""
+        """The pieces of a text. The words of a class such as `$name { any words }` are not split."""
         after_class = in_braces = False
         for word in text.split():
             if word[0] == "$" and len(word) > 1:

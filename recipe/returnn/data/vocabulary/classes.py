@@ -8,7 +8,7 @@ from recipe.base.files import FilePath, read_bytes
 
 
 class Vocabulary(ABC):
-    """`labels[i]` is the label with index `i`."""
+    """Turns text into label indices and back. `labels[i]` is the label with the index `i`."""
 
     labels: Sequence[str]
 
@@ -17,17 +17,29 @@ class Vocabulary(ABC):
         return len(self.labels)
 
     def find(self, label: str) -> int | None:
+        """The index of a label, or None if the vocabulary lacks it."""
         return self.labels.index(label) if label in self.labels else None
 
     @abstractmethod
-    def encode(self, text: str) -> list[int]: ...
+    def encode(self, text: str) -> list[int]:
+        """The label indices of a text."""
 
     @abstractmethod
-    def decode(self, ids: Iterable[int]) -> str: ...
+    def decode(self, ids: Iterable[int]) -> str:
+        """The text of label indices."""
 
 
 class LabelTable(Vocabulary):
-    """Words, which `separator` joins, or with an empty separator characters, or the labels that `split` gives."""
+    """A vocabulary that looks its labels up in a table: words, characters or BPE pieces.
+
+    Args:
+        indices: Each label's index. Several labels may share one.
+        source: The vocabulary's file, for errors.
+        separator: What `decode` joins labels with. If it is empty, the labels are characters.
+        unknown_label: Stands for labels that the table lacks. If the table lacks it too, they are errors.
+        postfix: Indices that `encode` appends.
+        split: Cuts a text into labels. By default it is cut at white space, or into characters.
+    """
 
     def __init__(
         self,
@@ -65,7 +77,24 @@ class LabelTable(Vocabulary):
         return self._separator.join(self.labels[index] for index in ids)
 
 
+class Utf8Bytes(Vocabulary):
+    """The 256 bytes of UTF-8. `encode` appends the indices `postfix`."""
+
+    labels = tuple(map(chr, range(256)))
+
+    def __init__(self, postfix: Sequence[int]) -> None:
+        self._postfix = postfix
+
+    def encode(self, text: str) -> list[int]:
+        return [*text.encode(errors="replace"), *self._postfix]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return bytes(map(int, ids)).decode(errors="replace")
+
+
 class SentencePieces(Vocabulary):
+    """The pieces of a SentencePiece model. `add_bos` and `add_eos` put <s> and </s> around each text."""
+
     def __init__(self, model_file: FilePath, *, add_bos: bool, add_eos: bool) -> None:
         import sentencepiece
 
