@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from recipe.returnn import Dim, Network, NetworkError, batch_dim
 from recipe.returnn.backend import Model
@@ -81,7 +80,7 @@ def test_only_the_sequences_that_take_a_branch_can_fail_in_it(name):
 
     assert results(7, 4, 1, 4) == [-1, value, -1, value]
     assert results(3) == [-1]
-    with pytest.raises((NetworkError, tf.errors.InvalidArgumentError)):
+    with pytest.raises(NetworkError, match=r"^layer 'output/true_layer/"):
         results(6, 3)
 
 
@@ -147,7 +146,7 @@ def test_a_label_out_of_range_is_an_error_only_where_it_is_looked_up():
     }
     net = {**LENGTH, "short": layer("compare", "length", kind="less", value=4), "output": choose("short", branch)}
     assert run(net, [9, 2]).tolist() == [[-1], [7]]
-    with pytest.raises(tf.errors.InvalidArgumentError):
+    with pytest.raises(NetworkError, match=r"^layer 'output/true_layer/output': .* 3 is not in \[0, 3\)$"):
         run(net, [9, 3])
 
 

@@ -31,6 +31,19 @@ def test_each_sequence_gets_its_own_length_back(size, stride, padding):
         assert_close(results["output"].values[row, :length], np.asarray(expected[0]))
 
 
+def test_a_frame_that_pooling_left_over_gets_only_the_bias():
+    net = {
+        "short": layer("pool", "data", mode="max", pool_size=[2]),
+        "even": layer("transposed_conv", "short", filter_size=[2], n_out=2),
+    }
+    net["output"] = net["even"] | {"out_spatial_dims": [TIME], "reuse_params": "even"}
+    model, lengths = make_model(net, INPUTS), (5, 4, 1)
+    results = model.forward(make_batch(lengths, lengths), ["even", "output"])
+    expected = np.pad(results["even"].values, [(0, 0), (0, 1), (0, 0)])
+    expected[0, 4] = expected[2, 0] = model.get_params()["even/bias"]
+    assert_close(results["output"].values, expected)
+
+
 def test_a_length_that_does_not_fit_the_stride_is_refused_by_the_check():
     with pytest.raises(NetworkError, match=r"'output'.* cannot be the same as ceil\(time/3\)"):
         Network(down_and_up(3, 2, "same", up_stride=3), INPUTS)

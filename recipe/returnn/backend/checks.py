@@ -8,9 +8,11 @@ import tensorflow as tf
 
 from recipe.base.errors import NetworkError
 from recipe.returnn.backend.named import Named, pointwise, select
+from recipe.returnn.backend.scopes import layer_of
 
 # An assertion can hand back only text, within TensorFlow's own message. These tags mark our part of it.
 _MESSAGE = re.compile(r"<check layer=(.*?)>(.*?)</check>", re.DOTALL)
+_FAILED_OP = re.compile(r"^(.+)\n\s*\[\[\{\{node (.+?)\}\}\]\]", re.MULTILINE)
 
 
 def require_same_lengths(
@@ -24,11 +26,14 @@ def require_same_lengths(
 
 @contextmanager
 def network_errors() -> Iterator[None]:
-    """Wrap a call of traced code, so that a failed check is raised as a `NetworkError`."""
+    """Wrap a call of traced code, so that a failed check or op is raised as a `NetworkError` of its layer."""
     try:
         yield
     except tf.errors.InvalidArgumentError as error:
         if (match := _MESSAGE.search(error.message)) is None:
+            # An op of a layer refused its input, as for a label out of range or a division by zero.
+            if (failed := _FAILED_OP.search(error.message)) and (layer := layer_of(failed[2])):
+                raise NetworkError(f"TensorFlow refused its input: {failed[1].strip()}", layer) from None
             raise
         cause = match[2].replace("are] ", "are ").replace("[and]", "and").removesuffix(" [")
         raise NetworkError(cause, match[1] or None) from None

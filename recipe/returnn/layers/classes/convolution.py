@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import zip_longest
 from math import ceil
 from typing import Any, Literal
 
 from recipe.base.errors import NetworkError
 from recipe.base.options import Count, Natural
-from recipe.returnn.dims import Dim
+from recipe.returnn.dims import Dim, provably_equal
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Conv, Pool, Window
@@ -137,7 +138,8 @@ def transposed_conv(
 
     `strides` are by default the filter's sizes. `remove_padding` cuts that many frames off both ends. Without it, an
     entry of `out_spatial_dims` whose lengths are known already sets the output's length. That may be any length that
-    the `conv` would reduce to the input's, so it can undo the pooling of an odd number of frames.
+    the `conv` would reduce to the input's, or that a `pool` by the stride did. So it can undo the pooling of an odd
+    number of frames.
     """
     x, out = layer.input, layer.out_dim()
     if len(filter_size) > 2 or (out_spatial_dims and len(out_spatial_dims) != len(filter_size)):
@@ -148,7 +150,7 @@ def transposed_conv(
     weights = layer.param("W_native_transposed_conv", (*taps, out, rows), forward_weights_init)
     y = project(x, squeeze(weights, *taps[len(windows) :]), rows)
     longer = {}
-    for window, tap, declared in zip(windows, taps, out_spatial_dims or [None] * len(windows), strict=False):
+    for window, tap, declared in zip_longest(windows, taps[: len(windows)], out_spatial_dims or ()):
         if declared is not None and not remove_padding and _has_lengths(layer, declared):
             y, longer[window.dim] = _upsampled_to(layer, y, window, tap, declared), declared
         else:
@@ -168,13 +170,15 @@ def _has_lengths(layer: Layer, dim: Dim) -> bool:
 
 def _upsampled_to(layer: Layer, x: Tensor, window: Window, taps: Dim, out: Dim) -> Tensor:
     """The transpose of the convolution that goes from `out` to the window's dim."""
-    shorter = replace(window, dim=out).out
+    # After pooling without padding, the frames that were left over get only what overhangs from the last window.
+    rounded_down = window.same and provably_equal(window.dim, out // window.stride)
+    shorter = window.dim if rounded_down else replace(window, dim=out).out
     x = layer.declare_same(x, window.dim, shorter)
     x, spread = _overlap_add(layer, x, replace(window, dim=shorter), taps)
-    # `same` pads the left by an amount that depends on the remainder of each sequence's length by the stride.
+    # How much `same` pads on the left depends on how many frames each sequence has in its last stride.
     like = zeros_along(layer, out)
-    last_block = F.add(F.apply("mod", F.sub(F.length(out, like), 1), window.stride), 1)
-    padding = F.apply("maximum", F.sub(window.size, last_block), 0)
+    in_last_stride = F.add(F.apply("mod", F.sub(F.length(out, like), 1), window.stride), 1)
+    padding = F.apply("maximum", F.sub(window.size, window.stride if rounded_down else in_last_stride), 0)
     start = F.apply("floordiv", padding, 2) if window.same else 0
     return F.take(x, spread, F.add(F.positions(out, like), start))
 
