@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from recipe.base.errors import SHOWN_PROBLEMS, DataError, first_few, near_match
@@ -136,7 +137,7 @@ def corpus_folder(given: str | os.PathLike[str]) -> Path:
 
 def digests_of_audio(folder: Path, splits: Mapping[str, Sequence[Entry]]) -> dict[str, list[str]]:
     """For each entry of each split, the digest of its audio's content."""
-    names = list(dict.fromkeys(name for entries in splits.values() for name in audio_files(entries)))
+    names = dict.fromkeys(audio_files(chain(*splits.values())))
     digests = dict(zip(names, file_digests(str(folder), names), strict=True))
     return {split: [audio_digest(entry.audio, digests) for entry in entries] for split, entries in splits.items()}
 

@@ -15,6 +15,6 @@ def normalized(text: str, form: Literal["NFC", "NFD"] = "NFC") -> str:
 
 def tidy(text: str) -> str:
     """`text` with composed accents (NFC) and single spaces between its words. Letter case and punctuation stay."""
-    text = normalized(text)
+    text = text if text.isascii() else normalized(text)
     # The space is the only printable white space, so most transcripts need not be taken apart.
     return text.strip() if text.isprintable() and "  " not in text else " ".join(text.split())

@@ -1,4 +1,4 @@
-"""Downloads."""
+"""The job that downloads a file or an archive."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
@@ -10,10 +10,21 @@ from recipe.workflow import Job, Task
 
 
 class DownloadJob(Job):
-    """Fetches `url` as `out_file`. With a `checksum` (SHA-256) the address is not hashed, so a mirror is the same job.
+    """Downloads a file, or downloads and unpacks a tar archive. An interrupted download is resumed.
 
-    With `unpack`, the download is a tar archive and `out_file` is its folder. The checksum then covers the files that
-    match those glob patterns, and holds however the archive was packed. `advice` is shown if the download fails.
+    Args:
+        url: An http or https address.
+        target_filename: The output's name. By default, it is the last part of the address.
+        checksum: The file's SHA-256, or with `unpack` its `content_digest`. With a checksum the address is not hashed,
+            so changing to a mirror reruns nothing.
+        unpack: Unpack the download as a tar archive. These glob patterns choose the files that the checksum covers.
+        advice: Ends the error message if the address can't be fetched.
+
+    Attributes:
+        out_file: The file, or the unpacked folder.
+
+    Example:
+        lexicon = DownloadJob("https://example.org/lexicon.txt").out_file
     """
 
     def __init__(
@@ -45,7 +56,7 @@ class DownloadJob(Job):
         return super().hash({"source": checksum or url, "name": name, "unpack": parsed_args["unpack"] or None})
 
     def tasks(self) -> Iterator[Task]:
-        # A mini task runs on the login node, which often is the only one with a network.
+        # A mini task runs on the login node, which is often the only one that reaches the internet.
         yield Task("run", resume="run", mini_task=True)
 
     def run(self) -> None:

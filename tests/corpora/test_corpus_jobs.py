@@ -107,7 +107,7 @@ def test_loading_an_experiment_imports_no_heavy_library(tmp_path):
     code = (
         "import sys; from recipe.tasks import corpus, download, features, results, scoring, vocabulary\n"
         "for name in ('demo', 'an4', 'librispeech-100', sys.argv[1]): corpus.get_corpus(name)\n"
-        "print({'numpy', 'h5py', 'soundfile', 'sentencepiece', 'pooch', 'tensorflow'} & set(sys.modules))"
+        "print({'numpy', 'h5py', 'soundfile', 'sentencepiece', 'requests', 'tensorflow'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", code, write_tsv_corpus(tmp_path / "corpus")]
     assert subprocess.check_output(command, cwd=tmp_path, text=True) == "set()\n"

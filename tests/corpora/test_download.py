@@ -1,12 +1,13 @@
 import hashlib
 import io
+import random
 import resource
 import socket
 import tarfile
 import threading
 from contextlib import contextmanager
 from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
+from http.server import BaseHTTPRequestHandler, HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
@@ -138,6 +139,66 @@ def test_a_plain_file_with_a_checksum(tmp_path, address):
     with pytest.raises(DataError, match=f"checksum is {checksum}"):
         run(wrong)
     assert not left_by(wrong)
+
+
+class Flaky(BaseHTTPRequestHandler):
+    """Answers by `server.plan`: a status of 400 or more, or else how many hundred bytes to send before it hangs up."""
+
+    def do_GET(self):
+        server, tag = self.server, self.server.tag
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        server.asked.append(start)
+        if (step := server.plan.pop(0)) >= 400 or start >= len(server.content):
+            return self.send_error(max(step, 416))
+        start *= server.has_ranges and self.headers.get("If-Range", tag) == tag
+        self.send_response(206 if start else 200)
+        headers = {"ETag": tag, "Content-Length": len(server.content) - start}
+        headers["Content-Range"] = start and f"bytes {start}-{len(server.content) - 1}/{len(server.content)}"
+        for name, value in headers.items():
+            if value:
+                self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(server.content[start : start + 100 * step])
+
+
+@pytest.fixture
+def flaky(monkeypatch):
+    monkeypatch.setattr(download, "FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(download, "CHUNK_BYTES", 100)
+    with HTTPServer(("127.0.0.1", 0), Flaky) as server:
+        vars(server).update(content=random.Random(0).randbytes(1000), tag='"a"', has_ranges=True, asked=[])
+        server.url = f"http://127.0.0.1:{server.server_port}/file"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("setting", "plan", "asked"),
+    [
+        ({}, [503, 3, 0, 502, 4, 3], [0, 0, 300, 300, 300, 700]),
+        ({}, [1] * 10, list(range(0, 1000, 100))),
+        ({"has_ranges": False}, [3, 10], [0, 300]),
+        ({"tag": None}, [3, 10], [0, 0]),
+    ],
+)
+def test_a_broken_download_goes_on_where_it_safely_can(tmp_path, flaky, setting, plan, asked):
+    vars(flaky).update(setting, plan=list(plan))
+    job = run(DownloadJob(flaky.url))
+    assert flaky.asked == asked and [path.read_bytes() for path in left_by(job)] == [flaky.content]
+
+
+@pytest.mark.parametrize(
+    ("change", "asked"),
+    [({}, [300]), ({"tag": '"b"', "content": b"new" * 200}, [300]), ({"tag": '"b"', "content": b"short"}, [300, 0])],
+)
+def test_a_later_attempt_resumes_and_never_mixes_two_versions(flaky, change, asked):
+    flaky.plan = [3] + [503] * (download.MAX_ATTEMPTS - 1)
+    with pytest.raises(DataError, match="answered 503"):
+        run(DownloadJob(flaky.url))
+    vars(flaky).update(change, plan=[10, 10], asked=[])
+    job = run(DownloadJob(flaky.url))
+    assert flaky.asked == asked and [path.read_bytes() for path in left_by(job)] == [flaky.content]
 
 
 def test_librispeech_from_checked_archives_to_manifests(tmp_path, address, monkeypatch):

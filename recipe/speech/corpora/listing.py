@@ -4,7 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -82,10 +82,10 @@ class Listing:
     def lines(self, name: str, max_line: int = MAX_LINE_CHARACTERS) -> Iterator[tuple[int, str]]:
         """Streams the number and the text of each line of a list that is not blank."""
         self.files.add(name)
-        path = self.folder / name
+        path = os.path.join(self.folder, name)
         too_large = f"{name} is over the limit of {MAX_LIST_LINES:,} lines or {MAX_LIST_BYTES / 2**30:g} GiB"
         with reading(path):
-            if path.stat().st_size > MAX_LIST_BYTES:
+            if os.path.getsize(path) > MAX_LIST_BYTES:
                 raise DataError(too_large)
         unpacked = 0
         with open_text(path, max_line=max_line) as lines:
@@ -99,16 +99,27 @@ class Listing:
 
     def find_audio(self, written: str, folders: Sequence[str] = ("",)) -> str:
         """The name of the audio file in the first of the `folders` that has it. Raises ValueError if none does."""
-        spellings = _spellings(written)
+        is_plain = written.isascii() and "\\" not in written and written[:1] != "~"
+        spellings = (written,) if is_plain else _spellings(written)
         # Listing a folder once is much faster than asking for each file, above all on a network file system. But
         # only asking finds a file whose folder can't be listed, or whose file system ignores letter case.
-        for exists in (self._is_listed, self._is_file):
+        for ask in (False, True):
             for folder in folders:
                 for spelling in spellings:
-                    if exists(name := f"{folder}/{spelling}" if folder and spelling[:1] != "/" else spelling):
+                    name = f"{folder}/{spelling}" if folder and spelling[:1] != "/" else spelling
+                    parent, slash, file = name.rpartition("/")
+                    if os.path.isfile(self.folder / name) if ask else file in self.files_in(parent or slash):
                         self.files.add(name := name.removeprefix("./"))
                         return name
         raise ValueError(f"there is no audio file {written[:200]!r}")
+
+    def files_in(self, folder: str) -> set[str]:
+        """The names of the files in a folder, which is listed only once. A folder that can't be listed has none."""
+        if (files := self._files_by_folder.get(folder)) is None:
+            files = self._files_by_folder[folder] = set()
+            with suppress(OSError, ValueError), os.scandir(os.path.join(self.folder, folder)) as children:
+                files.update([child.name for child in children if child.is_file()])
+        return files
 
     def add(self, split: str, entry: Entry) -> None:
         """Adds an entry to a split. Raises ValueError if it can't be used."""
@@ -133,15 +144,6 @@ class Listing:
             yield
         except ValueError as error:
             self.reject(place, error)
-
-    def _is_listed(self, name: str) -> bool:
-        folder, slash, file = name.rpartition("/")
-        if (files := self._files_by_folder.get(folder := folder or slash)) is None:
-            files = self._files_by_folder[folder] = _files_in(os.path.join(self.folder, folder))
-        return file in files
-
-    def _is_file(self, name: str) -> bool:
-        return os.path.isfile(os.path.join(self.folder, name))
 
 
 def refuse_corpus(folder: Path, errors: Sequence[str], bad_rows: Iterable[BadRow]) -> None:
@@ -171,15 +173,5 @@ def folders_around(name: str) -> list[str]:
 
 def _spellings(name: str) -> Iterable[str]:
     """The names that a file may have: Windows writes backslashes, macOS decomposes accents, and ~ means home."""
-    if name.isascii() and "\\" not in name and name[:1] != "~":
-        return (name,)
     forward = name.replace("\\", "/")
     return dict.fromkeys([name, forward, normalized(forward), normalized(forward, "NFD"), os.path.expanduser(name)])
-
-
-def _files_in(folder: str) -> set[str]:
-    try:
-        with os.scandir(folder) as children:
-            return {child.name for child in children if child.is_file()}
-    except (OSError, ValueError):
-        return set()

@@ -12,7 +12,7 @@ from recipe.speech.corpora.formats.bliss import add_bliss
 from recipe.speech.corpora.formats.json_records import read_records
 from recipe.speech.corpora.formats.kaldi import read_kaldi
 from recipe.speech.corpora.formats.lhotse import read_cuts, read_supervisions
-from recipe.speech.corpora.formats.librispeech import read_librispeech, transcript_files
+from recipe.speech.corpora.formats.librispeech import has_librispeech_layout, read_librispeech
 from recipe.speech.corpora.formats.nemo import read_nemo
 from recipe.speech.corpora.formats.table import read_table
 from recipe.speech.corpora.listing import Listing
@@ -122,7 +122,7 @@ def _reader(path: Path) -> Reader | None:
         return an4.read_an4
     if os.path.exists(path / "wav.scp"):
         return read_kaldi
-    return read_librispeech if os.path.isdir(path) and any(transcript_files(path)) else None
+    return read_librispeech if has_librispeech_layout(path) else None
 
 
 def _read_json(listing: Listing, split: str, name: str) -> None:

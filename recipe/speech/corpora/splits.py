@@ -33,15 +33,16 @@ def _with_portable_ids(folder: Path, entries: Mapping[str, Entry]) -> list[Entry
 
     A file in the folder is named relative to it. Files elsewhere are named from their common parent, after a slash.
     """
+    root = tidy(os.path.abspath(folder))
     paths = {
-        name: os.path.normpath(os.path.join(folder, name))
+        name: os.path.normpath(name if name[0] == "/" else f"{root}/{name}")
         for name, entry in entries.items()
-        if name.startswith(_LEAVES_THE_FOLDER) and name.startswith(tidy(str(entry.audio)))
+        if name.startswith(_LEAVES_THE_FOLDER) and (name == entry.audio or name.startswith(tidy(str(entry.audio))))
     }
     if not paths:
         return list(entries.values())
     homes = [tidy(os.path.join(home, "")) for home in (os.path.abspath(folder), os.path.realpath(folder))]
-    ids = {name: tidy(path).removeprefix(homes[0]).removeprefix(homes[1]) for name, path in paths.items()}
+    ids = {name: path.removeprefix(homes[0]).removeprefix(homes[1]) for name, path in paths.items()}
     outside = {path.rpartition("/")[0] or "/" for path in ids.values() if path.startswith("/")}
     parent = os.path.commonpath(list(outside)).rstrip("/") if outside else ""
     renamed: dict[str, Entry] = {}

@@ -57,7 +57,7 @@ def keyed_lines(listing: Listing, name: str) -> KeyedLines:
     lines: KeyedLines = {}
     for number, line in listing.lines(name):
         words = line.split(None, 1)
-        if (key := normalized(words[0])) in lines:
+        if (key := words[0] if line.isascii() else normalized(words[0])) in lines:
             listing.reject(f"{name}, line {number}", f"{key[:200]!r} is already listed ({name}, line {lines[key][0]})")
         else:
             lines[key] = number, words[1].rstrip() if len(words) > 1 else ""

@@ -1,7 +1,6 @@
 """LibriSpeech, and any corpus in its layout: SUBSET/SPEAKER/CHAPTER/ with FLAC files and a .trans.txt."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from recipe.speech.corpora.formats.kaldi import keyed_lines
@@ -18,17 +17,22 @@ CHECKSUMS = {
 NUM_TRAIN = 28_539
 
 
-def transcript_files(subset: Path) -> Iterator[Path]:
-    return subset.glob("*/*/[!.]*.trans.txt")
+def has_librispeech_layout(subset: Path) -> bool:
+    return os.path.isdir(subset) and any(subset.glob("*/*/[!.]*.trans.txt"))
 
 
 def read_librispeech(listing: Listing, split: str, name: str) -> None:
-    for speaker, chapter, file in sorted(path.parts[-3:] for path in transcript_files(listing.folder / name)):
-        folders = [os.path.join(name, speaker, chapter)]
-        transcripts = os.path.join(folders[0], file)
-        for key, (number, text) in keyed_lines(listing, transcripts).items():
-            place = f"{transcripts}, line {number}"
-            try:
-                listing.add(split, Entry(key, listing.find_audio(f"{key}.flac", folders), tidy(text), speaker, place))
-            except ValueError as error:
-                listing.reject(place, error)
+    for speaker, chapter in sorted(path.parts[-2:] for path in (listing.folder / name).glob("*/*")):
+        files = listing.files_in(folder := os.path.join(name, speaker, chapter))
+        for file in sorted(file for file in files if file.endswith(".trans.txt") and file[0] != "."):
+            _read_chapter(listing, split, os.path.join(folder, file), speaker)
+
+
+def _read_chapter(listing: Listing, split: str, transcripts: str, speaker: str) -> None:
+    folders = [os.path.dirname(transcripts)]
+    for key, (number, text) in keyed_lines(listing, transcripts).items():
+        place = f"{transcripts}, line {number}"
+        try:
+            listing.add(split, Entry(key, listing.find_audio(f"{key}.flac", folders), tidy(text), speaker, place))
+        except ValueError as error:
+            listing.reject(place, error)

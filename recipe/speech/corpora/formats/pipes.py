@@ -76,11 +76,11 @@ def _decoded_file(line: str) -> tuple[str, int | None] | None:
         if (match["input"] in _STANDARD_INPUT) == (file is None):  # Only the first program reads a file.
             return None
         file = file or match["input"].strip("\"'")
-        if (picked := _picked_channel(match.groupdict())) is not None:
+        if len(match.re.groupindex) > 1 and (picked := _picked_channel(match.groupdict())) is not None:
             if is_mono and picked:
                 return None
             channel = channel if is_mono else picked
-        is_mono = is_mono or picked is not None or bool(_MIXES_CHANNELS.search(stage, match.end("input")))
+        is_mono = is_mono or channel is not None or bool(_MIXES_CHANNELS.search(stage, match.end("input")))
     return (file, channel) if file else None
 
 

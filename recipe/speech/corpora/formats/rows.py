@@ -18,7 +18,7 @@ def row_entry(
     name, written = row.get("id"), row["audio"]
     if not written or name == "":
         raise ValueError(f"the {'id' if written else 'audio'} cell is empty")
-    has_times = any(map(row.get, TIME_COLUMNS))
+    has_times = row.get("start") or row.get("end") or row.get("duration")
     start, end = _times(row, decimal_comma) if has_times else (0.0, None)
     channel = channel_number(row["channel"], "channel") if row.get("channel") else None
     audio = listing.find_audio(written, folders)
