@@ -21,8 +21,15 @@ def attention_network(
 ) -> NetDict:
     """The network to train, with an auxiliary CTC loss on the encoder.
 
-    With `internal_lm_scale`, a second decoder shares all the weights but sees a zero context. Its loss has that
-    weight, and makes it an estimate of the internal language model.
+    Args:
+        encoder: A net dict whose last layer is `encoder`.
+        dim: The size of the decoder's layers.
+        dropout: The rate of dropout before the output layer.
+        label_smoothing: That of the cross entropy.
+        ctc_scale: The weight of the CTC loss.
+        internal_lm_scale: The weight of a second decoder's loss. That decoder shares all the weights but sees a zero
+            context, which makes it an estimate of the internal language model.
+        target: The data key of the labels.
     """
     loss: dict[str, Any] = {"target": target, "loss": "ce", "loss_opts": {"label_smoothing": label_smoothing}}
     unit: NetDict = {
@@ -57,8 +64,14 @@ def attention_search_network(
     lm_scale: float = 0.0,
     internal_lm_scale: float = 0.0,
 ) -> NetDict:
-    """The search for what `attention_network` gave. A label's score is its log-probability, plus `lm_scale` times
-    that of `lm` (from `lstm_lm_layers`), less `internal_lm_scale` times that of the internal language model.
+    """The network to search with, by shallow fusion and subtraction of the internal language model.
+
+    Args:
+        network: What `attention_network` gave.
+        beam_size: The number of hypotheses to keep.
+        lm: What `lstm_lm_layers` gave.
+        lm_scale: The factor with which its log-probabilities are added.
+        internal_lm_scale: The factor with which those of the internal language model are subtracted.
     """
     unit = dict(network["output"]["unit"])
     scales = {"probabilities": 1.0}

@@ -1,11 +1,11 @@
 """Speech recognisers on a Conformer: with CTC, with an attention decoder, and as a transducer.
 
-What they record is hashed, so the same arguments must keep giving the same net dict.
+The net dicts that they make are a part of job ids, so the same arguments must keep giving the same net dict.
 """
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Required, TypedDict, Unpack
 
 from recipe.models.convolutional import ConvEncoder
 from recipe.models.language_models import END, LanguageModel, LstmLm, with_end, with_start
@@ -15,7 +15,22 @@ from recipe.returnn import NetworkError, nn
 
 
 class ConformerCtc(CtcRecognizer):
-    """A `ConvEncoder` with `conv_layers` residual convolutions, Conformer layers and CTC."""
+    """A CTC recogniser on a Conformer encoder (Gulati et al., 2020), with convolutional subsampling.
+
+    Args:
+        features: The dim of the input's features. `asr.train` supplies it, and the next.
+        labels: The dim of the labels, without the blank.
+        num_layers: The number of Conformer blocks.
+        dim: The model dimension.
+        num_heads: The number of attention heads.
+        feed_forward_dim: The size within the feed-forward modules, by default four times `dim`.
+        kernel_size: That of the blocks' depthwise convolutions.
+        dropout: The rate of all dropout.
+        strides: One subsampling convolution for each.
+        conv_layers: The number of residual convolutions between those and the blocks.
+        spec_augment: The options of `nn.specaugment`, or None for no masking.
+        level_norm: Whether to start with a `LevelNorm`, which is for features that are not normalised.
+    """
 
     def __init__(
         self,
@@ -59,10 +74,31 @@ class ConformerCtc(CtcRecognizer):
         super().__init__(encoder, model_dim, labels, spec_augment=spec_augment, norm=norm)
 
 
-class ConformerAttention(ConformerCtc):
-    """A Transformer decoder, trained and searched jointly with CTC. `encoder` are the options of `ConformerCtc`.
+class EncoderOptions(TypedDict, total=False):
+    """The keyword arguments of `ConformerCtc`."""
 
-    CTC has the share `ctc_weight` of the loss, and the share `ctc_scale`, a scale of the search, of the scores.
+    num_layers: Required[int]
+    dim: Required[int]
+    num_heads: int
+    feed_forward_dim: int | None
+    kernel_size: int
+    dropout: float
+    strides: Sequence[int]
+    conv_layers: int
+    spec_augment: Mapping[str, int] | None
+    level_norm: bool
+
+
+class ConformerAttention(ConformerCtc):
+    """An attention encoder-decoder: a Conformer and a Transformer decoder, trained and searched jointly with CTC.
+
+    Args:
+        features: The dim of the input's features. `asr.train` supplies it, and the next.
+        labels: The dim of the labels, without the blank.
+        decoder_layers: The number of Transformer layers.
+        ctc_weight: CTC's share of the loss. Its share of the search's scores is the scale `ctc_scale`.
+        label_smoothing: That of the decoder's cross entropy.
+        **encoder: The options of `ConformerCtc`.
     """
 
     def __init__(
@@ -73,7 +109,7 @@ class ConformerAttention(ConformerCtc):
         decoder_layers: int = 1,
         ctc_weight: float = 0.3,
         label_smoothing: float = 0.1,
-        **encoder: Any,
+        **encoder: Unpack[EncoderOptions],
     ) -> None:
         super().__init__(features, labels, **encoder)
         self.ctc_weight, self.label_smoothing = _share(ctc_weight), label_smoothing
@@ -119,10 +155,16 @@ class ConformerAttention(ConformerCtc):
 
 
 class ConformerTransducer(ConformerCtc):
-    """A monotonic transducer with an LSTM predictor. `encoder` are the options of `ConformerCtc`.
+    """A monotonic transducer: a Conformer, an LSTM predictor and an additive joint network.
 
-    CTC has the share `ctc_weight` of the loss, and no part in the search. With a small share on little speech, the
-    encoder learns to emit a label before it has heard it.
+    Args:
+        features: The dim of the input's features. `asr.train` supplies it, and the next.
+        labels: The dim of the labels, without the blank.
+        predictor_dim: The size of the LSTM, by default `dim`.
+        predictor_dropout: The predictor's rate of dropout.
+        ctc_weight: The share of an auxiliary CTC loss, which has no part in the search. With a small share on little
+            speech, the encoder learns to emit a label before it has heard it.
+        **encoder: The options of `ConformerCtc`.
     """
 
     def __init__(
@@ -133,7 +175,7 @@ class ConformerTransducer(ConformerCtc):
         predictor_dim: int | None = None,
         predictor_dropout: float = 0.2,
         ctc_weight: float = 0.8,
-        **encoder: Any,
+        **encoder: Unpack[EncoderOptions],
     ) -> None:
         super().__init__(features, labels, **encoder)
         self.ctc_weight = _share(ctc_weight)

@@ -1,6 +1,6 @@
 """A convolutional recogniser. Of the models here, it learns fastest from little speech.
 
-What it records is hashed, so the same arguments must keep giving the same net dict.
+The net dict that it makes is a part of job ids, so the same arguments must keep giving the same net dict.
 """
 
 from collections.abc import Mapping, Sequence
@@ -53,7 +53,19 @@ class ConvEncoder(nn.Module):
 
 
 class ConvCtc(CtcRecognizer):
-    """A `ConvEncoder` with `dim` features, and CTC."""
+    """A CTC recogniser on strided and residual convolutions over time.
+
+    Args:
+        features: The dim of the input's features. `asr.train` supplies it, and the next.
+        labels: The dim of the labels, without the blank.
+        num_layers: The number of residual convolutions.
+        dim: Their number of channels.
+        kernel_size: Their width in frames.
+        dropout: The rate of dropout on each residual branch.
+        strides: One subsampling convolution for each.
+        spec_augment: The options of `nn.specaugment`, or None for no masking.
+        level_norm: Whether to start with a `LevelNorm`, which is for features that are not normalised.
+    """
 
     def __init__(
         self,

@@ -1,6 +1,6 @@
 """A speech encoder as a plain net dict. It reads `data`, and its last layer is `encoder`.
 
-What it returns is hashed, so the same arguments must keep giving the same dict.
+The net dict is a part of job ids, so the same arguments must keep giving the same dict.
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,15 @@ def blstm_encoder(
     strides: Sequence[int] = (2, 2),
     spec_augment: Mapping[str, int] | None = None,
 ) -> NetDict:
-    """Bidirectional LSTMs with `dim` units in each direction."""
+    """Strided convolutions, and then bidirectional LSTMs.
+
+    Args:
+        num_layers: The number of BLSTM layers.
+        dim: The units in each direction.
+        dropout: The rate of dropout on each LSTM's input.
+        strides: One subsampling convolution for each.
+        spec_augment: The options of the layer class `spec_augment`, or None for no masking.
+    """
     net, x = _front_end(dim, strides, spec_augment)
     sources = [x]
     for index in range(1, num_layers + 1):

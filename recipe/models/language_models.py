@@ -16,10 +16,14 @@ def with_end(labels: nn.Tensor, time: nn.Dim) -> tuple[nn.Tensor, nn.Dim]:
 
 
 class LanguageModel(nn.Module):
-    """Called as `logits, state = lm(labels, spatial_dim=..., state=...)`, along a sequence or for a step of a loop."""
+    """The base class of neural language models. It adds the cross-entropy loss.
+
+    A subclass is constructed from the dim of the labels. It is called as
+    `logits, state = lm(labels, spatial_dim=..., state=...)`, on whole sequences or on one step of a search.
+    """
 
     def initial_state(self) -> Any:
-        """What a loop must carry for it."""
+        """The state before the first label, which a search carries from step to step."""
         return ()
 
     def mark_losses(self, labels: nn.Tensor, *, time: nn.Dim) -> None:
@@ -29,7 +33,15 @@ class LanguageModel(nn.Module):
 
 
 class LstmLm(LanguageModel):
-    """An embedding and LSTMs of size `dim`. With an `out_dim` other than the labels it is a transducer's predictor."""
+    """A language model of an embedding and stacked LSTMs.
+
+    Args:
+        labels: The dim of the labels. `asr.train_lm` supplies it.
+        num_layers: The number of LSTMs.
+        dim: The size of the embedding and of each LSTM.
+        dropout: The rate of dropout on each layer's input.
+        out_dim: The dim of the output, by default the labels. With another, it serves as a transducer's predictor.
+    """
 
     def __init__(
         self,
@@ -59,7 +71,15 @@ class LstmLm(LanguageModel):
 
 
 class TransformerLm(LanguageModel):
-    """It has no state of its own, since a loop keeps the past of self-attention."""
+    """A decoder-only Transformer language model. It has no state, since a loop caches the past of self-attention.
+
+    Args:
+        labels: The dim of the labels. `asr.train_lm` supplies it.
+        num_layers: The number of Transformer layers.
+        dim: The model dimension.
+        num_heads: The number of attention heads.
+        dropout: The rate of all dropout.
+    """
 
     def __init__(
         self, labels: nn.Dim, *, num_layers: int = 2, dim: int = 128, num_heads: int = 4, dropout: float = 0.1

@@ -4,7 +4,14 @@ from recipe.models.encoders import NetDict
 
 
 def lstm_lm_layers(*, num_layers: int, dim: int, dropout: float = 0.1, target: str = "classes") -> NetDict:
-    """From `previous`, the label before, to `output`, the next one's probabilities. In a loop or out of it."""
+    """Layers from `previous`, the last label, to `output`, the next label's probabilities, for use in a loop or not.
+
+    Args:
+        num_layers: The number of LSTMs.
+        dim: The size of the embedding and of each LSTM.
+        dropout: The rate of dropout on each layer's input.
+        target: The data key of the labels.
+    """
     net: NetDict = {"embedding": {"class": "linear", "from": "previous", "n_out": dim, "with_bias": False}}
     x = "embedding"
     for index in range(1, num_layers + 1):

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
+from recipe.base.errors import ConfigError
 from recipe.models.language_models import LanguageModel
-from recipe.models.recognizer import Recognizer
+from recipe.models.recognizer import CtcRecognizer, Recognizer
 from recipe.returnn import nn
 
 # A class, or a `functools.partial` of one with its options. It is called once the dims are known.
@@ -31,6 +32,16 @@ def search_net(
         speech, time = _speech(features)
         hypotheses = model.search(speech, time=time, beam_size=beam_size, lm=fused.get(LM_NAME))
         hypotheses.mark_as_default_output(target=_labels(labels)[0])
+    return net
+
+
+def ctc_net(make: MakeRecognizer, features: nn.Dim, labels: nn.Dim) -> nn.Net:
+    """Its `output` has the log-probabilities of the model's CTC layer."""
+    if not isinstance(model := make(features, labels), CtcRecognizer):
+        raise ConfigError(f"{type(model).__name__} has no CTC output to decode, since it is no CtcRecognizer")
+    with nn.Net(model) as net:
+        speech, time = _speech(features)
+        model.ctc_log_probs(speech, time=time)[0].mark_as_default_output()
     return net
 
 

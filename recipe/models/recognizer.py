@@ -9,20 +9,41 @@ from recipe.returnn import nn
 
 
 class Recognizer(nn.Module, ABC):
-    """What the pipeline needs of a model. It is made from the dim of the features and that of the labels."""
+    """The base class of speech recognisers: a module with training losses and a search.
+
+    A subclass is constructed as `Model(features, labels, **options)`, from the dims of the features and of the labels.
+    """
 
     @abstractmethod
-    def mark_losses(self, speech: nn.Tensor, labels: nn.Tensor, *, time: nn.Dim, label_time: nn.Dim) -> None: ...
+    def mark_losses(self, speech: nn.Tensor, labels: nn.Tensor, *, time: nn.Dim, label_time: nn.Dim) -> None:
+        """Calls `mark_as_loss` on each training loss.
+
+        Args:
+            speech: The features, with the dims batch, `time` and features.
+            labels: The transcripts' label indices, with the dims batch and `label_time`.
+            time: The dim of the frames.
+            label_time: The dim along a transcript.
+        """
 
     @abstractmethod
     def search(self, speech: nn.Tensor, *, time: nn.Dim, beam_size: int, lm: LanguageModel | None) -> nn.Tensor:
-        """The label sequences of a beam."""
+        """The label sequences of a beam search, as `search_by_frame` and `search_by_label` give them.
+
+        Args:
+            speech: The features, with the dims batch, `time` and features.
+            time: The dim of the frames.
+            beam_size: The number of hypotheses to keep.
+            lm: A language model for shallow fusion, or None.
+        """
 
 
 class LevelNorm(nn.Module):
-    """For plain log-mel features: takes away each utterance's loudness, and scales each bin by the corpus's statistics.
+    """Normalises raw log-mel features: subtracts each utterance's loudness, then batch-normalises each bin.
 
-    Each bin's mean over one utterance would also take away much of what a short utterance says.
+    The usual normalisation of each bin within the utterance would take away much of what a short utterance says.
+
+    Args:
+        features: The dim of the bins.
     """
 
     def __init__(self, features: nn.Dim) -> None:
@@ -33,7 +54,15 @@ class LevelNorm(nn.Module):
 
 
 class CtcRecognizer(Recognizer):
-    """`norm`, SpecAugment with the given options, an encoder whose output has the features `model_dim`, and CTC."""
+    """The base class of CTC recognisers. Given an encoder, it adds the output layer, the loss and prefix beam search.
+
+    Args:
+        encoder: A module that is called as `encoder(x, in_spatial_dim=time)`, and gives its output and a time dim.
+        model_dim: The feature dim of the encoder's output.
+        labels: The dim of the labels. The blank comes after them.
+        spec_augment: The options of `nn.specaugment`, or None for no masking.
+        norm: What normalises the features first, if anything.
+    """
 
     def __init__(
         self,
@@ -49,18 +78,23 @@ class CtcRecognizer(Recognizer):
         self.ctc = nn.Linear(model_dim, self.classes)
 
     def encode(self, speech: nn.Tensor, *, time: nn.Dim) -> tuple[nn.Tensor, nn.Dim]:
+        """The encoder's output after normalisation and SpecAugment, and the dim of its frames."""
         if self.norm is not None:
             speech = self.norm(speech, time=time)
         if self.spec_augment is not None:
             speech = nn.specaugment(speech, spatial_dim=time, feature_dim=None, **self.spec_augment)
         return self.encoder(speech, in_spatial_dim=time)
 
+    def ctc_log_probs(self, speech: nn.Tensor, *, time: nn.Dim) -> tuple[nn.Tensor, nn.Dim]:
+        """The log-probabilities of the labels and the blank in each of the encoder's frames, and the dim of those."""
+        encoded, frames = self.encode(speech, time=time)
+        return nn.log_softmax(self.ctc(encoded), axis=self.classes), frames
+
     def mark_losses(self, speech: nn.Tensor, labels: nn.Tensor, *, time: nn.Dim, label_time: nn.Dim) -> None:
         self._mark_ctc_loss(self.encode(speech, time=time)[0], labels, 1.0)
 
     def search(self, speech: nn.Tensor, *, time: nn.Dim, beam_size: int, lm: LanguageModel | None) -> nn.Tensor:
-        encoded, frames = self.encode(speech, time=time)
-        log_probs = nn.log_softmax(self.ctc(encoded), axis=self.classes)
+        log_probs, frames = self.ctc_log_probs(speech, time=time)
         return search_by_frame(
             log_probs, lambda frame: frame, time=frames, labels=self.labels, merge="ctc", beam_size=beam_size, lm=lm
         )

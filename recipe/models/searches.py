@@ -12,6 +12,7 @@ from recipe.returnn.nn.tensor import add_layer
 
 
 def scale(name: str, value: float) -> nn.Tensor:
+    """A number with the default `value`, which a search's `scales` can set or tune under `name`."""
     return add_layer(name, {"class": "constant", "value": float(value)}, exact=True)
 
 
@@ -37,7 +38,15 @@ def search_by_label(
     beam_size: int,
     lm: LanguageModel | None = None,
 ) -> nn.Tensor:
-    """The beam's label sequences. `scores_after` goes from the last label to the scores of the next, or of `END`."""
+    """Label-synchronous beam search, for attention models. Gives the label sequences of the beam.
+
+    Args:
+        scores_after: Goes from the last label to the log-probabilities of the next, among them `END`.
+        labels: The dim of the labels.
+        max_length: A dim whose length limits a hypothesis's, such as the encoder's frames.
+        beam_size: The number of hypotheses to keep.
+        lm: A language model for shallow fusion.
+    """
     loop = nn.Loop(max_seq_len=max_length + 1)
     loop.state.label = nn.constant(END, sparse_dim=labels)
     fusion = None if lm is None else _Fusion(lm, labels, loop)
@@ -61,9 +70,17 @@ def search_by_frame(
     predictor: LanguageModel | None = None,
     lm: LanguageModel | None = None,
 ) -> nn.Tensor:
-    """The beam's label sequences, each scored by the sum over its alignments.
+    """Time-synchronous beam search. Gives the label sequences of the beam, each scored by the sum over its alignments.
 
-    `log_probs_of` goes from a frame, and the predictor's output if there is one, to the labels and the blank.
+    Args:
+        frames: The encoder's output.
+        log_probs_of: Goes from a frame, and the predictor's output if there is one, to the labels and the blank.
+        time: The dim of the frames.
+        labels: The dim of the labels, without the blank.
+        merge: The topology, by which hypotheses with the same labels are recombined.
+        beam_size: The number of hypotheses to keep.
+        predictor: A transducer's prediction network.
+        lm: A language model for shallow fusion.
     """
     blank, num_frames = nn.length(labels), nn.length(time)
     if lm is not None:
