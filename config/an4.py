@@ -8,14 +8,10 @@ Everything was chosen on dev speakers from the training set. The results are in 
 """
 
 import os
+from dataclasses import replace
 from functools import partial
 
-from config.asr import MODEL, NINE_SPEEDS, training_settings
-from recipe.asr.released.corpus import get_corpus
-from recipe.asr.released.pipeline import prepare_data, report
-from recipe.asr.released.systems import recognize_with, train_language_model, train_model
-from recipe.base.errors import BoulderError
-from recipe.models.language_models import LstmLm
+from recipe import asr
 
 # The search takes the combination that is best on the dev set.
 SCALES = {"lm_scale": [0.2, 0.4, 0.6], "label_bonus": [1.0, 2.0]}
@@ -24,16 +20,18 @@ SCALES = {"lm_scale": [0.2, 0.4, 0.6], "label_bonus": [1.0, 2.0]}
 def py() -> None:
     seeds = os.environ.get("ASR_SEEDS") or "1"
     if not seeds.isdecimal() or not 1 <= int(seeds) <= 100:
-        raise BoulderError(f"ASR_SEEDS must be a number from 1 to 100, not {seeds!r}")
-    corpus = get_corpus(os.environ.get("ASR_CORPUS") or "an4")
-    data = prepare_data(corpus, vocab_size=500, speeds=NINE_SPEEDS, normalization="none")
+        raise asr.ConfigError(f"ASR_SEEDS must be a number from 1 to 100, not {seeds!r}")
+    corpus = asr.get_corpus(os.environ.get("ASR_CORPUS") or "an4")
+    preset = asr.preset_for(corpus, epochs=12)
+    data = asr.prepare(corpus, frontend=preset.frontend, tokenizer=asr.Bpe(500), speeds=preset.speeds)
 
-    scores = {}
+    recognitions = []
     for seed in range(int(seeds)):
-        name, settings = f"an4/seed{seed}", training_settings(data.train_frames // len(NINE_SPEEDS), seed)
-        # An epoch has each transcript once for each speed. Batches this small gain little from a second core.
-        lm_settings = settings | {"batch_size": 300}
-        lm = train_language_model(f"{name}/lm", partial(LstmLm, dim=128), data, lm_settings, num_epochs=2, cpu_rqmt=1)
-        checkpoint = train_model(name, MODEL, data, settings, num_epochs=12, average_last=2, cpu_rqmt=1)
-        scores[f"seed{seed}"] = recognize_with(name, MODEL, checkpoint, data, beam_size=12, lm=lm, scales=SCALES)
-    report("an4", corpus, scores)
+        # Batches this small gain little from a second core.
+        training = asr.Training(epochs=preset.epochs, seed=seed, resources=asr.Resources(cpus=1))
+        system = asr.train(f"an4/seed{seed}", preset.model, data, training)
+        # An epoch has each transcript once for each speed.
+        lm_training = replace(training, epochs=2, batch_size=300)
+        lm = asr.train_lm(f"an4/seed{seed}/lm", partial(asr.LstmLm, dim=128), data, lm_training)
+        recognitions.append(asr.recognize(system, data, asr.BeamSearch(12, lm=lm, scales=SCALES)))
+    asr.report("an4", recognitions)

@@ -8,10 +8,7 @@ output/tagger/learning_rates.
 
 import random
 
-from recipe.tasks.config import ReturnnConfig
-from recipe.tasks.training import ReturnnTrainingJob
-from recipe.tasks.translation import WriteTranslationDataJob
-from recipe.workflow import tk
+from recipe import asr
 
 WORDS = {
     "DET": ["the", "a"],
@@ -48,18 +45,6 @@ def tagged_sentence(rng: random.Random) -> tuple[str, str]:
 
 def py() -> None:
     rng = random.Random(0)
-    sizes = {"train": 400, "dev": 50}
-    data = WriteTranslationDataJob({split: [tagged_sentence(rng) for _ in range(sizes[split])] for split in sizes})
-    config = ReturnnConfig(
-        {
-            "network": NETWORK,
-            "extern_data": data.extern_data,
-            "train": data.dataset("train") | {"seq_ordering": "random"},
-            "dev": data.dataset("dev"),
-            "batch_size": 200,
-            "optimizer": "adam",
-            "learning_rate": 0.02,
-        }
-    )
-    training = ReturnnTrainingJob(config, num_epochs=8).add_alias("tagger/training")
-    tk.register_output("tagger/learning_rates", training.out_learning_rates)
+    train, dev = ([tagged_sentence(rng) for _ in range(count)] for count in (400, 50))
+    training = asr.Training(epochs=8, learning_rate=0.02, weight_decay=0.0, batch_size=200)
+    asr.train_network("tagger", NETWORK, asr.parallel_text(train=train, dev=dev), training)

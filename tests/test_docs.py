@@ -5,12 +5,11 @@ from functools import partial
 
 import pytest
 
-from recipe.asr.released.corpus import get_corpus
-from recipe.asr.released.pipeline import prepare_data
+from recipe import asr
 from recipe.models.networks import search_net, training_net
 from recipe.returnn import nn
 from recipe.returnn.layers.reference import reference
-from recipe.tasks.scoring import ScoreJob
+from recipe.workflow.embedded.toolkit import targets
 from tests.conftest import ROOT
 from tests.support.jobs import enter_setup
 from tests.support.manual import examples
@@ -41,22 +40,19 @@ def test_links_lead_somewhere(page):
 
 def test_your_own_model_trains_and_searches():
     own = {}
-    exec(examples("models.md")[1], own)
+    exec(examples("models.md")[0], own)
     model, dims = partial(own["MyCtc"], dim=8), (nn.FeatureDim("features", 4), nn.FeatureDim("labels", 3))
     training, search = training_net(model, *dims).network(), search_net(model, *dims, beam_size=2).network()
     assert list(training.losses) == ["ctc"]
     assert search.param_shapes == training.param_shapes
 
 
-def test_the_pipeline_steps_for_models_make_their_jobs(tmp_path, monkeypatch):
+def test_the_examples_of_experiments_make_their_jobs(tmp_path, monkeypatch):
     enter_setup(monkeypatch, tmp_path)
     write_corpus(tmp_path / "tones")
-    names = {"data": prepare_data(get_corpus(tmp_path / "tones"), vocab_size=30), "settings": {"learning_rate": 1e-3}}
-    exec(examples("models.md")[0], names)
-    assert {split: type(score.creator) for split, score in names["scores"].items()} == {
-        "dev": ScoreJob,
-        "test": ScoreJob,
-    }
+    exec("\n".join(examples("experiments.md")), {"corpus": asr.get_corpus(tmp_path / "tones")})
+    outputs = "mine/report.html mine/ctc+lm/model mine/longer/epochs.json sizes/results.json mine/lm/perplexity.dev"
+    assert set(outputs.split()) <= targets.outputs.keys()
 
 
 def test_a_layer_class_can_be_added():

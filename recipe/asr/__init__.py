@@ -1,1 +1,80 @@
-"""What an experiment imports: steps that take and give records."""
+"""What an experiment imports. Each step makes jobs, and gives a frozen record with all that later steps need.
+
+Example:
+    from recipe import asr
+
+    def py():
+        data = asr.prepare(asr.get_corpus("an4"), frontend=asr.LogMel(40), tokenizer=asr.Bpe(500))
+        system = asr.train("mine", partial(asr.ConvCtc, num_layers=5, dim=192), data, asr.Training(epochs=12))
+        asr.report("mine", [asr.recognize(system, data, asr.BeamSearch(8))])
+"""
+
+from recipe.asr.corpus import Corpus, get_corpus
+from recipe.asr.data import Data, Datasets, parallel_text, prepare
+from recipe.asr.decoders import BeamSearch, CtcDecoder, Decoder, NetDictSearch, Scales, Search, SearchRequest
+from recipe.asr.presets import Preset, preset_for
+from recipe.asr.recognition import Recognition, recognize, report
+from recipe.asr.resources import Resources
+from recipe.asr.systems import Lm, Model, System, TrainedLm, continue_training, train, train_lm
+from recipe.asr.tokenizers import Bpe, Characters, Labels, Tokenizer, Unigram
+from recipe.asr.training import TrainedNetwork, Training, train_network
+from recipe.asr.tuning import pick_best_epoch, sweep
+from recipe.base.errors import ConfigError
+from recipe.models.conformer import ConformerAttention, ConformerCtc, ConformerTransducer
+from recipe.models.convolutional import ConvCtc
+from recipe.models.language_models import LanguageModel, LstmLm, TransformerLm
+from recipe.models.recognizer import CtcRecognizer, LevelNorm, Recognizer
+from recipe.speech.frontends import Frontend
+from recipe.speech.frontends.log_mel import LogMel
+
+__all__ = [
+    "BeamSearch",
+    "Bpe",
+    "Characters",
+    "ConfigError",
+    "ConformerAttention",
+    "ConformerCtc",
+    "ConformerTransducer",
+    "ConvCtc",
+    "Corpus",
+    "CtcDecoder",
+    "CtcRecognizer",
+    "Data",
+    "Datasets",
+    "Decoder",
+    "Frontend",
+    "Labels",
+    "LanguageModel",
+    "LevelNorm",
+    "Lm",
+    "LogMel",
+    "LstmLm",
+    "Model",
+    "NetDictSearch",
+    "Preset",
+    "Recognition",
+    "Recognizer",
+    "Resources",
+    "Scales",
+    "Search",
+    "SearchRequest",
+    "System",
+    "Tokenizer",
+    "TrainedLm",
+    "TrainedNetwork",
+    "Training",
+    "TransformerLm",
+    "Unigram",
+    "continue_training",
+    "get_corpus",
+    "parallel_text",
+    "pick_best_epoch",
+    "prepare",
+    "preset_for",
+    "recognize",
+    "report",
+    "sweep",
+    "train",
+    "train_lm",
+    "train_network",
+]

@@ -9,7 +9,11 @@ __getattr__ = former_names.forwarder(__name__)
 
 
 class CountFramesJob(Job):
-    """`out_num_frames` is the summed length of the sequences in an HDF file."""
+    """`out_num_frames` is the summed length of the sequences in an HDF file.
+
+    Args:
+        hdf: The file, such as a `LogMelFeaturesJob`'s output.
+    """
 
     def __init__(self, hdf: tk.Path) -> None:
         self.hdf = hdf

@@ -1,7 +1,9 @@
 """The table at the end of an experiment."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
 
 from recipe.base.errors import DataError
 from recipe.base.files import write_text
@@ -9,24 +11,50 @@ from recipe.workflow import Job, Task, tk
 
 
 class ResultsJob(Job):
-    """`out_results` (JSON) and `out_summary` (a table) from `{system: {split: ScoreJob(...).out_score}}`.
+    """Collects an experiment's error rates: `out_results` has them as JSON, and `out_summary` as a table.
 
-    Pass the corpus's `synthetic`, so that nobody takes such figures for real speech.
+    Args:
+        scores: For each system and split, the `out_score` of a `ScoreJob`.
+        synthetic: Whether no person spoke the corpus. The summary says so, lest anyone take it for real speech.
+        notes: Sentences for the end of the summary, such as a corpus's `notes`.
+        histories: The `out_learning_rates` of the trainings behind the scores, by name. Their warnings go there too.
+            The scores already depend on all that this and `notes` tell, so neither is hashed.
     """
 
-    def __init__(self, scores: Mapping[str, Mapping[str, tk.Path]], *, synthetic: bool) -> None:
+    # For a job that the first release has pickled.
+    notes: Sequence[str] = ()
+    histories: Mapping[str, tk.Path] = MappingProxyType({})
+
+    def __init__(
+        self,
+        scores: Mapping[str, Mapping[str, tk.Path]],
+        *,
+        synthetic: bool,
+        notes: Sequence[str] = (),
+        histories: Mapping[str, tk.Path] | None = None,
+    ) -> None:
+        self.check_scores(scores)
+        self.scores = scores
+        self.synthetic = synthetic
+        self.notes, self.histories = notes, histories or {}
+        self.out_results = self.output_path("results.json")
+        self.out_summary = self.output_path("summary.txt")
+
+    @staticmethod
+    def check_scores(scores: Mapping[str, Mapping[str, tk.Path]]) -> None:
         for system, splits in scores.items():
             if not (isinstance(splits, Mapping) and all(isinstance(path, tk.Path) for path in splits.values())):
                 raise DataError(f"the scores of {system!r} must be a dict from split to a ScoreJob's out_score")
-        self.scores = scores
-        self.synthetic = synthetic
-        self.out_results = self.output_path("results.json")
-        self.out_summary = self.output_path("summary.txt")
+
+    @classmethod
+    def hash(cls, parsed_args: dict[str, Any]) -> str:
+        return super().hash({name: parsed_args[name] for name in ("scores", "synthetic")})
 
     def tasks(self) -> Iterator[Task]:
         yield Task("run", resume="run", mini_task=True)
 
     def run(self) -> None:
+        from recipe.returnn.checkpoints.history import read_history, training_warnings
         from recipe.speech.scoring.results import result_row, summary
         from recipe.speech.scoring.score import Score
 
@@ -35,5 +63,10 @@ class ResultsJob(Job):
             for system, splits in self.scores.items()
             for split, path in splits.items()
         ]
+        warnings = [
+            f"Training of {name}: {warning}"
+            for name, path in self.histories.items()
+            for warning in training_warnings(read_history(path.get_path()))
+        ]
         write_text(self.out_results.get_path(), json.dumps(rows, indent=2) + "\n")
-        write_text(self.out_summary.get_path(), summary(rows))
+        write_text(self.out_summary.get_path(), summary(rows, [*self.notes, *warnings]))

@@ -3,44 +3,67 @@
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import ClassVar
 
 from recipe.base.errors import BoulderError
 from recipe.base.files import write_text
 from recipe.returnn.run.config.load import load_config, run_file
+from recipe.speech.frontends.log_mel import LogMel
 from recipe.speech.manifest import read_manifest
 from recipe.tasks.config import ReturnnConfig
-from recipe.tasks.features import LogMelFeaturesJob
+from recipe.tasks.features import LogMelFeaturesJob, require_same_frontend, trainings_behind
 from recipe.tasks.running import for_inference
-from recipe.tasks.training import ReturnnTrainingJob
 from recipe.workflow import Job, Task, tk
 
 # Even for a corpus of single words, shorter recordings are not cut.
 LEAST_MAX_SECONDS = 10
+_TRAINING_OUTPUTS = ("model", "learning_rate_file", "tf_log_dir")
 
 
 class ExportModelJob(Job):
-    """`out_model` is a folder for `boulder transcribe`, with all that a search with these two arguments needs.
+    """Exports a model for `boulder transcribe`. `out_model` is a folder with all that its search needs.
 
-    `features` are outputs of `LogMelFeaturesJob`. The model gets their settings, and won't cut recordings as long.
-    A model that can't be exported fails the job, or if that is `optional` leaves only the reason in the folder.
+    Give either `features`, or `frontend` and `manifests`.
+
+    Args:
+        model_checkpoint: The weights.
+        returnn_config: The config of the search.
+        features: Outputs of `LogMelFeaturesJob`, which tell the front end and the manifests.
+        frontend: The features that the model reads.
+        manifests: Utterances that the model decodes well. A recording as long as their longest is not cut.
+        training_config: Where to find a CTC output for word times, if the search has none. By default it is the config
+            of the training that made the checkpoint.
+        optional: If the model can't be exported, leave the reason in the folder instead of failing.
     """
+
+    __sis_hash_exclude__: ClassVar = {"frontend": None, "manifests": (), "training_config": None}
 
     def __init__(
         self,
         model_checkpoint: tk.Path,
         returnn_config: ReturnnConfig,
         *,
-        features: Sequence[tk.Path],
+        features: Sequence[tk.Path] = (),
+        frontend: LogMel | None = None,
+        manifests: Sequence[tk.Path] = (),
+        training_config: ReturnnConfig | None = None,
         optional: bool = False,
     ) -> None:
+        if frontend is None:
+            makers = feature_jobs(features)
+            if len({job.options for job in makers}) != 1 or manifests:
+                raise BoulderError("features must be a list of outputs of LogMelFeaturesJobs with the same settings")
+            frontend, manifests = makers[0].options, [job.manifest for job in makers]
+        elif features or not manifests:
+            raise BoulderError("a frontend goes with manifests, and without features")
+        require_same_frontend(model_checkpoint, [frontend])
+        self.features, self.manifests = frontend, manifests
         self.returnn_config = for_inference(returnn_config).updated({"task": "search", "load": model_checkpoint})
         if not optional:  # An optional export goes with a search, which has checked the same config.
             self.returnn_config.check()
-        self.training_config = _training_config(model_checkpoint)
-        makers = feature_jobs(features)
-        if len({job.options for job in makers}) != 1:
-            raise BoulderError("features must be a list of outputs of LogMelFeaturesJobs with the same settings")
-        self.features, self.manifests = makers[0].options, [job.manifest for job in makers]
+        self.training_config = for_inference(training_config or _training_config(model_checkpoint)).updated(
+            {}, without=_TRAINING_OUTPUTS
+        )
         self.optional = optional
         self.out_model = self.output_path("model", directory=True)
 
@@ -73,16 +96,18 @@ def feature_jobs(features: Sequence[tk.Path]) -> list[LogMelFeaturesJob]:
 
 
 def _training_config(checkpoint: tk.Path) -> ReturnnConfig:
-    """That of the training behind a checkpoint, an average or a best epoch. A search may lack its CTC output."""
-    job = getattr(checkpoint, "creator", None)  # A file's name has none.
-    job = getattr(getattr(job, "model_dir", None), "creator", job)
-    if not isinstance(job, ReturnnTrainingJob):
-        return ReturnnConfig({})
-    return for_inference(job.returnn_config).updated({}, without=("model", "learning_rate_file", "tf_log_dir"))
+    trainings = trainings_behind([checkpoint])
+    return trainings[0].returnn_config if trainings else ReturnnConfig({})
 
 
 class WordTimesJob(Job):
-    """`out_word_times`, for `SearchWordsToCTMJob`, says when the words of a search file were spoken."""
+    """Finds when each recognised word was spoken, by forced alignment. `out_word_times` is for `SearchWordsToCTMJob`.
+
+    Args:
+        model: The `out_model` of an `ExportModelJob`. The model needs a CTC output.
+        search_file: The hypotheses.
+        manifest: The utterances that were searched.
+    """
 
     def __init__(self, model: tk.Path, search_file: tk.Path, manifest: tk.Path) -> None:
         self.model = model

@@ -1,44 +1,15 @@
 """config/asr.py, scaled down, through the launcher."""
 
-import json
 import re
 import shutil
 
 import pytest
 
 from recipe.speech.inference.folder import read_model
-from tests.conftest import ROOT
-from tests.support.setup_folder import SetupFolder, real_sisyphus
-from tests.support.tones import write_corpus
+from tests.support.main_experiment import Experiment
+from tests.support.setup_folder import real_sisyphus
 
-SCALED_DOWN = {r"num_epochs = .*": "num_epochs = 10", r"num_layers=\d+, dim=\d+": "num_layers=1, dim=32"}
-
-
-class Experiment(SetupFolder):
-    def __init__(self, path):
-        super().__init__(path)
-        write_corpus(path / "tones")
-        shutil.copytree(ROOT / "config", path / "config", dirs_exist_ok=True)
-        for pattern, replacement in SCALED_DOWN.items():
-            self.edit(pattern, replacement)
-
-    def edit(self, pattern, replacement):
-        text, count = re.subn(pattern, replacement, (self / "config/asr.py").read_text())
-        assert count == 1, pattern
-        (self / "config/asr.py").write_text(text)
-
-    def run(self, **options):
-        return super().run(config="config/asr.py", ASR_CORPUS="tones", PYTHONDONTWRITEBYTECODE="1", **options)
-
-    def attempts(self):
-        """When each task's log was last written."""
-        return {str(log.relative_to(self.path)): log.stat().st_mtime_ns for log in self.path.glob("work/**/log.*")}
-
-    def jobs(self):
-        return {folder.name for folder in self.path.glob("work/tasks/*/*")}
-
-    def results(self):
-        return {row["split"]: row for row in json.loads((self / "output/asr/results.json").read_text())}
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +55,7 @@ def test_a_second_run_does_nothing_even_after_a_move(moved):
 
 def test_another_beam_size_reruns_only_search_and_scoring(moved):
     jobs, attempts = moved.jobs(), moved.attempts()
-    moved.edit(r"BEAM_SIZE = \d+", "BEAM_SIZE = 3")
+    moved.choose(beam_size=3)
     moved.run()
     added = sorted(name.partition(".")[0] for name in moved.jobs() - jobs)
     assert added == ["ExportModelJob", "ReportJob", "ResultsJob", *["ReturnnSearchJobV2"] * 2, *["ScoreJob"] * 2]
@@ -93,11 +64,12 @@ def test_another_beam_size_reruns_only_search_and_scoring(moved):
 
 def test_a_typo_fails_at_load_without_tensorflow(tmp_path):
     experiment = Experiment(tmp_path / "typo")
-    experiment.edit('"time_masks"', '"time_mask"')
+    experiment.choose(mask="time_mask")
     (tmp_path / "tensorflow.py").write_text("raise SystemExit('TensorFlow was imported')")
     printed = experiment.run(status=1, PYTHONPATH=str(tmp_path))
     assert re.search(r"layer 'spec_augment_1'.*'time_mask'.*Did you mean 'time_masks'", printed, re.DOTALL), printed
-    assert len(printed.splitlines()) <= 6 and "Traceback" not in printed
+    preset, *error = printed.splitlines()
+    assert preset.startswith("Preset for tones") and len(error) <= 6 and "Traceback" not in printed
     assert not experiment.jobs()
 
 

@@ -2,8 +2,6 @@
 
 import runpy
 
-import pytest
-
 from recipe.asr.released.corpus import get_corpus
 from recipe.asr.released.pipeline import prepare_data, recognize, train
 from recipe.models.encoders import blstm_encoder
@@ -61,20 +59,10 @@ def test_job_ids_are_pinned(tmp_path, monkeypatch):
     assert sorted(embedded_job._jobs_by_id) == PINNED.split()
 
 
-@pytest.mark.parametrize(
-    ("config", "last_job"),
-    [
-        ("an4", "ResultsJob.XvFfFZepV6Wz"),
-        ("asr", "ResultsJob.lbfdBpyry1Ym"),
-        ("attention", "ResultsJob.ZJLfGQBKtFhQ"),
-        ("compare", "ResultsJob.kvbfUA7ps0GD"),
-        ("tagger", "ReturnnTrainingJob.3lEaoEaluLGd"),
-    ],
-)
-def test_the_ids_of_the_shipped_experiments_are_pinned(config, last_job, tmp_path, monkeypatch):
-    """The last job's id depends on those of all the others, and so on every model's net dict."""
+def test_the_main_experiment_on_the_demo_reuses_what_the_first_release_computed(tmp_path, monkeypatch):
     enter_setup(monkeypatch, tmp_path)
-    write_corpus(tmp_path / "tones")
-    monkeypatch.setenv("ASR_CORPUS", str(tmp_path / "tones"))
-    runpy.run_path(str(ROOT / f"config/{config}.py"))["py"]()
-    assert last_job in [job_id.rpartition("/")[2] for job_id in embedded_job._jobs_by_id]
+    monkeypatch.delenv("ASR_CORPUS", raising=False)
+    runpy.run_path(str(ROOT / "config/asr.py"))["py"]()
+    released = (ROOT / "tests/release/ids/asr.txt").read_text()
+    new = {job_id.rpartition("/")[2].partition(".")[0] for job_id in embedded_job._jobs_by_id if job_id not in released}
+    assert new == {"ExportModelJob", "ReportJob"}

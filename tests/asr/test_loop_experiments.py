@@ -11,6 +11,8 @@ from tests.conftest import ROOT
 from tests.support.setup_folder import SetupFolder
 from tests.support.tones import write_corpus
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def setup(tmp_path):
@@ -34,8 +36,7 @@ def test_the_attention_model_and_its_language_model_are_trained_and_searched(set
         from config import attention
 
         def py():
-            del attention.SYSTEMS["attention"], attention.SYSTEMS["attention+lm"]
-            attention.py(num_epochs=40, dim=24, batch_size=400)
+            attention.py(num_epochs=40, dim=24, batch_size=400, searches=["attention+lm-internal"])
         """
     )
     setup.run(ASR_CORPUS="tones")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.asr.test_asr import Experiment
+from tests.support.main_experiment import Experiment
 from tests.support.setup_folder import ROOT
 
 MINE = """
@@ -63,18 +63,18 @@ def test_a_new_setup_runs_the_main_experiment_beside_a_users_own_job(wheel, tmp_
     for file in [ROOT / "settings.py", *ROOT.glob("config/**/*.py")]:
         assert (setup / file.relative_to(ROOT)).read_bytes() == file.read_bytes()
 
-    Experiment(setup)  # adds a tiny corpus, and scales the config down
+    Experiment(setup)  # adds a tiny corpus, and config/x.py, which scales config/asr.py down
     (setup / "recipe/mine/shout.py").write_text(MINE)
     (setup / "config/shout.py").write_text(
         "from sisyphus import tk\nfrom recipe.mine.shout import Shout\n"
         "tk.register_output('loud', Shout(tk.Path('tones/dev.tsv')).out)"
     )
-    run("sis manager config/asr.py config/shout.py", setup, ASR_CORPUS="tones")
+    run("sis manager config/x.py config/shout.py", setup, ASR_CORPUS="tones")
     results = json.loads((setup / "output/asr/results.json").read_text())
     assert {row["split"]: row["words"] for row in results} == {"dev": 10, "test": 10}
     assert (setup / "output/loud").read_text().startswith("AUDIO\tTEXT")
     assert re.search(r"Versions: .*boulder \d", run("boulder logs Shout", setup))
-    assert run("boulder clean config/asr.py config/shout.py", setup, ASR_CORPUS="tones").startswith("Every job folder")
+    assert run("boulder clean config/x.py config/shout.py", setup, ASR_CORPUS="tones").startswith("Every job folder")
 
 
 def test_init_replaces_no_file_of_the_users(folder):

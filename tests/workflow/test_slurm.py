@@ -4,7 +4,7 @@ import json
 import re
 import signal
 
-from tests.asr.test_asr import Experiment
+from tests.support.main_experiment import Experiment
 from tests.support.setup_folder import SetupFolder, read_until, wait_until
 
 AWKWARD = """it's "$HOME" `x` %j; y"""

@@ -1,30 +1,25 @@
-"""The pipeline's steps for models that are written with `nn`."""
+"""The first release's steps for models that are written with `nn`. They give bare paths, and keep their job ids."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-from recipe.asr.released.pipeline import SpeechData, hdf_dataset, recognize, train
+from recipe.asr.arguments import refuse_settings
+from recipe.asr.data import hdf_dataset
+from recipe.asr.decoders import Scales, beam_search_config, with_best_scales
+from recipe.asr.released.pipeline import SpeechData, recognize, train
+from recipe.asr.systems import label_datasets, lm_keys, recognizer_keys
 from recipe.base.errors import BoulderError
-from recipe.models.networks import (
-    LM_NAME,
-    MakeLanguageModel,
-    MakeRecognizer,
-    language_model_net,
-    search_net,
-    training_net,
-)
-from recipe.returnn import nn
-from recipe.returnn.identity.late_dims import with_late_dim
+from recipe.models.networks import MakeLanguageModel, MakeRecognizer, training_net
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.perplexity import PerplexityJob
-from recipe.tasks.scales import PickScalesJob, with_scales
 from recipe.workflow import tk
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainedLanguageModel:
+    """The former `asr.TrainedLm`."""
+
     model: MakeLanguageModel
     checkpoint: tk.Path
 
@@ -32,20 +27,17 @@ class TrainedLanguageModel:
 def train_model(
     name: str, model: MakeRecognizer, data: SpeechData, settings: Mapping[str, Any], **options: Any
 ) -> tk.Path:
-    """Gives the checkpoint. `settings` are config keys, such as the optimiser's, and `options` those of `train`."""
-    network = _network_keys(partial(training_net, model, _features(data)), data)
-    return train(name, _config({"train": data.train, "dev": data.dev, **settings}, network), **options)
+    """The former `asr.train`. It gives the checkpoint. `settings` are config keys, and `options` those of `train`."""
+    keys = recognizer_keys(training_net, model, data.extern_data)
+    return train(name, _config({"train": data.train, "dev": data.dev, **settings}, keys), **options)
 
 
 def train_language_model(
     name: str, model: MakeLanguageModel, data: SpeechData, settings: Mapping[str, Any], **options: Any
 ) -> TrainedLanguageModel:
-    """Like `train_model`, on the transcripts unless `settings` has `train`. Asks for `output/NAME/perplexity.dev`."""
-    texts = {
-        "train": hdf_dataset(data.labels["train"]) | {"seq_ordering": "random"},
-        "dev": hdf_dataset(data.labels["dev"]),
-    }
-    config = _config({**texts, **settings}, _network_keys(partial(language_model_net, model), data))
+    """The former `asr.train_lm`, with the arguments of `train_model`."""
+    texts = label_datasets(data.labels)
+    config = _config({**texts, **settings}, lm_keys(model, data.extern_data))
     checkpoint = train(name, config, **options)
     tk.register_output(f"{name}/perplexity.dev", PerplexityJob(texts["dev"], checkpoint, config).out_perplexity)
     return TrainedLanguageModel(model=model, checkpoint=checkpoint)
@@ -59,45 +51,22 @@ def recognize_with(
     *,
     beam_size: int,
     lm: TrainedLanguageModel | None = None,
-    scales: Mapping[str, float | Sequence[float]] | None = None,
+    scales: Scales | None = None,
     settings: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> dict[str, tk.Path]:
-    """`recognize`, with the model's own search. `settings` are further config keys, such as `batch_size`.
-
-    `scales` has values for `lm_scale`, `label_bonus` or `ctc_scale`. Of a list, the best on the dev set is taken.
-    """
+    """The former `asr.recognize` with a `BeamSearch`, whose arguments it takes. `options` are those of `recognize`."""
     if not isinstance(lm, TrainedLanguageModel | None):
         raise BoulderError(f"lm must be what train_language_model gives, not a {type(lm).__name__}")
-    if "beam_size" in (settings or {}):
-        raise BoulderError("settings cannot have 'beam_size', which is an argument of its own")
-    build = partial(search_net, model, _features(data), beam_size=beam_size, lm=lm.model if lm else None)
-    preload = {"preload_from_files": {"lm": {"filename": lm.checkpoint, "prefix": f"{LM_NAME}."}}} if lm else {}
-    config = _config(settings or {}, preload | _network_keys(build, data))
-    candidates = {key: values for key, values in (scales or {}).items() if isinstance(values, Collection)}
-    config = with_scales(config, {key: value for key, value in (scales or {}).items() if key not in candidates})
-    if candidates:
+    fused = None if lm is None else (lm.model, lm.checkpoint)
+    config = beam_search_config(model, data.extern_data, beam_size, fused, settings or {})
+    if scales:
         resources = {key: value for key, value in options.items() if key == "device" or key.endswith("_rqmt")}
-        dev = hdf_dataset(data.features["dev"])
-        picking = PickScalesJob(dev, data.corpus.dev, checkpoint, config, candidates, **resources)
-        tk.register_output(f"{name}/scales.json", picking.add_alias(f"{name}/scales").out_table)
-        config = with_scales(config, picking.out_scales)
+        dev = hdf_dataset(data.features["dev"]), data.corpus.dev
+        config = with_best_scales(name, config, scales, checkpoint, dev, **resources)
     return recognize(name, config, checkpoint, data, **options)
 
 
-def _config(settings: Mapping[str, Any], own_keys: Mapping[str, Any]) -> ReturnnConfig:
-    if taken := sorted(settings.keys() & own_keys.keys()):
-        raise BoulderError(f"settings cannot have {taken[0]!r}, which comes from the model")
-    return ReturnnConfig({**settings, **own_keys})
-
-
-def _features(data: SpeechData) -> nn.Dim:
-    return nn.FeatureDim("features", data.extern_data["data"]["dim"])
-
-
-def _network_keys(build: Callable[[nn.Dim], nn.Net], data: SpeechData) -> dict[str, Any]:
-    classes = data.extern_data["classes"]
-    keys = with_late_dim(lambda labels: build(labels).config, classes["dim"], name="labels")
-    if "classes" in keys["extern_data"]:
-        keys["extern_data"]["classes"]["vocab"] = classes["vocab"]
-    return keys
+def _config(settings: Mapping[str, Any], network: Mapping[str, Any]) -> ReturnnConfig:
+    refuse_settings(settings, network, "comes from the model")
+    return ReturnnConfig({**settings, **network})

@@ -38,8 +38,8 @@ def result_row(system: str, split: str, score: Score, *, synthetic: bool) -> dic
     }
 
 
-def summary(rows: Sequence[dict[str, Any]]) -> str:
-    """A plain table, with names to the left and numbers to the right."""
+def summary(rows: Sequence[dict[str, Any]], notes: Sequence[str] = ()) -> str:
+    """A plain table, with names to the left and numbers to the right, and the notes below it."""
     columns = []
     for key, heading in _HEADINGS.items():
         cells = [heading, *(f"{row[key]:.2f}" if key in ("wer", "cer") else str(row[key]) for row in rows)]
@@ -48,5 +48,7 @@ def summary(rows: Sequence[dict[str, Any]]) -> str:
         columns.append([pad(cell, width) for cell in cells])
     lines = ["  ".join(cells) for cells in zip(*columns, strict=True)]
     if any(row["synthetic"] for row in rows):
-        lines += ["", SYNTHETIC_NOTE]
+        notes = [SYNTHETIC_NOTE, *notes]
+    if notes:
+        lines += ["", *notes]
     return "\n".join(lines) + "\n"

@@ -3,13 +3,18 @@
 import json
 import runpy
 import shutil
+from contextlib import closing
+
+import pytest
 
 from recipe.workflow.embedded import job as embedded_job
 from tests.conftest import ROOT
-from tests.support.jobs import write_librispeech
+from tests.support.jobs import enter_setup, write_librispeech
+from tests.support.setup_folder import SetupFolder
 
 
-def test_it_loads_at_full_size(monkeypatch):
+def test_it_loads_at_full_size(tmp_path, monkeypatch):
+    enter_setup(monkeypatch, tmp_path)
     monkeypatch.delenv("ASR_CORPUS", raising=False)
     runpy.run_path(str(ROOT / "config/librispeech.py"))["py"]()
     jobs = embedded_job._jobs_by_id
@@ -18,23 +23,27 @@ def test_it_loads_at_full_size(monkeypatch):
     assert [job.num_epochs for name, job in jobs.items() if "TrainingJob" in name] == [70, 5]
 
 
-def test_it_runs_scaled_down(launched):
+@pytest.mark.slow
+def test_it_runs_scaled_down(tmp_path):
+    launched = SetupFolder(tmp_path)
     write_librispeech(launched / "LibriSpeech", {"train-clean-100": 4, "dev-clean": 2, "test-clean": 3})
     shutil.copy(ROOT / "config/librispeech.py", launched / "config")
     launched.config(
         """
-        from config import librispeech
+        from dataclasses import replace
+        from functools import partial
 
-        librispeech.SIZES |= {"num_layers": 1, "dim": 8, "kernel_size": 3, "decoder_layers": 1}
-        librispeech.LM_SIZES |= {"num_layers": 1, "dim": 8}
-        librispeech.TRAINING |= {"num_epochs": 2, "average_last": 2, "num_gpus": 1}
-        librispeech.RESOURCES |= {"cpu_rqmt": 1, "mem_rqmt": 2}
-        librispeech.SCALES |= {"ctc_scale": 0.3, "lm_scale": 0.2}
-        librispeech.py()
+        from config import librispeech
+        from recipe import asr
+
+        model = partial(librispeech.MODEL, num_layers=1, dim=8, kernel_size=3, decoder_layers=1)
+        resources = asr.Resources(cpus=1, memory=2)
+        training = replace(librispeech.TRAINING, epochs=2, average_last=2, num_gpus=1, resources=resources)
+        lm = partial(librispeech.LM, num_layers=1, dim=8)
+        librispeech.py(model, training, lm, {"ctc_scale": 0.3, "lm_scale": 0.2})
         """
     )
-    manager = launched.start(ASR_CORPUS="LibriSpeech")
-    output, _ = manager.communicate(timeout=900)
-    assert manager.returncode == 0, output
+    with closing(launched):
+        launched.run(ASR_CORPUS="LibriSpeech")
     rows = json.loads((launched / "output/librispeech/results.json").read_text())
     assert [(row["split"], row["words"]) for row in rows] == [("dev", 4), ("test", 6)]

@@ -1,0 +1,233 @@
+"""Decoders: the ways from a trained system and speech to text."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+from recipe.asr.arguments import refuse_settings, require
+from recipe.asr.corpus import Corpus
+from recipe.asr.data import extract_features, hdf_dataset
+from recipe.asr.resources import Resources
+from recipe.asr.systems import System, TrainedLm, recognizer_keys
+from recipe.base.errors import ConfigError
+from recipe.models.encoders import NetDict
+from recipe.models.networks import LM_NAME, MakeLanguageModel, MakeRecognizer, ctc_net, search_net
+from recipe.returnn.identity.frozen import Frozen
+from recipe.tasks.config import ReturnnConfig
+from recipe.tasks.decoding import DecodeJob
+from recipe.tasks.forward import ReturnnForwardJob
+from recipe.tasks.scales import PickScalesJob, with_scales
+from recipe.tasks.search import ReturnnSearchJobV2
+from recipe.workflow import tk
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from recipe.returnn.data.vocabulary import Vocabulary
+
+Scales = Mapping[str, float | Sequence[float]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchRequest:
+    """What `recognize` asks of a decoder.
+
+    Attributes:
+        name: The folder below `alias/` and `output/`.
+        system: The trained model.
+        corpus: The speech. A decoder may tune itself on the dev set.
+        splits: The sets to decode.
+        resources: What a job that runs the network should ask for.
+        num_shards: Into how many parallel tasks to cut a set.
+    """
+
+    name: str
+    system: System
+    corpus: Corpus
+    splits: Sequence[str]
+    resources: Resources
+    num_shards: int
+
+    def dataset(self, split: str) -> Mapping[str, object]:
+        """The options of a dataset that has a split's features, from the system's own front end."""
+        return hdf_dataset(extract_features(getattr(self.corpus, split), self.system.frontend))
+
+
+@dataclass(frozen=True)
+class Search:
+    """What a decoder gives.
+
+    Attributes:
+        hypotheses: For each split, a file with a Python dict from utterance id to text.
+        config: The config that does the whole search in the engine, if there is one. Only then is the model exported.
+    """
+
+    hypotheses: Mapping[str, tk.Path]
+    config: ReturnnConfig | None = None
+
+
+@runtime_checkable
+class Decoder(Protocol):
+    """A way to decode. Any object with this method is a decoder; for one in plain Python, subclass `CtcDecoder`."""
+
+    def search(self, request: SearchRequest) -> Search:
+        """Makes the jobs that decode the requested splits."""
+
+
+@dataclass(frozen=True)
+class BeamSearch:
+    """The model's own beam search, which runs in the engine, with shallow fusion of a language model if one is given.
+
+    Args:
+        beam_size: The number of hypotheses that are kept.
+        lm: What `train_lm` gave, for the same labels.
+        scales: Values for `lm_scale`, `label_bonus` and `ctc_scale`. Of lists, the combination with the lowest WER on
+            the dev set is taken, and `output/NAME/scales.json` has them all.
+        settings: Further config keys of the search, such as `batch_size`.
+
+    Example:
+        asr.BeamSearch(12, lm=lm, scales={"lm_scale": [0.2, 0.4, 0.6]})
+    """
+
+    beam_size: int = 8
+    _: KW_ONLY
+    lm: TrainedLm | None = None
+    scales: Scales = field(default_factory=dict)
+    settings: Mapping[str, object] = field(default_factory=dict)
+
+    def search(self, request: SearchRequest) -> Search:
+        system, lm = request.system, None
+        if self.lm is not None:
+            _require_same_labels(self.lm, system)
+            lm = _module(self.lm.model, "BeamSearch"), self.lm.checkpoint
+        model = _module(system.model, "BeamSearch")
+        config = beam_search_config(model, system.data.extern_data, self.beam_size, lm, self.settings)
+        return _search_in_engine(request, config, self.scales)
+
+
+@dataclass(frozen=True)
+class NetDictSearch:
+    """The search of a system that is a net dict: by its `choice` layers, or by CTC if its `output` has that loss.
+
+    Args:
+        network: The net dict to search with. By default it is the one that was trained.
+        lms: Language models that the net dict includes, by the prefix of their parameters' names.
+        scales: Values for `constant` layers at the top of the net dict, picked as for `BeamSearch`.
+        settings: Further config keys of the search, such as CTC's `beam_size`.
+    """
+
+    network: NetDict | None = None
+    _: KW_ONLY
+    lms: Mapping[str, TrainedLm] = field(default_factory=dict)
+    scales: Scales = field(default_factory=dict)
+    settings: Mapping[str, object] = field(default_factory=dict)
+
+    def search(self, request: SearchRequest) -> Search:
+        system, keys = request.system, dict[str, object]()
+        if not isinstance(system.model, Mapping):
+            raise ConfigError(f"NetDictSearch is for a net dict, but {system.model_name} is a module. Use BeamSearch.")
+        keys["network"] = system.model if self.network is None else self.network
+        for lm in self.lms.values():
+            _require_same_labels(lm, system)
+        if self.lms:
+            keys["preload_from_files"] = {
+                key: {"filename": lm.checkpoint, "prefix": key} for key, lm in self.lms.items()
+            }
+        refuse_settings(self.settings, [*keys, "extern_data"], "comes from the model")
+        return _search_in_engine(request, system.config.updated({**self.settings, **keys}), self.scales)
+
+
+class CtcDecoder(ABC):
+    """The base class for a decoder in plain Python, which reads the output of a model's CTC layer.
+
+    That output is computed once, and shared among all such decoders. The subclass's code and its attributes are a part
+    of the job ids. A system is not exported with it, since an exported model holds no code.
+
+    Example:
+        class Greedy(asr.CtcDecoder):
+            def decode(self, log_probs, vocabulary):
+                path = (label for label, _ in itertools.groupby(log_probs.argmax(axis=1).tolist()))
+                return vocabulary.decode(label for label in path if label != vocabulary.size)
+    """
+
+    @abstractmethod
+    def decode(self, log_probs: np.ndarray, vocabulary: Vocabulary) -> str:
+        """The text of one utterance.
+
+        Args:
+            log_probs: [frames, labels + 1], with the blank last.
+            vocabulary: Its `labels` are the labels' names, and `decode(indices)` joins labels to text.
+        """
+
+    def search(self, request: SearchRequest) -> Search:
+        system = request.system
+        if request.num_shards != 1:
+            raise ConfigError("a CtcDecoder takes no num_shards")
+        config = ReturnnConfig(recognizer_keys(ctc_net, _module(system.model, "a CtcDecoder"), system.data.extern_data))
+        hypotheses = {}
+        for split in request.splits:
+            dataset = request.dataset(split)
+            forward = ReturnnForwardJob(dataset, system.checkpoint, config, **request.resources.job_arguments)
+            forward.add_alias(f"{request.name}/forward-{split}")
+            job = DecodeJob(forward.out_default_hdf, system.data.labels.vocab, Frozen(self))
+            hypotheses[split] = job.add_alias(f"{request.name}/search-{split}").out_search_file
+        return Search(hypotheses)
+
+
+def beam_search_config(
+    model: MakeRecognizer,
+    extern_data: Mapping[str, Any],
+    beam_size: int,
+    lm: tuple[MakeLanguageModel, tk.Path] | None,
+    settings: Mapping[str, object],
+) -> ReturnnConfig:
+    """The config of a module's own search. `lm` is a language model and its checkpoint."""
+    refuse_settings(settings, ["beam_size"], "is an argument of its own")
+    keys = recognizer_keys(search_net, model, extern_data, beam_size=beam_size, lm=lm[0] if lm else None)
+    if lm is not None:
+        keys["preload_from_files"] = {"lm": {"filename": lm[1], "prefix": f"{LM_NAME}."}}
+    refuse_settings(settings, keys, "comes from the model")
+    return ReturnnConfig({**settings, **keys})
+
+
+def with_best_scales(
+    name: str,
+    config: ReturnnConfig,
+    scales: Scales,
+    checkpoint: tk.Path,
+    dev: tuple[Mapping[str, object], tk.Path],
+    **arguments: Any,
+) -> ReturnnConfig:
+    """The config with these scales. A job, with `arguments`, tries lists on `dev`: a dataset and a manifest."""
+    candidates = {key: values for key, values in scales.items() if isinstance(values, Collection)}
+    config = with_scales(config, {key: value for key, value in scales.items() if key not in candidates})
+    if not candidates:
+        return config
+    job = PickScalesJob(*dev, checkpoint, config, candidates, **arguments)
+    tk.register_output(f"{name}/scales.json", job.add_alias(f"{name}/scales").out_table)
+    return with_scales(config, job.out_scales)
+
+
+def _search_in_engine(request: SearchRequest, config: ReturnnConfig, scales: Scales) -> Search:
+    checkpoint, arguments = request.system.checkpoint, request.resources.job_arguments
+    dev = request.dataset("dev"), request.corpus.dev
+    config, hypotheses = with_best_scales(request.name, config, scales, checkpoint, dev, **arguments), {}
+    for split in request.splits:
+        job = ReturnnSearchJobV2(request.dataset(split), checkpoint, config, num_shards=request.num_shards, **arguments)
+        hypotheses[split] = job.add_alias(f"{request.name}/search-{split}").out_search_file
+    return Search(hypotheses, config)
+
+
+def _module(model: Any, decoder: str) -> Any:
+    if isinstance(model, Mapping):
+        raise ConfigError(f"{decoder} is for models that are nn modules. Search a net dict with NetDictSearch.")
+    return model
+
+
+def _require_same_labels(lm: TrainedLm, system: System) -> None:
+    require("lm", lm, TrainedLm, "what train_lm gives")
+    if lm.data.labels.vocab != system.data.labels.vocab:
+        raise ConfigError(f"the language model {lm.name!r} has other labels than the system {system.name!r}")

@@ -1,0 +1,197 @@
+"""Training speech recognisers and language models."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+from recipe.asr.arguments import require
+from recipe.asr.data import Data, hdf_dataset
+from recipe.asr.training import TrainedNetwork, Training, run_training
+from recipe.base.errors import ConfigError, near_match
+from recipe.models.encoders import NetDict
+from recipe.models.networks import MakeLanguageModel, MakeRecognizer, language_model_net, training_net
+from recipe.returnn import nn
+from recipe.returnn.identity.late_dims import with_late_dim
+from recipe.speech.frontends import Frontend
+from recipe.tasks.perplexity import PerplexityJob
+from recipe.workflow import tk
+
+# A `Recognizer` class, usually in a `functools.partial` with its options, or a net dict.
+Model = MakeRecognizer | NetDict
+# A `LanguageModel` class, likewise.
+Lm = MakeLanguageModel | NetDict
+Trained = TypeVar("Trained", bound=TrainedNetwork)
+# Config keys that say where a training starts from.
+_INITIAL_WEIGHTS = ("load", "import_model_train_epoch1", "preload_from_files")
+
+
+@dataclass(frozen=True, kw_only=True)
+class System(TrainedNetwork):
+    """A trained speech recogniser. It is always searched and exported with the front end and labels of its training.
+
+    Attributes:
+        model: What `train` was given.
+        data: What it was trained on, with the front end, the tokenizer and the labels.
+    """
+
+    model: Model
+    data: Data
+
+    @property
+    def frontend(self) -> Frontend:
+        return self.data.frontend
+
+    @property
+    def model_name(self) -> str:
+        """The name of the model's class, or else the system's own name."""
+        return name_of(self.model, self.name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainedLm(TrainedNetwork):
+    """A trained language model, for shallow fusion in a search.
+
+    Attributes:
+        model: What `train_lm` was given.
+        data: Whose labels it predicts.
+    """
+
+    model: Lm
+    data: Data
+
+
+def train(name: str, model: Model, data: Data, training: Training) -> System:
+    """Trains a speech recogniser.
+
+    Args:
+        name: The folder below `alias/` and `output/`.
+        model: A `Recognizer` class, which is called with the dims of the features and the labels. Give it options
+            through `functools.partial`. Or a net dict that reads `data` and predicts `classes`.
+        data: What `prepare` gave.
+        training: The hyperparameters.
+
+    Example:
+        system = asr.train("conv", partial(asr.ConvCtc, num_layers=5, dim=192), data, asr.Training(epochs=12))
+    """
+    require("data", data, Data, "what prepare gives")
+    require("training", training, Training, "a Training(epochs=...)")
+    if training.batch_size is None:  # Small batches give a small corpus enough updates.
+        frames = data.train_frames // len(data.speeds)
+        training = replace(training, batch_size=(frames // 160 + 500).function(min, 20_000))
+    check_model(model)
+    if isinstance(model, Mapping):
+        keys = {"network": model, "extern_data": data.extern_data}
+    else:
+        keys = recognizer_keys(training_net, model, data.extern_data)
+    trained = run_training(name, {"train": data.train, "dev": data.dev, **keys}, training)
+    return System(model=model, data=data, **vars(trained))
+
+
+def train_lm(name: str, model: Lm, data: Data, training: Training) -> TrainedLm:
+    """Trains a neural language model on the transcripts, and asks for `output/NAME/perplexity.dev`.
+
+    Args:
+        name: The folder below `alias/` and `output/`.
+        model: A `LanguageModel` class, which is called with the dim of the labels, or a net dict that reads `classes`.
+        data: What `prepare` gave. An epoch has each transcript once for each of its speeds.
+        training: The hyperparameters. For other text, put a dataset of labels under `train` in their `settings`.
+
+    Example:
+        lm = asr.train_lm("lm", partial(asr.LstmLm, dim=128), data, asr.Training(epochs=10, batch_size=300))
+    """
+    require("data", data, Data, "what prepare gives")
+    check_model(model)
+    if isinstance(model, Mapping):
+        keys = {"network": model, "extern_data": data.extern_data, "train": data.train, "dev": data.dev}
+    else:
+        keys = lm_keys(model, data.extern_data) | label_datasets(data.targets)
+    trained = run_training(name, keys, training)
+    perplexity = PerplexityJob(keys["dev"], trained.checkpoint, trained.config, device=training.resources.device)
+    tk.register_output(f"{name}/perplexity.dev", perplexity.out_perplexity)
+    return TrainedLm(model=model, data=data, **vars(trained))
+
+
+def continue_training(name: str, trained: Trained, *, more_epochs: int, learning_rate: float | None = None) -> Trained:
+    """Trains on from the last epoch, with its optimiser's state. The first training is neither changed nor repeated.
+
+    The learning rate has fallen to nothing by then, so it goes through a new cycle.
+
+    Args:
+        name: The folder below `alias/` and `output/`.
+        trained: What `train`, `train_lm`, `train_network` or this function gave.
+        more_epochs: The number of epochs to add. The result is the mean of the last fifth of them.
+        learning_rate: The peak of the new cycle. By default it is that of the first.
+
+    Example:
+        longer = asr.continue_training("longer", system, more_epochs=10, learning_rate=1e-3)
+    """
+    require("trained", trained, TrainedNetwork, "what train gives")
+    if type(more_epochs) is not int or more_epochs < 1:
+        raise ConfigError(f"more_epochs must be a whole number above 0, not {more_epochs!r}")
+    first, last_epoch = trained.training, max(trained.checkpoints)
+    training = replace(
+        first,
+        epochs=more_epochs,
+        learning_rate=first.learning_rate if learning_rate is None else learning_rate,
+        average_last=None,
+        keep_epochs=None if first.keep_epochs is None else (),
+        settings={key: value for key, value in first.settings.items() if key not in _INITIAL_WEIGHTS},
+    )
+    keys = {key: value for key, value in trained.config.config.items() if key not in first.config_keys()}
+    continued = run_training(name, keys | {"load": trained.checkpoints[last_epoch]}, training, last_epoch + 1)
+    return replace(trained, **vars(continued))
+
+
+def check_model(model: Model | Lm, also_known: Iterable[str] = ()) -> None:
+    """Refuses what can't be a model, and a misspelt option in a `functools.partial`."""
+    if isinstance(model, Mapping):
+        return
+    if not callable(model) or isinstance(model, nn.Module):
+        raise ConfigError(f"model must be a class, such as partial(ConvCtc, dim=192), or a net dict, not {model!r}")
+    if isinstance(model, partial):
+        parameters = inspect.signature(model.func).parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        if not takes_any and (unknown := sorted(model.keywords.keys() - parameters.keys())):
+            hint = near_match(unknown[0], [*parameters, *also_known])
+            raise ConfigError(f"{name_of(model, 'the model')} has no option {unknown[0]!r}.{hint}")
+
+
+def name_of(model: Model, default: str) -> str:
+    """The name of a model's class. A net dict has none."""
+    return getattr(getattr(model, "func", model), "__name__", default)
+
+
+def recognizer_keys(
+    make_net: Callable[..., nn.Net], model: MakeRecognizer, extern_data: Mapping[str, Any], **options: object
+) -> dict[str, Any]:
+    """The config keys of one of a recogniser's nets, such as `training_net` or `search_net` with its `options`."""
+    classes = extern_data["classes"]
+    # `with_late_dim` knows a repeated net by this function's arguments, so they are plain values and no records.
+    build = partial(_recognizer_config, make_net, model, extern_data["data"]["dim"], options)
+    keys = with_late_dim(build, classes["dim"], name="labels")
+    inputs = keys["extern_data"]
+    if "classes" in inputs:
+        keys = keys | {"extern_data": inputs | {"classes": inputs["classes"] | {"vocab": classes["vocab"]}}}
+    return keys
+
+
+def lm_keys(model: MakeLanguageModel, extern_data: Mapping[str, Any]) -> dict[str, Any]:
+    """The config keys of the net that trains a language model."""
+    return with_late_dim(partial(_lm_config, model), extern_data["classes"]["dim"], name="labels")
+
+
+def _recognizer_config(
+    make_net: Callable[..., nn.Net], model: MakeRecognizer, features: int, options: dict[str, object], labels: nn.Dim
+) -> Mapping[str, Any]:
+    return make_net(model, nn.FeatureDim("features", features), labels, **options).config
+
+
+def _lm_config(model: MakeLanguageModel, labels: nn.Dim) -> Mapping[str, Any]:
+    return language_model_net(model, labels).config
+
+
+def label_datasets(targets: Mapping[str, tk.Path]) -> dict[str, Any]:
+    """`train` and `dev` for a language model, whose one data key has the labels."""
+    return {"train": hdf_dataset(targets["train"]) | {"seq_ordering": "random"}, "dev": hdf_dataset(targets["dev"])}
