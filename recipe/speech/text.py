@@ -18,3 +18,8 @@ def tidy(text: str) -> str:
     text = text if text.isascii() else normalized(text)
     # The space is the only printable white space, so most transcripts need not be taken apart.
     return text.strip() if text.isprintable() and "  " not in text else " ".join(text.split())
+
+
+def is_tidy(text: str) -> bool:
+    """Whether `text` is printable, and `tidy` would leave it as it is."""
+    return text.isprintable() and "  " not in text and normalized(text).strip() == text

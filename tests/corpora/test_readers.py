@@ -10,6 +10,7 @@ from recipe.base import files
 from recipe.base.errors import DataError
 from recipe.speech.corpora import importing, listing
 from recipe.speech.corpora.folder import list_corpus
+from recipe.speech.corpora.formats import table
 from recipe.speech.corpora.importing import import_corpus
 from recipe.speech.corpora.splits import split_off_dev
 from recipe.speech.manifest import Utterance
@@ -77,9 +78,32 @@ def test_whatever_a_spreadsheet_writes_comes_back(folder, delimiter):
 @pytest.mark.parametrize("last", ['the end"', "the end"])
 def test_quotation_marks_in_a_plain_table_are_text(folder, last, delimiter):
     texts = ['"stop" she said', 'a 5" disk', '"it begins', last]
-    table = "audio\ttext\n" + "".join(f"{n}.wav\t{text}\n" for n, text in enumerate(texts))
-    (folder / "train.tsv").write_text(table.replace("\t", delimiter))
+    content = "audio\ttext\n" + "".join(f"{n}.wav\t{text}\n" for n, text in enumerate(texts))
+    (folder / "train.tsv").write_text(content.replace("\t", delimiter))
     assert [entry.text for entry in training_entries(folder)] == texts
+
+
+def test_rows_give_the_same_in_blocks_as_one_by_one(folder, monkeypatch):
+    for name in ("clips/0.wav", "clips/c.wav", "clips/d.wav", "é.wav", "a  b.wav"):
+        write_tone(folder / name)
+    odd_audio = ["c.wav", "./2.wav", str(folder / "3.wav"), "e\u0301.wav", "a  b.wav", "clips\\d.wav", "gone.wav", ""]
+    odd_words = ["", "a  b", "e\u0301", "a\u00a0b", "a\x1bb", "\u0301", "x" * 10_001, "a\tb", "w"]
+    generator, add_block, outcomes = random.Random(0), listing.Listing.add_clean_block, []
+    monkeypatch.setattr(table, "ROWS_PER_BLOCK", 2)
+
+    def read(add):
+        monkeypatch.setattr(listing.Listing, "add_clean_block", add)
+        table.read_table(found := listing.Listing(folder), "train", "train.tsv")
+        return list(found.splits["train"].items()), found.bad_rows, found.files
+
+    for _ in range(300):
+        columns = ["audio", "text", *generator.sample(["id", "speaker"], generator.randint(0, 2))]
+        rows = [[f"{index}.wav", *[f"w{index % 3}"] * (len(columns) - 1)] for index in range(generator.randint(1, 4))]
+        column = generator.randrange(len(columns))
+        generator.choice(rows)[column] = generator.choice(odd_words if column else odd_audio)
+        (folder / "train.tsv").write_text("".join("\t".join(row) + "\n" for row in [columns, *rows]))
+        assert read(lambda *given: outcomes.append(add_block(*given)) or outcomes[-1]) == read(lambda *_: False)
+    assert min(outcomes.count(True), outcomes.count(False)) > 100
 
 
 def test_all_problems_are_reported_by_line(folder):

@@ -2,16 +2,18 @@
 
 import os
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
 from recipe.base.errors import DataError, first_few, raise_problems
 from recipe.base.files import MAX_LINE_CHARACTERS, open_text, reading
-from recipe.speech.text import normalized
+from recipe.speech.text import is_tidy, normalized
 
 MAX_LIST_BYTES = 2**32
 MAX_LIST_LINES = 5_000_000
@@ -52,6 +54,17 @@ class Entry(NamedTuple):
     recording: str | None = None
     rough_end: float | None = None  # A rounded length, which cuts the audio only if that is clearly longer.
     speed: float = 1.0
+
+
+class Block(NamedTuple):
+    """Rows of one list, by column, each of which is a whole audio file. Without `ids`, the files' names are the ids."""
+
+    file: str
+    line_numbers: Sequence[int]
+    audio: Sequence[str]
+    texts: Sequence[str]
+    ids: Sequence[str] | None
+    speakers: Sequence[str] | None
 
 
 class BadRow(NamedTuple):
@@ -99,8 +112,7 @@ class Listing:
 
     def find_audio(self, written: str, folders: Sequence[str] = ("",)) -> str:
         """The name of the audio file in the first of the `folders` that has it. Raises ValueError if none does."""
-        is_plain = written.isascii() and "\\" not in written and written[:1] != "~"
-        spellings = (written,) if is_plain else _spellings(written)
+        spellings = (written,) if _has_one_spelling(written) else _spellings(written)
         # Listing a folder once is much faster than asking for each file, above all on a network file system. But
         # only asking finds a file whose folder can't be listed, or whose file system ignores letter case.
         for ask in (False, True):
@@ -133,6 +145,38 @@ class Listing:
         if (first := self.splits[split].setdefault(entry.id, entry)) is not entry:
             raise ValueError(f"{entry.id[:200]!r} is already listed ({first.place})")
 
+    def add_clean_block(self, split: str, block: Block, folders: Sequence[str]) -> bool:
+        """The fast path for large corpora: adds many rows at once, if none of them needs tidying or is bad.
+
+        Otherwise it adds nothing and returns False, and the caller goes row by row, with the same result.
+        """
+        audio = self._find_all(block.audio, folders)
+        if audio is None or max(map(len, block.texts)) > MAX_TRANSCRIPT_CHARACTERS:
+            return False
+        ids = block.ids or audio
+        if not is_tidy(" ".join([*ids, *block.texts, *set(block.speakers or ())])):
+            return False
+        speakers = map(sys.intern, block.speakers) if block.speakers else repeat(None)
+        places = [f"{block.file}, line {number}" for number in block.line_numbers]
+        entries = dict(zip(ids, map(Entry, ids, audio, block.texts, speakers, places), strict=True))
+        if len(entries) < len(ids) or not self.splits[split].keys().isdisjoint(entries.keys()):
+            return False
+        self.splits[split].update(entries)
+        self.files.update(audio)
+        return True
+
+    def _find_all(self, written: Sequence[str], folders: Sequence[str]) -> Sequence[str] | None:
+        """What `find_audio` gives for each name, if the first folder that has any of them has all. Otherwise None."""
+        if not _has_one_spelling("".join(written)):
+            return None
+        for folder in folders:
+            names = [name if name[:1] == "/" else f"{folder}/{name}" for name in written] if folder else written
+            parts = (name.rpartition("/") for name in names)
+            found = [file in self.files_in(parent or slash) for parent, slash, file in parts]
+            if any(found):
+                return [name.removeprefix("./") for name in names] if all(found) else None
+        return None
+
     def reject(self, place: str, cause: object) -> None:
         """Records a bad row."""
         self.bad_rows.append(BadRow(place, str(cause)))
@@ -161,14 +205,18 @@ def unused_id(name: str, used: Container[str]) -> str:
     if name not in used:
         return name
     for count in range(2, MAX_REPEATS + 1):
-        if (repeat := f"{name}~{count}") not in used:
-            return repeat
+        if (numbered := f"{name}~{count}") not in used:
+            return numbered
     raise ValueError(f"{name[:200]!r} is listed over {MAX_REPEATS} times")
 
 
 def folders_around(name: str) -> list[str]:
     """Where a list's audio may be. Kaldi, lhotse and NeMo are run in the list's folder, or one or two above it."""
     return [os.path.normpath(os.path.join(os.path.dirname(name), *[os.pardir] * levels)) for levels in range(3)]
+
+
+def _has_one_spelling(name: str) -> bool:
+    return name.isascii() and "\\" not in name and "~" not in name
 
 
 def _spellings(name: str) -> Iterable[str]:

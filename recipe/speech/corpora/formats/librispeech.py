@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from recipe.speech.corpora.formats.kaldi import keyed_lines
-from recipe.speech.corpora.listing import Entry, Listing
+from recipe.speech.corpora.listing import Block, Entry, Listing
 from recipe.speech.text import tidy
 
 URL = "https://www.openslr.org/resources/12"
@@ -30,9 +30,11 @@ def read_librispeech(listing: Listing, split: str, name: str) -> None:
 
 def _read_chapter(listing: Listing, split: str, transcripts: str, speaker: str) -> None:
     folders = [os.path.dirname(transcripts)]
-    for key, (number, text) in keyed_lines(listing, transcripts).items():
-        place = f"{transcripts}, line {number}"
-        try:
-            listing.add(split, Entry(key, listing.find_audio(f"{key}.flac", folders), tidy(text), speaker, place))
-        except ValueError as error:
-            listing.reject(place, error)
+    if not (lines := keyed_lines(listing, transcripts)):
+        return
+    numbers, texts = zip(*lines.values(), strict=True)
+    block = Block(transcripts, numbers, [f"{key}.flac" for key in lines], texts, list(lines), [speaker] * len(lines))
+    if not listing.add_clean_block(split, block, folders):
+        for key, audio, number, text in zip(lines, block.audio, numbers, texts, strict=True):
+            with listing.row(place := f"{transcripts}, line {number}"):
+                listing.add(split, Entry(key, listing.find_audio(audio, folders), tidy(text), speaker, place))

@@ -7,11 +7,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import chain, islice, zip_longest
-from operator import itemgetter
 
 from recipe.base.errors import DataError, near_match
 from recipe.speech.corpora.formats.rows import TIME_COLUMNS, row_entry
-from recipe.speech.corpora.listing import Listing
+from recipe.speech.corpora.listing import Block, Listing
 from recipe.speech.corpora.values import has_decimal_commas
 from recipe.speech.text import tidy
 
@@ -25,6 +24,7 @@ OTHER_NAMES = {
 }
 MAX_TITLE_ROWS = 10
 MAX_LINES_PER_ROW = 20
+ROWS_PER_BLOCK = 100
 _TOP_LINES = 1000  # The header is sought in these.
 _SEGMENT_COLUMN = re.compile(r"(^|_)(start|begin|onset|offset|end|stop|channel|track)(time|s)?($|[^a-z])")
 _AUDIO_NAME = re.compile(r"\.(wav|flac|ogg|opus|mp3|sph)\b", re.IGNORECASE)
@@ -54,19 +54,30 @@ def read_table(listing: Listing, split: str, name: str) -> None:
         is_ragged = delimiter != "\t" and any(len(cells) <= len(header) for _, cells in rows())
         return columns["text"] + 1 if is_ragged else len(header)
 
-    pick = itemgetter(*columns.values())
-    for number, cells in rows():
-        place = f"{name}, line {number}"
-        try:
-            if len(cells) > len(header) and any(cells[first_spare_cell() :]):
-                hint = "" if delimiter == "\t" else f". Put quotation marks around a cell that holds {delimiter!r}."
-                raise ValueError(f"{len(cells)} cells, but the header has {len(header)}{hint}")
-            if len(cells) < len(header):
-                cells += [""] * (len(header) - len(cells))
-            row = dict(zip(columns, pick(cells), strict=False))
-            listing.add(split, row_entry(listing, row, place, folders, decimal_comma=decimal_comma))
-        except ValueError as error:
-            listing.reject(place, error)
+    def add_row(cells: list[str], place: str) -> None:
+        if len(cells) > len(header) and any(cells[first_spare_cell() :]):
+            hint = "" if delimiter == "\t" else f". Put quotation marks around a cell that holds {delimiter!r}."
+            raise ValueError(f"{len(cells)} cells, but the header has {len(header)}{hint}")
+        row = {column: _cell(cells, index) for column, index in columns.items()}
+        listing.add(split, row_entry(listing, row, place, folders, decimal_comma=decimal_comma))
+
+    remaining = rows()
+    while batch := list(islice(remaining, ROWS_PER_BLOCK)):
+        block = None if time_columns else _block(name, batch, len(header), columns)
+        if not (block and listing.add_clean_block(split, block, folders)):
+            for number, cells in batch:
+                with listing.row(place := f"{name}, line {number}"):
+                    add_row(cells, place)
+
+
+def _block(name: str, rows: list[Row], width: int, columns: dict[str, int]) -> Block | None:
+    """The rows by column, or None if one of them has too few or too many cells."""
+    numbers, cells = zip(*rows, strict=True)
+    if set(map(len, cells)) != {width}:
+        return None
+    by_position = list(zip(*cells, strict=True))
+    by_name = {column: by_position[index] for column, index in columns.items()}
+    return Block(name, numbers, by_name["audio"], by_name["text"], by_name.get("id"), by_name.get("speaker"))
 
 
 def _check_unread_segments(
