@@ -17,6 +17,8 @@ SLURM_GPU_PARTITION = None  # for tasks that ask for a GPU, if it is another one
 SLURM_ACCOUNT = None
 SLURM_GPU_TYPE = None  # as in --gres=gpu:TYPE:1
 SLURM_ARGS = []  # further arguments of sbatch, such as "--qos=long"
+SLURM_GPU_ARGS = []  # likewise, but only for tasks that ask for a GPU
+SLURM_OMIT = []  # options that Boulder must not give, such as "--mem"
 SLURM_MAX_TIME = None  # no task asks for more hours than this
 SLURM_MAX_MEM = None  # nor for more GB
 SGE_ARGS = []  # further arguments of qsub

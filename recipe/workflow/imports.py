@@ -1,4 +1,4 @@
-"""The setup's own config/ and recipe/ come before installed ones, under both managers."""
+"""The setup's own config/ and recipe/ beside Boulder's, under both managers."""
 
 import os
 import sys
@@ -10,9 +10,15 @@ from recipe.base.errors import ConfigError
 from recipe.workflow import gs
 
 _OURS = Path(__file__).resolve().parents[1]
+# Boulder's packages and modules in recipe/. A checkout may hold packages of the user's beside them.
+OUR_NAMES = (
+    *("asr", "base", "cli", "commands", "compat", "corpora", "models"),
+    *("returnn", "scoring", "speech", "tasks", "transcription", "workflow"),
+)
 
 
 def put_setup_first() -> None:
+    """Makes the setup's packages come before installed ones."""
     for root in dict.fromkeys(map(os.path.abspath, [gs.BASE_DIR, *sys.path])):
         refuse_collisions(Path(root, "recipe"))
     sys.path.insert(0, gs.BASE_DIR)  # enough for `recipe`, a namespace package
@@ -35,22 +41,36 @@ def refuse_collisions(folder: Path) -> None:
             f"{os.path.relpath(folder / '__init__.py')} keeps this recipe/ from merging with Boulder's. Delete the"
             " file, and move any code of it into a module such as recipe/mine/common.py."
         )
-    taken = sorted({entry.stem for entry in _OURS.iterdir() if _has_code(entry)})
-    for name in taken:
+    for name in OUR_NAMES:
         for own in (folder / name, folder / f"{name}.py"):
             if _has_code(own) and not own.resolve().is_relative_to(_OURS):
-                raise ConfigError(_collision_message(own, taken))
+                raise ConfigError(_collision_message(own))
 
 
 def _has_code(path: Path) -> bool:
     return any(path.rglob("*.py")) if path.is_dir() else path.suffix == ".py" and path.exists()
 
 
-def _collision_message(own: Path, taken: list[str]) -> str:
+def _collision_message(own: Path) -> str:
     # A job's id leaves out the leading "recipe." of its module, so a package keeps its ids beside recipe/.
     beside = os.path.relpath(own.parents[1] / own.name)
     return (
         f"{os.path.relpath(own)} collides with Boulder's own recipe.{own.stem}. Move it out of recipe/, to {beside},"
         f" and import it as {own.stem}: its jobs then keep their folders under work/{own.stem}/. Or move it into"
-        f" recipe/mine/, and its jobs run again. The names taken in recipe/ are {', '.join(taken)}."
+        f" recipe/mine/, and its jobs run again. The names taken in recipe/ are {', '.join(OUR_NAMES)}."
     )
+
+
+def users_sources() -> list[str]:
+    """The user's own Python files that have been imported, and the settings. Those in the setup have relative names."""
+    standard_library = os.path.join(os.path.dirname(os.__file__), "")
+    files = os.environ.get("SIS_GLOBAL_SETTINGS_FILE", "settings.py").split(":")
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__") or ""
+        package, _, inner = name.partition(".")
+        is_ours = package == "sisyphus" or (package == "recipe" and inner.partition(".")[0] in OUR_NAMES)
+        is_source = str(file).endswith(".py") and not is_ours
+        if is_source and "-packages/" not in file and not file.startswith(standard_library):
+            files.append(file)
+    paths = (Path(gs.BASE_DIR, file) for file in files)
+    return sorted({str(path.relative_to(gs.BASE_DIR) if path.is_relative_to(gs.BASE_DIR) else path) for path in paths})

@@ -255,3 +255,26 @@ class Shards(Job):
     def join(self):
         note(f"{self.name} z")
         Path(self.out).write_text("".join(sorted(os.listdir())))
+
+
+class Forking(Job):
+    """Waits for two children, one in a session of its own, until the setup has a file named `mended`."""
+
+    def __init__(self):
+        self.out = self.output_path("nothing", directory=True)
+
+    def tasks(self):
+        yield Task("run", resume="run")
+
+    def run(self):
+        if Path(gs.BASE_DIR, "mended").exists():
+            return
+        for detach in (False, True):
+            if not os.fork():
+                if detach:
+                    os.setsid()
+                    os.execvp("sh", ["sh", "-c", 'echo $$ >> "$0"; exec sleep 100', f"{gs.BASE_DIR}/calls"])
+                note(os.getpid())
+                wait_for("gate")
+                os._exit(0)
+        os.wait()

@@ -11,6 +11,8 @@ import pytest
 
 from tests.support.setup_folder import ROOT, wait_until
 
+pytestmark = pytest.mark.slow
+
 KILLS = int(os.environ.get("BOULDER_KILLS", 5))
 
 GROWING = """
@@ -74,9 +76,9 @@ def test_a_worker_names_the_file_that_filled_the_disk(folder):
 @pytest.mark.parametrize(
     ("free_pages", "message"),
     [
-        (0, r"work/\.runs: can't be written: No space left"),
-        (3, r"Write\.\w+/job\.save: can't be written: No space left"),
-        (5, r"the disk of work/mine/jobs/Write\.\w+/log\.run\.1 is full"),
+        (0, r"work/\.wanted/\w+\.json: can't be written: No space left"),
+        (4, r"Write\.\w+/job\.save: can't be written: No space left"),
+        (6, r"the disk of work/mine/jobs/Write\.\w+/log\.run\.1 is full"),
     ],
 )
 def test_the_manager_names_the_file_that_found_no_room(folder, free_pages, message):

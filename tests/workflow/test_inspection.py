@@ -1,10 +1,12 @@
-"""`boulder status`, `logs` and `clean`."""
+"""`boulder status`, `logs` and `plan`."""
 
+import json
 import os
 import re
 import shutil
 import signal
 import subprocess
+import sys
 import tarfile
 
 import numpy
@@ -92,71 +94,36 @@ def test_outside_a_setup_the_commands_say_so(folder, command):
     assert not (folder / "work").exists()
 
 
-CHOSEN = """
-    def py():
-        first = Write(os.environ.get("ASR_CORPUS", "demo"), mini=True)
-        tk.register_output("grown", Grow(first.length).out)
-        tk.register_callback(lambda n: tk.register_output("called", Write("z" * n.get()).out), first.length)
-        tk.register_report("report", {"n": first.length}, template="{n}")
-"""
-OLD = "        tk.register_output('old', Write('o' * 5000).add_alias('old').out)\n"
+@pytest.mark.slow
+def test_plan_says_what_would_run_and_writes_nothing(folder, either):
+    def plan():
+        before = sorted(file for file in folder.path.rglob("*") if "__pycache__" not in str(file))
+        command = [sys.executable, "-m", "recipe.commands", "plan", "config/x.py", "--json"]
+        done = subprocess.run(command, cwd=folder.path, env=folder.environment(**either), capture_output=True)
+        assert sorted(file for file in folder.path.rglob("*") if "__pycache__" not in str(file)) == before
+        assert b"loading" in done.stderr
+        return json.loads(done.stdout)
+
+    config = """
+        print("loading")
+        first = Write("a", input_path(os.__file__), mini=True).add_alias("first")
+        tk.register_output("x", Write("b", first.out, mini=True).add_alias("last").out)
+    """
+    folder.config(config)
+    assert [(job["aliases"], job["state"]) for job in plan()] == [(["first"], "runnable"), (["last"], "waiting")]
+    folder.run(**either)
+    assert [(folder / "work" / job["id"], job["state"]) for job in plan()] == [
+        ((folder / "alias" / name).resolve(), "finished") for name in ("first", "last")
+    ]
+    shutil.rmtree((folder / "alias/first").resolve())
+    (folder / "output/x").write_text("")
+    assert [job["state"] for job in plan()] == ["skipped", "damaged"]
+    folder.config(config.replace('"b"', '"c"'))
+    assert folder.boulder("plan", "config/x.py").endswith("2 of 2 job(s) would run: 1 runnable, 1 waiting\n")
+    assert folder.boulder("plan", "config/y.py", status=1).startswith("Error: there is no config config/y.py")
 
 
-def listed(output):
-    return re.findall(r"^ *([\d.]+ \w+)  (work/.*)", output, re.MULTILINE)
-
-
-def test_clean_lists_and_then_removes_only_what_no_config_uses(folder, either):
-    folder.config(CHOSEN + OLD)
-    folder.run(**either, ASR_CORPUS="an4")
-    old = (folder / "alias/old").resolve()
-    folder.config(CHOSEN)
-    (folder / "output/report").write_text("as it was")
-    jobs = folder.job_folders()
-
-    ((size, name),) = listed(folder.boulder("clean", **either))  # what ran with another variable is in use
-    assert folder / name == old
-    assert float(size.removesuffix(" kB")) > 10
-    assert len(listed(folder.boulder("clean", "config/x.py", **either))) == len(jobs) == 5
-    assert folder.job_folders() == jobs
-
-    assert "Removed 1 folder(s)" in folder.boulder("clean", "--remove", **either)
-    assert folder.job_folders() == [job for job in jobs if job != old]
-    assert sorted(os.listdir(folder / "output")) == ["called", "grown", "report"]
-    assert not os.listdir(folder / "alias")
-    assert (folder / "output/report").read_text() == "as it was"
-
-
-def test_clean_keeps_what_may_still_be_needed(folder, tmp_path):
-    folder.config("for name in 'abc': tk.register_output(name, Write(name).out)\ntk.register_output('x', Train().out)")
-    manager = folder.start()
-    wait_until(lambda: len(os.listdir(folder / "output")) == 3 if (folder / "output").exists() else False)
-    wait_until(lambda: "train" in folder.calls())
-    a, b, c = ((folder / "output" / name).resolve().parents[1] for name in "abc")
-    assert "another manager is already running" in folder.boulder("clean", "--remove", status=1)
-    manager.kill()
-    manager.wait()
-
-    folder.config("1 / 0")
-    assert "ZeroDivisionError" in folder.boulder("clean", "--remove", status=1)
-    assert "there is no config config/y.py" in folder.boulder("clean", "--remove", "config/y.py", status=1)
-    assert len(folder.job_folders()) == 4
-
-    # One is read as a plain path, one is imported from another setup, and one still runs.
-    folder.config("tk.register_output('z', Write('z', input_path('output/a')).out)")
-    (c / "finished").unlink()
-    b.symlink_to(shutil.move(b, tmp_path / "elsewhere"))
-    folder.boulder("clean", "--remove")
-    assert folder.job_folders() == [*folder.job_folders("Train.*"), a] and len(folder.job_folders()) == 2
-    assert (tmp_path / "elsewhere/output/text").read_text() == "b"
-    assert not c.exists()
-
-
-def test_clean_keeps_the_jobs_behind_a_file_and_finishes_an_interrupted_removal(folder):
-    folder.config("tk.register_output('manifest', Write('manifest', Write('audio', mini=True).out, mini=True).out)")
-    folder.run()
-    jobs = folder.job_folders()
-    (folder / "work/mine/jobs/Write.abc.cleared.0123/output").mkdir(parents=True)  # its `info` went first
-    folder.config("tk.register_output('z', Write('z', input_path('output/manifest')).out)")
-    assert "Removed 1 folder(s)" in folder.boulder("clean", "--remove")
-    assert folder.job_folders() == jobs and len(jobs) == 2
+@pytest.mark.slow
+def test_plan_loads_a_config_that_needs_the_real_sisyphus(folder, real):
+    folder.config("async def py(): tk.register_output('x', Write('a').out)")
+    assert "1 of 1 job(s) would run" in folder.boulder("plan", "config/x.py", **real)

@@ -15,6 +15,8 @@ import pytest
 from tests.support.main_experiment import Experiment
 from tests.support.setup_folder import ROOT
 
+pytestmark = pytest.mark.slow
+
 MINE = """
 from pathlib import Path
 from sisyphus import Job

@@ -2,6 +2,7 @@ import os
 import pty
 import re
 import select
+import shutil
 import signal
 import subprocess
 
@@ -214,3 +215,38 @@ def test_the_manuals_example(folder):
     for text, count in [("one two three", 3), ("one two", 2)]:
         (folder / "book.txt").write_text(text)
         assert f"output/words = {count}" in folder.run(config="config/words.py")
+
+
+@pytest.mark.slow
+def test_the_pool_of_a_killed_worker_does_not_hold_up_the_next_manager(folder):
+    folder.config("tk.register_output('x', Forking().out)")
+    first = folder.start()
+    wait_until(lambda: len(folder.calls()) == 2)
+    orphans = [psutil.Process(int(pid)) for pid in folder.calls()]
+    worker = orphans[0].parent()
+    first.kill()
+    first.communicate()
+    worker.kill()
+    assert folder.boulder("status").startswith("stopped")
+    with folder.job_folders("*/log.run.1")[0].open() as log, subprocess.Popen(["sleep", "100"], stdin=log) as reader:
+        (folder / "mended").touch()
+        folder.run()
+        assert reader.poll() is None
+        reader.kill()
+    wait_until(lambda: all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in orphans), 5)
+
+
+@pytest.mark.slow
+def test_lost_results_and_a_deleted_job_are_reported(folder, either):
+    folder.config(CHAIN)
+    folder.run(**either)
+    first, last = (folder / "alias/steps/first").resolve(), (folder / "output/x/length").resolve().parents[1]
+    shutil.rmtree(first)
+    output = folder.run(**either)
+    assert re.search(f"{first.name} has no folder.*doesn't run again.*delete work/mine/jobs/{last.name}", output)
+    assert "finished already" not in output
+    (folder / "output/x/summary.txt").write_text("")
+    assert f"{last.name} is finished, but 1 of the files that it wrote are missing" in folder.run(status=1, **either)
+    shutil.rmtree(last)
+    folder.run(**either)
+    assert folder.calls() == ["a", "b", "a", "b"]

@@ -1,10 +1,13 @@
 """Each mistake ends the manager with a short message that says where it is."""
 
+import pkgutil
+
 import pytest
 
 from recipe.base.errors import ConfigError
 from recipe.workflow import default_device, gs
-from recipe.workflow.imports import refuse_collisions
+from recipe.workflow.imports import OUR_NAMES, refuse_collisions
+from tests.support.setup_folder import ROOT
 
 OUTPUT = "tk.register_output('x', Write('a').out)"
 
@@ -133,3 +136,7 @@ def test_variables_override_the_setting_of_the_device(monkeypatch):
     monkeypatch.setenv("SIS_DEVICE", "cuda")
     with pytest.raises(ConfigError, match="SIS_DEVICE is 'cuda', but must be 'cpu' or 'gpu'"):
         default_device()
+
+
+def test_the_taken_names_are_those_in_the_package():
+    assert set(OUR_NAMES) == {module.name for module in pkgutil.iter_modules([str(ROOT / "recipe")])}

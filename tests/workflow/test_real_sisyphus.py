@@ -3,7 +3,11 @@
 import os
 import signal
 
+import pytest
+
 from tests.support.setup_folder import NO_WAITING, wait_until
+
+pytestmark = pytest.mark.slow
 
 VARIED = """
     def py():

@@ -1,11 +1,17 @@
 """Against a real Slurm."""
 
 import json
+import os
 import re
+import shutil
 import signal
+
+import pytest
 
 from tests.support.main_experiment import Experiment
 from tests.support.setup_folder import SetupFolder, read_until, wait_until
+
+pytestmark = pytest.mark.slow
 
 AWKWARD = """it's "$HOME" `x` %j; y"""
 
@@ -180,3 +186,49 @@ def test_a_task_is_warned_of_its_time_limit_and_gets_more_also_from_a_later_mana
     output = folder.run(**slurm.environment)
     assert "output/run = ('2:00', ['checkpoint'])" in output
     assert "output/None = ('2:00', [])" in output
+
+
+# A site whose only nodes are in the cluster "gpu", which admits one queued task id and allows no --mem.
+SBATCH = """#!/bin/bash
+words=()
+for word; do
+    case $word in
+        --clusters=gpu) cluster=gpu; continue;;
+        --mem=*) echo "sbatch: error: use --mem-per-cpu" >&2; exit 1;;
+        --parsable) suffix=";gpu";;
+        --array=*,*|1-2:1) refuse=1;;
+    esac
+    words+=("$word")
+done
+[ "$cluster" ] || exit 1
+if [ "$refuse$({real}/squeue -h)" ]; then echo "sbatch: error: QOSGrpSubmitJobsLimit" >&2; exit 1; fi
+answer=$({real}/sbatch "${{words[@]}}") && echo "$answer${{suffix:- on cluster gpu}}"
+"""
+SQUEUE = """#!/bin/bash
+case " $* " in
+    *" --clusters=gpu "*) echo "CLUSTER: gpu"; exec {real}/squeue "${{@:1:$#-1}}";;
+    *" -j "*) exec {real}/squeue "$@";;
+esac
+"""
+
+
+def test_a_second_cluster_with_a_quota_and_other_forms_of_the_amounts(folder, slurm, either, tmp_path):
+    for name, script in {"sbatch": SBATCH, "squeue": SQUEUE}.items():
+        (tmp_path / name).write_text(script.format(real=os.path.dirname(shutil.which("sbatch"))))
+        (tmp_path / name).chmod(0o755)
+    folder.config("""
+        tk.register_output("parts", Array().out)
+        tk.register_output("gpu", Allocation("gpu", gpu=1, cpu=2, mem=1).out)
+    """)
+    site = {
+        "PATH": f"{tmp_path}:{os.environ['PATH']}",
+        "SIS_SLURM_ARGS": "-M gpu --mem-per-cpu={mem_per_cpu}",
+        "SIS_SLURM_GPU_ARGS": "--gpus-per-node={gpu} --cpus-per-gpu={cpus_per_gpu}",
+    }
+    output = folder.run(**slurm.environment, **either, **site)
+    assert (folder / "output/gpu").exists() and "trying again" not in output, output
+    assert "QOSGrpSubmitJobsLimit" in output
+    assert folder.calls() == ["['1', '2', '3', '4', '5']"]
+    assert submissions(slurm) == ["run"] * 3
+    granted = seen(folder, "gpu")
+    assert (granted["SLURM_MEM_PER_CPU"], granted["CUDA_VISIBLE_DEVICES"]) == ("512", "0")

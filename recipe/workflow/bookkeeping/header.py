@@ -14,20 +14,22 @@ from contextlib import suppress
 from pathlib import Path
 
 from recipe.workflow import gs
+from recipe.workflow.bookkeeping.runs import OWN_PREFIXES
 from recipe.workflow.choice import chosen_manager
 
-_CHECKOUT = Path(__file__).resolve().parents[2]
+_CHECKOUT = Path(__file__).resolve().parents[3]
 _PACKAGES = ("boulder", "tensorflow", "numpy", "h5py")
+_HEADER_CHARACTERS = 2**14
 
 
 def worker_command(folder: str, task_name: str) -> list[str]:
-    """Lacks the task id, which comes last."""
+    """The command that runs a task's worker, but for the task id, which the caller appends."""
     sis = gs.SIS_COMMAND.split() if isinstance(gs.SIS_COMMAND, str) else gs.SIS_COMMAND
     return [*sis, "worker", os.path.relpath(folder, gs.BASE_DIR), task_name]
 
 
 def print_header(folder: str, task_name: str, task_id: int) -> None:
-    names = [name for name in sorted(os.environ) if name.startswith(("ASR_", "SIS_")) or name == "PYTHONPATH"]
+    names = [name for name in sorted(os.environ) if name.startswith(OWN_PREFIXES) or name == "PYTHONPATH"]
     variables = [f"{name}={shlex.quote(os.environ[name])}" for name in names]
     command = shlex.join([*worker_command(folder, task_name), str(task_id)])
     lines = {
@@ -38,6 +40,15 @@ def print_header(folder: str, task_name: str, task_id: int) -> None:
         "Rerun": " ".join(["cd", shlex.quote(gs.BASE_DIR), "&&", *variables, command]),
     }
     print("".join(f"{name + ':':10}{text}\n" for name, text in lines.items()), flush=True)
+
+
+def setup_in_header(folder: Path) -> Path | None:
+    """The setup whose manager ran a job, as one of its logs tells."""
+    for log in sorted(folder.glob("log.*")):
+        with suppress(OSError, ValueError, IndexError), log.open(errors="surrogateescape") as stream:
+            if line := re.search(r"Rerun: +cd (.*)", stream.read(_HEADER_CHARACTERS)):
+                return Path(os.path.realpath(shlex.split(line[1])[0]))
+    return None
 
 
 def _host() -> str:

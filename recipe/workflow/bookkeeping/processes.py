@@ -1,8 +1,9 @@
-"""Whether a task's worker lives on this machine, whichever manager started it."""
+"""Whether a task's worker lives on this machine, whichever manager started it, and what a dead one has left behind."""
 
 import ast
 import fcntl
 import os
+import re
 import socket
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +22,38 @@ def log_is_locked(log: Path) -> bool:
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return False
+
+
+def lock_holders(log: Path) -> list[psutil.Process]:
+    """The processes of this machine that have inherited the log's lock. A `tail -f` has the log open without it."""
+    holders = []
+    real = os.path.realpath(log)
+    for pid in psutil.pids() if log_is_locked(log) else ():
+        with suppress(OSError, psutil.Error):
+            for entry in list(os.scandir(f"/proc/{pid}/fd")):
+                with suppress(OSError):
+                    info = Path(f"/proc/{pid}/fdinfo/{entry.name}")
+                    if os.readlink(entry) == real and re.search(r"^lock:.* WRITE ", info.read_text(), re.MULTILINE):
+                        holders.append(psutil.Process(pid))
+                        break
+    return holders
+
+
+def worker_among(holders: list[psutil.Process], log: Path) -> psutil.Process | None:
+    """The worker is in its usage file or, before that, leads a session. Its pool has only the same command line."""
+    recorded = read_usage(log.with_name(log.name.replace("log", "usage", 1))).get("pid")
+    for process in holders:
+        with suppress(OSError, psutil.Error):
+            leads = os.getsid(process.pid) == process.pid
+            if process.pid == recorded or (leads and any(log.parent.name in word for word in process.cmdline())):
+                return process
+    return None
+
+
+def worker_holds_log(log: Path) -> bool:
+    """False if only the orphans of a dead worker do. A holder that we can't see, as on another machine, counts."""
+    holders = lock_holders(log)
+    return worker_among(holders, log) is not None if holders else log_is_locked(log)
 
 
 def read_usage(file: Path) -> dict[str, Any]:

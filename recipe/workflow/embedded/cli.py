@@ -5,7 +5,7 @@ import os
 import shlex
 
 from recipe.base.command_line import run_command
-from recipe.workflow.embedded.loader import load_configs, prepare_imports
+from recipe.workflow.embedded.loader import default_config, load_configs, prepare_imports
 
 
 def main() -> int:
@@ -58,26 +58,24 @@ def _work(options: argparse.Namespace) -> int:
 
 def _manage(options: argparse.Namespace) -> int:
     from recipe.workflow.bookkeeping.lock import manager_lock
+    from recipe.workflow.bookkeeping.runs import recording
     from recipe.workflow.embedded.display import open_display, outcome
     from recipe.workflow.embedded.engines import Engines
     from recipe.workflow.embedded.manager import Manager, RetryPolicy
 
     policy = RetryPolicy(options.clear_failed, options.leave_failed, options.clear_interrupted)
     with manager_lock():
-        load_configs(options.configs)
-        with open_display() as display:
+        configs = options.configs or [default_config()]
+        load_configs(configs)
+        with recording(configs) as record, open_display() as display:
             manager = Manager(Engines(display), display, policy)
             manager.run()
-    return outcome.report(manager, _command_to_repeat(options.configs))
+    return outcome.report(manager, _command_to_repeat(options.configs, record.variables))
 
 
-def _command_to_repeat(configs: list[str]) -> str:
-    """With the variables that choose the experiment, which may have been set for this one command."""
+def _command_to_repeat(configs: list[str], variables: dict[str, str]) -> str:
+    """The manager's command with the variables that chose the experiment, which may have been set for it alone."""
     launcher = os.environ.get("BOULDER_LAUNCHER", "sis")
     launchers_own = os.path.join(os.path.dirname(os.path.realpath(launcher)), "settings.py")
-    variables = [
-        f"{name}={shlex.quote(value)}"
-        for name, value in sorted(os.environ.items())
-        if name.startswith(("ASR_", "SIS_")) and value != launchers_own
-    ]
-    return " ".join([*variables, shlex.join([launcher, "manager", *configs])])
+    words = [f"{name}={shlex.quote(value)}" for name, value in variables.items() if value != launchers_own]
+    return " ".join([*words, shlex.join([launcher, "manager", *configs])])

@@ -21,10 +21,6 @@ _jobs_by_id: dict[str, Job] = {}
 _signature = cache(inspect.signature)
 
 
-def all_jobs() -> list[Job]:
-    return list(_jobs_by_id.values())
-
-
 class _OnePerId(type):
     def __call__(cls: Any, *args: Any, sis_tags: Iterable[str] = (), **kwargs: Any) -> Any:
         arguments = _argument_dict(cls, args, kwargs)

@@ -12,7 +12,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from recipe.base.errors import BoulderError, near_match
-from recipe.workflow.bookkeeping.runs import record_runs
 from recipe.workflow.embedded import delayed, hashing, job, paths, task
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded import toolkit as tk
@@ -48,12 +47,10 @@ def prepare_imports() -> None:
 
 
 def load_configs(configs: Sequence[str]) -> None:
-    configs = configs or [_default_config()]
     for config in configs:
         load_config(config)
     if not (tk.targets.outputs or tk.targets.callbacks):
         raise BoulderError("the config asks for nothing: call tk.register_output in it, or in its function py()")
-    record_runs(configs)
 
 
 def load_config(config: str) -> None:
@@ -68,7 +65,7 @@ def load_config(config: str) -> None:
         raise BoulderError(_explain(error, module, config)) from None
 
 
-def _default_config() -> str:
+def default_config() -> str:
     if os.path.isfile("config.py"):
         return "config.py"
     if os.path.isfile("config/__init__.py"):

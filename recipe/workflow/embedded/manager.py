@@ -12,6 +12,7 @@ from pathlib import Path
 from recipe.base.command_line import full_disk_message
 from recipe.base.errors import BoulderError
 from recipe.workflow import graph
+from recipe.workflow.bookkeeping.outputs import check_finished_jobs, write_inventory
 from recipe.workflow.bookkeeping.progress import completed_fraction
 from recipe.workflow.embedded import folders, links
 from recipe.workflow.embedded import settings as gs
@@ -56,9 +57,12 @@ class Manager:
         self._policy = policy
         self._started: dict[Job, _Started] = {}
         self._linked: set[str] = set()
+        self._checked: set[AbstractPath] = set()
         self.waiting: dict[Job, None] = {}  # an ordered set: each job comes after those it needs
         self.finished: list[Job] = []
         self.failures: dict[Job, Failure] = {}
+        self.lost: dict[AbstractPath, str] = {}  # outputs of finished jobs that are gone, with the error for each
+        self.notes: list[str] = []  # on finished jobs that may not be what the user takes them for
         self.stopped_by: int | None = None
 
     def run(self) -> None:
@@ -110,7 +114,16 @@ class Manager:
 
     def _add_targets(self) -> None:
         links.unlink_stale_outputs(targets.outputs)
-        self._add_jobs_behind(graph.wanted().paths)
+        paths = graph.wanted().paths
+        if new := [path for path in paths if path not in self._checked]:
+            self._checked.update(new)
+            findings = check_finished_jobs(new)
+            self.lost |= findings.lost
+            for note in findings.notes:
+                if note not in self.notes:
+                    self.notes.append(note)
+                    self._display.warn(note)
+        self._add_jobs_behind(paths)
 
     def _add_jobs_behind(self, paths: list[AbstractPath]) -> None:
         links.link_aliases(graph.jobs_behind(paths), self._display.warn)
@@ -120,7 +133,10 @@ class Manager:
 
     def _available(self, paths: Iterable[AbstractPath]) -> bool:
         # The first test spares the file system, which matters with thousands of waiting jobs.
-        return all((path._available or path.creator not in self.waiting) and path.available() for path in paths)
+        return all(
+            (path._available or path.creator not in self.waiting) and path.available() and path not in self.lost
+            for path in paths
+        )
 
     def _advance(self) -> bool:
         """Starts, links and calls what has become possible. Says whether there was a change that calls for more."""
@@ -194,6 +210,7 @@ class Manager:
                 return
         Path(job._sis_path("finished")).touch()
         gs.on_job_finished(job)
+        write_inventory(job)
         del self._started[job]
         self.finished.append(job)
         self._display.finished(job)

@@ -20,6 +20,7 @@ from recipe.base.command_line import full_disk_message, print_error
 from recipe.base.errors import BoulderError, near_match
 from recipe.base.files import write_bytes
 from recipe.workflow.bookkeeping.header import print_header
+from recipe.workflow.bookkeeping.outputs import INVENTORY_NAME
 from recipe.workflow.bookkeeping.progress import keep_recording
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.folders import Run
@@ -44,6 +45,7 @@ def work(folder: str, task_name: str, task_id: int) -> int:
             run = _load(saved, task_name, task_id)
             if not _has_peers(run):  # else it may be a peer's
                 error_marker.unlink(missing_ok=True)
+            saved.with_name(INVENTORY_NAME).unlink(missing_ok=True)  # A task of a finished job is rerun by hand.
             verify_before(run.job, run.task, task_id)
             _execute(run)
             verify_after(run.job, run.task, task_id)

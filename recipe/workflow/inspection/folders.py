@@ -17,6 +17,8 @@ from recipe.workflow import gs
 RECORD_NAME = "returnn.config.json"
 RECORD_VERSION = 1
 
+TRASH_NAME = ".trash"
+
 _ENTRY = re.compile(r"^(TAG|INPUT|PARAMETER|ALIAS|STACKTRACE):[ ]?", re.MULTILINE)
 _CLEARED = re.compile(r"\w+\..+\.cleared\.\d+")
 _JOB_OUTPUT = re.compile(r"(?P<job>.*/\w+\.[^/]+)/output/(?P<name>.*)")
@@ -40,7 +42,10 @@ class Input:
 
 
 class JobFolder:
-    """`arguments` and `config` are forms, in which `{"$external": key}` stands for the paths `externals[key]`."""
+    """A job's arguments and config, as its folder records them.
+
+    `arguments` and `config` are plain JSON values, in which `{"$external": key}` stands for the paths `externals[key]`.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, path.name
@@ -129,12 +134,12 @@ def job_id(folder: Path) -> str:
 
 
 def job_folders(*, cleared: bool = False) -> list[Path]:
-    """With `cleared`, also those that were moved aside, and what an interrupted removal left of them."""
+    """All job folders. With `cleared`, also the attempts that were moved aside, and half-deleted folders."""
     found = []
     for top, inner, _ in os.walk(work_folder()):
         aside = [name for name in inner if _CLEARED.fullmatch(name)]
         jobs = [name for name in inner if "." in name and os.path.isfile(os.path.join(top, name, "info"))]
-        inner[:] = set(inner).difference(jobs, aside)
+        inner[:] = set(inner).difference(jobs, aside, [TRASH_NAME])
         found += [Path(top, name) for name in {*jobs, *aside} if cleared or ".cleared." not in name]
     return sorted(found)
 

@@ -12,7 +12,8 @@ from pathlib import Path
 from recipe.base.errors import BoulderError
 from recipe.workflow import gs
 from recipe.workflow.bookkeeping.lock import manager_is_running
-from recipe.workflow.bookkeeping.processes import log_is_locked, read_usage, recorded_process
+from recipe.workflow.bookkeeping.processes import read_usage, recorded_process, worker_holds_log
+from recipe.workflow.graph import FINISHED_MARKERS
 from recipe.workflow.inspection.folders import job_id
 from recipe.workflow.scheduling import slurm
 
@@ -29,24 +30,22 @@ class State:
 
 
 class States:
-    """Asks Slurm once at most, and only about jobs that went there."""
+    """Tells the states of job folders. It asks Slurm once at most, and only if a job went there."""
 
     def of(self, folder: Path) -> State:
         names = set(os.listdir(folder))
-        if names & {"finished", "finished.tar.gz"}:
+        if names.intersection(FINISHED_MARKERS):
             return State("finished")
         if ".cleared." in folder.name:
             return State("stopped")
-        markers = [match for match in map(_MARKER.fullmatch, sorted(names)) if match]
-        done = {(task, number) for kind, task, number, _ in (m.groups() for m in markers) if kind == "finished"}
-        begun = [(m[2], m[3]) for m in markers if m[1] == "log" and (m[2], m[3]) not in done]
+        begun = _unfinished(names, "log")
         if in_slurm := self._in_slurm(folder, names):
             return in_slurm
         for task, number in begun:
             if _worker_lives(folder, f"{task}.{number}"):
                 return State("running", task)
-        if failed := [m[2] for m in markers if m[1] == "error" and (m[2], m[3]) not in done]:
-            return State("failed", failed[0])
+        if failed := _unfinished(names, "error"):
+            return State("failed", failed[0][0])
         if "hold" in names:
             return State("hold")
         return State("queued" if self._manager_is_running else "stopped")
@@ -78,9 +77,21 @@ class States:
         return manager_is_running()
 
 
+def has_unfinished_task(folder: Path) -> bool:
+    return ".cleared." not in folder.name and bool(_unfinished(set(os.listdir(folder)), "log"))
+
+
+def _unfinished(names: set[str], kind: str) -> list[tuple[str, str]]:
+    """The tasks and ids that have a file of this kind, "log" or "error", but no marker that they are finished."""
+    markers = [match.groups() for match in map(_MARKER.fullmatch, sorted(names)) if match]
+    return [
+        (task, number) for each, task, number, _ in markers if each == kind and f"finished.{task}.{number}" not in names
+    ]
+
+
 def _worker_lives(folder: Path, run: str) -> bool:
     usage = folder / f"usage.{run}"
-    if log_is_locked(folder / f"log.{run}") or recorded_process(usage):
+    if worker_holds_log(folder / f"log.{run}") or recorded_process(usage):
         return True
     elsewhere = read_usage(usage).get("host") not in (None, socket.gethostname())
     if not elsewhere or (folder / f"error.{run}").exists():

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from recipe.workflow import gs
@@ -32,6 +33,9 @@ def status_lines(part: str = "") -> list[str]:
             rows.append((state.name, name, str(folder), ": ".join(filter(None, [state.detail, progress]))))
     rows.sort(key=lambda row: (ORDER.index(row[0]), row))
     counts = Counter(row[0] for row in rows)
-    widths = [max((len(row[column]) for row in rows), default=0) for column in range(4)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return [*lines, ", ".join(f"{count} {state}" for state, count in counts.items()) or "No jobs."]
+    return [*table(rows), ", ".join(f"{count} {state}" for state, count in counts.items()) or "No jobs."]
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -37,7 +37,7 @@ def in_numbers(rqmt: dict[str, Any]) -> dict[str, Any]:
 
 
 def for_slurm(rqmt: dict[str, Any], *, resumable: bool) -> dict[str, Any]:
-    """The requirements with the site's settings worked in. A task's own come last, and so win."""
+    """The requirements with the site's settings worked in. The task's own `sbatch_args` come last, and so win."""
     rqmt = in_numbers(rqmt)
     # To Slurm, no minutes means no limit.
     rqmt["time"] = max(1 / 60, min(rqmt["time"], positive_setting("SLURM_MAX_TIME", math.inf)))
@@ -51,7 +51,8 @@ def for_slurm(rqmt: dict[str, Any], *, resumable: bool) -> dict[str, Any]:
     rqmt["sbatch_args"] = [
         "--no-requeue",  # the manager decides what may start again in a used folder
         *(f"--{name}={value}" for name, value in options.items() if value),
-        *_words(_setting("SLURM_ARGS"), "the setting SLURM_ARGS"),
+        *setting_words("SLURM_ARGS"),
+        *(setting_words("SLURM_GPU_ARGS") if rqmt["gpu"] else ()),
         *_words(rqmt.get("sbatch_args"), "sbatch_args"),
     ]
     return rqmt
@@ -59,12 +60,16 @@ def for_slurm(rqmt: dict[str, Any], *, resumable: bool) -> dict[str, Any]:
 
 def for_sge(rqmt: dict[str, Any]) -> dict[str, Any]:
     own = _words(rqmt.get("qsub_args"), "qsub_args")
-    return {**in_numbers(rqmt), "qsub_args": ["-V", *_words(_setting("SGE_ARGS"), "the setting SGE_ARGS"), *own]}
+    return {**in_numbers(rqmt), "qsub_args": ["-V", *setting_words("SGE_ARGS"), *own]}
 
 
 def warning_seconds(time: float) -> int:
     """How long before its limit of `time` hours a task that can resume is sent SIGTERM."""
     return math.ceil(min(positive_setting("SLURM_WARNING_SECONDS", 120), time * 3600 / 10))
+
+
+def setting_words(name: str) -> list[str]:
+    return _words(_setting(name), f"the setting {name}")
 
 
 def _setting(name: str) -> Any:

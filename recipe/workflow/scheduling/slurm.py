@@ -3,18 +3,23 @@
 import os
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 from recipe.base.errors import BoulderError
+from recipe.base.files import read_text, write_text
 from recipe.workflow import gs
+from recipe.workflow.scheduling.requirements import setting_words
+from recipe.workflow.scheduling.sbatch_options import clusters_in
 
 _TIMEOUT_SECONDS = 120
-_NO_ANSWER = re.compile("Unable to contact|timed out|Zero Bytes|temporarily|standby mode|Connection re", re.IGNORECASE)
-# A user's own would filter squeue's answer. The others are set where the manager itself runs as a Slurm job.
-_FILTERS = re.compile("SQUEUE_")
-_ALLOCATION = re.compile("SLURM_(?!CONF|CLUSTERS|JWT)|SRUN_")
+_NO_ANSWER = re.compile(
+    "Unable to contact|timed out|Zero Bytes|temporarily|standby mode|Connection re|Rate limit exceeded", re.IGNORECASE
+)
+_FILTERS = re.compile("SQUEUE_")  # variables that would hide tasks from squeue's answer
+_ALLOCATION = re.compile("SLURM_(?!CONF|CLUSTERS|JWT)|SRUN_")  # variables of a manager that is a Slurm job itself
 
 
 class Unreachable(BoulderError):
@@ -22,7 +27,7 @@ class Unreachable(BoulderError):
 
 
 class Refused(BoulderError):
-    """The message is Slurm's reason."""
+    """Slurm has rejected the request. The message is its reason."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Entry:
     slurm_id: str  # of its array
     state: str
     reason: str  # why it waits
+    cluster: str = ""  # empty for the default one
 
     @property
     def pending(self) -> bool:
@@ -45,27 +51,82 @@ def job_name(job_id: str, task_name: str) -> str:
 
 def queue() -> dict[tuple[str, int], Entry]:
     """This setup's tasks, by name and task id. A copy of the setup has the same names, so the folder counts too."""
-    listing = _call(["squeue", "--me", "--all", "--array", "--noheader", "--format=%F|%K|%T|%r|%j|%Z"])
     entries = {}
     setup = os.path.realpath(gs.BASE_DIR)
-    for fields in (line.split("|", 5) for line in listing.split("\n")):
-        if len(fields) == 6 and fields[1].isdigit() and os.path.realpath(fields[5]) == setup:
-            slurm_id, task_id, state, reason, name, _ = fields
-            entries[name, int(task_id)] = Entry(slurm_id, state, reason)
+    for cluster in ["", *other_clusters()]:
+        command = ["squeue", "--me", "--all", "--array", "--noheader", "--format=%F|%K|%T|%r|%j|%Z"]
+        try:
+            listing = _call([*command, f"--clusters={cluster}"] if cluster else command)
+        except Refused as error:
+            if cluster in _remembered_clusters():
+                raise Refused(
+                    f"{error} (If the cluster {cluster} is gone, take it out of {_clusters_file()}.)"
+                ) from None
+            raise
+        for fields in (line.split("|", 5) for line in listing.split("\n")):
+            if len(fields) == 6 and fields[1].isdigit() and os.path.realpath(fields[5]) == setup:
+                slurm_id, task_id, state, reason, name, _ = fields
+                entries[name, int(task_id)] = Entry(slurm_id, state, reason, cluster)
     return entries
 
 
-def submit(command: Sequence[str], keep_open: Sequence[int]) -> str:
-    """Runs `sbatch --parsable`, and gives the id. A site's plugins may print lines of their own."""
-    answer = _call(command, keep_open)
-    if not (ids := re.findall(r"^(\d+)(?:;.*)?$", answer, re.MULTILINE)):
+def submit(command: Sequence[str], keep_open: Sequence[int], *, uses_gpus: bool) -> Entry:
+    """Runs `sbatch --parsable`. A site's plugins may print lines of their own beside its answer."""
+    known = _remembered_clusters()
+    remember_clusters(clusters_in(command))  # before the call, whose answer may be lost
+    try:
+        answer = _call(command, keep_open, uses_gpus=uses_gpus)
+    except Refused:
+        _write_clusters(known)  # The name may be a typo.
+        raise
+    if not (found := re.findall(r"^(\d+)(?:;(.*))?$", answer, re.MULTILINE)):
         raise Refused(f"sbatch gave no job id, but {answer.strip()!r}")
-    return str(ids[-1])
+    slurm_id, cluster = found[-1]
+    remember_clusters(cluster.split())
+    return Entry(slurm_id, "PENDING", "", cluster)
 
 
-def srun_options(rqmt: Mapping[str, Any]) -> list[str]:
-    # Some versions of srun don't inherit the cores from sbatch.
-    return ["--kill-on-bad-exit=1", f"--cpus-per-task={rqmt['cpu']}"]
+# A task that went to another cluster with --clusters isn't in the default one's queue, and would pass for ended.
+
+
+def other_clusters() -> list[str]:
+    """The clusters that the settings name, and those that any task of this work folder was sent to."""
+    options = [setting_words("SLURM_ARGS"), setting_words("SLURM_GPU_ARGS")]
+    names = {*_remembered_clusters(), *(name for words in options for name in clusters_in(words))}
+    return sorted(names.union(os.environ.get("SBATCH_CLUSTERS", "").split(",")) - {""})
+
+
+def remember_clusters(names: Iterable[str]) -> None:
+    _write_clusters({*_remembered_clusters(), *names})
+
+
+def _remembered_clusters() -> set[str]:
+    return set(read_text(_clusters_file()).split()) if _clusters_file().exists() else set()
+
+
+def _write_clusters(names: set[str]) -> None:
+    if names != _remembered_clusters():
+        write_text(_clusters_file(), "".join(f"{name}\n" for name in sorted(names)))
+
+
+def _clusters_file() -> Path:
+    return Path(gs.BASE_DIR, gs.WORK_DIR, ".slurm_clusters")
+
+
+def cancel_command(entries: Iterable[Entry]) -> str:
+    ids: dict[str, set[str]] = {}
+    for entry in entries:
+        ids.setdefault(entry.cluster, set()).add(entry.slurm_id)
+    return "; ".join(
+        " ".join(["scancel", *([f"--clusters={cluster}"] if cluster else []), *sorted(numbers, key=int)])
+        for cluster, numbers in ids.items()
+    )
+
+
+def refresh_view_of(folder: str) -> None:
+    """NFS remembers for up to a minute that a file was absent. Listing the folder makes it ask the server again."""
+    with suppress(OSError):
+        os.listdir(folder)
 
 
 def pattern(path: str) -> str:
@@ -80,15 +141,22 @@ def is_unanswered(message: str) -> bool:
     return _NO_ANSWER.search(message) is not None
 
 
-def _call(command: Sequence[str], keep_open: Sequence[int] = ()) -> str:
+def is_over_quota(message: str) -> bool:
+    """Whether sbatch refused for a limit on queued jobs, the user's or the group's. Each task id counts as one."""
+    return "SubmitJob" in message
+
+
+def _call(command: Sequence[str], keep_open: Sequence[int] = (), *, uses_gpus: bool = False) -> str:
     inherited = {name: value for name, value in os.environ.items() if not _FILTERS.match(name)}
     if "SLURM_JOB_ID" in inherited:
         inherited = {name: value for name, value in inherited.items() if not _ALLOCATION.match(name)}
+    # Slurm may leave this variable as it finds it. Empty, it would hide a task's GPUs; unset, it shows them all.
+    inherited.pop("CUDA_VISIBLE_DEVICES", None)
     try:
         done = subprocess.run(
             command,
             cwd=gs.BASE_DIR,
-            env={**inherited, "CUDA_VISIBLE_DEVICES": ""},  # Slurm names the GPUs of a task that has any
+            env=inherited if uses_gpus else {**inherited, "CUDA_VISIBLE_DEVICES": ""},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             pass_fds=keep_open,

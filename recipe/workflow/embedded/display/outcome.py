@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from recipe.base.errors import BoulderError
+from recipe.base.errors import BoulderError, first_few
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.manager import Manager
 from recipe.workflow.embedded.paths import AbstractPath, Variable
@@ -17,14 +17,15 @@ _LOG_TAIL_BYTES = 8000
 
 
 def report(manager: Manager, command: str) -> int:
-    """Returns the exit status."""
+    """Prints the results and the errors, and returns the exit status. `command` runs the manager again."""
     if manager.stopped_by is not None:
         print(f"\nStopped. To go on from here, run: {command}", file=sys.stderr)
         return 128 + manager.stopped_by
-    problems = _failures(manager) or _obstacles(manager)
-    if not (problems or manager.finished):
+    lost = _shortened([f"Error: {message}" for message in manager.lost.values()])
+    problems = [*lost, *_failures(manager)] or _obstacles(manager)
+    if not (problems or manager.finished or manager.notes):
         print("All jobs are finished already.")
-    _print_results()
+    _print_results(manager)
     if not problems:
         return 0
     sys.stdout.flush()
@@ -34,9 +35,9 @@ def report(manager: Manager, command: str) -> int:
     return 1
 
 
-def _print_results() -> None:
+def _print_results(manager: Manager) -> None:
     ready = {Path(gs.OUTPUT_DIR, name): path for name, path in targets.outputs.items()}
-    ready = {link: path for link, path in ready.items() if link.exists()}
+    ready = {link: path for link, path in ready.items() if link.exists() and path not in manager.lost}
     if ready:
         print("", *_shortened([f"{link}{_value(path)}" for link, path in ready.items()]), sep="\n")
     for link in ready:
@@ -84,4 +85,4 @@ def _obstacles(manager: Manager) -> list[str]:
 
 
 def _shortened(lines: list[str]) -> list[str]:
-    return lines if len(lines) <= _MOST_LISTED else [*lines[:_MOST_LISTED], f"and {len(lines) - _MOST_LISTED} more"]
+    return [first_few(lines, _MOST_LISTED, "\n")] if lines else []

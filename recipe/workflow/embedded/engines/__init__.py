@@ -11,7 +11,7 @@ from recipe.workflow.embedded.engines.local import LocalEngine
 from recipe.workflow.embedded.engines.slurm import SlurmEngine
 from recipe.workflow.embedded.folders import Run
 from recipe.workflow.scheduling.machine import Machine
-from recipe.workflow.scheduling.slurm import job_name, queue
+from recipe.workflow.scheduling.slurm import cancel_command, job_name, queue
 
 _POLL_SECONDS = 0.01
 
@@ -86,5 +86,5 @@ def _refuse_if_slurm_has(run: Run) -> None:
     went_to_slurm = run.was_submitted_to("slurm") and shutil.which("squeue")
     if went_to_slurm and (entry := queue().get((job_name(run.job.job_id(), run.task.name()), run.task_id))):
         raise BoulderError(
-            f"task {run.task.name()} is in Slurm's queue. Set SIS_ENGINE=slurm, or run: scancel {entry.slurm_id}"
+            f"task {run.task.name()} is in Slurm's queue. Set SIS_ENGINE=slurm, or run: {cancel_command([entry])}"
         )

@@ -1,4 +1,4 @@
-"""The script that Slurm runs for a task, and what its log says afterwards about the limits."""
+"""The batch script of a task, and what its log says afterwards about time and memory limits."""
 
 import glob
 import math
@@ -16,6 +16,7 @@ from recipe.workflow.embedded.folders import Run
 from recipe.workflow.scheduling import slurm
 from recipe.workflow.scheduling.machine import task_environment
 from recipe.workflow.scheduling.requirements import in_numbers, warning_seconds
+from recipe.workflow.scheduling.sbatch_options import megabytes, merged, srun_options
 
 # The log is the record, since Slurm forgets a job within minutes and not every cluster has an accounting database.
 _SCRIPT = """\
@@ -39,7 +40,7 @@ _KILLED = 137
 @dataclass(frozen=True)
 class Attempt:
     granted: dict[str, float]  # time and mem
-    limit: str | None  # which of the two it hit
+    limit: str | None  # "time" or "mem", if it hit that limit
     status: int | None
 
 
@@ -54,15 +55,17 @@ def sbatch_command(runs: list[Run]) -> list[str]:
     script = Path(run.job._sis_path(f"engine/{run.task.name()}.sh"))
     write_bytes(script, os.fsencode(_script(run, nodes)))
     gpus = ":".join(filter(None, ["gpu", rqmt["gpu_name"], str(rqmt["gpu"])]))
-    return [
-        "sbatch",
+    own = [
         f"--cpus-per-task={rqmt['cpu']}",
-        f"--mem={max(1, math.ceil(rqmt['mem'] * 1024))}M",
+        f"--mem={megabytes(rqmt['mem'])}",
         f"--time={math.ceil(round(rqmt['time'] * 60, 6))}",
         f"--ntasks={nodes}",
         f"--nodes={nodes}",
         *([f"--gres={gpus}"] if rqmt["gpu"] else []),
-        *rqmt["sbatch_args"],
+    ]
+    return [
+        "sbatch",
+        *merged(own, rqmt),
         # Last, since the manager relies on them.
         "--parsable",
         "--export=ALL",
@@ -110,7 +113,7 @@ def raised_rqmt(run: Run) -> dict[str, Any]:
 
 
 def _script(run: Run, nodes: int) -> str:
-    srun = ["srun", *slurm.srun_options(run.rqmt), "--open-mode=append"]
+    srun = ["srun", *srun_options(run.rqmt), "--open-mode=append"]
     variables = [f"{variable}={value}" for variable, value in task_environment(run.rqmt["cpu"]).items()]
     log, finished = (run.job._sis_path(f"{kind}.{run.task.name()}.") for kind in ("log", "finished"))
     return _SCRIPT.format(

@@ -1,6 +1,5 @@
 """Runs tasks as processes on this machine."""
 
-import fcntl
 import os
 import signal
 import subprocess
@@ -11,7 +10,8 @@ from typing import Any
 
 import psutil
 
-from recipe.workflow.bookkeeping.processes import log_is_locked, recorded_process
+from recipe.workflow.bookkeeping.lock import take_lock
+from recipe.workflow.bookkeeping.processes import lock_holders, log_is_locked, recorded_process, worker_among
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.folders import Run
 from recipe.workflow.scheduling.machine import Machine, task_environment
@@ -25,26 +25,39 @@ class _Worker:
     run: Run
     gpus: list[str]
     child: subprocess.Popen[bytes] | None = None  # None if an earlier manager started it
+    adopted: psutil.Process | None = None  # that worker, unless it runs where we can't see it
 
     def alive(self) -> bool:
         if self.child:
             self.run.exit_status = self.child.poll()
             return self.run.exit_status is None
-        return self.holds_log() or self.process() is not None
+        with suppress(psutil.Error):
+            if self.adopted:
+                return self.adopted.is_running() and self.adopted.status() != psutil.STATUS_ZOMBIE
+            return self.holds_log()
+        return False
 
     def holds_log(self) -> bool:
         return log_is_locked(self.run.file("log"))
 
-    def process(self) -> psutil.Process | None:
-        return recorded_process(self.run.file("usage"))
-
     def send(self, number: int) -> None:
+        """Signals the worker and the processes that it has started, also those that have left its group."""
+        members = lock_holders(self.run.file("log"))
         with suppress(ProcessLookupError, PermissionError, psutil.Error):
             if self.child:
+                members = [member for member in members if _group_of(member) != self.child.pid]
                 os.killpg(self.child.pid, number)
-            elif process := self.process():
-                for member in [process, *process.children(recursive=True)]:
-                    member.send_signal(number)
+            elif self.adopted:
+                members += [self.adopted, *self.adopted.children(recursive=True)]
+        for member in set(members):
+            with suppress(psutil.Error):
+                member.send_signal(number)
+
+
+def _group_of(process: psutil.Process) -> int | None:
+    with suppress(OSError):
+        return os.getpgid(process.pid)
+    return None
 
 
 class LocalEngine:
@@ -60,12 +73,17 @@ class LocalEngine:
         return self._machine.fit(gs.check_engine_limits(dict(run.task.rqmt()), run.task))
 
     def adopt(self, run: Run) -> bool:
-        worker = _Worker(run, gpus=[])
+        log = run.file("log")
+        holders = lock_holders(log)
+        worker = _Worker(run, gpus=[], adopted=worker_among(holders, log) or recorded_process(run.file("usage")))
+        if holders and not worker.adopted:  # the orphans of a killed worker, such as its pool
+            worker.send(signal.SIGKILL)
+            return False
         if not worker.alive():
             return False
         with suppress(psutil.Error):
-            if process := worker.process():
-                worker.gpus = process.environ().get("CUDA_VISIBLE_DEVICES", "").split(",")
+            if worker.adopted:
+                worker.gpus = worker.adopted.environ().get("CUDA_VISIBLE_DEVICES", "").split(",")
         self._workers.append(worker)
         return True
 
@@ -117,7 +135,7 @@ class LocalEngine:
     def _start(self, run: Run, gpus: list[str]) -> None:
         environment = {**os.environ, **task_environment(run.rqmt["cpu"]), "CUDA_VISIBLE_DEVICES": ",".join(gpus)}
         with run.file("log").open("ab") as log:
-            fcntl.flock(log, fcntl.LOCK_EX)
+            take_lock(log)
             child = subprocess.Popen(
                 [*run.command(), str(run.task_id)],
                 cwd=gs.BASE_DIR,

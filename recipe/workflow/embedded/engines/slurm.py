@@ -1,15 +1,15 @@
 """Hands tasks to Slurm, one array for each, and watches its queue."""
 
-import fcntl
 import itertools
-import os
 import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from recipe.base.errors import BoulderError
+from recipe.workflow.bookkeeping.lock import take_lock
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.display import Display, step, title
 from recipe.workflow.embedded.engines import batch
@@ -17,8 +17,13 @@ from recipe.workflow.embedded.folders import Run
 from recipe.workflow.scheduling import slurm
 from recipe.workflow.scheduling.requirements import for_slurm
 
-_QUOTA = re.compile("MaxSubmitJob")
-_WAITS_IN_VAIN = re.compile("Partition|BadConstraints|Invalid|Held|held|PerJob|PerNode")
+# Reasons for which a pending task won't start unless someone acts.
+_WAITS_IN_VAIN = re.compile(
+    "Partition|BadConstraints|Invalid|Held|held|PerJob|PerNode|QOSMin|NotAllowed|MaxMemPerLimit"
+)
+# The pause between calls of squeue is a tenth of the time since the last change, up to this many times the setting.
+_MOST_BACK_OFF = 12
+_MOST_IN_ARRAY = 2**20
 _MOST_SECONDS_SUBMITTING = 1  # before the manager gets its turn
 
 
@@ -36,12 +41,13 @@ class SlurmEngine:
         self._unsent: list[Run] = []
         self._submitted: dict[Run, _Submitted] = {}
         self._queue: dict[tuple[str, int], slurm.Entry] = {}
-        self._next_look = 0.0
+        self._last_look = self._last_change = self._next_check = 0.0
+        self._largest_array = _MOST_IN_ARRAY  # that the quota of queued jobs is thought to admit
         self._may_send = True
         self._trouble = ""
         # sbatch inherits this lock, so that one which a killed manager left behind ends before we look.
-        self._lock = os.open(os.path.join(gs.BASE_DIR, gs.WORK_DIR, ".sbatch.lock"), os.O_WRONLY | os.O_CREAT, 0o666)
-        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        self._lock = Path(gs.BASE_DIR, gs.WORK_DIR, ".sbatch.lock").open("ab")  # noqa: SIM115
+        take_lock(self._lock)
         try:
             self._queue = slurm.queue()
         except slurm.Unreachable as error:
@@ -53,6 +59,7 @@ class SlurmEngine:
         return for_slurm(gs.check_engine_limits(batch.raised_rqmt(run), run.task), resumable=run.task.resumeable())
 
     def adopt(self, run: Run) -> bool:
+        slurm.refresh_view_of(run.job._sis_path())
         if entry := self._queue.get((batch.name(run), run.task_id)):
             self._submitted[run] = _Submitted(entry)
             if not run.was_submitted_to("slurm"):  # sbatch's answer was lost, to a kill or a timeout
@@ -63,13 +70,14 @@ class SlurmEngine:
 
     def submit(self, run: Run) -> None:
         self._unsent.append(run)
+        self._last_change = time.monotonic()
 
     def running(self) -> list[Run]:
         return [run for run, submitted in self._submitted.items() if not submitted.entry.pending]
 
     def ended(self) -> list[Run]:
         ended = []
-        if time.monotonic() >= self._next_look and (self._submitted or not self._may_send) and self._look():
+        if (self._submitted or not self._may_send) and self._look_is_due() and self._look():
             ended = [run for run in self._submitted if self._has_ended(run)]
             for run in ended:
                 self._explain(run, self._submitted.pop(run).entry.slurm_id)
@@ -84,21 +92,37 @@ class SlurmEngine:
         return ended
 
     def stop(self) -> None:
-        if ids := sorted({each.entry.slurm_id for each in self._submitted.values()}, key=int):
-            self._display.warn(f"Slurm goes on with its tasks. To end them, run: scancel {' '.join(ids)}")
+        if entries := [each.entry for each in self._submitted.values()]:
+            self._display.warn(f"Slurm goes on with its tasks. To end them, run: {slurm.cancel_command(entries)}")
+
+    def _look_is_due(self) -> bool:
+        """Calls of squeue load the controller, so they get rarer while nothing happens. A new marker brings one on."""
+        now, pause = time.monotonic(), gs.WAIT_PERIOD_BETWEEN_CHECKS
+        if now < self._next_check:
+            return False
+        self._next_check = now + pause
+        if now - self._last_look >= min((now - self._last_change) / 10, _MOST_BACK_OFF * pause):
+            return True
+        return any(run.has("finished") or run.has("error") for run in self._submitted)
 
     def _look(self) -> bool:
-        """No answer says nothing about the tasks."""
+        """Reads the queue, and says whether Slurm has answered. If not, we know nothing new about the tasks."""
         try:
-            self._queue = slurm.queue()
+            before, self._queue = self._queue, slurm.queue()
         except BoulderError as error:
             self._note_trouble(error)
             return False
         finally:
-            self._next_look = time.monotonic() + gs.WAIT_PERIOD_BETWEEN_CHECKS
+            self._last_look = time.monotonic()
+            self._next_check = self._last_look + gs.WAIT_PERIOD_BETWEEN_CHECKS
+        if {key: entry.state for key, entry in before.items()} != {
+            key: each.state for key, each in self._queue.items()
+        }:
+            self._last_change = self._last_look
         if self._may_send and self._trouble:
+            if not slurm.is_over_quota(self._trouble):
+                self._display.warn("Slurm answers again")
             self._trouble = ""
-            self._display.warn("Slurm answers again")
         return True
 
     def _note_trouble(self, error: BoulderError) -> None:
@@ -110,11 +134,14 @@ class SlurmEngine:
         """Gives the runs that Slurm refused."""
         first = self._unsent[0]
         runs = list(itertools.takewhile(lambda run: run.task is first.task and run.rqmt == first.rqmt, self._unsent))
+        runs = runs[: self._largest_array]
         try:
-            slurm_id = slurm.submit(batch.sbatch_command(runs), keep_open=[self._lock])
+            entry = slurm.submit(batch.sbatch_command(runs), [self._lock.fileno()], uses_gpus=bool(first.rqmt["gpu"]))
         except BoulderError as error:
-            # A quota frees up only if we have something in the queue.
-            if isinstance(error, slurm.Unreachable) or (_QUOTA.search(str(error)) and self._submitted):
+            if slurm.is_over_quota(str(error)) and len(runs) > 1:
+                self._largest_array = len(runs) // 2
+                return []
+            if isinstance(error, slurm.Unreachable) or slurm.is_over_quota(str(error)):
                 self._note_trouble(error)
                 self._may_send = False
                 return []
@@ -123,10 +150,11 @@ class SlurmEngine:
                 run.refusal = str(error)
             return runs
         del self._unsent[: len(runs)]
-        self._submitted |= {run: _Submitted(slurm.Entry(slurm_id, "PENDING", "")) for run in runs}
-        first.record_submission("slurm", [run.task_id for run in runs], slurm_id)
+        self._largest_array = min(2 * self._largest_array, _MOST_IN_ARRAY)
+        self._submitted |= {run: _Submitted(entry) for run in runs}
+        first.record_submission("slurm", [run.task_id for run in runs], entry.slurm_id)
         count = f" ({len(runs)} tasks)" if len(runs) > 1 else ""
-        self._display.queued(f"{title(first.job)}: {first.task.name()}{count} as Slurm job {slurm_id}")
+        self._display.queued(f"{title(first.job)}: {first.task.name()}{count} as Slurm job {entry.slurm_id}")
         return []
 
     def _has_ended(self, run: Run) -> bool:
@@ -137,7 +165,7 @@ class SlurmEngine:
             self._submitted[run] = _Submitted(entry)
             return False
         submitted.gone_since = submitted.gone_since or time.monotonic()
-        # A network file system can show a marker late.
+        slurm.refresh_view_of(run.job._sis_path())
         waited = time.monotonic() - submitted.gone_since >= gs.WAIT_PERIOD_JOB_FS_SYNC
         return waited or run.has("finished") or run.has("error")
 
