@@ -260,7 +260,7 @@ def option_types(declaration: type) -> dict[str, Any]:
 
 
 @cache
-def _signature(declaration: type) -> Signature:
+def _signature(declaration: Any) -> Signature:
     defaults = {name: argument.default for name, argument in inspect.signature(declaration).parameters.items()}
     return Signature(option_types(declaration), defaults)
 

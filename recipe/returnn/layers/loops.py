@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from recipe.base.errors import NetworkError
@@ -22,6 +23,7 @@ from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.matching import conform, squeeze
 from recipe.returnn.netdict.options import Axis, Ref, refs_in, with_tensors
 from recipe.returnn.netdict.outputs import Output
+from recipe.returnn.netdict.registry import Common
 from recipe.returnn.netdict.spec import END, INITIAL, SIZE_TARGET, TARGET, Link, Spec, blame
 
 if TYPE_CHECKING:
@@ -95,8 +97,9 @@ def _publish(builder: Builder, sequences: Mapping[Link, Tensor]) -> None:
         builder.outputs[spec] = Output(whole, {part: x for part, x in tensors.items() if part is not None})
 
 
-def initial_output(builder: Builder, spec: Spec, like: TensorType) -> Tensor:
+def initial_output(layer: Layer, like: TensorType) -> Tensor:
     """What `prev:` gives in the first step. By default a mask has its unit's, and a unit its initial state's."""
+    builder, spec = layer.builder, layer.spec
     while spec.common.initial_output is None and (inner := spec.links.get("/unit")):
         spec = inner.spec
     given: Any = spec.common.initial_output
@@ -108,7 +111,8 @@ def initial_output(builder: Builder, spec: Spec, like: TensorType) -> Tensor:
             if (output := builder.read(spec.links[INITIAL])) is None:
                 raise NetworkError(f"its initial_output {given.name!r} must be a layer outside the loop")
             given = output.tensor
-        beside = Layer(spec, builder, {})
+        # As in RETURNN, a learned initial output is the loop's parameter: the layer's L2, dropout and sharing skip it.
+        beside = Layer(replace(spec, common=Common(trainable=spec.common.trainable)), builder, {})
         return beside.initial(given, like, f"init_{spec.name}_var", "its initial_output")
 
 
@@ -147,7 +151,7 @@ def _build_step(builder: Builder, spec: Spec, loop: Recurrence) -> None:
     stand_ins = CarriedTypes(builder, spec).infer() if builder.plan.carried[spec] else {}
     for link, like in stand_ins.items():
         with blame(link.spec.path):
-            value = loop.carry(initial_output(builder, link.spec, like.tensor.type))
+            value = loop.carry(initial_output(Layer(link.spec, builder, {}), like.tensor.type))
             state = _initial_state(builder, link.spec, like.state) if link in builder.plan.carried_states else {}
             builder.previous[link] = previous = Output(value, state={key: loop.carry(x) for key, x in state.items()})
         attribute([value, *previous.state.values()], link.spec.path)

@@ -23,7 +23,7 @@ from recipe.returnn.netdict.outputs import Average, Dump, Output, Stacked
 from recipe.returnn.netdict.plan import Plan
 from recipe.returnn.netdict.registry import find_layer_class
 from recipe.returnn.netdict.sharing import Request
-from recipe.returnn.netdict.spec import Link, Spec, blame
+from recipe.returnn.netdict.spec import Link, Spec, blame, blame_option
 
 
 class Builder:
@@ -141,4 +141,5 @@ def _batch_normalized(layer: Layer, x: Tensor) -> Tensor:
     if not (given := layer.common.batch_norm):
         return x
     batch_norm = find_layer_class("batch_norm")
-    return batch_norm.build(layer, x, **batch_norm.options.check({} if given is True else given, "batch_norm"))
+    with blame_option("batch_norm"):
+        return batch_norm.build(layer, x, **batch_norm.options.check({} if given is True else given, "batch_norm"))

@@ -6,7 +6,7 @@ from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.netdict.extern_data import Description
 from recipe.returnn.netdict.layer import Layer
-from recipe.returnn.netdict.spec import SIZE_TARGET
+from recipe.returnn.netdict.spec import SIZE_TARGET, blame_option
 
 
 def declared_type(layer: Layer, default: TensorType) -> TensorType:
@@ -21,9 +21,14 @@ def declared_type(layer: Layer, default: TensorType) -> TensorType:
     return result.replacing(result.feature, common.out_dim) if result.feature and common.out_dim else result
 
 
+def _declared_sizes(layer: Layer) -> dict[str, int | None]:
+    return {"n_out": layer.common.n_out, "out_type": (layer.common.out_type or {}).get("dim")}
+
+
 def check_size(layer: Layer, x: Tensor) -> None:
-    common, last = layer.common, x.type.sparse_dim or x.type.feature
-    for option, size in (("n_out", common.n_out), ("out_type", (common.out_type or {}).get("dim"))):
+    """Raises an error if the result has a feature dim or classes, but not as many as the options say."""
+    last = x.type.sparse_dim or x.type.feature
+    for option, size in _declared_sizes(layer).items():
         if size is not None and last is not None and last.size != size:
             raise NetworkError(f"{option} says {size}, but the result is {x.type}")
 
@@ -32,14 +37,20 @@ def apply_declarations(layer: Layer, x: Tensor) -> Tensor:
     """`x`, with the user's names for its dims."""
     common = layer.common
     check_size(layer, x)
-    if common.n_out not in (None, 1) and x.type.sparse_dim is None and x.type.feature is None:
-        raise NetworkError(f"n_out says {common.n_out}, but the result is {x.type}")
+    if x.type.sparse_dim is None and x.type.feature is None:
+        # RETURNN gives booleans two classes.
+        fitting = (None, 1, 2) if x.type.dtype == "bool" else (None, 1)
+        for option, size in _declared_sizes(layer).items():
+            if size not in fitting:
+                raise NetworkError(f"{option} says {size}, but the result is {x.type}")
     if common.out_dim is not None and common.out_dim not in (*x.dims, x.type.sparse_dim):
         if x.type.feature is None:
             raise NetworkError(f"out_dim is {common.out_dim}, but the result is {x.type}")
-        x = layer.declare_same(x, x.type.feature, common.out_dim)
+        with blame_option("out_dim"):
+            x = layer.declare_same(x, x.type.feature, common.out_dim)
     if SIZE_TARGET in layer.reads and not layer.spec.is_loop:
-        x = layer.declare_same(x, layer.axis(x, "T"), layer.axis(layer.reads[SIZE_TARGET].tensor, "T"))
+        with blame_option("size_target"):
+            x = layer.declare_same(x, layer.axis(x, "T"), layer.axis(layer.reads[SIZE_TARGET].tensor, "T"))
     if common.out_type is not None:
         x = _apply_out_type(layer, x, Description.parse(common.out_type, "out_type"))
     if common.out_shape is not None and {*common.out_shape} - {x.type.sparse_dim} != {*x.dims} - {x.type.beam}:
@@ -54,6 +65,7 @@ def _apply_out_type(layer: Layer, x: Tensor, said: Description) -> Tensor:
         "dtype": said.dtype in (None, x.type.dtype),
         "sparse": said.sparse in (None, x.type.sparse_dim is not None)
         or (said.sparse and not said.dim and "int" in x.type.dtype),
+        "sparse_dim": said.sparse_dim is None or said.sparse_dim.size == (x.type.sparse_dim or said.sparse_dim).size,
         "shape": said.shape is None or sorted(said.shape, key=bool) == [dim.size for dim in own],
         "dim_tags": tags is None or len(tags) == len(own),
     }

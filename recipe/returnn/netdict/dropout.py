@@ -11,6 +11,7 @@ from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.pointwise import IfTraining
 from recipe.returnn.graph.ops.sources import Random
+from recipe.returnn.netdict.spec import blame_option
 
 if TYPE_CHECKING:
     from recipe.returnn.netdict.layer import Layer
@@ -54,7 +55,8 @@ def input_dropout(layer: Layer, x: Tensor) -> Tensor:
         if layer.loop is not None and x.type.time is None and (str(name).lower() in _TIME or name == layer.loop.time):
             per_step = own_mask
         else:
-            dims.update(dict.fromkeys(layer.axes(x, name), own_mask))
+            with blame_option("dropout_noise_shape" if given else "dropout_axis"):
+                dims.update(dict.fromkeys(layer.axes(x, name), own_mask))
     return dropout(
         layer, x, common.dropout, [dim for dim in dims if dims[dim]], per_step, "input", common.dropout_on_forward
     )

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any
+
+from numpy.typing import ArrayLike
 
 from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim, batch_dim
@@ -20,25 +22,45 @@ from recipe.returnn.netdict.dropout import dropout, input_dropout
 from recipe.returnn.netdict.initializers import parse_initializer
 from recipe.returnn.netdict.matching import conform, unify
 from recipe.returnn.netdict.options import Axes
-from recipe.returnn.netdict.outputs import Output
+from recipe.returnn.netdict.outputs import Average, Dump, Output
 from recipe.returnn.netdict.sharing import Request, parameter_name
 from recipe.returnn.netdict.spec import GUARD, TARGET, Spec
 
 if TYPE_CHECKING:
     from recipe.returnn.netdict.build import Builder
 
+# A number, a name such as "glorot_uniform", a call as text, a dict with a "class", or an array.
+Initializer = str | Mapping[str, Any] | ArrayLike
+
 
 class Layer:
-    """`reads` has what the layer reads, under the keys of its links."""
+    """The layer that is being built. A layer class gets it as its first argument.
+
+        def gain(layer: Layer) -> Tensor:
+            x = layer.input
+            return F.mul(x, layer.param("gain", [F.feature_of(x)], 1.0))
+
+    In a loop, the tensors are those of one step of one hypothesis. A class may run several times for one layer, while
+    the types in a loop are inferred, so it must have no side effects.
+
+    Attributes:
+        path: The layer's name, after those of the layers around it.
+        common: The options that all layers share.
+        searches: Whether the layer is in a search.
+        behavior_version: The network's `behavior_version`.
+        reads: The outputs of the layers that it reads, by their names in its options.
+    """
 
     def __init__(self, spec: Spec, builder: Builder, reads: Mapping[str, Output]) -> None:
         self.spec, self.builder, self.reads = spec, builder, reads
         self.path, self.common = spec.path, spec.common
         self.behavior_version = builder.plan.settings.behavior_version
         self.searches = builder.plan.searches(spec)
+        self.provisional = builder.provisional  # whether this run only infers the types in a loop
 
     @property
     def sources(self) -> list[Tensor]:
+        """The outputs of the layers in `from`, each by itself and without dropout."""
         sources = [self.reads[ref.name].tensor for ref in self.spec.sources if ref.name in self.reads]
         if not sources:
             raise NetworkError("needs at least one source in 'from'")
@@ -55,12 +77,22 @@ class Layer:
             x = Concat(tuple(features), total)(*self.unify(F.promote(*sources), apart=features))
         return input_dropout(self, x)
 
+    def source_layer(self) -> Layer:
+        """The first layer in `from`, for a class that goes by that layer's options."""
+        return Layer(self.spec.links[self.spec.sources[0].name].spec, self.builder, {})
+
     @property
     def has_read_input(self) -> bool:
         return "input" in vars(self)
 
     def unify(self, tensors: Sequence[Tensor], outer: bool | None = None, apart: Sequence[Dim] = ()) -> list[Tensor]:
-        """`outer` is the user's word on whether each may have dims that the others lack."""
+        """The tensors with their matching axes given the same dims, as a `combine` layer pairs them.
+
+        Args:
+            tensors: The tensors.
+            outer: Allow broadcasting when no tensor has all the dims (`allow_broadcast_all_sources`).
+            apart: Dims to leave as they are.
+        """
         if outer or (outer is None and self.common.out_shape is not None):
             return unify(tensors, "any", apart)
         return unify(tensors, "unrelated" if outer is None and self.behavior_version < 4 else "none", apart)
@@ -68,43 +100,47 @@ class Layer:
     # Dims
 
     def axes(self, x: Tensor, names: Axes | None) -> list[Dim]:
+        """The dims of `x` that the names stand for, such as "T", "static" or a list of `Dim`s."""
         return resolve_axes(x.type, names, self.builder.tagged)
 
     def axis(self, x: Tensor, name: Axes) -> Dim:
+        """The one dim of `x` that `name` stands for, such as "T" or "F"."""
         dims = self.axes(x, name)
         if len(dims) != 1:
             raise (NetworkError if dims else MissingAxis)(f"{name!r} must name one axis of {x.type}, not {len(dims)}")
         return dims[0]
 
     def dim(self, role: str, size: Dim | int | None) -> Dim:
-        """A new dim, named after this layer."""
+        """A new dim called `LAYER:role`, of this size or of that of another dim."""
         dim = Dim.automatic(f"{self.path}:{role}", size)
         if isinstance(size, Dim) and size in self.builder.parts:
             self.builder.parts[dim] = self.builder.parts[size]
         return dim
 
     def joined(self, role: str, *dims: Dim) -> Dim:
-        """A new dim of static ones side by side. Each of them grows by itself when pretraining widens a parameter."""
+        """A new dim that concatenates static ones. When pretraining widens a parameter, each part grows by itself."""
         parts = tuple(size for dim in dims for size in self.parts(dim))
         dim = self.dim(role, sum(parts))
         self.builder.parts[dim] = parts
         return dim
 
     def parts(self, dim: Dim) -> tuple[int, ...]:
-        return self.builder.parts.get(dim, (dim.size or 0,))
+        """The sizes of the dims that `dim` concatenates."""
+        return self.builder.parts.get(dim, (dim.fixed_size,))
 
     def derived(self, role: str, dim: Dim) -> Dim:
-        """`dim`, or if it's a static one made of automatic dims, one with a shorter name."""
+        """`dim`, under a shorter name if it is a static dim that the engine named."""
         return self.dim(role, dim) if dim.size is not None and dim.is_automatic else dim
 
     @cached_property
     def target_type(self) -> TensorType | None:
+        """The type of the layer's target, if it has one."""
         if (target := self.reads.get(TARGET)) is not None:
             return target.tensor.type
         return self.builder.plan.inputs.get(self.builder.plan.target_key(self.spec) or "")
 
     def out_dim(self, default: Dim | None = None) -> Dim:
-        """The feature dim that the options ask for."""
+        """The feature dim that `out_dim`, `n_out` or `out_type` gives; or else `default`, or else the target's."""
         common = self.common
         if common.out_dim is not None:
             if common.out_dim.size is None:
@@ -119,7 +155,7 @@ class Layer:
         return self.derived("out", classes + 1 if self.spec.loss and self.spec.loss.adds_blank else classes)
 
     def declare_same(self, x: Tensor, dim: Dim, same: Dim | None) -> Tensor:
-        """`x` with the user's dim `same` in place of `dim`. If it is new to the network, it takes its lengths."""
+        """`x` with the user's dim `same` in place of `dim`. A `same` that has no lengths yet gets those of `dim`."""
         if same is None or same == dim:
             return x
         known = self.builder.lengths
@@ -129,17 +165,41 @@ class Layer:
         known.require_possible(dim, same)
         return Rename(dim, same)(x, *known.carriers([same]))
 
+    def carriers(self, dims: Iterable[Dim]) -> list[Tensor]:
+        """Tensors that have the lengths of the dynamic `dims`, for an op that uses a dim which its inputs lack."""
+        return self.builder.lengths.carriers(dims)
+
+    def has_lengths(self, dim: Dim) -> bool:
+        """Whether an input or an earlier layer has given the dynamic `dim` its lengths."""
+        return set(dim.expression.resolved().symbols()) <= self.builder.lengths.keys()
+
+    def require_possible(self, a: Dim, b: Dim) -> None:
+        """Raises an error if earlier declarations rule out that the two dims have the same size."""
+        self.builder.lengths.require_possible(a, b)
+
     def broadcast(self, x: Tensor, dims: Sequence[Dim]) -> Tensor:
-        return F.broadcast(x, dims, *self.builder.lengths.carriers([dim for dim in dims if dim not in x.dims]))
+        """`x` with all of `dims`, which may be dynamic dims of any earlier layer."""
+        return F.broadcast(x, dims, *self.carriers(dim for dim in dims if dim not in x.dims))
 
     # Parameters
 
     def param(
-        self, name: str, dims: Sequence[Dim], initializer: Any, trainable: bool = True, dtype: str = "float32"
+        self, name: str, dims: Sequence[Dim], initializer: Initializer, trainable: bool = True, dtype: str = "float32"
     ) -> Tensor:
+        """A parameter, which checkpoints call `LAYER/name`. The layer's `L2`, `trainable` and `reuse_params` apply.
+
+        Args:
+            name: Its name within the layer.
+            dims: Its axes, which are static and all different.
+            initializer: Its start, such as 0.0 or "glorot_uniform".
+            trainable: False for a statistic, which gets no gradient.
+            dtype: Only float32 parameters are trained.
+        """
+        if isinstance(dims, Dim) or not all(isinstance(dim, Dim) for dim in dims):
+            raise NetworkError(f"a parameter's shape is a list of Dims, not {dims!r}. `layer.dim` makes a new one.")
         if any(dim.size is None for dim in dims):
             raise NetworkError(f"a parameter has fixed sizes, unlike {TensorType(tuple(dims))}")
-        shape = tuple(dim.size or 0 for dim in dims)
+        shape = tuple(dim.fixed_size for dim in dims)
         scope, pattern, name = self.spec.scope, name, parameter_name(self.spec, name)
         is_weight = trainable and dtype == "float32"  # unlike a running statistic
         trainable = is_weight and scope.trainable and self.common.trainable
@@ -151,6 +211,22 @@ class Layer:
         if not is_weight or len(dims) < (self.common.param_dropout_min_ndim or 0):
             return op()
         return dropout(self, op(), self.common.param_dropout or 0, dims, per_step=False, key=name)
+
+    def moving_average(self, param: Tensor, value: Tensor, momentum: float) -> None:
+        """Has each training step move `param` by the share `momentum` towards `value`, unless the layer is frozen."""
+        if self.spec.scope.trainable and self.common.trainable and not self.searches:
+            guard = self.guard
+            ran = F.constant(1.0) if guard is None else F.reduce("max", F.cast(guard, "float32"), *guard.dims)
+            stacked = self.builder.stacked
+            self.builder.averages.append(Average(param, stacked(value), stacked(ran), momentum))
+
+    def preload(self, checkpoint: str) -> None:
+        """Has a config's tasks load the parameters of this layer and its inner ones from a checkpoint."""
+        self.builder.preloads.append((self.spec.params, checkpoint))
+
+    def dump(self, filename: str | Callable[..., str], per_dataset: bool) -> None:
+        """Has the tasks `eval` and `forward` write this layer's results to an HDF file."""
+        self.builder.dumps.append(Dump(self.path, filename, per_dataset))
 
     def dropout(self, x: Tensor, rate: float, dims: Sequence[Dim] | None = None, name: str = "dropout") -> Tensor:
         """`x` with dropout in training.
@@ -175,6 +251,7 @@ class Layer:
 
     @property
     def loop(self) -> Recurrence | None:
+        """The innermost loop around the layer, if any."""
         return None if self.spec.scope.loop is None else self.builder.loops[self.spec.scope.loop]
 
     def require_loop(self) -> Recurrence:
@@ -184,7 +261,7 @@ class Layer:
 
     @cached_property
     def guard(self) -> Tensor | None:
-        """Under a mask in a loop, or under a condition: whether this layer counts as running."""
+        """Whether each sequence runs this layer, if it stands under a condition or, in a loop, under a mask."""
         guards = []
         for owner, wanted in self.spec.scope.guards:
             guard = self.reads.get(GUARD + owner.path)
@@ -203,7 +280,15 @@ class Layer:
         return self.broadcast(F.retype(given, like), list(dict.fromkeys((batch_dim, *like.dims))))
 
     def recur(self, initial: Sequence[Tensor], step: Callable[..., Sequence[Tensor]]) -> Sequence[Tensor]:
-        """The state after this step of the loop, where `step` goes from the state before it."""
+        """Keeps a state over the steps of the loop around the layer, and gives the state after this step.
+
+            start = layer.broadcast(F.constant(0.0), x.dims)
+            (total,) = layer.recur([start], lambda before: [F.add(before, x)])
+
+        Args:
+            initial: The state before the first step. Its tensors have all the state's dims, and depend on no step.
+            step: Takes the tensors of the state before this step, and gives those after it.
+        """
         loop = self.require_loop()
         before = [loop.carry(x) for x in initial]
         after = step(*before)
@@ -212,6 +297,7 @@ class Layer:
         return after
 
     def hand_on(self, loop: Recurrence, old: Tensor, new: Tensor) -> None:
+        """Makes `new` the next step's value of the carried `old`, in the sequences that run this layer."""
         loop.hand_on(old, new if self.guard is None else F.where(self.guard, new, old))
 
     def position(self) -> Tensor:
@@ -221,4 +307,5 @@ class Layer:
         return self.recur([F.broadcast(F.constant(-1), [batch_dim])], lambda before: [F.add(before, 1)])[0]
 
     def step_indices(self) -> list[Tensor]:
+        """The step numbers of the loops around the layer, outermost first."""
         return [self.builder.loops[loop].index for loop in self.spec.loops() if loop not in self.spec.scope.beside]

@@ -34,6 +34,7 @@ class Loss:
         kind: The loss's name, or "custom" for a user's function.
         scale: The factor of `value` in the objective.
         normalized: Whether the objective takes the mean over `count` rather than the sum.
+        only_on_eval: Whether it is only a measure. In training steps it is then zero.
     """
 
     value: Tensor | None
@@ -43,6 +44,7 @@ class Loss:
     kind: str = "custom"
     scale: float = 1.0
     normalized: bool = False
+    only_on_eval: bool = False
 
     @staticmethod
     def over_frames(losses: Tensor, errors: Tensor | None) -> Loss:
@@ -88,7 +90,7 @@ class Prediction:
         loss = replace(loss, scale=scale if common.loss_scale == 1 else common.loss_scale, normalized=normalized)
         if common.only_on_eval:
             value, error = (x and IfTraining()(F.constant(0.0), x) for x in (loss.value, loss.error))
-            loss = replace(loss, value=value, error=error)
+            loss = replace(loss, value=value, error=error, only_on_eval=True)
         return replace(loss, kind=loss_class.name) if isinstance(common.loss, str) else loss
 
 

@@ -14,6 +14,7 @@ from recipe.base.errors import NetworkError, near_match
 from recipe.base.options import CONFIG, Dialect, Signature, is_number, scalar
 from recipe.returnn.dims import Dim
 from recipe.returnn.graph.core import Tensor
+from recipe.returnn.netdict import user_code
 
 MAX_SIZE = 10_000_000
 Axis = str | int | Dim
@@ -113,7 +114,8 @@ def _annotation(declaration: Callable[..., Any], parameter: inspect.Parameter) -
     try:
         annotation = get_type_hints(holder, _USUAL_NAMES | names, include_extras=True)["type"]
     except (NameError, AttributeError, SyntaxError, TypeError) as error:
-        raise NetworkError(f"cannot read the annotation of the argument {parameter.name!r}: {error}") from None
+        cause = f"cannot read the annotation of the argument {parameter.name!r}: {error}"
+        raise NetworkError(cause + user_code.place_of(declaration)) from None
     return annotation | None if parameter.default is None and annotation is not Any else annotation
 
 

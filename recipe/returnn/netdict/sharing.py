@@ -92,7 +92,9 @@ class ParameterTable:
     def resolve(self) -> dict[str, Parameter]:
         self._own = {}
         for request in self.requests:
-            self._own.setdefault(request.parameter.name, request)
+            first = self._own.setdefault(request.parameter.name, request)
+            if request.parameter.l2 > first.parameter.l2:  # Layers with one `name_scope` own a parameter together.
+                first.parameter = replace(first.parameter, l2=request.parameter.l2)
         unused = {spec: set(rule.by_name or {}) for spec, rule in self.sharing.items()}
         borrowed = {}
         for name, request in self._own.items():

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -114,6 +114,17 @@ class blame(AbstractContextManager[None]):
 
     def __enter__(self) -> None:
         return None
+
+
+@contextmanager
+def blame_option(name: str) -> Iterator[None]:
+    """Within the block, a `NetworkError` says that this option caused it."""
+    try:
+        yield
+    except NetworkError as error:
+        error.cause = f"with {name!r}, {error.cause}"
+        error.args = (error.cause,)
+        raise
 
 
 def find_cycle(start: Spec, needs: Mapping[Spec, Sequence[Spec]], within: set[Spec]) -> list[Spec]:

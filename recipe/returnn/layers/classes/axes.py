@@ -32,5 +32,5 @@ def is_step_axis(layer: Layer, x: Tensor, name: Axis) -> bool:
 
 def zeros_along(layer: Layer, *dims: Dim) -> Tensor:
     """Zeros with these dims, to give an op as `like`. If their lengths differ within a beam, it has that beam too."""
-    beams = [x.type.beam for x in layer.builder.lengths.carriers(dims) if x.type.beam is not None]
+    beams = [x.type.beam for x in layer.carriers(dims) if x.type.beam is not None]
     return layer.broadcast(F.constant(0), [*dict.fromkeys(beams), *dims])

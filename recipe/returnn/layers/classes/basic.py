@@ -13,7 +13,6 @@ from recipe.returnn.layers.projection import project, weight_rows
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.matching import conform
-from recipe.returnn.netdict.outputs import Dump
 from recipe.returnn.netdict.registry import layer_class
 
 Activation = Literal[
@@ -114,7 +113,7 @@ def hdf_dump(layer: Layer, *, filename: str | Callable[..., str], dump_per_run: 
     With `dump_per_run`, `{dataset_name}` in the name is replaced by the dataset's name. `filename` may also be a
     function, which is called with the keyword `dataset_name`.
     """
-    layer.builder.dumps.append(Dump(layer.path, filename, dump_per_run or callable(filename)))
+    layer.dump(filename, dump_per_run or callable(filename))
     return layer.sources[0]
 
 

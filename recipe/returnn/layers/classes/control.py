@@ -28,7 +28,7 @@ def subnetwork(
     checkpoint of the subnetwork alone, which training and the other tasks load at their start.
     """
     if load_on_init is not None:
-        layer.builder.preloads.append((layer.spec.params, load_on_init))
+        layer.preload(load_on_init)
     return layer.reads["/output"]
 
 
@@ -70,9 +70,7 @@ def masked_computation(
     if mask.type.time is not None:
         return result
     x = result.tensor
-    (latest,) = layer.recur(
-        [initial_output(layer.builder, layer.spec, x.type)], lambda before: [F.where(mask, x, before)]
-    )
+    (latest,) = layer.recur([initial_output(layer, x.type)], lambda before: [F.where(mask, x, before)])
     return latest
 
 
@@ -88,8 +86,7 @@ def unmask(layer: Layer, *, mask: Tensor) -> Tensor:
         count = F.count_so_far(mask, time)
     else:
         (count,) = layer.recur([F.broadcast(F.constant(0), [batch_dim])], lambda before: [F.add(before, mask)])
-    source = layer.spec.links[layer.spec.sources[0].name].spec
-    initial = initial_output(layer.builder, source, x.type.replacing(x.type.time))
+    initial = initial_output(layer.source_layer(), x.type.replacing(x.type.time))
     return F.where(F.less(0, count), F.take(x, x.type.time, F.sub(count, 1)), initial)
 
 

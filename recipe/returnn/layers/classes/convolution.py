@@ -151,7 +151,7 @@ def transposed_conv(
     y = project(x, squeeze(weights, *taps[len(windows) :]), rows)
     longer = {}
     for window, tap, declared in zip_longest(windows, taps[: len(windows)], out_spatial_dims or ()):
-        if declared is not None and not remove_padding and _has_lengths(layer, declared):
+        if declared is not None and not remove_padding and layer.has_lengths(declared):
             y, longer[window.dim] = _upsampled_to(layer, y, window, tap, declared), declared
         else:
             overhang = max(window.size - window.stride, 0)
@@ -162,10 +162,6 @@ def transposed_conv(
             longer[window.dim] = declared or whole
     y = F.broadcast(y, [*(longer.get(dim, dim) for dim in x.dims[:-1]), out])
     return activate(add_bias(y, layer.param("bias", (out,), bias_init) if with_bias else None), activation)
-
-
-def _has_lengths(layer: Layer, dim: Dim) -> bool:
-    return set(dim.expression.resolved().symbols()) <= layer.builder.lengths.keys()
 
 
 def _upsampled_to(layer: Layer, x: Tensor, window: Window, taps: Dim, out: Dim) -> Tensor:

@@ -56,5 +56,5 @@ def evaluate(layer: Layer, code: Code, names: Mapping[str, Any], outer: bool | N
         sources = layer.unify(sources, outer)
     dims = union([(batch_dim,), *(x.dims for x in sources)])
     result = result or declared_type(layer, sources[0].type.with_dims(dims) if sources else TensorType(dims))
-    ties = [*layer.step_indices(), *layer.builder.lengths.carriers(dim for dim in result.dims if dim not in dims)]
+    ties = [*layer.step_indices(), *layer.carriers(dim for dim in result.dims if dim not in dims)]
     return Opaque(code, dict(names), result, len(sources), tuple(x.type.sparse_dim for x in sources))(*sources, *ties)

@@ -17,7 +17,6 @@ from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.matching import conform, squeeze
 from recipe.returnn.netdict.options import Axes, Axis
-from recipe.returnn.netdict.outputs import Average
 from recipe.returnn.netdict.registry import layer_class
 from recipe.returnn.netdict.sharing import OWN_NAME
 
@@ -101,11 +100,8 @@ def batch_norm(
     # Batch statistics would tie the hypotheses of a search together, and a search is never trained.
     if not layer.searches:
         batch = _moments(F.broadcast(x, [batch_dim]), [batch_dim, *frames], layer.guard)
-        if layer.spec.scope.trainable and layer.common.trainable:
-            stacked, ran = layer.builder.stacked, _ran(layer)
-            layer.builder.averages += [
-                Average(p, stacked(v), stacked(ran), momentum) for p, v in zip(stored, batch, strict=True)
-            ]
+        for statistic, value in zip(stored, batch, strict=True):
+            layer.moving_average(statistic, value, momentum)
         mean, variance = (IfTraining()(*pair) for pair in zip(batch, running, strict=True))
     scale = F.apply("rsqrt", F.add(variance, epsilon))
     if use_std:
@@ -133,19 +129,8 @@ def accumulate_mean(
     if initial_value is None:
         initial_value = 1 / feature_of(x.type).fixed_size if is_prob_distribution else 0.0
     mean = layer.param("mean_1", kept, initial_value, trainable=False)
-    if layer.spec.scope.trainable and layer.common.trainable and not layer.searches:
-        value, ran = F.reduce("mean", x, *dims), _ran(layer)
-        layer.builder.averages.append(
-            Average(mean, layer.builder.stacked(value), layer.builder.stacked(ran), exp_average)
-        )
+    layer.moving_average(mean, F.reduce("mean", x, *dims), exp_average)
     return mean
-
-
-def _ran(layer: Layer) -> Tensor:
-    """One if the layer ran for any sequence, and else zero."""
-    if layer.guard is None:
-        return F.constant(1.0)
-    return F.reduce("max", F.cast(layer.guard, "float32"), *layer.guard.dims)
 
 
 def _moments(x: Tensor, dims: list[Dim], counts: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -59,14 +59,10 @@ def cumsum(layer: Layer, *, axis: Axis = "T") -> Tensor:
     x = layer.input
     x = F.cast(x, "int32") if x.type.dtype == "bool" else x
     if is_step_axis(layer, x, axis):
-        (total,) = layer.recur([initial_output(layer.builder, layer.spec, x.type)], lambda before: [F.add(before, x)])
+        (total,) = layer.recur([initial_output(layer, x.type)], lambda before: [F.add(before, x)])
         return total
     total = Cumsum(non_batch_axis(layer, x, axis))(x)
-    return (
-        total
-        if layer.common.initial_output is None
-        else F.add(total, initial_output(layer.builder, layer.spec, x.type))
-    )
+    return total if layer.common.initial_output is None else F.add(total, initial_output(layer, x.type))
 
 
 @layer_class("dot", sources="apart")

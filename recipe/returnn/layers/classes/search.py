@@ -79,7 +79,7 @@ def choice(
     if merge and length_normalization:
         raise NetworkError("with 'merge' all hypotheses have the same number of steps, so drop 'length_normalization'")
     result = _label_type(layer, with_blank=merge is not None)
-    if result is not None and layer.builder.provisional:
+    if result is not None and layer.provisional:
         return Source(result)()
     x, *label_scores = layer.sources
     classes = _scored_dim(x)
@@ -124,7 +124,7 @@ def decide(layer: Layer, *, length_normalization: bool = False) -> Tensor:
     x = layer.sources[0]
     if (beam := x.type.beam) is None:
         return x
-    scores = layer.builder.scores[beam]
+    scores = layer.beam_scores(x)
     if length_normalization:
         scores = F.div(scores, F.apply("maximum", F.length(layer.axis(x, "T"), x), 1))
     best = F.reduce("argmax", scores, beam)
@@ -132,7 +132,7 @@ def decide(layer: Layer, *, length_normalization: bool = False) -> Tensor:
     result = pick(x, best)
     # The lengths of a dim that the search made, or that was made from its results, differ between hypotheses.
     for number, dim in enumerate(x.type.dynamic_dims):
-        if any(carrier.type.beam is not None for carrier in layer.builder.lengths.carriers([dim])):
+        if any(carrier.type.beam is not None for carrier in layer.carriers([dim])):
             result = Truncate(dim, layer.dim(f"time{number or ''}", None))(result, pick(F.length(dim, x), best))
     return result
 

@@ -104,10 +104,10 @@ def reshape(layer: Layer, *, in_dims: Axes, out_dims: Sequence[Dim], shape_deps:
     if not dims or not out_dims:
         raise NetworkError("needs at least one dim in each of 'in_dims' and 'out_dims'")
     before, after = prod(dims[1:], start=dims[0]), prod(out_dims[1:], start=out_dims[0])
-    layer.builder.lengths.require_possible(before, after)
+    layer.require_possible(before, after)
     x, merged = merged_axes(layer, layer.input, dims)
     if not provably_equal(merged, after):
-        x, merged = F.rename(x, merged, after, *layer.builder.lengths.carriers([after])), after
+        x, merged = F.rename(x, merged, after, *layer.carriers([after])), after
     if all(dim.size is not None for dim in out_dims[1:]):
         return Reshape((merged,), tuple(out_dims))(x)
     return F.take(x, merged, flat_index(out_dims, zeros_along(layer, *out_dims)))

@@ -18,7 +18,7 @@ from recipe.returnn.layers.losses.framewise import cross_entropy, frame_targets
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.losses import Loss, Prediction, total
-from recipe.returnn.netdict.registry import loss_class
+from recipe.returnn.netdict.registry import LAYER_CLASSES, loss_class
 
 
 @loss_class("sampling_loss", on_logits=True, reads_input=True)
@@ -41,7 +41,7 @@ def sampled_softmax(
         return exact
     if (
         prediction.hidden is None
-        or prediction.layer.spec.layer_class.name != "softmax"
+        or prediction.layer.spec.layer_class is not LAYER_CLASSES["softmax"]
         or target.type.sparse_dim is None
     ):
         raise NetworkError("a sampled loss needs the class 'softmax' and a sparse target")
