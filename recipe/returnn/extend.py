@@ -13,7 +13,7 @@ Layer classes and losses are plain functions, which a net dict names directly:
 
     network = {"output": {"class": scale, "from": "data", "factor": 0.5, "loss": log_cosh, "target": "clean"}}
 
-Their further arguments are their options, which are checked against the annotations. See docs/layers.md.
+Their further arguments are their options, which are checked against the annotations. See docs/extending.md.
 A dataset is a subclass of `MapDataset`. See docs/datasets.md.
 """
 

@@ -16,7 +16,7 @@ from recipe.returnn.layers import classes, losses  # noqa: F401 (importing them 
 from recipe.returnn.netdict.build import Builder
 from recipe.returnn.netdict.extern_data import input_types
 from recipe.returnn.netdict.losses import Loss
-from recipe.returnn.netdict.plan import Plan, Settings
+from recipe.returnn.netdict.plan import BuildSettings, Plan
 from recipe.returnn.netdict.sharing import ParameterTable
 from recipe.returnn.netdict.spec import Spec, blame
 
@@ -39,10 +39,24 @@ def _copied(values: list[Any]) -> list[Any]:
 
 
 class Network:
-    """Raises `NetworkError` for a mistake in the net dict or in `extern_data`.
+    """A net dict, checked and compiled to a graph. `Model` runs it.
+
+        network = Network({"output": {"class": "linear", "from": "data", "n_out": 8}}, {"data": {"dim": 40}})
+        assert network.param_shapes == {"output/W": (40, 8), "output/b": (8,)}
 
     Only the layers that `output`, a loss, `is_output_layer` or `outputs` need are built and own parameters.
-    With `search`, choices search and there are no losses.
+
+    Args:
+        net_dict: The layers' options by name, as in RETURNN.
+        extern_data: The inputs' descriptions by key.
+        target: The input that a loss or a `choice` takes if it names none.
+        behavior_version: RETURNN's version of the defaults and checks.
+        optimize_move_layers_out: Whether to hoist out of loops what needn't run step by step. It changes no result.
+        search: Whether `choice` layers search. A search has no losses.
+        outputs: Further layers to build.
+
+    Raises:
+        NetworkError: If the net dict or `extern_data` is wrong. The error names the layer.
     """
 
     @without_full_collections()
@@ -64,7 +78,7 @@ class Network:
         # The hash and further layers are made on request, by when the caller may have changed these dicts.
         self._net_dict, self._extern_data = net_dict, extern_data = _copied([net_dict, extern_data])
         self._outputs = tuple(outputs)
-        self._settings = Settings(target, behavior_version, optimize_move_layers_out, search)
+        self._settings = BuildSettings(target, behavior_version, optimize_move_layers_out, search)
         self.inputs: dict[str, TensorType] = input_types(extern_data)
         self._plan = plan = Plan(net_dict, self.inputs, self._settings, outputs)
         self._builder = builder = Builder(plan)
@@ -93,23 +107,28 @@ class Network:
 
     @property
     def param_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The parameters' shapes, by their names in checkpoints."""
         return {name: parameter.shape for name, parameter in self.params.items()}
 
     @cached_property
     def hash(self) -> str:
-        """The same for the same network in any process, whatever its dims are called."""
+        """A digest that is the same for the same network in any process, whatever its dims are called."""
         from recipe.returnn.identity.canonical import network_hash
 
         return network_hash(self._net_dict, self._extern_data, self._settings.target, self._settings.behavior_version)
 
     def layers(self) -> dict[str, tuple[str, TensorType]]:
-        """The class and type of each built layer, in order. In a loop that is a step's, unless it is read outside."""
+        """The class and the output's type of each built layer, by path, in the order of building.
+
+        A layer in a loop has the type of one step, unless it is read outside the loop.
+        """
         outputs = self._builder.outputs
         return {
             spec.path: (spec.layer_class.name, outputs[spec].tensor.type) for spec in outputs if not spec.is_implicit
         }
 
     def layer_type(self, name: str) -> TensorType:
+        """The type of a layer's output, whether or not the network needs that layer."""
         return self.including([name]).tensor(name).type
 
     def layer_target(self, name: str) -> str | None:
@@ -134,7 +153,7 @@ class Network:
         return Network(self._net_dict, self._extern_data, *arguments, outputs=(*self._outputs, *missing))
 
     def training_tensors(self) -> list[Tensor]:
-        """All that training and evaluation may ask for."""
+        """All tensors that training and evaluation may compute."""
         values = [x for loss in self.losses.values() for x in (loss.value, loss.error, loss.count, loss.skipped) if x]
         return [*values, *(average.target() for average in self.averages)]
 
@@ -143,11 +162,13 @@ class Network:
         return parameter.startswith(self._unbuilt)
 
     def tensor(self, name: str) -> Tensor:
+        """The output of a built layer."""
         x = self._find(name)
         assert x is not None, f"layer {name!r} is not built"
         return x
 
     def scores(self, x: Tensor) -> Tensor | None:
+        """The scores of the hypotheses in `x`, or None if it has no beam."""
         return None if x.type.beam is None else self._builder.scores[x.type.beam]
 
     def _find(self, name: str) -> Tensor | None:
@@ -159,4 +180,5 @@ class Network:
 
 
 def inputs_of(tensors: Iterable[Tensor]) -> list[str]:
+    """The keys of the inputs that the tensors depend on."""
     return sorted(node.op.key for node in ancestors(tensors) if isinstance(node.op, Input))

@@ -1,5 +1,6 @@
 """Layer classes and losses of the user's own."""
 
+import re
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -12,6 +13,8 @@ import pytest
 from recipe.returnn import Network, NetworkError, nn
 from recipe.returnn.extend import Dim, F, Layer, Tensor, batch_dim
 from recipe.returnn.netdict.registry import LAYER_CLASSES, as_in_a_job, layer_class
+from tests.conftest import ROOT
+from tests.support.manual import examples
 from tests.support.networks import EXTERN_DATA, assert_close, layer, linear, make_batch, make_model, on_and_off
 
 
@@ -216,7 +219,15 @@ def test_a_built_in_name_cannot_be_taken():
     assert "new" not in LAYER_CLASSES
 
 
+@pytest.mark.slow
 def test_a_built_in_name_is_refused_before_any_network_exists():
     code = "from recipe.returnn.layers.registry import layer_class\nlayer_class('linear')(lambda layer: layer.input)"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert "'linear' is a built-in layer class" in result.stderr
+
+
+def test_the_manuals_example_runs_and_lists_all_functions():
+    (example,) = examples("extending.md")
+    exec(example, {})
+    page = (ROOT / "docs/extending.md").read_text()
+    assert set(re.findall(r"`(\w+)[`(]", page.partition("| Kind | In `F` |")[2].partition("\n\n")[0])) == set(F.__all__)

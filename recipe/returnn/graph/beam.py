@@ -1,4 +1,4 @@
-"""The pass from a single hypothesis to a beam."""
+"""Beam search: turns the step of a loop, written for one hypothesis, into a step for a beam."""
 
 from collections.abc import Mapping
 
@@ -18,24 +18,31 @@ from recipe.returnn.graph.scores import LOG_ZERO, is_log_zero
 
 
 class BeamSearch:
-    """Rebuilds a step so that whatever depends on a choice has a beam dim. Nothing else is ever tiled.
+    """Rebuilds a step so that whatever depends on a choice has a beam dim. Nothing else is tiled.
 
-    A step starts in beam 0 and each choice makes the next. A value is reordered when it meets a later beam.
+    Each choice makes a new beam dim. Back pointers reorder a value of an earlier beam when it meets a later one.
+
+    Args:
+        loop: The loop.
+        step: The nodes that run step by step, in order.
+        end: Whether a hypothesis ends in this step, if the loop has an end.
+        step_dims: The dims whose lengths are computed within a step, with the nodes that compute them.
     """
 
-    def __init__(self, loop: Recurrence, step: list[Node], end: Tensor | None, born: Mapping[Symbol, Node]) -> None:
-        self._loop, self._born = loop, born
+    def __init__(
+        self, loop: Recurrence, step: list[Node], end: Tensor | None, step_dims: Mapping[Symbol, Node]
+    ) -> None:
+        self._loop, self._step_dims = loop, step_dims
         self._choices = [node.op for node in step if isinstance(node.op, Choice)]
         self._beam = self._choices[-1].beam
-        assert self._beam.size is not None
-        self._beams = [BeamDim(self._beam.size, f"{loop.name}:last-beam"), *(op.beam for op in self._choices)]
+        self._beams = [BeamDim(self._beam.fixed_size, f"{loop.name}:last-beam"), *(op.beam for op in self._choices)]
         self._parents: dict[Dim, Tensor] = {}  # by beam: each hypothesis's place in the beam before
         self._rebuilt: dict[Tensor, Tensor] = {}
         self._reordered: dict[Tensor, Tensor] = {}
         self._handed_on: dict[Tensor, Tensor] = {}
         self._normalizer = next((op for op in self._choices if op.length_exponent), None)
 
-        self._start = np.array([0.0] + [LOG_ZERO] * (self._beam.size - 1))
+        self._start = np.array([0.0] + [LOG_ZERO] * (self._beam.fixed_size - 1))
         last_scores = self._scores = self._carry(F.constant(self._start, dims=self._beams[:1]))
         self._ended = self._carry(F.constant(False)) if end else None
         dependents = _dependents(step, loop.carries)
@@ -69,6 +76,7 @@ class BeamSearch:
         return (values[:-1], values[-1]) if self._ended else (values, None)
 
     def final_scores(self, lengths: Tensor, include_eos: bool) -> Tensor:
+        """The scores of the final beam, after length normalisation."""
         if self._normalizer is None:
             return self._scores
         longest = F.reduce("max", lengths, self._beam) if self._beam in lengths.dims else lengths
@@ -93,6 +101,7 @@ class BeamSearch:
         return op.outputs(*(self._in_beam(x, beam) for x in inputs))
 
     def _choose(self, op: Choice, log_probs: Tensor, label_scores: Tensor | None = None) -> Tensor:
+        """Extends and prunes the beam, and gives the chosen labels."""
         beam = self._beams[self._beams.index(op.beam) - 1]
         scores, log_probs = self._scores, self._in_beam(log_probs, beam)
         if self._ended:
@@ -126,6 +135,7 @@ class BeamSearch:
         return self._in_beam(self._rebuilt.get(x, x), self._beam)
 
     def _in_beam(self, x: Tensor, target: Dim) -> Tensor:
+        """`x` reordered to the hypotheses of the later beam `target`."""
         while (beam := x.type.beam) in self._beams and beam != target:
             assert beam is not None
             self._require_reorderable(x)
@@ -137,7 +147,10 @@ class BeamSearch:
 
     def _require_reorderable(self, x: Tensor) -> None:
         for dim in x.type.dynamic_dims:
-            if any(s in self._born and not isinstance(self._born[s].op, History) for s in dim.expression.symbols()):
+            if any(
+                s in self._step_dims and not isinstance(self._step_dims[s].op, History)
+                for s in dim.expression.symbols()
+            ):
                 raise NetworkError(f"dim {dim} differs between hypotheses, so it cannot pass a choice", x.node.layer)
 
 

@@ -1,4 +1,7 @@
-"""The pass from a single step to all steps. Only cycles run step by step; the rest runs once over all steps."""
+"""Hoisting: turns the graph of one step of a loop into a graph for all steps.
+
+Only nodes on a cycle through `prev:` run step by step. All others are hoisted out, and run once over all steps.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -25,7 +28,20 @@ class Ending:
 
 
 class Hoisting:
-    """`sequences` has each of the results for all steps. After a search, `scores` has the scores of its beam."""
+    """Runs the pass for one loop.
+
+    Args:
+        loop: The loop, whose step has been built.
+        results: The tensors of a step that are needed outside it.
+        ending: How the loop ends, if its length isn't known beforehand.
+        include_eos: Whether the step in which it ends is kept.
+        optimize: Without it nothing is hoisted.
+
+    Attributes:
+        sequences: Each of the results for all steps.
+        scores: After a search, the scores of its beam.
+        layers_inside: The paths of the layers that run step by step.
+    """
 
     def __init__(
         self,
@@ -45,9 +61,9 @@ class Hoisting:
         roots = [*results, *([ending.end] if ending else [])]
         needs = step_nodes(roots, loop.carries, self._pending)
         self._choices = [node for node in needs if isinstance(node.op, Choice)]
-        self._born = _dims_born_in_a_step(needs)
+        self._step_dims = _step_dims(needs)
         for x in (*results, *loop.carries):
-            self._require_lasting_dims(x)
+            self._require_no_step_dims(x)
         groups = self._groups(needs) if optimize else [list(needs)]
         group_of = {node: number for number, group in enumerate(groups) for node in group}
         read_later = set(results)
@@ -56,32 +72,35 @@ class Hoisting:
             read_later.update(x for x in reads if group_of.get(x.node) != group_of[node])
         for number, group in enumerate(groups):
             ends = ending is not None and number == 0
-            if ends or not optimize or not self._run_at_once(group, needs):
+            if ends or not optimize or not self._hoist(group, needs):
                 self._run_stepwise(group, [x for node in group for x in node.outputs if x in read_later], ends)
         self.sequences = [self._finished(x) for x in results]
 
     def _pending(self, node: Node) -> bool:
+        """Whether the node depends on the step, and hasn't been computed for all steps yet."""
         return node.loop is self._loop.id and not any(x in self._sequences for x in node.outputs)
 
-    def _require_lasting_dims(self, x: Tensor) -> None:
+    def _require_no_step_dims(self, x: Tensor) -> None:
         for dim in x.type.dynamic_dims:
-            if any(symbol in self._born for symbol in dim.expression.symbols()):
+            if any(symbol in self._step_dims for symbol in dim.expression.symbols()):
                 raise NetworkError(
                     f"dim {dim} differs from step to step, so {x.type} cannot leave a step", x.node.layer
                 )
 
     def _groups(self, needs: dict[Node, list[Node]]) -> list[list[Node]]:
-        """The nodes that must run together, each group after those it needs."""
+        """The strongly connected components of the step, in topological order. Each is hoisted or not as a whole."""
         nodes, ties = list(needs), {node: list(others) for node, others in needs.items()}
 
         def tie(a: Node, b: Node) -> None:
             ties[a].append(b)
             ties[b].append(a)
 
-        for node in nodes if self._born else ():
+        for node in nodes if self._step_dims else ():
             for dim in dict.fromkeys(dim for x in (*node.inputs, *node.outputs) for dim in x.type.dynamic_dims):
-                for symbol in sorted(self._born.keys() & set(dim.expression.symbols()), key=lambda symbol: symbol.name):
-                    tie(node, self._born[symbol])
+                for symbol in sorted(
+                    self._step_dims.keys() & set(dim.expression.symbols()), key=lambda symbol: symbol.name
+                ):
+                    tie(node, self._step_dims[symbol])
         for choice in self._choices[1:]:
             tie(choice, self._choices[0])
         if self._ending is None:
@@ -92,7 +111,7 @@ class Hoisting:
         rest = {node: [other for other in ties[node] if other not in first] for node in nodes if node not in first}
         return [[node for node in nodes if node in first], *components(list(rest), rest)]
 
-    def _run_at_once(self, group: list[Node], needs: dict[Node, list[Node]]) -> bool:
+    def _hoist(self, group: list[Node], needs: dict[Node, list[Node]]) -> bool:
         """Compute the group for all steps without a loop, if that is possible."""
         carried = [node for node in group if isinstance(node.op, Carried)]
         if any(node.op.stepwise for node in group):
@@ -116,6 +135,7 @@ class Hoisting:
         return True
 
     def _over_all_steps(self, node: Node) -> Sequence[Tensor]:
+        """The node's outputs for all steps, from its inputs for all steps."""
         op, axis = node.op, self._axis
         assert self._like is not None
         if isinstance(op, StepIndex):
@@ -137,10 +157,11 @@ class Hoisting:
         return F.broadcast(sequence, [*self._like.type.batch_dims, self._axis], self._like)
 
     def _run_stepwise(self, group: list[Node], wanted: list[Tensor], ends: bool) -> None:
+        """Computes the group in a `Loop` op. With `ends`, that loop decides the number of steps."""
         self.layers_inside.update(dict.fromkeys(node.layer for node in group))
         end = self._ending.end if self._ending and ends else None
         if any(isinstance(node.op, Choice) for node in group):
-            search = BeamSearch(self._loop, group, end, self._born)
+            search = BeamSearch(self._loop, group, end, self._step_dims)
             stacks, axis = self._emit_loop(search.results(wanted), search.carries, search.done)
             sequences, ended = search.trace_back(stacks, axis)
         else:
@@ -174,6 +195,7 @@ class Hoisting:
         return list(op.outputs(limit, *(self._sequences.get(x, x) for x in captured))), out
 
     def _cut_at_end(self, sequences: list[Tensor], ended: Tensor, steps: Dim) -> list[Tensor]:
+        """Cuts each sequence at the step in which it ended."""
         lengths = F.sub(F.length(steps, ended), F.reduce("sum", F.cast(ended, "int32"), steps))
         if self._include_eos:
             lengths = F.add(lengths, F.reduce("any", ended, steps))
@@ -190,5 +212,6 @@ class Hoisting:
         return sequence if self._ending or time is None or time in dims else F.rename(sequence, self._axis, time)
 
 
-def _dims_born_in_a_step(nodes: Iterable[Node]) -> dict[Symbol, Node]:
+def _step_dims(nodes: Iterable[Node]) -> dict[Symbol, Node]:
+    """The dynamic dims whose lengths are computed within a step, each with the node that computes them."""
     return {symbol: node for node in nodes for dim in node.op.defines() for symbol in dim.expression.symbols()}

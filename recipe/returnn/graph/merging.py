@@ -1,4 +1,4 @@
-"""Summing, before pruning, the candidates of a time-synchronous search that have the same labels."""
+"""Recombination in a time-synchronous search: sums the candidates that have the same labels, before pruning."""
 
 from collections.abc import Callable
 
@@ -14,16 +14,18 @@ _HASHES = ((2_147_483_647, 1_583_458_089), (2_147_483_629, 1_132_489_760))
 
 
 class Merging:
-    """The hypotheses of a beam all differ. So a candidate has at most one equal: a hypothesis that stays as it is
-    meets the one that lacks its last label and appends that now. Their sum goes to the one that stays.
+    """The recombination for one choice.
+
+    The hypotheses of a beam all have different labels. So two candidates are equal only if one is a hypothesis that
+    emits no label, and the other is its stem (the same without the last label), which appends that label. The first
+    gets the sum.
 
     Label sequences are compared by a 62-bit fingerprint, which keeps a step's cost constant. For CTC, a hypothesis
     also carries the shares of its paths that end in a blank and in a label, which makes this prefix beam search.
     """
 
     def __init__(self, choice: Choice, beam: Dim, carry: Callable[[Tensor], Tensor]) -> None:
-        assert choice.classes.size is not None
-        self._classes, self._blank, self._beam = choice.classes, choice.classes.size - 1, beam
+        self._classes, self._blank, self._beam = choice.classes, choice.classes.fixed_size - 1, beam
         self._fingerprint = carry(F.constant(1, "int64"))
         self._stem = carry(F.constant(-1, "int64"))  # the fingerprint without the last label
         self._last = carry(F.constant(self._blank))
@@ -42,7 +44,7 @@ class Merging:
 
         stems, has_stem = self._stems(scores)
         place = F.add(F.mul(stems, self._blank + 1), self._last)
-        pairs = Dim.automatic("candidates", (self._beam.size or 0) * (self._blank + 1))
+        pairs = Dim.automatic("candidates", self._beam.fixed_size * (self._blank + 1))
         flat = Reshape((self._beam, self._classes), (pairs,))(appended)
         in_label = F.where(has_stem, Gather(pairs, in_range=True)(flat, place), LOG_ZERO)
         given_away = F.reduce("any", F.equal(F.positions(pairs, flat), F.where(has_stem, place, -1)), self._beam)
@@ -56,7 +58,7 @@ class Merging:
         return F.where(F.equal(classes, self._blank), staying, appended)
 
     def advance(self, parents: Tensor, labels: Tensor) -> dict[Tensor, Tensor]:
-        """What to hand on for each carried value, once the candidates are chosen."""
+        """The next step's value of each carried tensor, given the chosen candidates."""
         stays = F.equal(labels, self._blank)
 
         def inherited(x: Tensor) -> Tensor:

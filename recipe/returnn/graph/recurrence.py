@@ -13,9 +13,14 @@ from recipe.returnn.graph.ordering import post_order
 
 
 class Recurrence:
-    """Hands out the values that differ from step to step. The loop's body is whatever is computed from them.
+    """A loop under construction. It gives the tensors that differ between steps, and its body is all that reads them.
 
-    The loop runs along the dim `time` of the tensor `over`, or without these until it is told to end.
+    Args:
+        name: The loop's path.
+        outer: The loop around it, if any.
+        over: The sequence that it runs along. Without one it runs until it is told to end.
+        time: The dim of `over` that it runs along.
+        backwards: Whether `over` was reversed. Other sequences that the loop reads must then be reversed too.
     """
 
     def __init__(
@@ -27,7 +32,7 @@ class Recurrence:
         backwards: bool = False,
     ) -> None:
         self.name, self.over, self.time = name, over, time
-        self.backwards = backwards  # whether `over` was reversed, as other sequences then must be
+        self.backwards = backwards
         self.id: LoopId = LoopId(0 if outer is None else outer.id.depth + 1)
         # An axis of its own, since a step may well attend to the sequence that the loop runs along.
         self.axis = Dim.automatic(f"{name}:step", time)
@@ -36,11 +41,12 @@ class Recurrence:
         self.carries: dict[Tensor, Tensor] = {}
 
     def step_of(self, sequence: Tensor, time: Dim) -> Tensor:
+        """This step's element of a sequence."""
         assert self.over is not None
         return StepOf(self.id, self.axis)(F.rename(sequence, time, self.axis, self.over))
 
     def carry(self, initial: Tensor) -> Tensor:
-        """A value from the step before. Say with `hand_on` what it is in the next."""
+        """A state variable: `initial` in the first step, and later what `hand_on` gave it in the step before."""
         if initial.node.loop is self.id:
             raise NetworkError("its initial state must be the same in all steps, so it must come from outside the loop")
         return Carried(self.id)(initial)
@@ -49,6 +55,7 @@ class Recurrence:
         self.carries[carried] = value
 
     def history(self, x: Tensor, dim: Dim) -> Tensor:
+        """The values of `x` in all steps so far, along `dim`."""
         return History(self.id, dim)(x)
 
 

@@ -44,6 +44,7 @@ def build_loop(
     optimize: bool | None,
     back_prop: bool,
 ) -> Output:
+    """Builds one step of the loop, and hoists it to all steps. The arguments are the options of `rec`."""
     builder, spec, plan = layer.builder, layer.spec, layer.builder.plan
     choices = [inner for inner in plan.blocks[spec] if inner.layer_class.chooses_labels]
     # Without a choice, a loop searches by feeding back its own output, as in speech synthesis.
@@ -87,7 +88,7 @@ def without_gradient(x: Tensor) -> Tensor:
 
 
 def _publish(builder: Builder, sequences: Mapping[Link, Tensor]) -> None:
-    """From now on, these layers of the loop stand for their values at all steps."""
+    """Replaces the outputs of these layers of the loop by their values at all steps."""
     by_layer: dict[Spec, dict[str | None, Tensor]] = {}
     for link, x in sequences.items():
         by_layer.setdefault(link.spec, {})[link.part] = x
@@ -98,7 +99,10 @@ def _publish(builder: Builder, sequences: Mapping[Link, Tensor]) -> None:
 
 
 def initial_output(layer: Layer, like: TensorType) -> Tensor:
-    """What `prev:` gives in the first step. By default a mask has its unit's, and a unit its initial state's."""
+    """What `prev:` of the layer gives in the first step, with the type `like`.
+
+    Without `initial_output`, a mask takes that of its unit, and a recurrent unit the `h` of its initial state.
+    """
     builder, spec = layer.builder, layer.spec
     while spec.common.initial_output is None and (inner := spec.links.get("/unit")):
         spec = inner.spec
@@ -117,7 +121,7 @@ def initial_output(layer: Layer, like: TensorType) -> Tensor:
 
 
 def _extent(layer: Layer, axis: Axis | None, searches: bool) -> tuple[Tensor | None, Dim | None]:
-    """The sequence that the loop runs along."""
+    """The sequence that the loop runs along, and its time dim. Both are None for an open-ended loop."""
     spec, plan = layer.spec, layer.builder.plan
     if spec.sources and not _is_decoder_without_from(layer):
         x, time = layer.input, layer.axis(layer.input, "T" if axis is None else axis)
@@ -148,6 +152,7 @@ def _is_decoder_without_from(layer: Layer) -> bool:
 
 
 def _build_step(builder: Builder, spec: Spec, loop: Recurrence) -> None:
+    """Builds the loop's layers for one step, and connects each `prev:` value to the layer that gives it."""
     stand_ins = CarriedTypes(builder, spec).infer() if builder.plan.carried[spec] else {}
     for link, like in stand_ins.items():
         with blame(link.spec.path):
@@ -211,6 +216,7 @@ def _steps(x: Tensor, time: Dim | None) -> Dim:
 
 
 def _note(spec: Spec, block: list[Spec], hoisted: Hoisting) -> str:
+    """The log's line on which layers couldn't be hoisted."""
     named = [inner.path for inner in block if not inner.is_implicit]
     inside = [path.removeprefix(spec.path + "/") for path in named if path in hoisted.layers_inside]
     summary = f"loop {spec.path!r}: {len(inside)} of {len(named)} layers run step by step"
@@ -218,10 +224,12 @@ def _note(spec: Spec, block: list[Spec], hoisted: Hoisting) -> str:
 
 
 def layers_in_max_seq_len(options: Mapping[str, Any]) -> list[str]:
+    """The layers that `max_seq_len` names in `max_len_from('LAYER')`."""
     return _LENGTH.findall(str(options.get("max_seq_len")))
 
 
 def _step_limit(layer: Layer, given: int | str | None) -> Tensor:
+    """`max_seq_len` as a tensor. `max_len_from('LAYER')` is each sequence's own length."""
     if not isinstance(given, str):
         return F.constant(given or DEFAULT_LIMIT)
     names = _LENGTH.findall(given)

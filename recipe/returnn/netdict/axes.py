@@ -18,10 +18,11 @@ FindTag = Callable[[list[Dim], str], list[Dim]]  # those of the dims that `stag:
 
 
 class MissingAxis(NetworkError):
-    """A layer's input lacks an axis, or a hidden state. While types in a loop are still open, it may yet gain it."""
+    """A layer's input lacks an axis or a hidden state. While a loop's types are inferred, it may still gain it."""
 
 
 def resolve_axes(x: TensorType, axes: Axes | None, tagged: FindTag) -> list[Dim]:
+    """The dims of `x` that the names in `axes` stand for, each once."""
     names = [] if axes is None else [axes] if isinstance(axes, Axis) else axes
     return list(dict.fromkeys(dim for name in names for dim in _resolve(x, name, tagged)))
 
@@ -91,7 +92,7 @@ def _pick(dims: list[Dim], index: int) -> list[Dim]:
 
 
 class Tags:
-    """What `stag:NAME` stands for. The hash goes by the same rule, so no renaming of dims changes a result unseen."""
+    """Resolves `stag:NAME`. The hash follows the same rule, so renaming a dim can't change a result but keep the id."""
 
     def __init__(self, inputs: Mapping[str, TensorType], net_dict: object) -> None:
         self._inputs, self._net_dict = inputs, net_dict
@@ -111,7 +112,7 @@ class Tags:
         return symbols
 
     def find(self, dims: list[Dim], tag: str) -> list[Dim]:
-        """The dims that are the tagged ones, or failing that are derived from them."""
+        """Those of `dims` that have the tag in their name, or else those that are derived from such dims."""
         name = tag.lower()
         tagged = {symbol for symbol in self._users_symbols if symbol.name.lower() == name}
         tagged = tagged or {symbol for symbol in self._users_symbols if name in symbol.name.lower()}

@@ -1,4 +1,4 @@
-"""Running the plan: each needed layer is built once, after all that it reads."""
+"""Builds the graph in the plan's order: each needed layer once, after all that it reads."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ from recipe.returnn.netdict.spec import Link, Spec, blame, blame_option
 
 
 class Builder:
-    """While a loop is being built, `outputs` has its layers' values for one step; afterwards, for all steps."""
+    """Holds the layers' outputs, and collects their parameters, losses and running averages.
+
+    While a loop is being built, `outputs` has its layers' values for one step. Afterwards it has them for all steps.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -59,12 +62,13 @@ class Builder:
         return other
 
     def build_block(self, loop: Spec | None) -> None:
+        """Builds the layers of a loop's step, or with None those outside all loops."""
         for spec in self.plan.blocks[loop]:
             with blame(spec.path):
                 self.outputs[spec] = self.run(spec, self.reads(spec))
 
     def reads(self, spec: Spec) -> dict[str, Output]:
-        """What the layer reads, as far as it is built. A loop's own layers are not, before the loop."""
+        """The outputs that the layer reads, leaving out those that aren't built yet, such as a loop's own layers."""
         reads = {}
         for key, link in spec.links.items():
             if (output := self.read(link)) is not None:
@@ -83,7 +87,7 @@ class Builder:
         return Output(output.parts[link.part])
 
     def tagged(self, dims: list[Dim], tag: str) -> list[Dim]:
-        """What `stag:` names. RETURNN calls a dynamic dim after the layer that made it, so that name counts last."""
+        """Resolves `stag:`. Failing a dim's own name, it tries that of the layer that made the dim, as RETURNN does."""
         if found := self.plan.tags.find(dims, tag):
             return found
         made: set[Dim] = set()

@@ -1,4 +1,4 @@
-"""Holding a layer's result against what `n_out`, `out_dim`, `out_type` and `out_shape` say about it."""
+"""Checks a layer's result against its options `n_out`, `out_dim`, `out_type`, `out_shape` and `size_target`."""
 
 from recipe.base.errors import NetworkError
 from recipe.returnn.dims import batch_dim
@@ -10,7 +10,7 @@ from recipe.returnn.netdict.spec import SIZE_TARGET, blame_option
 
 
 def declared_type(layer: Layer, default: TensorType) -> TensorType:
-    """The type that the options describe. What they leave unsaid is as in `default`."""
+    """The type that the layer's options describe, completed from `default`."""
     common = layer.common
     options = dict(common.out_type or {})
     if size := common.n_out or (common.out_dim and common.out_dim.size):
@@ -34,7 +34,7 @@ def check_size(layer: Layer, x: Tensor) -> None:
 
 
 def apply_declarations(layer: Layer, x: Tensor) -> Tensor:
-    """`x`, with the user's names for its dims."""
+    """Checks the result `x`, and gives it with the dims that the options name."""
     common = layer.common
     check_size(layer, x)
     if x.type.sparse_dim is None and x.type.feature is None:

@@ -22,7 +22,10 @@ _TIME = ("t", "time", "t?")
 def dropout(
     layer: Layer, x: Tensor, rate: float, dims: Sequence[Dim], per_step: bool, key: str, always: bool = False
 ) -> Tensor:
-    """The mask varies along `dims`, and with `per_step` between the steps of the loops around the layer."""
+    """`x` with dropout in training, or with `always` also outside it.
+
+    The mask varies along `dims`, and with `per_step` between the steps of the loops around the layer. `key` seeds it.
+    """
     if not rate:
         return x
     if not x.type.is_float:
@@ -35,6 +38,7 @@ def dropout(
 
 
 def input_dropout(layer: Layer, x: Tensor) -> Tensor:
+    """`x` after the layer's option `dropout` and its companions."""
     common = layer.common
     if not common.dropout:
         return x

@@ -15,7 +15,10 @@ Dtype = Literal["bool", "int8", "uint8", "int16", "int32", "int64", "float32", "
 
 @dataclass(kw_only=True)
 class Description:
-    """`shape` leaves out the batch, and has None for a dynamic dim. Sparse with a `dim` of None is plain integers."""
+    """The options of an entry of `extern_data`, or of an `out_type`.
+
+    `shape` leaves out the batch, and has None for a dynamic dim. Sparse with a `dim` of None means plain integers.
+    """
 
     dim: Count | None = None
     shape: Sequence[Count | None] | None = None
@@ -35,7 +38,7 @@ class Description:
         return Description(**options_of(Description).check(options, owner))
 
     def type(self, name: str, default: TensorType | None = None) -> TensorType:
-        """What is left unsaid is taken from `default`, or else is as for an input with a time axis."""
+        """The described type, completed from `default`, or else as an input with a time axis. `name` names new dims."""
         if self.dtype == "string":
             raise NetworkError("tensors of text are not supported")
         sparse = self.sparse
@@ -78,17 +81,11 @@ class Description:
             dim = next((dim for dim in spare if dim.size == size and dim not in dims), None)
             if dim is None and size is None and default is not None:
                 raise NetworkError(f"the shape {tuple(sizes)} has more dynamic axes than {default}")
-            role = (
-                "time"
-                if size is None and axis == 0
-                else "feature"
-                if size and axis == len(sizes) - 1
-                else f"axis{axis}"
-            )
-            dims.append(dim or Dim.automatic(f"{name}:{role}", size))
+            dims.append(dim or Dim.automatic(f"{name}:{_role(sizes, axis)}", size))
         return dims
 
     def _shared(self, dims: list[Dim]) -> list[Dim]:
+        """`dims` with those of `same_dim_tags_as` put in."""
         own = TensorType(tuple(dims))
         named = {"t": own.time, "time": own.time, "f": own.feature, "feature": own.feature}
         for axis, other in (self.same_dim_tags_as or {}).items():
@@ -99,6 +96,12 @@ class Description:
                 raise NetworkError(f"dim {dim} cannot be the same as {other}")
             dims = [other if each == dim else each for each in dims]
         return dims
+
+
+def _role(sizes: Sequence[int | None], axis: int) -> str:
+    if sizes[axis] is None and axis == 0:
+        return "time"
+    return "feature" if sizes[axis] and axis == len(sizes) - 1 else f"axis{axis}"
 
 
 def input_types(extern_data: Mapping[str, Any]) -> dict[str, TensorType]:

@@ -1,4 +1,4 @@
-"""The layers behind names that no net dict defines."""
+"""The classes of the layers that a net dict reads without defining them, such as `data:source` and `:i`."""
 
 from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
@@ -31,6 +31,7 @@ def _step_of(layer: Layer, sequence: Tensor) -> Tensor:
 
 
 def _masked_entry(layer: Layer, value: Tensor, guard: Tensor, owner: str, wanted: bool) -> Tensor:
+    """A value as the unit of a `masked_computation` sees it: a sequence loses the frames outside the mask."""
     time = guard.type.time
     if guard.type.dtype != "bool" or guard.type.static_dims:
         raise NetworkError(f"the mask must be one boolean for each frame, not {guard.type}", owner)
@@ -45,7 +46,10 @@ def _masked_entry(layer: Layer, value: Tensor, guard: Tensor, owner: str, wanted
 
 
 def _branch_entry(layer: Layer, value: Tensor, guard: Tensor, owner: str, wanted: bool) -> Tensor:
-    """Both branches are computed. The one not taken sees ones, so that it can't spoil the gradient."""
+    """A value as a branch of a `cond` sees it.
+
+    Both branches are computed. The one not taken gets ones, so that no NaN in it can reach the gradient.
+    """
     if guard.type.dtype != "bool" or guard.dims != guard.type.batch_dims:
         raise NetworkError(f"the condition must be one boolean, or one for each sequence, not {guard.type}", owner)
     if not value.type.is_float:

@@ -1,7 +1,8 @@
-"""The types of a loop's `prev:` values, which are needed before the layers that give them can be built.
+"""Infers the types of a loop's `prev:` values, which are needed before the layers that give them can be built.
 
-A worklist runs the layers on a scratch graph. A layer whose inputs are not all known says what it can. It is
-visited again only when more is known of one of its inputs, and what is known of a type only grows.
+This is a fixed-point iteration with a worklist, which runs the layers on a scratch graph. A layer with unknown
+inputs gets the type that its options declare. It is visited again whenever an input's type becomes more precise.
+Types only ever gain precision, so the iteration ends.
 """
 
 from __future__ import annotations
@@ -28,10 +29,12 @@ if TYPE_CHECKING:
 
 
 class CarriedTypes:
+    """The inference for one loop. `builder` has built all that the loop reads from outside."""
+
     def __init__(self, builder: Builder, loop: Spec) -> None:
         self._builder, self._loop, self._plan = builder.scratch(), loop, builder.plan
         self._known: dict[Spec, tuple[int, ...]] = {}
-        self._faults: dict[Spec, NetworkError] = {}
+        self._errors: dict[Spec, NetworkError] = {}
         self._gives: dict[Spec, list[Link]] = defaultdict(list)
         for link in self._plan.carried[loop]:
             stated = link.spec.layer_class.type_from == "initial_output" and link.spec.links.get(INITIAL)
@@ -46,14 +49,14 @@ class CarriedTypes:
                 self._needs[spec] += [self._in_block(link.spec) for link in reader.links.values() if link.prev is loop]
 
     def infer(self) -> dict[Link, Output]:
-        """For each value, a stand-in of its type."""
+        """For each value that the loop reads with `prev:`, a placeholder of its type."""
         relevant = set(post_order(self._gives, self._needs.__getitem__))
         order = [spec for spec in self._plan.blocks[self._loop] if spec in relevant]
         readers = defaultdict(list)
         for place, spec in enumerate(order):
             for other in self._needs[spec]:
                 readers[other].append(place)
-        # A sweep visits the waiting layers in order. News for an earlier layer waits for the next sweep.
+        # A sweep visits the waiting layers in order. A layer whose input changes behind it waits for the next.
         pending = [(0, place) for place in range(len(order))]
         waiting = set(range(len(order)))
         while pending:
@@ -68,43 +71,46 @@ class CarriedTypes:
         return {link: self._builder.previous[link] for link in self._plan.carried[self._loop]}
 
     def _in_block(self, spec: Spec) -> Spec:
+        """The layer itself, or the inner loop that holds it."""
         while spec.scope.loop is not self._loop and spec.scope.loop is not None:
             spec = spec.scope.loop
         return spec
 
     def _visit(self, spec: Spec) -> bool:
-        """Whether more is now known of the layer's type."""
+        """Runs the layer again, and says whether its type has become more precise."""
         builder = self._builder
         try:
             with blame(spec.path):
                 output = self._best_guess(spec)
-                if output is None or (knowledge := self._knowledge(spec, output)) <= self._known.get(spec, ()):
+                if output is None or (precision := self._precision(spec, output)) <= self._known.get(spec, ()):
                     return False
-                self._known[spec], builder.outputs[spec] = (
-                    knowledge,
-                    replace(output, tensor=Source(output.tensor.type)()),
-                )
-                builder.requests.clear()  # with the stand-in above, this lets the scratch nodes go at once
+                self._known[spec] = precision
+                builder.outputs[spec] = replace(output, tensor=Source(output.tensor.type)())
+                builder.requests.clear()  # so that nothing keeps the scratch nodes alive
                 for link in self._gives.get(spec, ()):
                     if (value := builder.read(link._replace(prev=None))) is not None:
                         builder.previous[link] = replace(_of_type(_with_batch(value.tensor.type)), state=value.state)
                 return True
-        except NetworkError as fault:
-            # It stands, unless one of the layer's inputs turns out to have more dims.
-            self._faults[spec] = fault
+        except NetworkError as error:
+            # The error is raised at the end, unless a later visit with more complete inputs succeeds.
+            self._errors[spec] = error
             return False
 
     def _best_guess(self, spec: Spec) -> Output | None:
-        """What a layer declares may be just what its own input needs in order to gain a missing axis."""
-        self._faults.pop(spec, None)
+        """The layer's output, or its declared type if an input lacks an axis.
+
+        Through `prev:`, the declared type may give that input the missing axis on the next sweep.
+        """
+        self._errors.pop(spec, None)
         try:
             with blame(spec.path):
                 return self._output(spec)
-        except MissingAxis as fault:
-            self._faults[spec] = fault
+        except MissingAxis as error:
+            self._errors[spec] = error
             return self._declared(Layer(spec, self._builder, self._builder.reads(spec)))
 
     def _output(self, spec: Spec) -> Output | None:
+        """The layer's output, with placeholders for unknown inputs where its class's `type_from` allows them."""
         builder, type_from = self._builder, spec.layer_class.type_from
         reads = builder.reads(spec)
         layer = Layer(spec, builder, reads)
@@ -134,12 +140,13 @@ class CarriedTypes:
         return builder.run(spec, stand_ins | reads)
 
     def _declared(self, layer: Layer) -> Output | None:
+        """A placeholder of the type that the layer's options declare, if they do."""
         common = layer.common
         if INITIAL in layer.reads:
             return _of_type(_with_batch(layer.reads[INITIAL].tensor.type))
         if common.out_shape is not None:
             others = TensorType(tuple({*common.out_shape} - {common.out_dim}))
-            # A set says nothing of the order, so it settles only a type whose dims can stand in no other.
+            # `out_shape` is a set, so it settles the type only if its dims have just one possible order.
             if len(others.dynamic_dims) <= 1 and len(others.static_dims) <= 1:
                 dims = (*others.dims, *filter(None, [common.out_dim]))
                 return _of_type(TensorType(dims, (common.out_type or {}).get("dtype", "float32")))
@@ -151,7 +158,8 @@ class CarriedTypes:
         declared = declared_type(layer, TensorType((batch_dim, *unknown)))
         return _of_type(declared.with_dims(dim for dim in declared.dims if dim not in unknown))
 
-    def _knowledge(self, spec: Spec, output: Output) -> tuple[int, ...]:
+    def _precision(self, spec: Spec, output: Output) -> tuple[int, ...]:
+        """A key that grows as a type gains dims, loses broadcast axes, gets the user's dims or a wider dtype."""
         exported = [self._builder.outputs.get(link.spec) for link in self._plan.exports.get(spec, ())]
         tensors = [output.tensor, *output.parts.values(), *output.state.values(), *(x.tensor for x in exported if x)]
         dims = [dim for x in tensors for dim in x.dims]
@@ -160,14 +168,15 @@ class CarriedTypes:
         return len(tensors), len(dims), -broadcasts, named, DTYPES.index(main.dtype), main.sparse_dim is not None
 
     def _report(self, order: list[Spec]) -> None:
-        faults = [self._faults[spec] for spec in order if spec in self._faults]
-        # A missing axis may be the mere consequence of another fault that kept a type from growing.
-        if certain := [fault for fault in faults if not isinstance(fault, MissingAxis)]:
+        """Raises an error if a layer failed, or a type is still unknown."""
+        errors = [self._errors[spec] for spec in order if spec in self._errors]
+        # A missing axis may be the mere consequence of another error that kept a type from growing.
+        if certain := [error for error in errors if not isinstance(error, MissingAxis)]:
             raise certain[0]
         for link in self._plan.carried[self._loop]:
             if link not in self._builder.previous:
-                if faults:
-                    raise faults[0]
+                if errors:
+                    raise errors[0]
                 still_open = {spec for spec in order if spec not in self._known}
                 cycle = find_cycle(self._in_block(link.spec), self._needs, still_open)
                 cause = f"its type depends on itself: {describe_cycle(cycle)}. Give it 'n_out' or 'out_type'."

@@ -1,4 +1,4 @@
-"""What the network knows so far about its dynamic dims."""
+"""Tracks which dynamic dims have lengths, and which of them were declared the same."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from recipe.returnn.graph.core import Tensor
 
 
 class KnownLengths:
+    """A dynamic dim has lengths once a tensor with that dim exists. The first such tensor is its carrier."""
+
     def __init__(self) -> None:
         self._carriers: dict[Symbol, Tensor] = {}
         self._definitions: dict[Symbol, Expression] = {}
@@ -24,19 +26,20 @@ class KnownLengths:
         return self._carriers.keys()
 
     def note(self, x: Tensor) -> None:
-        """Wherever `x` has been computed, the lengths of its dims are known."""
+        """Records `x` as the carrier of those of its dims that have none yet."""
         for dim in x.type.dynamic_dims:
             for symbol in dim.expression.resolved().symbols():
                 self._carriers.setdefault(symbol, x)
 
     def carriers(self, dims: Iterable[Dim]) -> list[Tensor]:
-        """Tensors to give an op as `like`, so that it can use `dims`."""
+        """The tensors to give an op as `like`, so that the lengths of `dims` are computed before it runs."""
         symbols = {symbol for dim in dims if dim.is_dynamic for symbol in dim.expression.resolved().symbols()}
         if unknown := sorted(symbol.name for symbol in symbols - self._carriers.keys()):
             raise NetworkError(f"no input or earlier layer gives dim {unknown[0]} its lengths")
         return [self._carriers[symbol] for symbol in sorted(symbols, key=lambda symbol: symbol.name)]
 
     def define(self, new: Dim, same: Dim) -> None:
+        """Records that the user's dim `new` takes the lengths of `same`."""
         assert isinstance(new.expression.atom, Symbol)
         self._definitions[new.expression.atom] = self._expanded(same).expression
 

@@ -1,7 +1,7 @@
-"""Which dims of two tensors are the same axis.
+"""Decides which dims of two tensors are the same axis.
 
-Equal dims always are. A net dict also adds two layers of `n_out: 5`, so where an operation must pair axes,
-a static dim that the engine named pairs with another of its size. Two dims that the user named never do.
+Equal dims always are. But net dicts also add the outputs of two layers with `n_out: 5`, whose dims differ. So a static
+dim that the engine named pairs with any other of its size. Two different dims that the user named never pair.
 """
 
 from collections.abc import Sequence
@@ -27,9 +27,12 @@ def squeeze(x: Tensor, *dims: Dim) -> Tensor:
 def unify(
     tensors: Sequence[Tensor], outer: Literal["none", "unrelated", "any"], apart: Sequence[Dim] = ()
 ) -> list[Tensor]:
-    """The tensors with paired axes given one dim, and axes of size 1 dropped where they stand for a larger one.
+    """The tensors with paired axes given one dim, and axes of size 1 dropped where they broadcast to a larger one.
 
-    `outer` says which dims each may have that the others lack. `apart` are left alone.
+    Args:
+        tensors: The tensors.
+        outer: Which unpaired dims may form an outer product: `none`, `unrelated` dynamic ones, or `any`.
+        apart: Dims to leave as they are.
     """
     tensors = list(tensors)
     if all(x.dims == tensors[0].dims for x in tensors[1:]):
@@ -59,7 +62,7 @@ def unify(
 
 
 def conform(x: Tensor, wanted: TensorType, what: str) -> Tensor:
-    """`x` with no dims but those of `wanted`. It may lack some. A dynamic dim is checked at run time."""
+    """`x` with its dims renamed to those of `wanted`, of which it may lack some. Lengths are compared at run time."""
     for dim in reversed([dim for dim in x.dims if dim not in wanted.dims and dim not in x.type.batch_dims]):
         free = [other for other in reversed(wanted.dims) if other not in x.dims and _alike(dim, other)]
         if partner := next((other for other in free if dim.is_dynamic or pairs_with(dim, other)), None):
@@ -81,6 +84,7 @@ def _kept_time_axes(x: Tensor, others: Sequence[Tensor]) -> list[Dim]:
 
 
 def _seniority(x: TensorType) -> tuple[int, ...]:
+    """A key by which the tensor with the most and largest dims comes first. The others take its dims."""
     return len(x.dims), prod(dim.size or 1 for dim in x.dims), sum(not dim.is_automatic for dim in x.dims)
 
 
@@ -93,5 +97,5 @@ def _is_placeholder(dim: Dim) -> bool:
 
 
 def _related(a: Dim, b: Dim) -> bool:
-    """Two lengths derived from the same one are meant to be equal, and `Rename` refuses them if they can't be."""
+    """Whether two dynamic dims derive from the same length. They then pair, and `Rename` checks that they are equal."""
     return a.is_dynamic and (provably_equal(a, b) or bool(set(a.expression.symbols()) & set(b.expression.symbols())))

@@ -1,4 +1,4 @@
-"""What a name in a layer's options stands for."""
+"""Resolves the names in a layer's options, such as `base:encoder` or `prev:output`, to layers."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -27,9 +27,14 @@ class Names:
                 raise NetworkError(f"layer {self.registered[key].path!r} is registered as {key!r} too", spec.path)
 
     def resolve(self, scope: Scope, name: str, for_value: bool = True, extra: str = "") -> Link:
-        """A value passes the masks and conditions on its way. A layer that only lends parameters doesn't.
+        """The link for `name` as it is written in `scope`.
 
-        A reader with an `extra` prefix prefers the layers that the net dict defines with that prefix.
+        Args:
+            scope: The reader's scope.
+            name: The name, with any prefixes.
+            for_value: Whether the value passes through the masks and conditions around the reader. It is off for a
+                layer that only lends parameters or an initial value.
+            extra: The reader's `extra` prefix. Layers that the net dict defines with that prefix are preferred.
         """
         given, prev = name, None
         while True:
@@ -57,6 +62,7 @@ class Names:
                 return self._descend(scope, name, given)._replace(prev=prev)
 
     def input(self, key: str) -> Spec:
+        """The layer for an input's key, or the one that is registered under it."""
         if key in self.registered:
             return self.registered[key]
         if key not in self.inputs:
@@ -84,7 +90,7 @@ class Names:
         return Link(spec)
 
     def _data(self, scope: Scope, name: str) -> Spec | None:
-        """The layer that `name` stands for in this very scope, if it doesn't just pass the name on."""
+        """The layer that `data`, `data:KEY` or `:i` stands for in this scope, or None if the outer scope decides."""
         owner, key = scope.owner, name.partition(":")[2] or "data"
         if name == ":i":
             if scope.loop is None:
@@ -110,7 +116,7 @@ class Names:
         return None
 
     def _sources(self, owner: Spec, name: str, sources: Any) -> Spec:
-        """The owner's `from`, with its dropout. It lives beside the owner, where those names hold."""
+        """A layer for the owner's `from`, with its dropout. It stands in the owner's scope, as those names do."""
         if (owner.inner[0], name) not in self._implicit:
             dropout = {option: getattr(owner.common, option) for option in DROPOUT_OPTIONS}
             common = replace(Common(from_=sources), **dropout)

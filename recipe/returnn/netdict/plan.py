@@ -30,7 +30,9 @@ from recipe.returnn.netdict.spec import (
 
 
 @dataclass(frozen=True)
-class Settings:
+class BuildSettings:
+    """The arguments of `Network` that bear on how layers are built."""
+
     target: str
     behavior_version: int
     optimize: bool
@@ -38,9 +40,15 @@ class Settings:
 
 
 class Plan:
-    """A block is the layers of one loop, or (under None) those outside all loops. A loop is one layer of its block."""
+    """Resolves all names, finds the needed layers, and sorts them into blocks.
 
-    def __init__(self, net_dict: Any, inputs: Mapping[str, TensorType], settings: Settings, outputs: Sequence[str]):
+    A block holds the layers of one loop's step in the order of building. The block under None has those outside all
+    loops. A loop counts as one layer of the block around it.
+    """
+
+    def __init__(
+        self, net_dict: Any, inputs: Mapping[str, TensorType], settings: BuildSettings, outputs: Sequence[str]
+    ):
         self.settings, self.inputs = settings, inputs
         self._net_dict = net_dict
         root, self.specs = parse(net_dict, settings.behavior_version, settings.search)
@@ -100,6 +108,7 @@ class Plan:
         self.specs += parse_into(self.names.root, layers, self.settings.behavior_version, self.settings.search)
 
     def _is_root(self, spec: Spec) -> bool:
+        """Whether the layer is built even if nothing reads it."""
         common = spec.common
         if (common.only_on_search or spec.scope.only_on_search) and not self.settings.search:
             return False
@@ -135,6 +144,7 @@ class Plan:
         return [*others, *([spec.scope.loop] if spec.scope.loop else [])]
 
     def _links(self, spec: Spec) -> Iterator[tuple[str, Link]]:
+        """All that the layer reads, each under its key in `Spec.links`."""
         resolve = partial(self.names.resolve, extra=spec.extra)
         # A subnetwork's sources are read by its `data`, if at all. Here only their names are checked.
         sources = spec.sources
@@ -212,6 +222,7 @@ class Plan:
         self._export(link, theirs[depth:-1])
 
     def _export(self, link: Link, loops: Iterable[Spec]) -> None:
+        """Marks a layer of these loops as read outside them, so that its values at all steps are kept."""
         for loop in loops:
             self.exports[loop][link._replace(prev=None)] = None
 

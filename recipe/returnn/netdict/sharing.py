@@ -1,4 +1,4 @@
-"""`reuse_params`, and the parameter table. Sharing is two layers naming one entry, wherever they sit."""
+"""Collects the network's parameters. With `reuse_params`, several layers use one entry of that table."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from recipe.returnn.netdict.spec import Spec, blame
 
 # Some of RETURNN's parameters have the name of their layer in their own.
 OWN_NAME = "{layer}"
-# Some stand beside the scope of their layer's other parameters.
+# A pattern with this prefix leaves out the class's `param_scope`, as in `LAYER/initial_c` beside `LAYER/rec/W`.
 BESIDE = "../"
 
 
@@ -35,7 +35,15 @@ class Variable:
 
 
 def get_variable(name: str, shape: Sequence[int] | None = None) -> Variable:
-    """For a `custom` function in `reuse_params`: the parameter with this checkpoint name."""
+    """Names an existing parameter, in a `custom` function of `reuse_params`.
+
+        def embedding(shape, **_):
+            return get_variable("source_embedding/W", shape)
+
+    Args:
+        name: The parameter's name in checkpoints.
+        shape: If given, it must be the shape that the layer needs.
+    """
     return Variable(name, None if shape is None else tuple(shape))
 
 
@@ -49,6 +57,8 @@ class _Options:
 
 @dataclass(frozen=True)
 class Sharing:
+    """A parsed `reuse_params`: the layer to take from, rules by parameter name, or the user's function."""
+
     layer: Spec | None = None
     by_name: Mapping[str, Sharing] | None = None
     custom: Callable[..., Any] | None = None
@@ -74,7 +84,7 @@ class Sharing:
 
 @dataclass(eq=False)
 class Request:
-    """A layer's wish for a parameter. `op` is told the name of the entry once all layers are known."""
+    """A layer's call for a parameter. `op` gets the name of the table's entry once all layers are built."""
 
     spec: Spec
     pattern: str
@@ -84,12 +94,15 @@ class Request:
 
 @dataclass
 class ParameterTable:
+    """Resolves the layers' requests to parameters."""
+
     requests: Sequence[Request]
     sharing: Mapping[Spec, Sharing]
     unbuilt: tuple[str, ...]  # the prefixes of the parameters of layers that aren't needed
     _own: dict[str, Request] = field(init=False)
 
     def resolve(self) -> dict[str, Parameter]:
+        """The parameters by checkpoint name. It also points each request's op to its entry."""
         self._own = {}
         for request in self.requests:
             first = self._own.setdefault(request.parameter.name, request)
@@ -132,12 +145,13 @@ class ParameterTable:
         return (name.removeprefix(spec.params) for name in self._own if name.startswith(spec.params))
 
     def _source(self, rule: Sharing, spec: Spec, request: Request) -> str:
+        """The name of the entry that the rule gives the request."""
         parameter = request.parameter
         local = parameter.name.removeprefix(spec.params)
         if rule.custom is None and rule.by_name and local in rule.by_name:
             rule = rule.by_name[local]
         if rule.custom is not None:
-            return self._ask(rule, spec, parameter)
+            return self._call_custom(rule, spec, parameter)
         if rule.layer is not None:
             name = parameter_name(rule.layer, request.pattern if request.spec is spec else local)
             if name in self._own:
@@ -149,7 +163,9 @@ class ParameterTable:
         names = sorted(self._names_under(rule.layer))[:8]
         raise NetworkError(f"{rule.layer.path!r} has no parameter {local!r} to reuse. It has {names}.")
 
-    def _ask(self, rule: Sharing, spec: Spec, parameter: Parameter) -> str:
+    def _call_custom(self, rule: Sharing, spec: Spec, parameter: Parameter) -> str:
+        """Calls the rule's `custom` function for the name of an entry."""
+
         def view(layer: Spec) -> SimpleNamespace:
             params = {name: get_variable(layer.params + name) for name in self._names_under(layer)}
             return SimpleNamespace(name=layer.path, params=params)

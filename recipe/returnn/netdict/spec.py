@@ -19,7 +19,7 @@ EXTRA = re.compile(r"^extra(\.[\w.()]+)?:")
 
 
 class Link(NamedTuple):
-    """Where a name leads: to a layer or a part of it, and with `prev` to its value one step of that loop ago."""
+    """A resolved name: a layer or one of its parts, and for `prev:` the loop whose previous step is meant."""
 
     spec: Spec
     part: str | None = None
@@ -28,7 +28,10 @@ class Link(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Scope:
-    """A set of names. The `unit` of a mask and a `branch` of a condition see their owner's neighbours as their own."""
+    """A namespace of layers, with the settings that they inherit from its `owner`.
+
+    In the `unit` of a mask and a `branch` of a condition, names are those of the owner's scope, without `base:`.
+    """
 
     kind: Literal["root", "subnetwork", "loop", "unit", "branch"]
     owner: Spec | None = None
@@ -85,6 +88,7 @@ class Spec:
         return match[0] if (match := EXTRA.match(self.path)) else ""
 
     def searches(self, network_searches: bool) -> bool:
+        """Whether the layer is in a search. An `extra` prefix overrides the network's mode."""
         return ".search" in self.extra if self.extra else network_searches
 
     def counts_loss(self, network_searches: bool) -> bool:

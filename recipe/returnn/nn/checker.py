@@ -13,7 +13,7 @@ from recipe.returnn.netdict.build import Builder
 from recipe.returnn.netdict.options import refs_in
 from recipe.returnn.netdict.outputs import Output
 from recipe.returnn.netdict.parsing import parse
-from recipe.returnn.netdict.plan import Plan, Settings
+from recipe.returnn.netdict.plan import BuildSettings, Plan
 from recipe.returnn.netdict.registry import LAYER_CLASSES, Common
 from recipe.returnn.netdict.spec import INITIAL, TARGET, Link, Scope, Spec, blame
 from recipe.returnn.network import LATEST_BEHAVIOR_VERSION
@@ -29,7 +29,7 @@ class Checker:
     def __init__(self) -> None:
         self._inputs: dict[str, TensorType] = {}
         # The latest version is the strictest, so what passes here means the same under any.
-        settings = Settings("classes", LATEST_BEHAVIOR_VERSION, optimize=True, search=False)
+        settings = BuildSettings("classes", LATEST_BEHAVIOR_VERSION, optimize=True, search=False)
         self.builder = Builder(Plan({"output": {"class": "train_flag"}}, self._inputs, settings, ()))
         self.root = Scope("root")
 

@@ -38,7 +38,7 @@ _OPAQUE_NAMES = ("source", "self", "tf", "safe_log", "where_bc")
 
 
 def parse_expression(text: str, names: Mapping[str, Any], sources: int) -> ast.expr | None:
-    """The expression if it can be traced. Mistakes that can be seen without running it are refused either way."""
+    """The parsed expression, or None if it must run as TensorFlow code. Unknown names and sources are errors."""
     tree = _parse(text)
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and _name(node.func) == "source" and node.args:
@@ -65,6 +65,8 @@ def is_traceable(text: str, names: Mapping[str, Any]) -> bool:
 
 
 def trace(tree: ast.expr, sources: Sequence[Tensor], names: Mapping[str, Any]) -> Tensor:
+    """Builds the graph of an expression from `parse_expression`."""
+
     def value(node: ast.expr) -> Any:
         if isinstance(node, ast.Call):
             if _name(node.func) == "source":

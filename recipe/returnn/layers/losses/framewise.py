@@ -88,7 +88,7 @@ def as_is(prediction: Prediction, target: Tensor | None, *, as_error: bool = Fal
 
 
 def frame_targets(target: Tensor, x: Tensor) -> Tensor:
-    """The target with the dims of `x`."""
+    """The target with the dims of the output `x`, whose frames and classes it must have."""
     classes, feature = target.type.sparse_dim, x.type.feature
     if classes is not None and (feature is None or feature.size != classes.size):
         raise NetworkError(f"its output {x.type} does not have the {classes.size} classes of the target {target.type}")

@@ -54,7 +54,7 @@ def sampled_softmax(
 
 def _sampled_losses(layer: Layer, hidden: Tensor, labels: Tensor, classes: Dim, count: int, sampler: str) -> Tensor:
     """Each frame's loss, for a `softmax` layer with the input `hidden`."""
-    size, samples, features = classes.size or 0, layer.dim("samples", count), feature_of(hidden.type)
+    size, samples, features = classes.fixed_size, layer.dim("samples", count), feature_of(hidden.type)
     rows = layer.dim("sampled-classes", size)
     transposed = layer.spec.options.get("use_transposed_weights")
     # These name the layer's own entries again.

@@ -144,9 +144,8 @@ def _labels_before_blank(x: Tensor, target: Tensor, loss: str) -> Dim:
 
 def _collapse(layer: Layer, best: Tensor, frames: Dim, labels: Dim) -> Tensor:
     """The labels of a CTC path: without repeats and blanks."""
-    assert labels.size is not None
     changed = F.apply("not_equal", best, Slice(frames, frames, start=-1, fill=-1)(best))
-    return F.compress(best, F.both(changed, F.less(best, labels.size)), frames, layer.dim("decoded", None))
+    return F.compress(best, F.both(changed, F.less(best, labels.fixed_size)), frames, layer.dim("decoded", None))
 
 
 def _time(x: Tensor, what: str) -> Dim:

@@ -32,13 +32,15 @@ State = Sequence[Tensor]
 
 @dataclass(frozen=True)
 class Inits:
+    """The initialisers of a unit's input weights, recurrent weights and bias. None means the unit's default."""
+
     forward: Any
     recurrent: Any
     bias: Any
 
 
 class Cell(ABC):
-    """What depends on the input alone is computed by `project`, apart from the recurrence."""
+    """A recurrent unit. `project` computes what depends only on the input, and `step` the recurrence."""
 
     state_names: tuple[str, ...]
 
@@ -50,7 +52,7 @@ class Cell(ABC):
 
     @abstractmethod
     def step(self, inputs: Sequence[Tensor], state: State) -> State:
-        """The new state, and after it the output unless that is the state's last part."""
+        """The new state from the projected inputs. An output that isn't the state's last part follows it."""
 
     def run(self, inputs: Sequence[Tensor], time: Dim, initial: State) -> State:
         """The states at all steps."""
@@ -62,6 +64,7 @@ class Cell(ABC):
         return Hoisting(loop, after).sequences
 
     def one_step(self, x: Tensor, initial_state: InitialState) -> Output:
+        """Runs one step within the loop around the layer."""
         inputs, loop = self.project(x), self.layer.require_loop()
         before = [loop.carry(part) for part in self._initial(x, (), initial_state)]
         after = self.step(inputs, before)
@@ -70,6 +73,7 @@ class Cell(ABC):
         return Output(after[-1], state=dict(zip(self.state_names, after, strict=False)))
 
     def along(self, x: Tensor, time: Dim, backwards: bool, initial_state: InitialState) -> Output:
+        """Runs along a whole sequence."""
         initial = self._initial(x, (time,), initial_state)
         states = self.run(self.project(F.reverse(x, time) if backwards else x), time, initial)
         last = [F.last(state, time, otherwise=first) for state, first in zip(states, initial, strict=False)]
@@ -82,7 +86,7 @@ class Cell(ABC):
         return first_state(self.layer, self.state_names, like, given, in_step=not time)
 
     def joint_weights(self, x: Tensor, scope: str, out: Dim, bias: float) -> tuple[Tensor, Tensor]:
-        """For one `kernel` over input and state: the input's share with the bias, and the state's weights."""
+        """Splits one `kernel` over input and state. Gives the projected input, and the state's weights."""
         layer, rows = self.layer, self.layer.dim("rows", input_dim(x))
         if self.inits.recurrent is not None and repr(self.inits.recurrent) != repr(self.inits.forward):
             raise NetworkError("this unit has one matrix, so it takes no recurrent_weights_init of its own")
@@ -90,7 +94,7 @@ class Cell(ABC):
         kernel = layer.param(f"{scope}/kernel", (both, out), given_or(self.inits.forward, "glorot_uniform"))
         projected = project(x, Slice(both, rows)(kernel), rows)
         projected = F.add(projected, layer.param(f"{scope}/bias", (out,), given_or(self.inits.bias, bias)))
-        return projected, Slice(both, self.hidden, rows.size or 0)(kernel)
+        return projected, Slice(both, self.hidden, rows.fixed_size)(kernel)
 
 
 class _LstmCell(Cell):
@@ -136,7 +140,7 @@ class StandardLstm(_LstmCell):
 
     def project(self, x: Tensor) -> Sequence[Tensor]:
         projected, self.weights = self.joint_weights(x, self.scope, self.op.gates, bias=0.0)
-        extra = np.repeat([0.0, 0.0, self.forget_bias, 0.0], self.hidden.size or 0)
+        extra = np.repeat([0.0, 0.0, self.forget_bias, 0.0], self.hidden.fixed_size)
         return [F.add(projected, F.constant(extra, dims=[self.op.gates])) if self.forget_bias else projected]
 
 
@@ -163,7 +167,7 @@ class Gru(Cell):
     def step(self, inputs: Sequence[Tensor], state: State) -> State:
         (h,), times = state, Dot((self.hidden,))
         gates = F.apply("sigmoid", F.add(inputs[0], times(h, self.gate_weights)))
-        reset, update = (Slice(self.gates, self.hidden, start)(gates) for start in (0, self.hidden.size or 0))
+        reset, update = (Slice(self.gates, self.hidden, start)(gates) for start in (0, self.hidden.fixed_size))
         candidate = F.apply("tanh", F.add(inputs[1], times(F.mul(reset, h), self.candidate_weights)))
         return [F.add(F.mul(update, h), F.mul(F.sub(1, update), F.rename(candidate, self.new, self.hidden)))]
 
@@ -185,8 +189,8 @@ def first_state(layer: Layer, names: Sequence[str], like: TensorType, given: Ini
 
 
 def _split_state(x: Tensor, count: int, hidden: Dim) -> Sequence[Any]:
-    """One tensor as a whole state: all its parts joined, as `get_last_hidden_state` gives them, or the first."""
-    size = hidden.size or 0
+    """The parts of a state that is given as one tensor: all of them concatenated, or else just the first."""
+    size = hidden.fixed_size
     if x.type.feature is None or x.type.feature.size != count * size:
         return [x, *[0] * (count - 1)]
     return [Slice(x.type.feature, hidden, part * size)(x) for part in range(count)]

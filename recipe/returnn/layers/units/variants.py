@@ -20,7 +20,10 @@ from recipe.returnn.netdict.layer import Layer
 
 
 class ZoneoutLstm(Cell):
-    """In training each element of the state keeps its old value by chance, and otherwise by that share."""
+    """An LSTM with zoneout. In training, each element of the state keeps its old value with the given probability.
+
+    Outside training, the old and the new state are mixed in that ratio.
+    """
 
     state_names = ("c", "h")
 
@@ -92,7 +95,7 @@ class LayerNormLstm(Cell):
         if self.with_concat:
             both = layer.joined("input-and-state", rows, self.hidden)
             joint = layer.param("W_ff_re", (both, self.gates), init)
-            weights, self.weights = Slice(both, rows)(joint), Slice(both, self.hidden, rows.size or 0)(joint)
+            weights, self.weights = Slice(both, rows)(joint), Slice(both, self.hidden, rows.fixed_size)(joint)
         else:
             weights = layer.param("W_ff", (rows, self.gates), init)
             self.weights = layer.param("W_re", (self.hidden, self.gates), given_or(self.inits.recurrent, init))
@@ -101,7 +104,7 @@ class LayerNormLstm(Cell):
             return [self._normalized(projected, self.gates, "input_below", self.forget_bias)]
         if self.summed or self.per_gate:
             return [projected]
-        bias = given_or(self.inits.bias, np.repeat([0, 0, self.forget_bias, 0], self.hidden.size or 0))
+        bias = given_or(self.inits.bias, np.repeat([0, 0, self.forget_bias, 0], self.hidden.fixed_size))
         return [F.add(projected, layer.param("bias_ff_re" if self.with_concat else "bias_ff", (self.gates,), bias))]
 
     def step(self, inputs: Sequence[Tensor], state: State) -> State:
@@ -114,7 +117,7 @@ class LayerNormLstm(Cell):
             gates = self._normalized(gates, self.gates, "lstm_in", self.forget_bias)
 
         def gate(name: str) -> Tensor:
-            x = Slice(self.gates, hidden, "ijfo".index(name) * (hidden.size or 0))(gates)
+            x = Slice(self.gates, hidden, "ijfo".index(name) * hidden.fixed_size)(gates)
             if self.per_gate:
                 x = self._normalized(x, hidden, f"{name}_gate", self.forget_bias * (name == "f"))
             return F.apply("tanh" if name == "j" else "sigmoid", x)
