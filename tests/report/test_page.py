@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from recipe.returnn.checkpoints.history import EpochData
+from recipe.returnn.checkpoints.history import EpochData, write_history
 from recipe.speech.manifest import Utterance, write_manifest
 from recipe.speech.report.curves import charts_of
 from recipe.speech.report.error_analysis import analyse_errors
@@ -100,6 +100,7 @@ def test_nothing_to_analyse_is_no_error(tmp_path, systems):
     assert ("No utterance has an error" in page) == bool(systems) and "<audio" not in page
 
 
+@pytest.mark.slow
 def test_its_size_is_bounded_for_long_utterances_and_many_speakers_systems_and_jobs(tmp_path):
     soundfile.write(tmp_path / "sound.wav", np.random.default_rng(0).uniform(-1, 1, 8000 * 40), 8000)
     references = ["word " * 300] * 2 + ["a"] * 100
@@ -120,6 +121,19 @@ def test_curves_leave_out_what_is_not_finite_and_keep_the_last_epoch():
     assert [tick.label for tick in loss.values] == ["1", "10", "100", "1000"] and rate.title == "Learning rate"
     (flat,) = charts_of({1: EpochData(1.0, {"dev_error": 0.0})})
     assert flat.lines[0].points == [(100, 100)]
+
+
+def test_the_learning_rate_that_was_used_is_plotted():
+    used = {1: 0.5, 2: 1.0, 3: 0.0}
+    _, chart = charts_of({e: EpochData(1.0, {"dev_score": 1.0}, effective_learning_rate=used[e]) for e in used})
+    assert [y for _, y in chart.lines[0].points] == [50, 0, 100]
+
+
+def test_a_training_that_skipped_much_gets_a_note(tmp_path):
+    write_history(tmp_path / "rates", {1: EpochData(1.0, {"dev_score": 1.0}, skipped={"train": {"unaligned": 0.6}})})
+    assert "asr: In epoch 1, 60 % of the train sequences" in page_of(
+        tmp_path, [], histories={"asr": tmp_path / "rates"}
+    )
 
 
 def test_the_graph_runs_downwards_and_leaves_out_implied_arrows():

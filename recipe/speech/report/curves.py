@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from recipe.returnn.checkpoints.history import History
+from recipe.returnn.checkpoints.history import EpochData, History
 
 MAX_POINTS = 200
 MAX_LINES = 8
@@ -45,10 +45,15 @@ def charts_of(history: History) -> list[Chart]:
             if (match := _SCORE_KEY.fullmatch(key)) and math.isfinite(value):
                 label = " ".join(filter(None, (match["dataset"], match["layer"])))
                 groups[_TITLES[match["kind"]]][label][epoch] = value
-    rates = {epoch: data.learning_rate for epoch, data in history.items() if math.isfinite(data.learning_rate)}
+    rates = {epoch: rate for epoch, data in history.items() if math.isfinite(rate := _used_learning_rate(data))}
     if len(set(rates.values())) > 1:
         groups["Learning rate"] = {"learning rate": rates}
     return [_chart(title, dict(sorted(series.items())[:MAX_LINES])) for title, series in groups.items() if series]
+
+
+def _used_learning_rate(data: EpochData) -> float:
+    """Under a schedule by steps, `learning_rate` is only the peak that the schedule scales."""
+    return data.learning_rate if data.effective_learning_rate is None else data.effective_learning_rate
 
 
 def round_ticks(low: float, high: float, least_step: float = 0) -> list[float]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import jinja2
 
 from recipe.base.files import FilePath, atomic_path
-from recipe.returnn.checkpoints.history import read_history
+from recipe.returnn.checkpoints.history import read_history, training_warnings
 from recipe.speech.report import graph, statistics
 from recipe.speech.report.curves import charts_of, round_ticks
 from recipe.speech.report.error_analysis import analyse_errors, word_pairs
@@ -31,18 +31,19 @@ def write_report(path: FilePath, experiment: Experiment) -> None:
     ranked = sorted(rankings(experiment.recognitions), key=lambda ranking: ranking.split != "test")
     detailed = ranked[:MAX_DETAILED_SPLITS]
     analyses = [analyse_errors(each, min(MAX_EXAMPLES // len(detailed), MAX_EXAMPLES_OF_A_SPLIT)) for each in detailed]
-    histories = list(experiment.histories.items())[:MAX_TRAININGS]
+    histories = {title: read_history(file) for title, file in experiment.histories.items()}
+    warnings = [f"{title}: {line}" for title, history in histories.items() for line in training_warnings(history)]
     script = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
     page = (
         _environment()
         .get_template("report.html")
         .render(
             experiment=experiment,
-            notes=experiment.notes,
+            notes=[*experiment.notes, *warnings],
             written=datetime.now().astimezone(),
             rankings=ranked,
             analyses=list(zip(detailed, analyses, examples_of(analyses), strict=True)),
-            trainings=[(title, charts_of(read_history(file))) for title, file in histories],
+            trainings=[(title, charts_of(histories[title])) for title in list(histories)[:MAX_TRAININGS]],
             drawing=graph.draw(experiment.jobs),
             listed_jobs={job: _logs(Path(experiment.work, job.id)) for job in experiment.jobs[:MAX_LISTED_JOBS]},
             script=script,
