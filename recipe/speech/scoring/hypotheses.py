@@ -7,8 +7,8 @@ from itertools import islice
 from typing import Any
 
 from recipe.base.errors import DataError, raise_problems
-from recipe.base.files import FilePath, open_text
-from recipe.base.literals import parse_literal, read_literal
+from recipe.base.files import FilePath, open_text, read_text
+from recipe.base.literals import dict_items
 from recipe.speech.manifest import Utterance, read_manifest
 
 MAX_ALIGNMENT_CELLS = 2**28
@@ -93,11 +93,12 @@ def _items(path: FilePath) -> Iterator[tuple[Any, Any]]:
     count = 0
     with suppress(DataError):
         for piece in _pieces(path):
-            content = _as_dict(parse_literal(piece, path), path)
-            yield from content.items()
-            count += len(content)
+            for _, tag, value in dict_items(piece, path):
+                yield tag, value
+                count += 1
         return
-    yield from islice(_as_dict(read_literal(path), path).items(), count, None)
+    for _, tag, value in islice(dict_items(read_text(path), path), count, None):
+        yield tag, value
 
 
 def _pieces(path: FilePath) -> Iterator[str]:
@@ -113,9 +114,3 @@ def _pieces(path: FilePath) -> Iterator[str]:
             if len(piece) >= _MAX_PIECE_CHARACTERS:
                 raise DataError(f"{path}: the entries are not on lines of their own")
     yield piece
-
-
-def _as_dict(content: Any, path: FilePath) -> dict[Any, Any]:
-    if not isinstance(content, dict):
-        raise DataError(f"{path}: expected a dict from tag to text, as search writes in the py format")
-    return content
