@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from recipe.base.errors import BoulderError
+from recipe.base.errors import BoulderError, DataError, first_few
 from recipe.speech.scoring.ctm import ctm_lines, field_name
 
 if TYPE_CHECKING:
@@ -19,17 +19,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=_WRITERS, default="text", help="json is an object a line (default: text)")
     parser.add_argument("--word-times", action="store_true", help="say when each word was spoken, as ctm always does")
     parser.add_argument("--max-seconds", type=float, metavar="S", help="cut longer recordings (default: the model's)")
+    parser.add_argument(
+        "--detect-speech",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="skip files, and pieces of long ones, that have only silence or steady noise (default: yes)",
+    )
     parser.add_argument("--device", choices=("cpu", "gpu"), default="cpu")
 
 
 def main(arguments: argparse.Namespace) -> None:
-    from recipe.base.errors import DataError
     from recipe.speech.inference import Transcriber
 
     files, is_ctm = arguments.audio, arguments.format == "ctm"
     if is_ctm:
         _require_distinct_names(files)
-    transcriber = Transcriber(arguments.model, device=arguments.device, max_seconds=arguments.max_seconds)
+    transcriber = Transcriber(
+        arguments.model,
+        device=arguments.device,
+        max_seconds=arguments.max_seconds,
+        detect_speech=arguments.detect_speech,
+    )
     failures = 0
     for file in files:
         try:
@@ -40,22 +50,36 @@ def main(arguments: argparse.Namespace) -> None:
             failures += 1
             print(f"Error: {error}", file=sys.stderr)
         else:
+            if transcript.skipped:
+                print(_skipped_note(file, transcript), file=sys.stderr)
             print(_WRITERS[arguments.format](file, transcript, len(files) > 1), end="", flush=True)
     if failures:
         raise BoulderError(f"{failures} of {len(files)} files could not be transcribed")
+
+
+def _skipped_note(file: str, transcript: "Transcript") -> str:
+    spans = first_few([f"{start:.2f} to {end:.2f} s" for start, end in transcript.skipped], 10)
+    return f"{_printable(file)}: found no speech, and skipped {spans}. --no-detect-speech transcribes everything."
+
+
+def _printable(file: str) -> str:
+    return file if file.isprintable() else repr(file)
 
 
 def _as_text(file: str, transcript: "Transcript", is_one_of_many: bool) -> str:
     lines = [" ".join(transcript.text.splitlines())]
     if transcript.words is not None:
         lines = [f"{word.start:.2f}\t{word.end:.2f}\t{word.word}" for word in transcript.words]
-    name = file if file.isprintable() else repr(file)
+    name = _printable(file)
     return "".join(f"{name}\t{line}\n" if is_one_of_many else f"{line}\n" for line in lines)
 
 
 def _as_json(file: str, transcript: "Transcript", is_one_of_many: bool) -> str:
-    words = {} if transcript.words is None else {"words": [word._asdict() for word in transcript.words]}
-    return json.dumps({"audio": file, "duration": transcript.duration, "text": transcript.text, **words}) + "\n"
+    fields: dict[str, object] = {"audio": file, "duration": transcript.duration, "text": transcript.text}
+    if transcript.words is not None:
+        fields["words"] = [word._asdict() for word in transcript.words]
+    fields["skipped"] = [{"start": start, "end": end} for start, end in transcript.skipped]
+    return json.dumps(fields) + "\n"
 
 
 def _as_ctm(file: str, transcript: "Transcript", is_one_of_many: bool) -> str:

@@ -119,7 +119,7 @@ class WordTimesJob(Job):
         yield Task("run", resume="run", rqmt={"cpu": 2, "mem": 4, "time": 4})
 
     def run(self) -> None:
-        from recipe.speech.inference.corpus import corpus_word_times
+        from recipe.speech.inference.runner import corpus_word_times
         from recipe.speech.scoring.ctm import write_word_times
 
         paths = self.model.get_path(), self.search_file.get_path(), self.manifest.get_path()

@@ -15,14 +15,15 @@ from recipe.models.blstm_attention import attention_network, attention_search_ne
 from recipe.models.conformer import ConformerAttention, ConformerTransducer
 from recipe.models.encoders import blstm_encoder
 from recipe.returnn import Dim, batch_dim
+from recipe.returnn.identity.json_form import from_json, to_json
 from recipe.returnn.run.config.load import load_config
 from recipe.speech.inference import Transcriber
-from recipe.speech.inference.alignment import subsampling
 from recipe.speech.inference.folder import read_model
-from recipe.speech.inference.values import from_json, to_json
+from recipe.speech.inference.forced_alignment import subsampling
 from recipe.speech.scoring.hypotheses import read_hypotheses
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.transcription import ExportModelJob
+from tests.support.bit_flips import assert_flips_are_caught
 from tests.support.experiments import make, make_outputs, skip_training
 from tests.support.jobs import enter_setup
 from tests.support.tones import write_corpus
@@ -81,6 +82,7 @@ def assert_same_text(setup, name, search_file):
     assert len(set(found.values())) > 1
 
 
+@pytest.mark.slow
 def test_a_net_dict_with_a_decoder_aligns_with_its_deepest_ctc_layer(setup, data):
     network = attention_network(blstm_encoder(num_layers=2, dim=4, strides=(2, 2)), dim=4)
     network["a_shallow_one"] = network["z_shallow_one"] = CTC["output"]
@@ -95,6 +97,7 @@ def plain(setup, data):
     return export("plain", data, CTC, beam_size=3)
 
 
+@pytest.mark.slow
 def test_ctc_decoding_gives_the_searchs_text(setup, plain):
     assert_same_text(setup, "plain", plain)
 
@@ -158,6 +161,7 @@ def test_a_changed_description_is_refused_by_name(setup, plain, tmp_path, change
     folder = shutil.copytree(setup / "output/plain/model", tmp_path / "copy")
     change(stored := json.loads((folder / "model.json").read_text()))
     (folder / "model.json").write_text(json.dumps(stored))
+    (folder / "SHA256SUMS").unlink()
     with pytest.raises(BoulderError, match=f"copy/model.json: .*{message}"):
         Transcriber(folder)
 
@@ -171,6 +175,18 @@ def test_a_file_that_is_cut_off_or_missing_is_named(setup, plain, tmp_path, file
     (folder / file).unlink()
     with pytest.raises(BoulderError, match=file):
         Transcriber(folder)
+
+
+@pytest.mark.parametrize("file", ["model.json", "vocabulary-model.model", "SHA256SUMS"])
+def test_a_flipped_bit_is_caught_also_in_a_copy_without_hidden_files(setup, plain, tmp_path, file):
+    for path in (setup / "output/plain/model").glob("[!.]*"):
+        shutil.copy(path, tmp_path)
+
+    def contents():
+        model = read_model(tmp_path)
+        return model.features, model.max_seconds, model.search.network.hash, model.vocabulary.decode(range(20))
+
+    assert_flips_are_caught(tmp_path / file, contents, count=150)
 
 
 def test_values_come_back_from_json():

@@ -33,6 +33,8 @@ from tests.support.jobs import enter_setup
 from tests.support.manual import examples
 from tests.support.tones import write_corpus
 
+pytestmark = pytest.mark.slow
+
 WORD, SPEAKER, SYSTEM = "<img/src=x/onerror=alert(1)>", "</td><script>alert(2)</script>", '"><img src=y>{{7*7}}&amp;'
 NAME = "deep/<b>#1?"
 WORD_SECONDS, SOUND_SECONDS = 0.25, 0.2  # of the tones
@@ -175,12 +177,25 @@ def test_errors_in_the_command(run, capsys, arguments, message):
     assert message in command(capsys, f"boulder transcribe {arguments}", status=1).err
 
 
+def test_a_file_without_speech_gives_no_text_and_is_named(run, capsys):
+    soundfile.write("buzz.wav", np.resize(soundfile.read("a.wav")[0][:1920], 8000), 16000)  # one tone without a pause
+    printed = command(capsys, "boulder transcribe output/asr/model buzz.wav a.wav --format json")
+    buzz, speech = map(json.loads, printed.out.splitlines())
+    assert (buzz["text"], buzz["skipped"], speech["skipped"]) == ("", [{"start": 0, "end": 0.5}], [])
+    assert printed.err.startswith("buzz.wav: found no speech, and skipped 0.00 to 0.50 s.")
+    assert "a.wav" not in printed.err
+    printed = command(capsys, "boulder transcribe output/asr/model buzz.wav --no-detect-speech")
+    assert printed.out.strip() and not printed.err
+
+
 def test_a_long_recording_is_cut_between_words_and_keeps_its_times(run):
     parts = [soundfile.read(f"tones/{file}")[0] for file in run.said] * 5
     hiss = np.random.default_rng(0).uniform(0, 400 / 32768, 16000 * 3)
     soundfile.write("long.wav", np.concatenate([*parts, hiss]), 16000)
     transcript = Transcriber("output/asr/model", max_seconds=1).transcribe("long.wav", word_times=True)
     assert transcript.text == " ".join([*run.said.values()] * 5) and transcript.duration == 15.5
+    ((start, end),) = transcript.skipped
+    assert 12.45 <= start < 13.5 and end == 15.5
     truth = [(index * WORD_SECONDS, index * WORD_SECONDS + SOUND_SECONDS) for index in range(50)]
     np.testing.assert_allclose([(word.start, word.end) for word in transcript.words], truth, atol=0.021)
 

@@ -12,23 +12,40 @@ from recipe.base.files import atomic_path, write_text
 from recipe.returnn.checkpoints.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from recipe.returnn.data.vocabulary import load_vocabulary
 from recipe.returnn.graph.core import ancestors
+from recipe.returnn.identity.json_form import to_json
 from recipe.returnn.network import Network
 from recipe.returnn.run.config.options import Config
 from recipe.returnn.run.weights import config_of_checkpoint, trained_params
 from recipe.speech.frontends.log_mel import LogMel
-from recipe.speech.inference.alignment import subsampling
-from recipe.speech.inference.folder import DESCRIPTION, FORMAT, SEARCH_KEYS, VERSION, WEIGHTS, check_fit, search_config
-from recipe.speech.inference.values import to_json
+from recipe.speech.inference.folder import (
+    DESCRIPTION,
+    FORMAT,
+    SEARCH_KEYS,
+    VERSION,
+    WEIGHTS,
+    check_fit,
+    search_config,
+    write_checksums,
+)
+from recipe.speech.inference.forced_alignment import subsampling
 
 
 class NotExportable(BoulderError):
-    """The model searches well, but a folder of data can't hold it."""
+    """The search is valid but can't be exported, for example because its network has Python code."""
 
 
 def export_model(
     folder: Path, config: Config, *, features: LogMel, max_seconds: float, training: Mapping[str, Any]
 ) -> None:
-    """`training` has the keys of the training's config, whose network is the second place to look for CTC."""
+    """Writes the model that a search's config loads to `folder`, or raises `NotExportable`.
+
+    Args:
+        folder: An empty folder.
+        config: The search's config.
+        features: The front end that made the search's features.
+        max_seconds: The default length above which `Transcriber` cuts a recording.
+        training: The training's config keys. Word times come from its network if the search's has no CTC output.
+    """
     config = config_of_checkpoint(config)
     options, params = config.options, trained_params(config)
     assert options.load is not None
@@ -62,8 +79,10 @@ def export_model(
 
     write_checkpoint(folder / WEIGHTS, Checkpoint(params=params))
     description = {"format": FORMAT, "version": VERSION, "features": asdict(features), "max_seconds": max_seconds}
-    description |= {"vocabulary": _copy_vocabulary(vocab, folder), "search": search, **times}
+    copied = _copy_vocabulary(vocab, folder)
+    description |= {"vocabulary": copied, "search": search, **times}
     write_text(folder / DESCRIPTION, json.dumps(description, indent=1) + "\n")
+    write_checksums(folder, [*(name for key, name in copied.items() if key.endswith("_file")), DESCRIPTION])
 
 
 def _without_vocab(keys: Mapping[str, Any]) -> dict[str, Any]:
@@ -72,7 +91,7 @@ def _without_vocab(keys: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _with_ctc_output(keys: Mapping[str, Any], target: str) -> dict[str, Any]:
-    """Of several CTC losses on the target, the one with the most layers below it."""
+    """The keys, with the CTC layer on `target` as the search's output. Of several such layers, the deepest."""
     network = Network(keys["network"], keys["extern_data"], keys["target"], keys["behavior_version"])
     layers = [name for name, loss in network.losses.items() if loss.kind == "ctc"]
     if not (layers := [name for name in layers if network.layer_target(name) == target]):
@@ -81,11 +100,11 @@ def _with_ctc_output(keys: Mapping[str, Any], target: str) -> dict[str, Any]:
 
 
 def _copy_vocabulary(vocab: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """Gives its options, with the names of the copies."""
+    """Copies the vocabulary's files into `folder`, and returns its options with the names of the copies."""
     options = {key: value for key, value in vocab.items() if not key.endswith("_file")}
     for key, source in vocab.items():
         if key.endswith("_file") and source is not None:
-            # The ending says how to read it.
+            # The suffix is kept, since it tells the file's format.
             options[key] = f"vocabulary-{key.removesuffix('_file')}{''.join(Path(source).suffixes)}"
             with atomic_path(folder / options[key]) as partial:
                 shutil.copyfile(source, partial)

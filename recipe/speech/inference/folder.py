@@ -1,8 +1,10 @@
 """An exported model: a folder of data, which docs/transcribing.md describes. Opening it runs no code from it."""
 
+import hashlib
 import json
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,20 +12,22 @@ from typing import Any
 import numpy as np
 
 from recipe.base.errors import BoulderError, DataError, NetworkError
-from recipe.base.files import FilePath, read_text
+from recipe.base.files import FilePath, read_text, reading, write_text
 from recipe.returnn.checkpoints.checkpoint import read_checkpoint
 from recipe.returnn.data.vocabulary import Vocabulary, load_vocabulary
 from recipe.returnn.graph.core import ancestors
 from recipe.returnn.graph.ops.loops import Loop
 from recipe.returnn.graph.ops.pointwise import Opaque
+from recipe.returnn.identity.json_form import from_json
 from recipe.returnn.run.config.check import check_config
 from recipe.returnn.run.config.options import Config
 from recipe.speech.frontends.log_mel import LogMel
-from recipe.speech.inference.values import from_json
 
 FORMAT = "boulder-model"
 VERSION = 1
 DESCRIPTION, WEIGHTS, REFUSAL = "model.json", "weights.h5", "NOT_EXPORTED.txt"
+# Unlike the hidden checksums of `base.files`, this one is copied by `cp folder/* elsewhere`.
+CHECKSUMS = "SHA256SUMS"
 # The config keys that decide the best hypothesis.
 SEARCH_KEYS = (
     "behavior_version",
@@ -39,7 +43,18 @@ SEARCH_KEYS = (
 
 @dataclass(frozen=True, kw_only=True)
 class ExportedModel:
-    """`ctc` is a search whose layer is a CTC output. Where it is None, `why_no_times` has the reason."""
+    """The checked contents of an exported model's folder.
+
+    Args:
+        folder: Where it was read from.
+        features: The front end.
+        max_seconds: The default length above which a recording is cut.
+        vocabulary: The labels.
+        search: The config of the search that gives the text.
+        ctc: A config whose output layer is CTC's, for word times. None if the model has no such layer.
+        why_no_times: Why `ctc` is None.
+        params: The parameters of both networks, by name.
+    """
 
     folder: Path
     features: LogMel
@@ -52,9 +67,10 @@ class ExportedModel:
 
 
 def read_model(folder: FilePath) -> ExportedModel:
-    """Reads and checks all of it, without TensorFlow."""
+    """Reads and checks an exported model, without TensorFlow."""
     folder = Path(folder)
     stored = _read_description(folder)
+    _verify_checksums(folder)
     params = read_checkpoint(folder / WEIGHTS, optimizer=False).params
     try:
         model = ExportedModel(
@@ -99,7 +115,7 @@ def search_config(keys: Mapping[str, Any]) -> Config:
 
 
 def check_fit(config: Config, features: LogMel, vocabulary: Vocabulary, params: Mapping[str, Any]) -> None:
-    """Raises unless the search goes from these features to these labels, with these parameters."""
+    """Raises a `NetworkError` unless the search reads these features, gives these labels and has all its parameters."""
     network, layer = config.network, config.options.search_output_layer
     inputs = [network.inputs[key] for key in network.required_inputs([layer])]
     if [[dim.size for dim in each.dims] for each in inputs] != [[None, None, features.num_mel_bins]]:
@@ -111,6 +127,34 @@ def check_fit(config: Config, features: LogMel, vocabulary: Vocabulary, params: 
     for name, shape in network.param_shapes.items():
         if name not in params or params[name].shape != shape:
             raise NetworkError(f"the weights have no parameter {name!r} of the shape {list(shape)}")
+
+
+def write_checksums(folder: Path, names: Iterable[str]) -> None:
+    """Lists the SHA-256 of these files of the folder, in the format of `sha256sum`."""
+    write_text(folder / CHECKSUMS, "".join(f"{_sha256(folder / name)}  {name}\n" for name in names))
+
+
+def _verify_checksums(folder: Path) -> None:
+    """A folder without the list passes, as the first release wrote none."""
+    listing = folder / CHECKSUMS
+    if not listing.exists():
+        return
+    entries = [re.fullmatch(r"([0-9a-f]{64}) [ *]([^/]+)", line) for line in read_text(listing).splitlines()]
+    digests = {entry[2]: entry[1] for entry in entries if entry}
+    if len(digests) != len(entries) or DESCRIPTION not in digests:
+        raise DataError(f"{listing}: is damaged. Copy it again, or delete it to use the model unchecked.")
+    for name, digest in digests.items():
+        if not (folder / name).is_file():
+            raise DataError(f"{folder / name}: is missing, though {CHECKSUMS} lists it")
+        if _sha256(folder / name) != digest:
+            raise DataError(
+                f"{folder / name}: is damaged: it has changed since the export. If you edited it, delete {listing}"
+            )
+
+
+def _sha256(path: Path) -> str:
+    with reading(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _read_description(folder: Path) -> dict[str, Any]:
@@ -131,6 +175,6 @@ def _read_description(folder: Path) -> dict[str, Any]:
 
 
 def _located(vocabulary: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """Its files are always those in the folder."""
+    """The vocabulary's options with full paths. Whatever they name, only files in `folder` are read."""
     files = {key: str(folder / Path(name).name) for key, name in vocabulary.items() if key.endswith("_file")}
     return {**vocabulary, **files}

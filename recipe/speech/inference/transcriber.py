@@ -1,57 +1,90 @@
 """From audio files of any length to text."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from recipe.base.errors import DataError, NetworkError
 from recipe.base.files import FilePath
 from recipe.speech.audio.reading import read_blocks
-from recipe.speech.inference.engine import Engine, SignalError
 from recipe.speech.inference.folder import checked_max_seconds, read_model
-from recipe.speech.inference.pauses import is_steady, pieces
+from recipe.speech.inference.pauses import pieces
+from recipe.speech.inference.runner import ModelRunner, SignalError, check_samples
+from recipe.speech.inference.speech_detection import has_speech
 from recipe.speech.scoring.ctm import TimedWord
 
 
 @dataclass(frozen=True, kw_only=True)
 class Transcript:
-    """`duration` and the times of `words` are in seconds. `words` is None unless word times were asked for."""
+    """What a `Transcriber` recognised in one file.
+
+    Args:
+        text: The words, or "" if there is no speech.
+        duration: The length of the recording in seconds.
+        words: Each word with its start, end and confidence, or None unless word times were asked for.
+        skipped: The (start, end) in seconds of each stretch that had no speech, and so was not given to the model.
+    """
 
     text: str
     duration: float
     words: list[TimedWord] | None = None
+    skipped: list[tuple[float, float]] = field(default_factory=list)
 
 
 class Transcriber:
-    """An exported model, such as `output/asr/model`. Mistakes raise a `BoulderError` that names the file.
+    """Turns audio files into text with an exported model. A bad model or file raises a `BoulderError` that names it.
 
-    A recording of more than `max_seconds` is cut at its pauses. The default is the export's.
+    Args:
+        folder: The exported model, such as `output/asr/model`.
+        device: "cpu" or "gpu".
+        max_seconds: A longer recording is cut at its pauses into pieces of at most this length, which are recognised
+            one by one. The default is stored in the model.
+        detect_speech: Skip a file, or a piece of a long one, that has only silence or steady noise. Features are
+            normalised, so a model would hear words in it.
+
+    Example:
+        transcript = Transcriber("output/asr/model").transcribe("a.wav", word_times=True)
+        print(transcript.text, transcript.words[0].start)
     """
 
-    def __init__(self, folder: FilePath, *, device: str = "cpu", max_seconds: float | None = None) -> None:
+    def __init__(
+        self, folder: FilePath, *, device: str = "cpu", max_seconds: float | None = None, detect_speech: bool = True
+    ) -> None:
         model = read_model(folder)
-        self._engine, self._sample_rate = Engine(model, device), model.features.sample_rate
+        self._runner, self._sample_rate = ModelRunner(model, device), model.features.sample_rate
         self.max_seconds = model.max_seconds if max_seconds is None else checked_max_seconds(max_seconds)
+        self._detect_speech = detect_speech
 
     def transcribe(self, audio: FilePath, *, word_times: bool = False) -> Transcript:
+        """Recognises one file of any length.
+
+        Args:
+            audio: A WAV, FLAC, Ogg, MP3 or SPHERE file at any sample rate. Its channels are averaged.
+            word_times: Also find when each word was spoken, which needs a model with a CTC output.
+        """
         if word_times:
-            self._engine.require_times()
-        rate, duration = self._sample_rate, 0.0
+            self._runner.require_times()
+        rate, end = self._sample_rate, 0.0
         texts: list[str] = []
         words: list[TimedWord] = []
-        for start, samples, is_whole in pieces(read_blocks(audio, rate), rate, self.max_seconds):
-            duration = start + len(samples) / rate
-            # Features are normalised, so the model would hear words in a piece that has only noise.
-            if not is_whole and is_steady(samples, rate):
-                continue
+        skipped: list[tuple[float, float]] = []
+        was_skipped = False
+        for start, samples in pieces(read_blocks(audio, rate), rate, self.max_seconds):
+            end = start + len(samples) / rate
             try:
-                texts.append(text := self._engine.text(samples))
-                if word_times and text.split():
-                    words += [_later(word, start) for word in self._engine.align(samples, text.split()).words]
+                check_samples(samples)
+                is_skipped = self._detect_speech and not has_speech(samples, rate)
+                if is_skipped:
+                    skipped.append((skipped.pop()[0] if was_skipped else round(start, 3), round(end, 3)))
+                else:
+                    texts.append(text := self._runner.text(samples))
+                    if word_times and text.split():
+                        words += [_later(word, start) for word in self._runner.align(samples, text.split()).words]
             except (SignalError, NetworkError) as error:
                 raise DataError(f"{audio}, from {start:.2f} s: {error}") from None
-        if not duration:
+            was_skipped = is_skipped
+        if not end:
             raise DataError(f"{audio} has no samples")
         text = " ".join(filter(None, texts))
-        return Transcript(text=text, duration=round(duration, 3), words=words if word_times else None)
+        return Transcript(text=text, duration=round(end, 3), words=words if word_times else None, skipped=skipped)
 
 
 def _later(word: TimedWord, seconds: float) -> TimedWord:

@@ -12,8 +12,7 @@ from PIL import Image
 from recipe.base.errors import DataError
 from recipe.speech.audio.reading import read_utterance
 from recipe.speech.frontends.log_mel import LogMel
-from recipe.speech.inference.corpus import align_utterance
-from recipe.speech.inference.engine import Engine
+from recipe.speech.inference.runner import ModelRunner
 from recipe.speech.manifest import Utterance
 from recipe.speech.scoring.ctm import TimedWord
 from recipe.speech.scoring.score import Aligned
@@ -61,10 +60,10 @@ def clip_of(utterance: Utterance) -> Clip:
     return Clip(len(samples) / rate, _data_url("audio/mpeg", sound), _data_url("image/webp", picture))
 
 
-def placed_words(engine: Engine, aligned: Aligned) -> list[PlacedWord]:
-    alignment = align_utterance(engine, aligned.utterance, aligned.hypothesis)
+def placed_words(runner: ModelRunner, aligned: Aligned) -> list[PlacedWord]:
+    alignment = runner.align_utterance(aligned.utterance, aligned.hypothesis)
     kinds = [step.kind for step in aligned.steps if step.hypothesis is not None]
-    outlines = (" ".join(f"{time:.2f},{p:.2f}" for time, p in curve) for curve in alignment.evidence)
+    outlines = (" ".join(f"{time:.2f},{p:.2f}" for time, p in curve) for curve in alignment.posteriors)
     return [PlacedWord(*each) for each in zip(alignment.words, kinds, outlines, strict=True)]
 
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from recipe.base.errors import BoulderError
-from recipe.speech.inference.engine import Engine
 from recipe.speech.inference.folder import read_model
+from recipe.speech.inference.runner import ModelRunner
 from recipe.speech.report.clips import MAX_SECONDS, Clip, PlacedWord, clip_of, placed_words
 from recipe.speech.report.error_analysis import ErrorAnalysis
 from recipe.speech.scoring.score import Aligned
@@ -61,11 +61,11 @@ def _can_be_plotted(example: Example, system: str) -> bool:
 
 def _place_words(folder: str, wanted: list[tuple[str, Example]]) -> None:
     """Adds one model's plots to the examples, so that only one model is in memory at a time."""
-    engine = None
+    runner = None
     for system, example in wanted:
         try:
-            engine = engine or Engine(read_model(folder))
-            example.placed[system] = placed_words(engine, example.aligned[system])
+            runner = runner or ModelRunner(read_model(folder))
+            example.placed[system] = placed_words(runner, example.aligned[system])
         except BoulderError as error:
             del example.placed[system]
             example.notes.append(f"No plot for {system}: {str(error).removeprefix(f'{folder}: ')}")

@@ -1,28 +1,43 @@
 """Running an exported model on samples, with the code that the pipeline's features and search use."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from recipe.base.errors import BoulderError
+from recipe.base.errors import BoulderError, DataError
+from recipe.base.files import FilePath
 from recipe.returnn.data.batching import Batch
 from recipe.returnn.run.config.options import Config
 from recipe.returnn.run.runtime import prepare_environment, start_tensorflow
-from recipe.speech.inference.alignment import Alignment, align_words, subsampling
-from recipe.speech.inference.folder import ExportedModel
+from recipe.speech.audio.reading import read_utterance
+from recipe.speech.inference.folder import ExportedModel, read_model
+from recipe.speech.inference.forced_alignment import ForcedAlignment, align_words, subsampling
+from recipe.speech.manifest import Utterance
+from recipe.speech.scoring.ctm import TimedWord
+from recipe.speech.scoring.hypotheses import paired
+from recipe.speech.text import tidy
 
 if TYPE_CHECKING:
     from recipe.returnn.backend import Model
 
+# Full scale is 1. Some programs write 32-bit integer values as floats; beyond those, features would overflow.
+MAX_SAMPLE = 2.0**32
+
 
 class SignalError(BoulderError):
-    """The model can't make anything of some samples. Only the caller knows which file they came from."""
+    """The model can't process some samples. The caller catches this, and adds the file that they came from."""
 
 
-class Engine:
-    """Samples are mono, at the rate of the model's features. TensorFlow starts when the first ones come."""
+def check_samples(samples: np.ndarray) -> None:
+    """Raises a `SignalError` for samples that no recording has, and whose features would not be finite."""
+    if np.abs(samples).max(initial=0) > MAX_SAMPLE:
+        raise SignalError("it has samples far beyond full scale")
+
+
+class ModelRunner:
+    """Recognises and aligns mono samples, given at the model's sample rate. TensorFlow starts at the first use."""
 
     def __init__(self, model: ExportedModel, device: str = "cpu") -> None:
         if device not in ("cpu", "gpu"):
@@ -30,6 +45,7 @@ class Engine:
         self.model, self.device = model, device
 
     def text(self, samples: np.ndarray) -> str:
+        """The best hypothesis of the model's search."""
         searcher = self._searcher
         from recipe.returnn.run.search.recognition import hypotheses
 
@@ -38,7 +54,8 @@ class Engine:
             raise SignalError("the model gave NaN")
         return self.model.vocabulary.decode(beam[0].labels) if beam else ""
 
-    def align(self, samples: np.ndarray, words: Sequence[str]) -> Alignment:
+    def align(self, samples: np.ndarray, words: Sequence[str]) -> ForcedAlignment:
+        """When each of the words was spoken, according to the model's CTC output."""
         config, aligner, features = self.require_times(), self._aligner, self.model.features
         from recipe.returnn.run.search.recognition import ctc_log_probs
 
@@ -54,7 +71,19 @@ class Engine:
             sample_rate=features.sample_rate,
         )
 
+    def align_utterance(self, utterance: Utterance, words: Sequence[str]) -> ForcedAlignment:
+        """Like `align`, for an utterance of a corpus. If no words were recognised, its audio is not read."""
+        self.require_times()
+        if not words:
+            return ForcedAlignment([], [])
+        blocks = read_utterance(utterance, self.model.features.sample_rate)
+        try:
+            return self.align(np.concatenate([np.zeros(0, np.float32), *blocks]), words)
+        except SignalError as error:
+            raise DataError(f"utterance {utterance.id!r}: {error}") from None
+
     def require_times(self) -> Config:
+        """The config that computes the CTC output. A model without one raises an error that says why."""
         if self.model.ctc is None:
             raise BoulderError(f"{self.model.folder}: can't give word times: {self.model.why_no_times}")
         return self.model.ctc
@@ -77,9 +106,16 @@ class Engine:
         return model
 
     def _batch(self, config: Config, samples: np.ndarray) -> Batch:
-        with np.errstate(all="ignore"):
-            features = self.model.features.extract(samples)
-        if not np.isfinite(features).all():
-            raise SignalError("it has samples far beyond full scale")
+        check_samples(samples)
+        features = self.model.features.extract(samples)
         (key,) = config.network.required_inputs([config.options.search_output_layer])
         return {key: (features[None], np.array([len(features)], np.int32))}
+
+
+def corpus_word_times(
+    model: FilePath, search_file: FilePath, manifest: FilePath
+) -> Iterator[tuple[str, list[TimedWord]]]:
+    """Each utterance's id, and the words that the search recognised in it with their times."""
+    runner = ModelRunner(read_model(model))
+    for utterance, hypothesis in paired(search_file, manifest):
+        yield utterance.id, runner.align_utterance(utterance, tidy(hypothesis).split()).words

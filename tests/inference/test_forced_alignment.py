@@ -1,25 +1,13 @@
-"""The best path, word times and cutting, on made-up numbers."""
+"""The best path and word times, on made-up numbers."""
 
 import itertools
-import tracemalloc
 
 import numpy as np
 import pytest
 
 from recipe.returnn.data.vocabulary import load_vocabulary
-from recipe.speech.inference.alignment import align_words, best_path
-from recipe.speech.inference.pauses import is_steady, pieces
-
-RATE = 8000
-
-
-def sound(seconds, *loud):
-    """Faint noise, and a tone in each span."""
-    samples = np.random.default_rng(0).normal(0, 1e-3, round(seconds * RATE)).astype(np.float32)
-    for start, end in loud:
-        span = np.arange(round(start * RATE), round(end * RATE))
-        samples[span] += 0.3 * np.sin(span)
-    return samples
+from recipe.speech.inference.forced_alignment import align_words, best_path
+from tests.inference.sounds import RATE, sound
 
 
 @pytest.mark.parametrize("labels", [[], [0], [1, 1], [0, 1, 0], [1, 0, 0, 1]])
@@ -56,24 +44,11 @@ def test_more_labels_than_frames_still_get_times_in_order(samples):
     assert [word.word for word in words] == ["aa", "bb", "ab"] and times == sorted(times) and times[-1] <= 0.3
 
 
-def test_cuts_fall_into_pauses_rather_than_brief_gaps_and_lose_nothing():
-    samples = sound(10, (0, 2.4), (2.8, 3.5), (3.55, 5.7), (6.2, 9))
-    found = list(pieces(np.array_split(samples, 7), RATE, 4))
-    assert [piece.start for piece in found] == pytest.approx([0, 2.6, 5.95, 9.5], abs=0.5)
-    assert 2.4 < found[1].start < 2.8 and 5.7 < found[2].start < 6.2
-    assert np.array_equal(np.concatenate([piece.samples for piece in found]), samples)
-    assert [is_steady(piece.samples, RATE) for piece in found] == [False, False, False, True]
-    assert [piece.is_whole for piece in (*found, *pieces([samples], RATE, 10))] == [False] * 4 + [True]
+def test_word_times_ignore_mains_hum():
+    samples = sound(2, (0.25, 0.8), (1.2, 1.73))
+    words = aligned(["ab", "a"], "....a.b.. ....a....$", samples + np.sin(2 * np.pi * 50 * np.arange(2 * RATE) / RATE))
+    np.testing.assert_allclose([(word.start, word.end) for word in words], [(0.25, 0.8), (1.2, 1.73)], atol=0.011)
 
 
-def test_any_limit_beyond_the_recording_leaves_it_whole():
-    assert [piece.is_whole for piece in pieces([sound(1)], RATE, 1e308)] == [True]
-
-
-def test_cutting_holds_only_a_few_pieces_of_a_long_recording():
-    block = sound(30, (0, 30))
-    tracemalloc.start()
-    lengths = [len(piece.samples) for piece in pieces(itertools.repeat(block, 60), RATE, 10)]
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert sum(lengths) == 60 * len(block) and max(lengths) <= 10 * RATE and peak < 8 * block.nbytes
+def test_no_words_have_no_times():
+    assert aligned([], "....", sound(0.4)) == []

@@ -1,4 +1,4 @@
-"""Word times, from the best path through a CTC output that spells the words."""
+"""Word times by forced alignment: the Viterbi path through a CTC output that spells the given words."""
 
 import math
 from collections.abc import Sequence
@@ -13,31 +13,35 @@ from recipe.speech.inference.pauses import widened
 from recipe.speech.scoring.ctm import TimedWord
 
 END_LABEL = "</s>"
-_LEAST_LOG_PROB = -1e4  # so that some path is always possible
+_LEAST_LOG_PROB = -1e4  # A floor, so that some path always has a finite score.
 
 
 @dataclass(frozen=True)
-class Alignment:
-    """`evidence[i]` has times and the probability of the labels of `words[i]`, around the frames that gave them."""
+class ForcedAlignment:
+    """Words with their times, and for plots the CTC output around each.
+
+    `posteriors[i]` has (seconds, probability) points: the summed probability of the labels of `words[i]` by frame.
+    """
 
     words: list[TimedWord]
-    evidence: list[list[tuple[float, float]]]
+    posteriors: list[list[tuple[float, float]]]
 
 
 def subsampling(config: Config) -> float:
-    """How many frames of the input make one of the search layer."""
+    """The subsampling factor: how many feature frames make one frame of the search's output layer."""
     network, layer = config.network, config.options.search_output_layer
     (key,) = network.required_inputs([layer])
     time, frames = network.inputs[key].time, network.layer_type(layer).time
     assert time is not None and frames is not None
     size, long = frames.expression.resolved(), 10**9
     if set(size.symbols()) != set(time.expression.symbols()):
-        raise NetworkError(f"its frames, {frames}, are not spread evenly over those of the input", layer)
+        cause = f"its length, {frames}, doesn't follow from the input's length, so its frames have no fixed duration"
+        raise NetworkError(cause, layer)
     return round(long / size.evaluate(lambda _: long), 4)
 
 
 def best_path(log_probs: np.ndarray, labels: Sequence[int]) -> np.ndarray:
-    """For each frame, the position in `labels` that it gives, or -1 for the blank, which is the last class.
+    """For each frame, the position in `labels` that it emits on the best path, or -1 for the blank (the last class).
 
     There must be a frame for each label, and one more between equal neighbours.
     """
@@ -68,27 +72,31 @@ def align_words(
     frame_seconds: float,
     samples: np.ndarray,
     sample_rate: int,
-) -> Alignment:
-    """A word's confidence is the geometric mean of its labels' highest probabilities along the path."""
+) -> ForcedAlignment:
+    """Aligns words to CTC's `log_probs` [frames, labels + blank], and widens each over its sound in `samples`.
+
+    A word's confidence is the geometric mean of its labels' highest probabilities along the path.
+    """
     labels, places = _spelled(words, vocabulary)
-    if (end := vocabulary.find(END_LABEL)) is not None:  # A model that was trained with it gives it after the speech.
+    # A model that was trained with an end label emits it after the speech, so here it counts as a blank.
+    if (end := vocabulary.find(END_LABEL)) is not None:
         log_probs = log_probs.copy()
         log_probs[:, -1] = np.logaddexp(log_probs[:, -1], log_probs[:, end])
-    # Another decoder may give more labels than CTC has room for.
+    # An attention or transducer search may give more labels than CTC has frames. Frames are then repeated.
     needed = len(labels) + np.count_nonzero(np.diff(labels) == 0)
     stretch = max(math.ceil(needed / len(log_probs)), 1)
     log_probs, frame_seconds = np.repeat(log_probs, stretch, axis=0), frame_seconds / stretch
     path = best_path(log_probs, labels)
-    spans, confidences, evidence = [], [], []
+    spans, confidences, posteriors = [], [], []
     for own in places:
         (frames,) = np.nonzero((path >= own.start) & (path < own.stop))
         spans.append(((frames[0] + 0.5) * frame_seconds, (frames[-1] + 0.5) * frame_seconds))
         confidences.append(math.exp(np.mean([log_probs[path == place, labels[place]].max() for place in own])))
         first, classes = max(frames[0] - 1, 0), sorted({labels[place] for place in own})
         curve = np.exp(log_probs[first : frames[-1] + 2, classes]).sum(axis=1)
-        evidence.append([((frame + 0.5) * frame_seconds, p) for frame, p in enumerate([0, *curve, 0], first - 1)])
+        posteriors.append([((frame + 0.5) * frame_seconds, p) for frame, p in enumerate([0, *curve, 0], first - 1)])
     timed = zip(words, widened(spans, samples, sample_rate), confidences, strict=True)
-    return Alignment([TimedWord(word, *span, round(p, 3)) for word, span, p in timed], evidence)
+    return ForcedAlignment([TimedWord(word, *span, round(p, 3)) for word, span, p in timed], posteriors)
 
 
 def _spelled(words: Sequence[str], vocabulary: Vocabulary) -> tuple[list[int], list[range]]:

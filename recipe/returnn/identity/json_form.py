@@ -1,4 +1,7 @@
-"""The values of a net dict as JSON, and back. What JSON lacks is a dict with one key that starts with `$`."""
+"""A config's values as JSON and back, for exported models.
+
+A value that JSON lacks, such as a tuple or a dim, is written as a dict with one key that starts with `$`.
+"""
 
 import math
 from typing import Any
@@ -11,13 +14,13 @@ from recipe.returnn.identity.snapshot import UnsupportedValue, snapshot
 
 
 def to_json(values: dict[str, Any]) -> Any:
-    """Refuses functions and all other code."""
+    """The values in a form that `json.dumps` takes. A function or any other code raises `UnsupportedValue`."""
     numbers: dict[Symbol, int] = {}
     return {key: _encode(snapshot(value, key), key, numbers) for key, value in values.items()}
 
 
 def from_json(form: Any) -> Any:
-    """Raises one of Python's own errors for what `to_json` can't have written."""
+    """The inverse of `to_json`. Input that it can't have written raises a `TypeError`, `ValueError` or the like."""
     return _decode(form, {})
 
 
@@ -41,7 +44,7 @@ def _encode(value: Any, place: str, numbers: dict[Symbol, int]) -> Any:
 
 
 def _encode_size(size: Expression, numbers: dict[Symbol, int]) -> list[list[Any]]:
-    """A sum of products, each a number followed by atoms."""
+    """A dim's size, which is a polynomial, as a list of terms. Each term is a coefficient followed by its factors."""
     return [
         [factor, *(_encode_atom(atom, numbers) for atom, power in monomial for _ in range(power))]
         for monomial, factor in size.terms
