@@ -243,12 +243,14 @@ class ReturnnTrainingJob(ReturnnJob):
         cleanup = self._cleanup(other, request.get("keep_epochs"), interval)
         changes: dict[str, Any] = {}
         if interval % self._interval:
-            changes["save_interval"] = self._interval = math.gcd(self._interval, interval)
+            self._interval = math.gcd(self._interval, interval)
+            changes["save_interval"] = self._interval
         if self._prunes and cleanup is None:
             self._claim("all")
-            changes["cleanup_old_models"] = self._prunes = False
-        elif self._prunes and cleanup not in (None, before := own.get("cleanup_old_models")):
-            changes["cleanup_old_models"] = _keeping_both(before, cleanup)
+            self._prunes = False
+            changes["cleanup_old_models"] = False
+        elif self._prunes and cleanup != own.get("cleanup_old_models"):
+            changes["cleanup_old_models"] = _keeping_both(own.get("cleanup_old_models"), cleanup)
         minutes = [each.get("save_interval_minutes", TrainOptions.save_interval_minutes) for each in (own, other)]
         if minutes[1] is not None and (minutes[0] is None or minutes[1] < minutes[0]):
             changes["save_interval_minutes"] = minutes[1]

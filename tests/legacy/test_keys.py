@@ -156,3 +156,8 @@ def test_check_shows_the_layers_without_data_or_tensorflow(tmp_path):
     assert "keys linear 90 [batch, ceil(data:time/2), keys:out(6)]" in lines
     assert any(line.startswith("output/cell rnn_cell 1,044 [") for line in lines)
     assert [line.split(":")[0] for line in lines if line.startswith("Epoch")] == ["Epochs 1 to 2", "Epochs 3 to 4"]
+
+
+def test_an_old_training_keeps_returnn_s_defaults(tmp_path):
+    options = load(tmp_path, "del batch_size").options
+    assert (options.batch_size, options.rank_epochs_by) == (1, "returnn")

@@ -128,6 +128,30 @@ def signal_at(target, call, number):
     _before(target, lambda *_: next(calls) == call and os.kill(os.getpid(), number))
 
 
+def touch_at(target, call, path):
+    """A hook: makes a file as the process enters `target` for the `call`-th time."""
+    calls = iter(range(1, sys.maxsize))
+    _before(target, lambda *_: next(calls) == call and path.touch())
+
+
+def exit_at(target, call, path):
+    """A hook: in place of its `call`-th call of `target`, the process waits for a file and ends with status 0."""
+    calls = iter(range(1, sys.maxsize))
+
+    def leave(*_):
+        if next(calls) == call:
+            while not path.exists():
+                time.sleep(0.005)
+            os._exit(0)
+
+    _before(target, leave)
+
+
+def set_variable(name, value):
+    """A hook: sets an environment variable."""
+    os.environ[name] = value
+
+
 def error_at(target, call):
     """A hook: the `call`-th call of `target` finds a mistake."""
     calls = iter(range(1, sys.maxsize))

@@ -94,7 +94,7 @@ def test_average(path, tmp_path):
 def test_the_learning_rates_file(tmp_path):
     write_history(tmp_path / "rates", CHECKPOINT.history)
     expected = "{\n7: EpochData(learningRate=0.30000000000000004, error={'dev_score': inf}),\n}\n"
-    assert (tmp_path / "rates").read_text() == expected
+    assert (tmp_path / "rates").read_text() == f"{expected}# crc32: {zlib.crc32(expected.encode()):08x}\n"
     assert read_history(tmp_path / "rates") == CHECKPOINT.history
 
 
@@ -106,7 +106,7 @@ def test_best_epochs_of_a_file_from_returnn(tmp_path):
         4: EpochData(learningRate=0.1, error={}),
     }""")
     history = read_history(tmp_path / "rates")
-    assert best_epochs(history) == best_epochs(history, "dev_score") == [3, 1]
+    assert (best_epochs(history), best_epochs(history, "dev_score")) == ([1, 3], [3, 1])  # The sums are equal.
     assert best_epochs(history, "dev_score_ctc") == [1, 3]
     assert best_epochs(history, among=[1, 2]) == [1]
     with pytest.raises(BoulderError, match="The scores are dev_score_ctc, dev_score_output"):

@@ -38,6 +38,7 @@ SEARCH = {"task": "search", "search_data": "train", "search_output_file": "out"}
         ({"cleanup_old_models": {"keep_last": 1}}, "cleanup_old_models: .*Did you mean 'keep_last_n'"),
         ({"preload_from_files": {"lm": {"file": "x"}}}, r"preload_from_files\['lm'\]: .*'file'"),
         ({"learning_rate_schedule": {"class": "warmup"}}, "either steps or epochs"),
+        ({"learning_rate_schedule": {"class": "one_cycle", "first_epoch": 3}}, r"first_epoch \(3\) is after"),
         ({"eval_datasets": {"other": {"class": "NoSuchDataset"}}}, "other: the class 'NoSuchDataset'"),
         ({"task": "eval"}, "needs dev"),
         (SEARCH | {"search_data": "test"}, "search_data must be a dataset"),
@@ -128,3 +129,11 @@ def test_the_documented_example_is_a_valid_config(tmp_path):
 def test_the_manual_has_every_key():
     manual = (ROOT / "docs/training.md").read_text()
     assert [key for key in KEY_TYPES if f"`{key}`" not in manual] == []
+
+
+def test_inference_needs_no_dataset_but_a_search_does(tmp_path, capsys):
+    config = check_config(config_values(task="search", beam_size=3))
+    assert (config.datasets, config.notes, config.decodes_ctc, config.options.beam_size) == ({}, [], True, 3)
+    assert not hasattr(config.options, "learning_rate")
+    assert main(["run", str(write_config(tmp_path, task="search"))]) == 1
+    assert "the task 'search' needs search_output_file" in capsys.readouterr().err

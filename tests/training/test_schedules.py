@@ -60,12 +60,13 @@ def test_an_unknown_error_measure_is_refused():
     [
         ({"class": "warmup", "steps": 4}, {1: 0.25, 4: 1, 100: 1}),
         ({"class": "warmup", "epochs": 2, "decay": "inverse_sqrt"}, {10: 0.5, 20: 1, 80: 0.5}),
+        ({"class": "one_cycle", "first_epoch": 9}, {80: 0.1, 89: 1, 98: 0.1, 100: 0.001}),
         ("one_cycle", {9: 0.28, 45: 1, 90: 0.1, 100: 0.001}),
         ({"class": "one_cycle", "peak_at": 0, "end_at": 1, "final_factor": 0}, {25: 0.75, 100: 0}),
     ],
 )
 def test_rates_of_steps(schedule, factors):
-    config = check_config(config_values(learning_rate_schedule=schedule))
+    config = check_config(config_values(learning_rate_schedule=schedule, num_epochs=10))
     for steps, factor in factors.items():
         progress = Progress(steps=steps, epochs=steps / 10, num_epochs=10)
         assert step_learning_rate(config, 2.0, progress) == pytest.approx(2 * factor)

@@ -3,13 +3,25 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from recipe.base.errors import BoulderError
 from recipe.base.literals import read_literal
 from recipe.returnn.backend import Model
 from recipe.returnn.checkpoints.checkpoint import existing_checkpoints
-from recipe.returnn.checkpoints.history import read_history
-from tests.support.toy import EXTERN_DATA, NETWORK, STATEFUL, checkpoint, run_config, utterances, write_dataset
+from recipe.returnn.checkpoints.history import criterion, read_history, training_warnings
+from recipe.returnn.run.evaluate import Evaluator
+from recipe.returnn.run.train.optimization.steps import Steps
+from tests.support.toy import (
+    AUTOENCODER,
+    EXTERN_DATA,
+    NETWORK,
+    STATEFUL,
+    checkpoint,
+    run_config,
+    utterances,
+    write_dataset,
+)
 
 
 def test_training_learns_with_one_trace(tmp_path, data, monkeypatch, capsys):
@@ -96,3 +108,67 @@ def test_a_frozen_layer_keeps_its_preloaded_weights(tmp_path, data):
 def test_unusable_data_is_named(tmp_path, data, changes, message):
     with pytest.raises(BoulderError, match=message):
         run_config(tmp_path, **data | changes)
+
+
+@pytest.mark.parametrize(
+    ("rule", "name"), [("objective", "0.25 * dev_score_aux + dev_score_output"), ("returnn", "dev_score_output")]
+)
+def test_the_objective_and_the_rate_that_was_used_are_recorded(tmp_path, data, capsys, rule, name):
+    scales = {"aux": 0.25, "watched": 0.0}
+    network = AUTOENCODER | {name: AUTOENCODER["output"] | {"loss_scale": scale} for name, scale in scales.items()}
+    settings = {"network": network, "rank_epochs_by": rule, "learning_rate_schedule": {"class": "warmup", "epochs": 4}}
+    run_config(tmp_path, **data, **settings)
+    history = read_history(tmp_path / "learning_rates")
+    assert criterion(history).name == name and capsys.readouterr().out.count(f"Epochs are ranked by {name}\n") == 1
+    rates = [(epoch.learning_rate, epoch.effective_learning_rate) for epoch in history.values()]
+    assert rates == [(0.05, 0.0125), (0.05, 0.025)] and history == checkpoint(tmp_path, 2).history
+
+
+def test_a_training_that_can_align_nothing_fails_and_such_a_dev_set_has_no_score(tmp_path):
+    impossible = {f"short-{number}": (np.ones((2, 4)), "abc") for number in range(2)}
+    nothing = write_dataset(tmp_path / "nothing", impossible)
+    with pytest.raises(BoulderError, match="Epoch 1: none of the 2 sequences has an alignment in the layer 'output'"):
+        run_config(tmp_path, train=nothing)
+    assert not existing_checkpoints(tmp_path / "models/epoch")
+    half = write_dataset(tmp_path / "half", impossible | utterances(2, seed=0))
+    run_config(tmp_path, train=half, dev=nothing, num_epochs=1)
+    history = read_history(tmp_path / "learning_rates")
+    assert math.isnan(history[1].scores["dev_score"])
+    dev, train = training_warnings(history)
+    assert "100 % of the dev sequences had no alignment" in dev and "50 % of the train sequences" in train
+
+
+@pytest.mark.parametrize(("first_epoch", "warns"), [(1, True), (2, False)])
+def test_raising_num_epochs_warns_of_a_jump_in_the_cycle(tmp_path, data, capsys, first_epoch, warns):
+    settings = {"train": data["train"], "network": AUTOENCODER}
+    run_config(tmp_path, **settings, num_epochs=1, learning_rate_schedule="one_cycle")
+    cycle = {"class": "one_cycle", "first_epoch": first_epoch}
+    run_config(tmp_path, **settings, num_epochs=2, learning_rate_schedule=cycle)
+    assert ("Warning: The learning rate jumps from 5e-05 to 0.045" in capsys.readouterr().out) == warns
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (
+            {"task": "train"},
+            r"^Epoch 1, batch 1/1: .* 2 sequences of up to 9 frames \('a', 'b'\)\. Lower batch_size",
+        ),
+        ({"task": "train", "max_seqs": 1}, r"one sequence of 4 frames \('a'\)\. .* Leave it out with max_seq_length"),
+        ({"task": "eval"}, "^dev: out of memory in a batch of 2 .* Lower batch_size to below 18"),
+        ({"task": "forward", "forward_batch_size": 99}, "^forward_data: out of memory .* Lower forward_batch_size"),
+        ({"task": "search", "search_output_file": "out"}, "^search_data: out of memory .* Lower batch_size"),
+        ({"task": "compute_priors"}, "^train: out of memory .* Lower batch_size"),
+    ],
+)
+def test_running_out_of_memory_names_the_batch_and_the_key(tmp_path, monkeypatch, keys, message):
+    def exhaust(*arguments, **keywords):
+        raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
+
+    for owner, name in ((Steps, "train"), (Evaluator, "evaluate"), (Model, "forward")):
+        monkeypatch.setattr(owner, name, exhaust)
+    monkeypatch.chdir(tmp_path)
+    dataset = write_dataset(tmp_path / "data", {"a": (np.ones((4, 4)), "a"), "b": (np.ones((9, 4)), "b")})
+    datasets = dict.fromkeys(("train", "dev", "forward_data", "search_data"), dataset)
+    with pytest.raises(BoulderError, match=message):
+        run_config(tmp_path, **datasets, **keys, batching="default", output_file="out", allow_random_model_init=True)

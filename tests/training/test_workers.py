@@ -9,7 +9,7 @@ import pytest
 from recipe.base.errors import BoulderError
 from recipe.returnn.run.train.distribution import workers
 from recipe.returnn.run.train.distribution.workers import Worker
-from tests.support.processes import error_at, record_reads, signal_at
+from tests.support.processes import error_at, exit_at, record_reads, set_variable, signal_at, touch_at
 from tests.support.toy import (
     AUTOENCODER,
     STATEFUL,
@@ -22,6 +22,7 @@ from tests.support.toy import (
 )
 
 STEP = "run.train.optimization.steps:Steps.train"
+BARRIER = "run.train.distribution.replicas:Replicas.barrier"
 # With dropout, L2 and a loss that is divided by the whole batch's frames. Batches have 4, 4, 4 and 1 sequences.
 SHARED = {
     "network": AUTOENCODER
@@ -135,3 +136,15 @@ def test_workers_that_miss_each_other_or_start_elsewhere_say_so(tmp_path, monkey
         Worker(0, 2).rendezvous(tmp_path / "epoch", "after epoch 1").__enter__()
     with pytest.raises(BoulderError, match=r"see different checkpoints .*after epoch 1.*after epoch 2"):
         Worker(1, 2).rendezvous(tmp_path / "epoch", "after epoch 2").__enter__()
+
+
+@pytest.mark.slow
+def test_a_worker_that_leaves_a_finished_training_first_fails_no_other(tmp_path, data, processes):
+    """Also with a proxy in the environment: a closed port of the workers' own network namespace."""
+    config = write_config(tmp_path, **data, network=AUTOENCODER, num_replicas=2, num_epochs=1)
+    proxy = (set_variable, "https_proxy", "http://127.0.0.1:9")
+    last_barrier = BARRIER, 2, tmp_path / "worker 0 is waiting"
+    runs = processes.start_workers(config, [proxy, (touch_at, *last_barrier)], [proxy, (exit_at, *last_barrier)])
+    assert_ended(runs, 0, 0)
+    assert checkpoint(tmp_path, 1).epoch == 1
+    assert all("is open on all network interfaces" in run.log for run in runs)
