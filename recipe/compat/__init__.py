@@ -5,7 +5,7 @@ Importing this package adds its datasets and its checkpoint format to the engine
 
 from recipe.compat.audio.librispeech import LibriSpeechOptions
 from recipe.compat.audio.oggzip import OggZipOptions
-from recipe.compat.rasr.datasets import ExternSprintOptions, SprintCacheOptions
+from recipe.compat.rasr.datasets import BlissLmOptions, ExternSprintOptions, SprintCacheOptions
 from recipe.compat.tf_checkpoints import TensorFlowFormat
 from recipe.returnn.checkpoints.foreign import FOREIGN_FORMATS
 from recipe.returnn.data.options import DATASET_CLASSES
@@ -15,5 +15,6 @@ DATASET_CLASSES.update(
     LibriSpeechCorpus=LibriSpeechOptions,
     SprintCacheDataset=SprintCacheOptions,
     ExternSprintDataset=ExternSprintOptions,
+    LmDataset=BlissLmOptions,
 )
 FOREIGN_FORMATS.append(TensorFlowFormat())

@@ -10,6 +10,7 @@ from recipe.returnn.data.batching import InputFormat, collate
 from recipe.returnn.data.hdf import HDFWriter
 from recipe.returnn.data.map_dataset import MapDataset
 from recipe.returnn.data.options import parse_dataset
+from tests.support.manual import examples
 
 FORMATS = {"data": InputFormat(shape=(2,), dtype="float32"), "classes": InputFormat(shape=(), dtype="int32")}
 calls = Counter()
@@ -156,3 +157,14 @@ def at_four(value):
 def test_errors_name_the_class_and_the_sequence(methods, message):
     with pytest.raises(DataError, match=f"^Mine.*{message}"):
         epochs(ramps(**methods))
+
+
+def test_the_example_in_the_manual(in_tmp_path):
+    Path("train").mkdir()
+    np.save("train/a.npy", np.ones((3, 2)))
+    Path("train/a.txt").write_text("yes no\n")
+    Path("words.txt").write_text("no\nyes\n")
+    names = {}
+    exec(next(example for example in examples("datasets.md") if "MapDataset" in example), names)
+    expected = ["seq-0"], {"data": (np.ones((1, 3, 2)), [3]), "classes": ([[1, 0]], [2])}
+    np.testing.assert_equal(epochs(names["train"])[0], expected)

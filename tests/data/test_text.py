@@ -228,3 +228,12 @@ def test_lm_dataset_with_tags_of_its_own():
             assert dataset.tags == tags
     with pytest.raises(DataError, match="tags: has 1 tags, but the text has 2 sequences"):
         parse_dataset(options | {"seq_list_file": write("tags", "x")}).open()
+
+
+def test_lm_dataset_of_a_bliss_corpus():
+    segments = "".join(f'<segment name="s{n}"><orth>{orth}</orth></segment>' for n, orth in enumerate(["b\n a", ""]))
+    corpus = write("c.xml", f'<corpus name="c"><recording name="r" audio="r.wav">{segments}</recording></corpus>')
+    options = {"class": "LmDataset", "corpus_file": [corpus, write("text", "a")], "orth_vocab": {"labels": ["a", "b"]}}
+    assert sequences(options) == [[1, 0], [], [0]]
+    with pytest.raises(DataError, match=r"c\.xml, segment 'c/r/s0': 'b' is not in the vocabulary"):
+        sequences(options | {"orth_vocab": {"labels": ["a"]}})

@@ -1,5 +1,6 @@
-"""SprintCacheDataset and ExternSprintDataset."""
+"""The datasets that read RASR's files: SprintCacheDataset, ExternSprintDataset, and LmDataset on Bliss corpora."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -18,6 +19,7 @@ from recipe.returnn.data.common_options import DatasetOptions, Hint
 from recipe.returnn.data.dataset import Dataset
 from recipe.returnn.data.tags import PackedStrings, Strings, TagIndex, listed_positions, selected
 from recipe.returnn.data.text.cleaners import PostProcess, post_process
+from recipe.returnn.data.text.options import BLISS_SUFFIXES, LmOptions
 from recipe.returnn.data.vocabulary import check_vocabulary, load_vocabulary
 
 Arguments = Annotated[
@@ -121,3 +123,15 @@ def _segments(found: TrainerInput, filter_file: str | None) -> tuple[Strings, St
         short_names = Strings(len(tags), lambda index: tags[index].rpartition("/")[2])
         kept = listed_positions(tags, list_file, other_names=short_names)
     return selected(tags, kept), selected(texts, kept)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlissLmOptions(LmOptions):
+    """LmDataset, which also takes the transcripts of a Bliss corpus. As in RETURNN, empty ones are never skipped."""
+
+    def _sentences(self, file: str) -> Iterable[tuple[str, str]]:
+        if not file.endswith(BLISS_SUFFIXES):
+            return super()._sentences(file)
+        from recipe.speech.corpora.formats.bliss import read_bliss
+
+        return ((f"segment {segment.name!r}", " ".join(segment.text.split())) for segment in read_bliss(file))

@@ -124,7 +124,7 @@ def parse_map_dataset(options: Mapping[str, Any], where: str) -> MapOptions:
         raise ConfigError(f"{where}: {taken[0]!r} is an option of every dataset. Give the argument another name.")
     # One dataclass declares both kinds of option, so that a typo gets its near match from either.
     fields = [(name, kind, None) for name, kind in common.items() if name not in own] + list(own.values())
-    parsed = parse_options(dataclasses.make_dataclass("Options", fields, kw_only=True), given, where)
+    parsed: object = parse_options(dataclasses.make_dataclass("Options", fields, kw_only=True), given, where)
     return MapOptions(
         user_class=user_class,
         arguments={name: getattr(parsed, name) for name in given if name in own},

@@ -52,8 +52,12 @@ class HDFDataset(Dataset):
         file = self._contents[number]
         row = index - file.first_index
         start, end = file.offsets[key][row : row + 2].tolist()
-        with self._files.lock, reading_hdf(file.path, "an HDF dataset"):
-            values: np.ndarray = self._files[number].arrays[key][start:end]
+        try:
+            with self._files.lock:
+                values: np.ndarray = self._files[number].arrays[key][start:end]
+        except Exception:
+            with reading_hdf(file.path, "an HDF dataset"):  # Entered only now: it takes a tenth of a short read's time.
+                raise
         if key == "data" and file.checksums is not None and sequence_checksum(values) != file.checksums.item(row):
             raise DataError(
                 f"{file.path}: is damaged: sequence {self.tags[index]!r} doesn't match its checksum."

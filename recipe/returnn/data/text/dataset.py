@@ -3,14 +3,14 @@
 import os
 import tempfile
 from array import array
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
 
 from recipe.base.errors import DataError
-from recipe.base.files import FilePath, open_text, writing
+from recipe.base.files import open_text, writing
 from recipe.returnn.data.dataset import Dataset, Stream
 from recipe.returnn.data.tags import Strings
 from recipe.returnn.data.vocabulary import Vocabulary
@@ -18,14 +18,21 @@ from recipe.returnn.data.vocabulary import Vocabulary
 _LABEL_BYTES = 4
 
 
+def read_sentences(path: str) -> Iterator[tuple[str, str]]:
+    """Each line of a text file: its place for errors, and its stripped text."""
+    with open_text(path) as lines:
+        for number, line in enumerate(lines, 1):
+            yield f"line {number}", line.strip()
+
+
 @dataclass(frozen=True, kw_only=True)
 class TextSource:
-    """The text of one data key, and how a line of it becomes labels."""
+    """The text of one data key: its files, how to `read` their sentences, and how to `encode` each as labels."""
 
-    files: Sequence[FilePath]
+    files: Sequence[str]
     vocabulary: Vocabulary
     encode: Callable[[str], list[int]]
-    skip_empty_lines: bool = False
+    read: Callable[[str], Iterable[tuple[str, str]]] = read_sentences
 
 
 class _EncodedText:
@@ -35,7 +42,7 @@ class _EncodedText:
         lengths = array("q")
         with writing(tempfile.gettempdir()), ExitStack() as stack:
             self._file = stack.enter_context(tempfile.TemporaryFile(prefix="boulder-"))
-            for labels in _encoded_lines(source):
+            for labels in _encoded_sentences(source):
                 self._file.write(array("i", labels))
                 lengths.append(len(labels))
             self._file.flush()
@@ -51,15 +58,13 @@ class _EncodedText:
         self._file.close()
 
 
-def _encoded_lines(source: TextSource) -> Iterator[list[int]]:
+def _encoded_sentences(source: TextSource) -> Iterator[list[int]]:
     for path in source.files:
-        with open_text(path) as lines:
-            for number, line in enumerate(map(str.strip, lines), 1):
-                if line or not source.skip_empty_lines:
-                    try:
-                        yield source.encode(line)
-                    except DataError as error:
-                        raise DataError(f"{path}, line {number}: {error}") from None
+        for place, sentence in source.read(path):
+            try:
+                yield source.encode(sentence)
+            except DataError as error:
+                raise DataError(f"{path}, {place}: {error}") from None
 
 
 class TextDataset(Dataset):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -12,15 +12,18 @@ from recipe.returnn.data.common_options import DatasetOptions, Files, Hint
 from recipe.returnn.data.dataset import Dataset
 from recipe.returnn.data.tags import PackedStrings, read_tags
 from recipe.returnn.data.text.cleaners import PostProcess, post_process
-from recipe.returnn.data.text.dataset import TextDataset, TextSource
+from recipe.returnn.data.text.dataset import TextDataset, TextSource, read_sentences
 from recipe.returnn.data.text.orthography import Spelling, read_replacements, read_symbol_map, replace_symbols
 from recipe.returnn.data.vocabulary import LabelTable, check_vocabulary, load_vocabulary, read_labels
 
+BLISS_SUFFIXES = (".xml", ".xml.gz")
 FileFunction = Annotated[Any, Rule("a function that returns one", callable)]  # Such as `lambda: cf(path)`.
 
 
 @dataclass(frozen=True, kw_only=True)
 class TranslationOptions(DatasetOptions):
+    """The options of TranslationDataset."""
+
     path: str
     file_postfix: str
     source_postfix: str = ""
@@ -51,6 +54,8 @@ class TranslationOptions(DatasetOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class LmOptions(DatasetOptions):
+    """The options of LmDataset."""
+
     corpus_file: str | Files | FileFunction
     skip_empty_lines: bool = True
     seq_list_file: str | Files | None = None
@@ -89,9 +94,6 @@ class LmOptions(DatasetOptions):
         if called := {name: value() for name, value in options.items() if name.endswith("_file") and callable(value)}:
             return replace_options(self, called)._open()
         files = _as_list(self.corpus_file)
-        for file in files:
-            if file.endswith((".xml", ".xml.gz")):
-                raise DataError(f"{file}: LmDataset reads plain text, not Bliss XML")
         if self.orth_vocab is None:
             source = self._symbol_source(files)
         else:
@@ -101,7 +103,7 @@ class LmOptions(DatasetOptions):
         if self.add_delayed_seq_data and start is None:
             symbol = self.delayed_seq_data_start_symbol
             raise DataError(f"delayed_seq_data_start_symbol {symbol!r} is not in the vocabulary")
-        source = dataclasses.replace(source, skip_empty_lines=self.skip_empty_lines)
+        source = dataclasses.replace(source, read=self._sentences)
         if self.orth_post_process:
             encode = source.encode
             source = dataclasses.replace(source, encode=lambda line: encode(post_process(line, self.orth_post_process)))
@@ -114,6 +116,11 @@ class LmOptions(DatasetOptions):
                 raise DataError(f"{', '.join(lists)}: has {len(tags)} tags, but the text has {len(dataset)} sequences")
             dataset.tags = tags
         return dataset
+
+    def _sentences(self, file: str) -> Iterable[tuple[str, str]]:
+        if file.endswith(BLISS_SUFFIXES):
+            raise DataError(f"{file}: to read a Bliss corpus, import recipe.compat")
+        return ((place, line) for place, line in read_sentences(file) if line or not self.skip_empty_lines)
 
     def _symbol_source(self, files: list[str]) -> TextSource:
         given = self.parse_orth_opts or Spelling()
