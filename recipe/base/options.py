@@ -259,10 +259,12 @@ def option_types(declaration: type) -> dict[str, Any]:
     return get_type_hints(declaration, include_extras=True)
 
 
-@cache
-def _signature(declaration: Any) -> Signature:
+def _signature_of(declaration: type) -> Signature:
     defaults = {name: argument.default for name, argument in inspect.signature(declaration).parameters.items()}
     return Signature(option_types(declaration), defaults)
+
+
+_signature: Callable[[type], Signature] = cache(_signature_of)
 
 
 def _values(signature: Signature, options: Mapping[str, Any], where: str, *, complete: bool) -> dict[str, Any]:
