@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,7 +16,7 @@ import soundfile
 import soxr
 from selenium.webdriver.support.wait import WebDriverWait
 
-from recipe import commands
+from recipe import asr, commands
 from recipe.asr.released.corpus import get_corpus
 from recipe.asr.released.pipeline import prepare_data, report
 from recipe.asr.released.systems import recognize_with, train_language_model, train_model
@@ -97,7 +98,8 @@ def run(tmp_path_factory):
         samples, rate = soundfile.read(setup / "tones/test1.wav")
         soundfile.write("b.flac", np.stack([soxr.resample(samples, rate, 44100)] * 2, axis=1), 44100)
         found = {system: splits["test"].creator.search_file for system, splits in scores.items()}
-        yield SimpleNamespace(setup=setup, said=said, corpus=corpus, data=data, checkpoint=checkpoint, found=found)
+        model = toolkit.targets.outputs["asr/model"]
+        yield SimpleNamespace(setup=setup, said=said, corpus=corpus, checkpoint=checkpoint, found=found, model=model)
 
 
 def command(capsys, line, status=0):
@@ -139,12 +141,14 @@ def test_the_python_examples_of_the_manual(run, capsys):
     exec(call, {})
     assert capsys.readouterr().out == run.said["test0.wav"] + "\n"
 
-    search_file = run.found[SYSTEM]
-    names = {"model": FrameByFrame, "checkpoint": run.checkpoint, "corpus": run.corpus, "data": run.data}
+    data = asr.prepare(run.corpus, frontend=asr.LogMel(), tokenizer=asr.Bpe(60))
+    names = {"system": asr.train("new", FrameByFrame, data, asr.Training(epochs=1)), "data": data, "corpus": run.corpus}
     (beams,) = examples("report.md", "python")
-    exec(beams, dict(names))
+    exec(beams, names)
     assert "beams/report.html" in toolkit.targets.outputs
-    exec(jobs, names := names | {"search_config": search_file.creator.returnn_config, "search_file": search_file})
+    # That system is not trained, so the fitted model and its search stand in for its results.
+    fitted = {"model": run.model, "hypotheses": {"test": run.found[SYSTEM]}}
+    exec(jobs, names := names | {"recognition": replace(names["recognitions"][0], **fitted)})
     make(names["ctm"])
     lines = [line.split() for line in Path(names["ctm"]).read_text().splitlines() if not line.startswith(";;")]
     assert [line[4] for line in lines] == " ".join(run.said.values()).split()

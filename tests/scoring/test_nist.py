@@ -9,7 +9,7 @@ import pytest
 
 from recipe.base.errors import DataError
 from recipe.speech.manifest import Utterance, perturb_speed, write_manifest
-from recipe.speech.scoring.ctm import TimedWord, write_word_times
+from recipe.speech.scoring.ctm import TimedWord, read_word_times, write_word_times
 from recipe.speech.scoring.score import Counts, Score
 from recipe.tasks.scoring import CorpusToStmJob, ScoreJob, SearchWordsToCTMJob
 from recipe.workflow import input_path
@@ -56,6 +56,13 @@ def test_real_times_stay_inside_their_segment(jobs):
         jobs([SEGMENT], {"u": "go on"}, times)
     with pytest.raises(DataError, match=r"line 2: .*'go' can't last from 1 to 0"):
         jobs([SEGMENT], {"u": "go"}, {"u": [TimedWord("go", 1, 0)]})
+
+
+def test_word_times_from_an_editor_with_crlf_and_blank_lines(tmp_path):
+    times = {"u": [TimedWord("go", 0.25, 0.5)], "silent": []}
+    write_word_times(tmp_path / "times", times.items())
+    (tmp_path / "copy").write_bytes((tmp_path / "times").read_bytes().replace(b"\n", b"\r\n \r\n"))
+    assert read_word_times(tmp_path / "copy") == times
 
 
 @pytest.mark.parametrize("timed", [False, True])

@@ -63,6 +63,8 @@ def read_word_times(path: FilePath) -> dict[str, list[TimedWord]]:
         if next(lines, "").strip() != json.dumps(_HEADER):
             raise DataError(f"{path} is not a file of word times: its first line should be {json.dumps(_HEADER)}")
         for number, line in enumerate(lines, start=2):
+            if line.isspace():
+                continue
             try:
                 fields = json.loads(line)
                 times[fields["id"]] = [_checked(TimedWord(*word)) for word in fields["words"]]
