@@ -86,7 +86,7 @@ def py():
 def own_setup(path):
     setup = SetupFolder(path)
     write_corpus(path / "tones")
-    frontend, decoder = examples("extending.md")
+    frontend, decoder = examples("own-code.md")
     for name, text in {"frontend": frontend, "decoder": decoder, "parts": PARTS}.items():
         (path / f"recipe/mine/{name}.py").write_text(text)
     setup.config(CONFIG)
