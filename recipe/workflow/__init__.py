@@ -1,4 +1,12 @@
-"""The seam to Sisyphus. Jobs take these names from here, and so run under either manager."""
+"""Sisyphus's job API. Jobs import it from here, and so run under the real Sisyphus and the embedded manager alike.
+
+embedded/      the manager that serves where Sisyphus is not installed
+inputs/        files that count in job ids by their content
+scheduling/    requirements, this machine and Slurm
+bookkeeping/   locks, log headers, progress, and the records of runs and outputs
+inspection/    `boulder plan`, `status` and `logs`
+cleaning/      `boulder clean`
+"""
 
 from typing import TYPE_CHECKING
 

@@ -14,7 +14,7 @@ _FILE_NAME = "progress"
 _SECONDS_BETWEEN_RECORDS = 5
 
 
-# These two read files that the job is still writing. A slip there must not stop the experiment.
+# A job's info() and completed_fraction() read files that are still being written. An error there must not stop it.
 
 
 def info(job: Job) -> str:

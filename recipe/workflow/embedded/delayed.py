@@ -26,6 +26,13 @@ def _operators(class_name: str) -> tuple[Callable[[Any, Any], DelayedBase], Call
 
 
 class DelayedBase:
+    """A value that is known only once some jobs have run. Operators on it give further delayed values.
+
+    Args:
+        a: The first operand, from which a subclass's `get()` computes the value. It may be delayed itself.
+        b: The second operand, if there is one.
+    """
+
     def __init__(self, a: Any, b: Any = None) -> None:
         self.a = a
         self.b = b
@@ -65,6 +72,7 @@ class DelayedBase:
         return DelayedReplace(self, *args, **kwargs)
 
     def function(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> DelayedBase:
+        """The delayed result of `func(value, *args, **kwargs)`. `func` counts in job ids by its name."""
         return DelayedFunction(self, func, *args, **kwargs)
 
     def fallback(self, fallback: Any) -> DelayedBase:

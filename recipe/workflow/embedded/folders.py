@@ -19,7 +19,7 @@ from recipe.workflow.embedded.task import Task
 
 @dataclass(eq=False)
 class Run:
-    """One id of one task: what an engine starts a worker for."""
+    """One id of one task, for which an engine starts one worker."""
 
     job: Job
     task: Task
@@ -49,7 +49,7 @@ class Run:
         return self.task.rqmt().get("engine") == "short"
 
     def command(self) -> list[str]:
-        """Lacks the task id, which comes last."""
+        """The worker's command, but for the task id, which the caller appends."""
         return gs.worker_wrapper(self.job, self.task.name(), worker_command(self.job._sis_path(), self.task.name()))
 
     def put_error_aside(self) -> None:

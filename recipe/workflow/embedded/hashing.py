@@ -30,7 +30,7 @@ def short_hash(value: object) -> str:
 
 
 def sis_hash_helper(value: Any) -> bytes:
-    """The bytes that stand for `value` in a hash."""
+    """The bytes that stand for `value` in a job's hash. A class can choose its own with a method `_sis_hash()`."""
     kind = type(value)
     if isinstance(value, bytes):
         parts = [value]
@@ -58,7 +58,7 @@ def sis_hash_helper(value: Any) -> bytes:
 
 
 def object_state(value: Any) -> object:
-    """What an object that is no plain value, collection, function or class consists of."""
+    """The state by which an object is hashed, if it isn't a plain value, a collection, a function or a class."""
     if isinstance(value, pathlib.PurePath):
         return str(value)
     if isinstance(value, types.ModuleType):

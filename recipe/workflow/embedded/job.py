@@ -48,7 +48,19 @@ def _argument_dict(cls: type[Job], args: tuple[Any, ...], kwargs: dict[str, Any]
 
 
 class Job(metaclass=_OnePerId):
-    """A computation whose id is a hash of its arguments. Making the same job twice gives one object."""
+    """A step of an experiment, with a folder of its own under work/. Its id is a hash of its class and arguments.
+
+    A subclass stores its arguments and declares its outputs in `__init__`, and computes them in `run` or in the
+    methods that `tasks` names. Making the same job twice gives the same object.
+
+    Example:
+        >>> class CountWordsJob(Job):
+        ...     def __init__(self, text: tk.Path) -> None:
+        ...         self.text, self.out_count = text, self.output_var("count")
+        ...
+        ...     def run(self) -> None:
+        ...         self.out_count.set(len(Path(self.text).read_text().split()))
+    """
 
     __sis_hash_exclude__: ClassVar[dict[str, Any]] = {}
     __sis_hash_overwrite__: ClassVar[list[tuple[str, Any, Any]]] = []
@@ -78,6 +90,11 @@ class Job(metaclass=_OnePerId):
 
     @classmethod
     def hash(cls, parsed_args: dict[str, Any]) -> str:
+        """The last part of the job's id. Override it to leave out arguments that can't change the result.
+
+        Args:
+            parsed_args: The arguments of `__init__` by name, with defaults filled in.
+        """
         excluded = cls.__sis_hash_exclude__
         hashed = {name: value for name, value in parsed_args.items() if name not in excluded or excluded[name] != value}
         for name, old, new in cls.__sis_hash_overwrite__:
@@ -92,8 +109,12 @@ class Job(metaclass=_OnePerId):
     def update(self) -> None:
         """Called whenever all present inputs are available. May add more with `add_input`."""
 
-    def path_available(self, path: Any) -> bool:
-        """Whether other jobs may use this output already."""
+    def path_available(self, path: AbstractPath) -> bool:
+        """Whether other jobs may use an output already. By default they may once the job has finished.
+
+        Args:
+            path: One of this job's outputs.
+        """
         return self._sis_finished()
 
     def info(self) -> str | None:
@@ -101,11 +122,19 @@ class Job(metaclass=_OnePerId):
         return None
 
     def completed_fraction(self) -> float | None:
+        """Progress from 0 to 1, if known. A task that gets further each time is resubmitted without limit."""
         return None
 
     # For subclasses and configs to call
 
     def output_path(self, filename: str, directory: bool = False, cached: bool = False) -> Path:
+        """Declares a file or folder that the job writes.
+
+        Args:
+            filename: Its name below the job's output/.
+            directory: Make it as a folder before the first task.
+            cached: Let other jobs read it through the setting `file_caching`.
+        """
         path = Path(filename, self, cached)
         self._sis_outputs.append(path)
         if directory:
@@ -113,16 +142,25 @@ class Job(metaclass=_OnePerId):
         return path
 
     def output_var(self, filename: str, pickle: bool = False, backup: Any = NoBackup) -> Variable:
+        """Declares a value that the job sets, such as a count or the best epoch.
+
+        Args:
+            filename: The name of its file below the job's output/.
+            pickle: Store it as a pickle. Otherwise it must be a Python literal.
+            backup: What `get()` returns while the value is unset. Without one, that raises an error.
+        """
         variable = Variable(filename, self, pickle, backup)
         self._sis_outputs.append(variable)
         return variable
 
     def add_input(self, path: AbstractPath) -> AbstractPath:
+        """Makes the job wait for `path` too, without changing its id. Returns `path`."""
         if path not in self._sis_inputs:
             self._sis_inputs.append(path)
         return path
 
     def add_alias(self, alias: str) -> Self:
+        """Has the manager link the job's folder as alias/ALIAS. Returns the job."""
         self._sis_aliases.add(name_below(gs.ALIAS_DIR, alias))
         return self
 
@@ -130,34 +168,51 @@ class Job(metaclass=_OnePerId):
         return self._sis_aliases or None
 
     def set_rqmt(self, task_name: str, rqmt: dict[str, Any]) -> Self:
+        """Like `update_rqmt`, but replaces all of the task's requirements."""
         self._sis_rqmt_changes[task_name] = (dict(rqmt), True)
         return self
 
     def update_rqmt(self, task_name: str, rqmt: dict[str, Any]) -> Self:
+        """Changes what a task asks for, without changing the job's id. Returns the job.
+
+        Args:
+            task_name: The task, usually "run". Only the last call for a task counts.
+            rqmt: The requirements to change, such as `{"time": 48}`.
+        """
         self._sis_rqmt_changes[task_name] = (dict(rqmt), False)
         return self
 
     def set_env(self, key: str, value: str) -> None:
+        """Sets the environment variable `key` to `value` in the job's workers."""
         self._sis_environment[key] = value
 
     def set_vis_name(self, name: str) -> None:
+        """Has the manager show `name` for this job."""
         self._sis_vis_name = name
 
     def get_vis_name(self) -> str | None:
         return self._sis_vis_name
 
     def keep_value(self, value: int) -> Self:
-        """A priority for Sisyphus's cleaner. The embedded manager keeps everything."""
+        """Sets the priority `value`, from 0 to 99, for Sisyphus's cleaner. The embedded manager keeps everything."""
         return self
 
     def hold(self) -> None:
+        """Keeps the manager from starting the job."""
         self._sis_held = True
 
     def job_id(self) -> str:
+        """The job's folder below work/: its module's path, its class and its hash."""
         return self._sis_job_id
 
     def sh(self, command: str, capture_output: bool = False, **fields: Any) -> str | None:
-        """Runs bash. `{name}` is filled from attributes and `fields`, without quoting."""
+        """Runs a command in bash, and raises `CalledProcessError` if any part of it fails.
+
+        Args:
+            command: Its `{name}` fields are filled from the job's attributes, without quoting.
+            capture_output: Return the standard output, which otherwise goes to the log.
+            **fields: Further values for the fields.
+        """
         call = ["bash", "-euo", "pipefail", "-c", command.format(**{**vars(self), **fields})]
         return subprocess.run(call, check=True, text=True, stdout=subprocess.PIPE if capture_output else None).stdout
 

@@ -24,7 +24,7 @@ def link_aliases(jobs: Iterable[Job], warn: Callable[[str], None]) -> None:
 
 
 def unlink_stale_outputs(outputs: dict[str, AbstractPath]) -> None:
-    """So that an earlier result is never taken for that of the present config."""
+    """Removes links to earlier results, so that none is taken for a result of the present config."""
     _refuse_nesting(gs.OUTPUT_DIR, outputs)
     for name, path in outputs.items():
         old = _link_path(gs.OUTPUT_DIR, name)

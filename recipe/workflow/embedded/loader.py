@@ -120,7 +120,7 @@ def _call(module: types.ModuleType, name: str, arguments: tuple[object, ...]) ->
 
 
 def _explain(error: Exception, module: str, config: str) -> str:
-    """For a user's mistake, the message and the config's line. For a crash, the traceback from the config on."""
+    """A BoulderError's message with the config's line. For any other error, the traceback from the config on."""
     report = traceback.TracebackException.from_exception(error)
     modules = [frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)]
     in_config = [index for index, name in enumerate(modules) if name == module]

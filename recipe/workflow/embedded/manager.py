@@ -30,7 +30,7 @@ _FULL_BELOW_BYTES = 2**20
 
 @dataclass(frozen=True)
 class RetryPolicy:
-    """What to do about the attempts of earlier managers."""
+    """What to do with jobs that failed or were interrupted under an earlier manager: the flags -co, -io and -cio."""
 
     clear_failed: bool
     leave_failed: bool
@@ -77,7 +77,7 @@ class Manager:
                 total = len(self.waiting) + len(self._started) + len(self.finished) + len(self.failures)
                 self._display.update(self._engine.running(), len(self.finished), total)
                 for run in ended:
-                    with self._blaming(run.job):
+                    with self._failing_on_error(run.job):
                         self._after(run)
 
     @contextmanager
@@ -99,7 +99,7 @@ class Manager:
                 signal.signal(number, handler)
 
     @contextmanager
-    def _blaming(self, job: Job) -> Iterator[None]:
+    def _failing_on_error(self, job: Job) -> Iterator[None]:
         """Some of a job's own code runs in the manager. If that raises, the other jobs go on."""
         try:
             yield
@@ -139,12 +139,12 @@ class Manager:
         )
 
     def _advance(self) -> bool:
-        """Starts, links and calls what has become possible. Says whether there was a change that calls for more."""
+        """Starts the jobs, links the outputs and calls the callbacks that are ready. True if more may be ready now."""
         changed = False
         for job in list(self.waiting):
             if self.stopped_by is not None:
                 break
-            with self._blaming(job):
+            with self._failing_on_error(job):
                 if self._available(job._sis_inputs) and not _is_held(job):
                     changed = True
                     if not self._gains_inputs(job):
@@ -191,7 +191,7 @@ class Manager:
         self._submit_next_step(job)
 
     def _needs_fresh_folder(self, runs: list[Run], attempt: Run, failed: bool) -> bool:
-        """A task without `resume` expects a clean folder, but that is not worth redoing a costly task for."""
+        """A task without `resume` gets a clean folder, unless that would discard the work of a finished task."""
         if (failed and self._policy.clear_failed) or os.path.exists(attempt.job._sis_path(TAINTED_MARKER)):
             return True
         if attempt.task.resumeable():

@@ -30,6 +30,8 @@ class NoBackup:
 
 
 class AbstractPath(DelayedBase):
+    """What `Path` and `Variable` share: a file, and the job that writes it, if any."""
+
     use_file_caching = False  # switched on in workers
 
     def __init__(
@@ -59,6 +61,7 @@ class AbstractPath(DelayedBase):
         self._hash_overwrite = (None, value) if isinstance(value, str) else value
 
     def get_path(self) -> str:
+        """The absolute file name."""
         folder = gs.BASE_DIR if self.creator is None else self.creator._sis_path(gs.JOB_OUTPUT)
         return os.path.join(folder, self.path)
 
@@ -100,12 +103,21 @@ class AbstractPath(DelayedBase):
         return self.copy()
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the creator, so that a pickled job does not drag the whole graph along."""
+        """Leaves out the creator, so that a pickled job does not drag the whole graph along."""
         return {**vars(self), "path": self.get_path(), "creator": None}
 
 
 class Path(AbstractPath):
-    """A file or folder: a job's output, or an input that is absolute or relative to the setup folder."""
+    """A file or folder that jobs read or write. Job ids count it by its spelling; see `input_path` for its content.
+
+    Args:
+        path: Absolute, or relative to the creator's output/, or without a creator to the setup folder.
+        creator: The job that writes it.
+        cached: Let workers read it through the setting `file_caching`.
+        hash_overwrite: What job ids count in place of the spelling.
+        tags: Labels for Sisyphus's console.
+        available: Given the path, says whether it may be used yet. It must be picklable.
+    """
 
     def get(self) -> str:
         return self.get_path()
@@ -118,6 +130,7 @@ class Path(AbstractPath):
         return longer
 
     def join_right(self, other: str) -> Self:
+        """The path of `other` within this folder."""
         return self.copy_append(f"/{other}")
 
     def __fspath__(self) -> str:
@@ -128,7 +141,14 @@ class Path(AbstractPath):
 
 
 class Variable(AbstractPath):
-    """A value that a job stores in a file, as a Python literal or else as a pickle."""
+    """A value that a job stores in a file. Make one with `Job.output_var`. Arithmetic on it is delayed until `get()`.
+
+    Args:
+        path: The file, as for `Path`.
+        creator: The job that sets it.
+        pickle: Store it as a pickle. Otherwise it must be a Python literal.
+        backup: What `get()` returns while the value is unset. Without one, that raises an error.
+    """
 
     def __init__(self, path: str, creator: Job | None = None, pickle: bool = False, backup: Any = NoBackup) -> None:
         super().__init__(path, creator)
@@ -139,6 +159,7 @@ class Variable(AbstractPath):
         return os.path.isfile(self.get_path())
 
     def get(self) -> Any:
+        """Reads the value. Call this in a task or a callback, once the job that sets it has finished."""
         if not self.is_set():
             if self.backup is NoBackup:
                 raise VariableNotSet(f"the variable {self.get_path()} is not set yet")
@@ -153,6 +174,7 @@ class Variable(AbstractPath):
             raise BoulderError(f"the variable {self.get_path()} holds no plain Python literal") from None
 
     def set(self, value: Any) -> None:
+        """Writes `value`, atomically."""
         content = gzip.compress(pickle.dumps(value)) if self.pickle else f"{value!r}\n".encode()
         write_bytes(self.get_path(), content, shared=True)
 

@@ -7,7 +7,22 @@ from recipe.base.errors import BoulderError
 
 
 class Task:
-    """`start` names a method of the job. A task with `resume` may be started again in a half-written folder."""
+    """A step of a job: one of its methods, run by one worker or by an array of them. A job's tasks run in turn.
+
+    Args:
+        start: The name of the method, which also names the task.
+        resume: The same name, if the method can start again in a half-written folder.
+        rqmt: What each worker needs: `cpu`, `gpu`, `mem` in GB and `time` in hours.
+        args: The method is called once for each entry. A list or tuple is unpacked.
+        mini_task: Run beside the manager, and never wait in a cluster's queue.
+        update_rqmt: Needs the real Sisyphus.
+        parallel: How many workers share the calls. By default each call has its own.
+        tries: How many attempts a method that raises gets in all.
+        continuable: Needs the real Sisyphus.
+
+    Example:
+        >>> Task("run", resume="run", rqmt={"cpu": 4, "mem": 8, "time": 2})
+    """
 
     def __init__(
         self,

@@ -43,7 +43,12 @@ targets = Targets()
 
 
 def register_output(name: str, value: AbstractPath) -> None:
-    """Has `value` computed, and linked as output/NAME."""
+    """Asks the manager for a result. Only jobs that a registered output or a callback needs are run.
+
+    Args:
+        name: The result is linked as output/NAME.
+        value: A job's output path or variable.
+    """
     if not isinstance(value, AbstractPath):
         raise BoulderError(f"the output {name!r} must be a tk.Path or a tk.Variable, not {type(value).__name__}")
     if targets.outputs.setdefault(name_below(gs.OUTPUT_DIR, name), value) != value:
@@ -51,14 +56,27 @@ def register_output(name: str, value: AbstractPath) -> None:
 
 
 def register_callback(function: Callable[..., object], *args: Any, **kwargs: Any) -> None:
-    """Has the manager call `function` once the paths among the arguments are available."""
+    """Has the manager call a function once some results exist. It may register further outputs.
+
+    Args:
+        function: Called once, in the manager's process.
+        *args: Its arguments. The call waits for all paths and variables among them.
+        **kwargs: Likewise.
+    """
     targets.callbacks.append((extract_paths((args, kwargs)), partial(function, *args, **kwargs)))
 
 
 def register_report(
     name: str, values: Any, template: str | None = None, required: Iterable[AbstractPath] | None = None
 ) -> None:
-    """Writes output/NAME once the paths in `values`, or else the `required` ones, are available."""
+    """Has the manager write a text file once some results exist.
+
+    Args:
+        name: The file is output/NAME.
+        values: Variables and paths, in dicts and lists, or a function that returns the text.
+        template: A format string that is filled from `values`, a dict. Without one they are pretty-printed.
+        required: The paths to wait for. By default, all in `values`.
+    """
     file = os.path.join(gs.BASE_DIR, gs.OUTPUT_DIR, name_below(gs.OUTPUT_DIR, name))
 
     def write() -> None:

@@ -29,9 +29,9 @@ from recipe.workflow.embedded.paths import AbstractPath
 from recipe.workflow.inputs.verification import verify_after, verify_before
 from recipe.workflow.scheduling.requirements import on_cluster
 
-# As Python and as a shell report them. A task whose program ended so was interrupted, and has not failed.
+# Exit statuses after SIGKILL and SIGTERM, from Python and from a shell. Such a task was interrupted and has not failed.
 _KILLED = {status for number in (signal.SIGKILL, signal.SIGTERM) for status in (-number, 128 + number)}
-_BYTES_FOR_LAST_WORDS = 2**15
+_RESERVED_BYTES = 2**15
 
 
 def work(folder: str, task_name: str, task_id: int) -> int:
@@ -40,7 +40,7 @@ def work(folder: str, task_name: str, task_id: int) -> int:
         raise BoulderError(f"{folder} is no job folder: it has no job.save")
     error_marker = saved.with_name(f"error.{task_name}.{task_id}")
     try:
-        with _room_for_last_words(saved.parent):
+        with _reserved_space(saved.parent):
             print_header(str(saved.parent), task_name, task_id)
             run = _load(saved, task_name, task_id)
             if not _has_peers(run):  # else it may be a peer's
@@ -64,10 +64,10 @@ def work(folder: str, task_name: str, task_id: int) -> int:
 
 
 @contextmanager
-def _room_for_last_words(folder: Path) -> Iterator[None]:
+def _reserved_space(folder: Path) -> Iterator[None]:
     """Holds some disk space back, so that the log can still say that the disk is full."""
     with tempfile.TemporaryFile(dir=folder, buffering=0) as reserve:
-        reserve.write(os.urandom(_BYTES_FOR_LAST_WORDS))
+        reserve.write(os.urandom(_RESERVED_BYTES))
         yield
 
 

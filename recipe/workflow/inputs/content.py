@@ -32,7 +32,7 @@ def input_path(path: str | os.PathLike[str], *, files: Iterable[str | os.PathLik
     """
     root = os.path.normpath(os.path.join(gs.BASE_DIR, os.path.expanduser(path)))
     is_file = files is None and not os.path.isdir(root)
-    names = [root] if is_file else _files_below(root) if files is None else list(map(os.fspath, files))
+    names = [root] if is_file else _files_below(root) if files is None else [os.fspath(file) for file in files]
     digests = file_digests(root, names)
     if is_file:
         digest, manifests = digests[0], names

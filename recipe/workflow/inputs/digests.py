@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+import struct
 import time
 import zlib
 from collections.abc import Iterable
@@ -13,7 +14,11 @@ from recipe.base.errors import DataError
 from recipe.base.files import write_bytes
 from recipe.workflow import gs
 
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
+_STAMP = struct.Struct("<4Q")  # inode, size, modification time and status change time
+_WRAP = 2**64
+_ENTRY = struct.Struct("32s32s")  # a stamp and a digest
+_UNKNOWN = (b"", b"")
 # Timestamps can be as coarse as 2 s, so a file this young could be written again without their changing.
 _SETTLED_AFTER_NS = 2 * 10**9
 
@@ -34,21 +39,21 @@ def file_digests(root: str | os.PathLike[str], names: Iterable[str]) -> list[str
     prefix = os.path.join(gs.BASE_DIR, root, "")
     cache = _cache_file(prefix)
     known = _load(cache)
-    digests = []
+    digests, pack = [], _STAMP.pack
     learnt = False
     path = prefix
     try:
         for name in names:
             path = name if name[:1] == "/" else prefix + name
             status = os.stat(path)
-            stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} "
-            entry = known.get(name, "")
-            if not entry.startswith(stamp):
+            stamp = pack(status.st_ino, status.st_size, status.st_mtime_ns % _WRAP, status.st_ctime_ns % _WRAP)
+            known_stamp, digest = known.get(name, _UNKNOWN)
+            if stamp != known_stamp:
                 settled = _is_settled(status)
-                entry = stamp + _read_digest(path, status)
+                digest = _read_digest(path, status)
                 if settled:
-                    known[name], learnt = entry, True
-            digests.append(entry[-64:])
+                    known[name], learnt = (stamp, digest), True
+            digests.append(digest.hex())
     except OSError as error:
         raise unreadable(path, error) from None
     finally:
@@ -67,14 +72,14 @@ def _is_settled(status: os.stat_result) -> bool:
     return now - status.st_ctime_ns > _SETTLED_AFTER_NS and abs(now - status.st_mtime_ns) > _SETTLED_AFTER_NS
 
 
-def _read_digest(path: str, status: os.stat_result) -> str:
+def _read_digest(path: str, status: os.stat_result) -> bytes:
     if not stat.S_ISREG(status.st_mode):
         raise DataError(f"the input {path} is not a regular file")
     with open(path, "rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+        return hashlib.file_digest(stream, "sha256").digest()
 
 
-# A cache file is a CRC-32, and then names and entries in turn, with zero bytes between them.
+# A cache file is a CRC-32, the number of entries, the entries, and their names with zero bytes between them.
 
 
 def _cache_file(folder: str) -> Path:
@@ -82,16 +87,17 @@ def _cache_file(folder: str) -> Path:
     return Path(gs.BASE_DIR, gs.WORK_DIR, ".digests", f"{name}.v{_CACHE_VERSION}")
 
 
-def _load(cache: Path) -> dict[str, str]:
+def _load(cache: Path) -> dict[str, tuple[bytes, bytes]]:
     with suppress(OSError), cache.open("rb", buffering=0) as stream:
-        checksum, content = stream.read(4), stream.readall()
+        checksum, content = stream.read(4), memoryview(stream.readall())
         if content and checksum == zlib.crc32(content).to_bytes(4):
-            fields = iter(os.fsdecode(content).split("\0"))
-            return dict(zip(fields, fields, strict=True))
+            end = 4 + int.from_bytes(content[:4]) * _ENTRY.size
+            names = os.fsdecode(bytes(content[end:])).split("\0")
+            return dict(zip(names, _ENTRY.iter_unpack(content[4:end]), strict=True))
     return {}
 
 
-def _save(cache: Path, known: dict[str, str]) -> None:
-    content = os.fsencode("\0".join(map("\0".join, known.items())))
+def _save(cache: Path, known: dict[str, tuple[bytes, bytes]]) -> None:
+    content = b"".join([len(known).to_bytes(4), *map(b"".join, known.values()), os.fsencode("\0".join(known))])
     with suppress(DataError):  # A read-only setup is only slower.
         write_bytes(cache, zlib.crc32(content).to_bytes(4) + content, shared=True)

@@ -1,1 +1,1 @@
-"""Looking into a setup's job folders, of either manager. Nothing in them is run or unpickled."""
+"""Looking into a setup's configs and job folders, under either manager. No job is run or unpickled."""

@@ -20,7 +20,7 @@ _BAR_WIDTH = 16
 
 
 class LiveDisplay(Display):
-    """Jobs' words go in as `Text`, which rich never reads as markup."""
+    """Text that comes from jobs is wrapped in `Text`, which rich never reads as markup."""
 
     def __init__(self) -> None:
         super().__init__()

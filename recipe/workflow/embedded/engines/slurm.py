@@ -45,7 +45,7 @@ class SlurmEngine:
         self._largest_array = _MOST_IN_ARRAY  # that the quota of queued jobs is thought to admit
         self._may_send = True
         self._trouble = ""
-        # sbatch inherits this lock, so that one which a killed manager left behind ends before we look.
+        # sbatch inherits this lock, so an sbatch that a killed manager left behind ends before we read the queue.
         self._lock = Path(gs.BASE_DIR, gs.WORK_DIR, ".sbatch.lock").open("ab")  # noqa: SIM115
         take_lock(self._lock)
         try:
@@ -131,7 +131,7 @@ class SlurmEngine:
             self._display.warn(f"waiting for Slurm: {error}")
 
     def _send_next_array(self) -> list[Run]:
-        """Gives the runs that Slurm refused."""
+        """Submits the next runs that can share an array. Returns those that Slurm refused for good."""
         first = self._unsent[0]
         runs = list(itertools.takewhile(lambda run: run.task is first.task and run.rqmt == first.rqmt, self._unsent))
         runs = runs[: self._largest_array]
