@@ -1,3 +1,4 @@
+import gzip
 import hashlib
 import json
 import math
@@ -111,6 +112,15 @@ def test_a_manifest_counts_the_audio_that_it_names(corpus, given):
     noisy = digest(corpus / given)
     audio.unlink()
     assert len({original, noisy, digest(corpus / given)}) == 3
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("m.jsonl.gz", "utf-8"), ("m", "utf-8-sig"), ("m.txt", "utf-16")])
+def test_a_manifest_counts_its_audio_however_it_was_saved(corpus, name, encoding):
+    text = '{"format": "boulder-manifest", "version": 1}\r\n\r\n{"audio": "audio/a.wav"}\r\n'.encode(encoding)
+    (corpus / name).write_bytes(gzip.compress(text) if name.endswith(".gz") else text)
+    original = digest(corpus / name)
+    (corpus / "audio/a.wav").write_text("noise")
+    assert digest(corpus / name) != original
 
 
 def test_a_folder_that_holds_a_manifests_audio_counts_each_file_once(corpus):

@@ -6,11 +6,12 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Self
 
-from recipe.base.errors import first_few
+from recipe.base.errors import DataError, first_few
+from recipe.base.files import open_text
 from recipe.workflow import gs, tk
 from recipe.workflow.inputs.digests import file_digests, unreadable
 
@@ -38,7 +39,7 @@ def input_path(path: str | os.PathLike[str], *, files: Iterable[str | os.PathLik
         digest, manifests = digests[0], names
     else:
         digest = _digest_of(sorted(dict(zip(_relative(names, root), digests, strict=True)).items()))
-        manifests = [name for name in names if name.endswith(".jsonl")]
+        manifests = [name for name in names if name.endswith((".jsonl", ".jsonl.gz"))]
     audio = _audio_outside(root, names, manifests)
     if present := list(filter(os.path.isfile, audio)):  # A manifest without its audio still serves for its texts.
         found = dict(zip(present, file_digests(root, present), strict=True))
@@ -122,14 +123,16 @@ def _audio_outside(folder: str, names: list[str], manifests: list[str]) -> list[
 def _audio_of(file: str) -> Iterator[str]:
     """Nothing if the file is no manifest. Bad lines are passed over, since the job that reads them reports them."""
     folder = os.path.dirname(os.path.realpath(file))
-    with suppress(OSError), open(file, "rb") as stream:
-        if _field(stream.readline(1000), "format") == _MANIFEST_FORMAT:
-            for line in stream:
-                if audio := _field(line, "audio"):
+    with suppress(OSError, DataError):
+        with open(file, "rb") as stream:  # `open_text` would first read all of a checkpoint, for its checksum.
+            may_be_json = file.endswith(".gz") or b"{" in stream.read(16)
+        with open_text(file) if may_be_json else nullcontext(iter(())) as lines:
+            if _field(next(lines, ""), "format") == _MANIFEST_FORMAT:
+                for audio in filter(None, (_field(line, "audio") for line in lines)):
                     yield os.path.normpath(os.path.join(folder, audio))
 
 
-def _field(line: bytes, name: str) -> str | None:
+def _field(line: str, name: str) -> str | None:
     try:
         value = json.loads(line)[name]
     except (ValueError, TypeError, KeyError, RecursionError):
