@@ -17,6 +17,7 @@ from recipe.base.files import writing
 from recipe.returnn.run.config.load import load_config
 from recipe.returnn.run.search.journal import Shard
 from recipe.tasks.config import ReturnnConfig
+from recipe.tasks.features import frontends_behind, require_same_frontend
 from recipe.workflow import Job, Task, default_device, on_cluster
 
 
@@ -72,7 +73,10 @@ class _MergesRequests(type(Job)):  # type: ignore[misc]
         return job
 
 
-class ReturnnJob(Job, metaclass=_MergesRequests):
+_metaclass: Any = _MergesRequests  # Its base depends on the manager, which a type checker can't follow.
+
+
+class ReturnnJob(Job, metaclass=_metaclass):
     """The base of jobs that write `out_returnn_config_file`, and do with it what `boulder run` does.
 
     Requests that differ only in unhashed arguments are one job, which then does what any of them asks for.
@@ -85,6 +89,8 @@ class ReturnnJob(Job, metaclass=_MergesRequests):
         for key, value in own_keys.items():
             if key in config.config and not (isinstance(value, str) and config.config[key] == value):
                 raise ConfigError(f"{type(self).__name__} sets {key!r} itself. Leave it out of the config.")
+        if "load" in own_keys:
+            require_same_frontend(own_keys["load"], frontends_behind(ReturnnConfig(own_keys).__sis_state__()))
         self._asked_device = config.get("device") or None
         self._asked_rqmt = {"cpu": cpu, "mem": mem, "time": time}
         self.returnn_config = config.updated({"device": choose_device(self._asked_device), **own_keys})

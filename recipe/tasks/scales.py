@@ -14,7 +14,7 @@ from recipe.returnn.run.config.load import load_config
 from recipe.returnn.run.runtime import prepare_environment
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.running import ReturnnJob, for_inference, given
-from recipe.workflow import DelayedBase, tk
+from recipe.workflow import tk
 
 MAX_SETTINGS = 1000
 
@@ -107,7 +107,7 @@ class PickScalesJob(ReturnnJob):
         return list(json.loads(read_text(table))) if os.path.exists(table) else []
 
 
-def with_scales(returnn_config: ReturnnConfig, scales: Mapping[str, float | DelayedBase]) -> ReturnnConfig:
+def with_scales(returnn_config: ReturnnConfig, scales: Mapping[str, object]) -> ReturnnConfig:
     """A copy of a config in which scalar `constant` layers have other values.
 
     Args:

@@ -73,6 +73,7 @@ def test_jobs_ask_for_a_gpu_on_a_cluster_and_keep_their_ids(values, start_anew, 
     assert found == [(job_id, expected, expected == "gpu") for job_id in ids]
 
 
+@pytest.mark.slow
 def test_a_bad_device_and_a_missing_gpu_are_errors(values, start_anew):
     start_anew(device="cuda")
     with pytest.raises(ConfigError, match="ASR_DEVICE is 'cuda', but must be 'cpu' or 'gpu'"):

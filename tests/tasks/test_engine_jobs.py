@@ -140,6 +140,7 @@ def test_averaging_takes_epochs_and_variables(values):
         AverageTFCheckpointsJob(folder, [4, 5])
 
 
+@pytest.mark.slow
 def test_train_forward_and_search(values, setup):
     checkpoint = run(training(values, num_epochs=8)).out_checkpoints[8]
     arguments = values["dev"]["datasets"]["features"], checkpoint, ReturnnConfig(values | {"beam_size": 2})
@@ -157,6 +158,7 @@ def test_train_forward_and_search(values, setup):
     assert read_literal(result) == texts
 
 
+@pytest.mark.slow
 def test_a_moved_setup_resumes(values, setup, monkeypatch):
     job = run(training(values))
     first, last = (Path(job.out_checkpoints[epoch].get_path()) for epoch in (1, 4))

@@ -52,6 +52,7 @@ def whole(tmp_path_factory, data):
     return folder
 
 
+@pytest.mark.slow
 def test_random_kills_end_with_the_same_bits(tmp_path, data, processes):
     """Pitfall: a half-written checkpoint blocked resuming. BOULDER_KILLS sets the number of kills."""
     settings = data | STATEFUL | {"num_epochs": 5 * KILLS, "cleanup_old_models": True, "min_learning_rate": 0.005}
@@ -83,6 +84,7 @@ def test_random_kills_end_with_the_same_bits(tmp_path, data, processes):
     assert read_history(killed / "learning_rates")[5].learning_rate < 0.05
 
 
+@pytest.mark.slow
 def test_sigterm_saves_all_that_was_done(tmp_path, data, whole, processes, capsys):
     config = write_config(tmp_path, **data, **STATEFUL, save_interval_minutes=None, save_interval=5)
     assert processes.start(config, (signal_at, STEP, 2, signal.SIGTERM)).wait() == -signal.SIGTERM
@@ -115,6 +117,7 @@ def test_a_finished_training_says_so(whole, data, capsys):
     assert before == {path: path.read_bytes() for path in whole.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_a_full_disk_and_damaged_checkpoints_cost_only_time(tmp_path, data, whole, processes, capsys):
     run_config(tmp_path, **data, **STATEFUL | {"num_epochs": 3})
     config = write_config(tmp_path, **data, **STATEFUL)

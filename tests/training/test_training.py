@@ -24,6 +24,7 @@ from tests.support.toy import (
 )
 
 
+@pytest.mark.slow
 def test_training_learns_with_one_trace(tmp_path, data, monkeypatch, capsys):
     traces, evaluate = [], Model.evaluate
     monkeypatch.setattr(Model, "evaluate", lambda *args, **kw: traces.append(kw["train"]) or evaluate(*args, **kw))
@@ -69,6 +70,7 @@ def test_sequences_with_no_alignment_are_counted_and_teach_nothing(tmp_path, cap
         np.testing.assert_allclose(checkpoint(tmp_path / "mixed", 2).params[name], value, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_non_finite_batch_is_named_and_left_out(tmp_path, capsys):
     corpus = utterances(3, seed=0)
     settings = {"network": STATEFUL["network"], "max_seqs": 1, "batching": "default", "num_epochs": 1}
@@ -116,6 +118,7 @@ def test_unusable_data_is_named(tmp_path, data, changes, message):
 def test_the_objective_and_the_rate_that_was_used_are_recorded(tmp_path, data, capsys, rule, name):
     scales = {"aux": 0.25, "watched": 0.0}
     network = AUTOENCODER | {name: AUTOENCODER["output"] | {"loss_scale": scale} for name, scale in scales.items()}
+    network["measured"] = AUTOENCODER["output"] | {"only_on_eval": True}
     settings = {"network": network, "rank_epochs_by": rule, "learning_rate_schedule": {"class": "warmup", "epochs": 4}}
     run_config(tmp_path, **data, **settings)
     history = read_history(tmp_path / "learning_rates")

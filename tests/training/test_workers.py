@@ -59,6 +59,7 @@ def assert_ended(runs, *statuses):
     assert [run.wait() for run in runs] == list(statuses), [run.log for run in runs]
 
 
+@pytest.mark.slow
 def test_three_devices_in_one_process_train_as_one_does(tmp_path, alone, processes):
     expected, settings = alone
     config = write_config(tmp_path, **settings, num_replicas=3)
@@ -67,6 +68,7 @@ def test_three_devices_in_one_process_train_as_one_does(tmp_path, alone, process
     assert_close(checkpoint(tmp_path, 3), expected)
 
 
+@pytest.mark.slow
 def test_two_workers_train_as_one_does_and_see_each_sequence_once(tmp_path, alone, processes):
     """Pitfall: a dataset and its parts were both sharded, so most of the data was skipped."""
     expected, settings = alone
@@ -81,6 +83,7 @@ def test_two_workers_train_as_one_does_and_see_each_sequence_once(tmp_path, alon
     assert not [name for name in os.listdir(tmp_path / "models") if name.startswith(".")]
 
 
+@pytest.mark.slow
 def test_the_end_of_one_worker_ends_the_other_and_both_resume(tmp_path, data, processes):
     settings = data | STATEFUL | {"num_replicas": 2, "num_epochs": 3}
     assert_ended(processes.start_workers(write_config(tmp_path / "whole", **settings), [], []), 0, 0)
@@ -97,6 +100,7 @@ def test_the_end_of_one_worker_ends_the_other_and_both_resume(tmp_path, data, pr
     assert_same_end(tmp_path / "disturbed", tmp_path / "whole", 3)
 
 
+@pytest.mark.slow
 def test_a_bad_sequence_in_one_share_stops_the_update_of_all(tmp_path, processes):
     corpus = utterances(7, seed=0) | {"spoilt": (np.full((4, 4), np.nan), "a")}
     settings = {"network": AUTOENCODER, "batching": "default", "batch_size": 1000, "max_seqs": 4, "num_epochs": 1}

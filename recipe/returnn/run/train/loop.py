@@ -155,8 +155,9 @@ class _Training:
         return result
 
     def _loss_scales(self) -> dict[str, float]:
-        losses = self._state.config.network.losses
-        return {layer: float(loss.scale) for layer, loss in losses.items() if loss.value is not None}
+        """The weight in the training objective of each loss that has a score."""
+        losses = {layer: loss for layer, loss in self._state.config.network.losses.items() if loss.value is not None}
+        return {layer: 0.0 if loss.only_on_eval else float(loss.scale) for layer, loss in losses.items()}
 
     def _objective(self, scores: dict[str, float], main: DatasetScores) -> dict[str, float]:
         """The weights of the scores by which epochs are ranked. A single loss needs none."""
