@@ -5,22 +5,28 @@ import copy
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from recipe.base.errors import BoulderError, ConfigError, near_match
+from recipe.base.errors import ConfigError, near_match
 from recipe.base.files import FilePath, write_text
 from recipe.compat.configs.embedding import ConfigFile, needs_translation
+from recipe.compat.configs.translation import TRANSLATED_KEYS
 from recipe.returnn.identity.canonical import canonical_form, digest, readable_form
-from recipe.returnn.identity.delayed import STAND_INS, identify, paths_in, resolve, with_stand_in
+from recipe.returnn.identity.delayed import delayed_values, identify, paths_in, resolve
 from recipe.returnn.identity.introspection import refuse_own_imports
 from recipe.returnn.identity.nodes import CodeWrapper, External, walk
+from recipe.returnn.identity.plain_model import PlainModel
 from recipe.returnn.identity.snapshot import snapshot
 from recipe.returnn.identity.source import check_key, config_source, run_source
+from recipe.returnn.identity.stand_ins import StandIn, check_with_stand_ins, stand_in
+from recipe.returnn.identity.surroundings import Surroundings, reads_of
 from recipe.returnn.identity.syntax import UnsupportedCode, imported_modules, plain_source, syntax_digest
+from recipe.returnn.netdict.registry import as_in_a_job
 from recipe.returnn.run.config.check import check_config
 from recipe.returnn.run.config.load import load_config, names_read
+from recipe.returnn.run.config.options import KEY_TYPES
 from recipe.workflow import DelayedBase, Job, Task, gs
 from recipe.workflow.inspection.folders import RECORD_NAME, RECORD_VERSION
 
@@ -44,14 +50,22 @@ UNHASHED_KEYS = frozenset({*_RUN_KEYS, *_RETURNN_DIAGNOSTICS.split()})
 
 
 class ReturnnConfig:
-    """The keys of a config file. `config` is hashed; `post_config` is not, and only takes `UNHASHED_KEYS`.
+    """The config of a training, a search or another job of the engine, which may hold the outputs of other jobs.
 
-    Values may hold dims, functions, NumPy arrays, `CodeWrapper`, paths, variables and other delayed values.
-    `python_prolog` is source text to put first, such as the imports that a `CodeWrapper` needs.
     A job takes a copy, so later changes to the config, or to what its functions name, don't reach that job.
+
+    Args:
+        config: The keys that count for the job's id. Values may hold dims, NumPy arrays, your own functions, classes
+            and instances, `CodeWrapper`, paths, variables and other delayed values.
+        post_config: Keys that can't change results and are not hashed: those in `UNHASHED_KEYS`, such as `device`.
+        python_prolog: Source text to put first in the written file, such as the imports that a `CodeWrapper` needs.
+
+    Example:
+        ReturnnConfig({"network": network, "extern_data": inputs, "learning_rate": 1e-3}, {"log_verbosity": 4})
     """
 
     _file: ConfigFile | None = None
+    _captured = Surroundings()  # when the config was copied
 
     def __init__(
         self, config: Mapping[str, Any], post_config: Mapping[str, Any] | None = None, *, python_prolog: str = ""
@@ -60,21 +74,28 @@ class ReturnnConfig:
         self.post_config = dict(post_config or {})
         self.python_prolog = python_prolog
         self._check_keys()
-        self._prolog_digest()
+        self._prolog()
 
     @classmethod
     def from_file(
         cls, path: FilePath, config: Mapping[str, Any] | None = None, post_config: Mapping[str, Any] | None = None
     ) -> Self:
-        """A config file, such as one written for RETURNN. The keys given here override it, as `++key value` does."""
+        """A config file, such as one written for RETURNN. The job holds its text, so it needs the file no more.
+
+        Args:
+            path: The file, relative to the setup's folder.
+            config: Keys that override the file's, as `++key value` does on the command line.
+            post_config: Further overrides, which are not hashed.
+        """
         result = cls(config or {}, post_config)
         result._file = ConfigFile.read(os.path.join(gs.BASE_DIR, os.path.expanduser(path)))
         return result
 
     def get(self, key: str, default: Any = None) -> Any:
+        """The value of a key, also of one that the config's file sets."""
         if self._file is None or key in self._values():
             return self.post_config.get(key, self.config.get(key, default))
-        return _run_source(self._source(partial(with_stand_in, number=STAND_INS[0])))[0].get(key, default)
+        return self._evaluated(stand_in())[0].get(key, default)
 
     def update(self, other: "ReturnnConfig") -> None:
         """Takes over the keys of `other`, and appends its prolog."""
@@ -93,27 +114,26 @@ class ReturnnConfig:
         kept = {key: value for key, value in self._values().items() if key not in without}
         result = ReturnnConfig(kept | dict(values), python_prolog=self.python_prolog)
         result._file = self._file and self._file.lacking(without)
+        result._captured = self._captured
         return result
 
     def check(self) -> None:
-        """Raises for a mistake in the keys or the network. Needs neither TensorFlow nor other jobs' outputs.
+        """Raises for an error in the keys or the network. Needs neither TensorFlow nor other jobs' outputs.
 
-        A mistake counts only if it is the same whatever stands in for those outputs.
+        Numbers stand in for those outputs. An error that other values might mend is left for the job to find.
         """
-        errors = []
-        for stand_in in STAND_INS:
-            try:
-                values, read_names = _run_source(self._source(partial(with_stand_in, number=stand_in)))
-                check_config(values, read_names=read_names)
-                return
-            except BoulderError as error:
-                errors.append(error)
-        if len(set(map(str, errors))) == 1:
-            raise errors[0]
+
+        def check(numbers: StandIn) -> None:
+            values, read_names = self._evaluated(numbers)
+            check_config(values, read_names=read_names)
+
+        with as_in_a_job():
+            check_with_stand_ins(check, self._snapshot)
 
     def write(self, path: FilePath) -> None:
         """Writes the config as Python. The jobs whose outputs it holds must have run."""
-        write_text(path, self._source(resolve))
+        environment = self._surroundings(self._snapshot()).source()
+        write_text(path, self._source(self._snapshot(resolve), environment))
 
     def _write_record(self, config_file: FilePath) -> None:
         """Puts what is hashed beside a job's config file, as data that `boulder diff` can read without running it."""
@@ -126,8 +146,9 @@ class ReturnnConfig:
                     externals.setdefault(part.identity, paths_in(delayed))
             return identity
 
-        hashed = {key: value for key, value in self._snapshot(identify_and_note).items() if key not in UNHASHED_KEYS}
-        form = readable_form(hashed) | {"python_prolog": {"$source": plain_source(ast.parse(self.python_prolog))}}
+        hashed = _hashed(self._snapshot(identify_and_note))
+        hashed |= self._surroundings(hashed).hashed(identify_and_note)
+        form = readable_form(hashed) | {"python_prolog": {"$source": plain_source(self._prolog())}}
         if self._file is not None:
             form["from_file"] = {"$source": plain_source(self._file.tree(UNHASHED_KEYS))}
         record = {"version": RECORD_VERSION, "config": form, "externals": externals}
@@ -137,15 +158,32 @@ class ReturnnConfig:
         self._check_keys()
         return self.config | self.post_config
 
-    def _snapshot(self, convert: Callable[[Any], Any]) -> dict[str, Any]:
-        return snapshot(self._values(), "config", foreign=(DelayedBase, convert))
+    def _snapshot(self, convert: Callable[[Any], Any] = lambda delayed: delayed) -> dict[str, Any]:
+        return _converted(self._values(), convert)
 
-    def _source(self, convert: Callable[[Any], Any]) -> str:
-        source = config_source(values := self._snapshot(convert), prolog=self.python_prolog)
+    def _surroundings(self, values: Mapping[str, Any]) -> Surroundings:
+        """The environment variables and files that a snapshot's hashed keys, the prolog and the file read."""
+        code = {"python_prolog": self._prolog()}
+        if self._file is not None:
+            code[self._file.name] = self._file.code_for_results(UNHASHED_KEYS, {*KEY_TYPES, *TRANSLATED_KEYS})
+        return self._captured.captured(reads_of(_hashed(values), code))
+
+    def _source(self, values: Mapping[str, Any], environment: str = "") -> str:
+        source = config_source(values, prolog=environment + self.python_prolog)
         if self._file is not None:
             return source + self._file.inclusion(values)
-        # The engine itself takes none of the old keys and imports.
+        # The engine itself takes none of RETURNN's old keys and imports.
         return ConfigFile("config", source).inclusion({}) if needs_translation(values, source) else source
+
+    def _evaluated(self, numbers: StandIn) -> tuple[dict[str, Any], set[str]]:
+        """The values as the engine will find them in the written file, and the names that its code reads."""
+        model, rest = PlainModel.split_off(self._values())
+        rest = _converted(rest, numbers)
+        if self._file or needs_translation(rest, source := config_source(rest, prolog=self.python_prolog)):
+            return _run(self._source(self._snapshot(numbers)), {})
+        with _reporting_failures():
+            given = model.evaluated(numbers)
+        return _run(source, given)
 
     def _check_keys(self) -> None:
         for key in self.config:
@@ -159,7 +197,7 @@ class ReturnnConfig:
             if key in self.config:
                 raise ConfigError(f"{key!r} is in both config and post_config")
 
-    def _prolog_digest(self) -> str:
+    def _prolog(self) -> ast.Module:
         if not isinstance(self.python_prolog, str):
             raise ConfigError("python_prolog must be source text. Functions go into config, as values.")
         try:
@@ -169,24 +207,29 @@ class ReturnnConfig:
             raise ConfigError(f"python_prolog, line {error.lineno}: {error.msg}") from None
         except UnsupportedCode as error:
             raise ConfigError(f"python_prolog {error}") from None
-        return syntax_digest(tree)
+        return tree
 
     def _sis_hash(self) -> bytes:
-        hashed = {key: value for key, value in self._snapshot(identify).items() if key not in UNHASHED_KEYS}
-        parts = [canonical_form(hashed), self._prolog_digest()]
+        model, rest = PlainModel.split_off(self._values())
+        hashed = _hashed(_converted(rest, identify))
+        form = model.form() | canonical_form(hashed | self._surroundings(rest).hashed())
+        parts = [form, syntax_digest(self._prolog())]
         if self._file is not None:
-            parts += [syntax_digest(self._file.tree(UNHASHED_KEYS)), sorted(self._file.without - hashed.keys())]
+            left_out = self._file.without - hashed.keys() - model.values.keys()
+            parts += [syntax_digest(self._file.tree(UNHASHED_KEYS)), sorted(left_out)]
         return f"(ReturnnConfig, {digest(parts)})".encode()
 
     def __sis_state__(self) -> list[DelayedBase]:
         """Where the manager looks for a job's inputs."""
-        return [part for part in walk(self._snapshot(lambda delayed: delayed)) if isinstance(part, DelayedBase)]
+        model, rest = PlainModel.split_off(self._values())
+        return [*model.fingerprint.delayed, *delayed_values(rest), *self._surroundings(rest).files.values()]
 
     def __getstate__(self) -> dict[str, Any]:
         """Copies and pickles are snapshots. That freezes a job's config, and lets its lambdas reach the worker."""
-        values = self._snapshot(lambda delayed: delayed)
+        model, rest = PlainModel.split_off(self._values())
+        values = rest | model.copied()
         parts = {name: {key: values[key] for key in getattr(self, name)} for name in ("config", "post_config")}
-        return parts | {"python_prolog": self.python_prolog, "_file": self._file}
+        return parts | {"python_prolog": self.python_prolog, "_file": self._file, "_captured": self._surroundings(rest)}
 
     def __deepcopy__(self, memo: object) -> Self:
         return copy.copy(self)
@@ -195,19 +238,37 @@ class ReturnnConfig:
         return f"<ReturnnConfig with {', '.join(sorted([*self.config, *self.post_config]))}>"
 
 
-def _run_source(source: str) -> tuple[dict[str, Any], set[str]]:
-    """The values as the engine will find them in the written file, and the names that it reads."""
+def _converted(values: Mapping[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:
+    """A snapshot, with `convert(delayed)` for each delayed value."""
+    return snapshot(values, "config", foreign=(DelayedBase, convert))
+
+
+def _hashed(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key not in UNHASHED_KEYS}
+
+
+def _run(source: str, given: Mapping[str, Any]) -> tuple[dict[str, Any], set[str]]:
+    """The variables that the source leaves besides the `given` ones, and the names that it reads."""
+    with _reporting_failures():
+        return run_source(source, dict(given)) | dict(given), names_read(ast.parse(source))
+
+
+@contextmanager
+def _reporting_failures() -> Iterator[None]:
     try:
-        values = run_source(source, {})
+        yield
     except ConfigError:
         raise
     except Exception as error:
         raise ConfigError(f"a CodeWrapper or python_prolog fails: {type(error).__name__}: {error}") from None
-    return values, names_read(ast.parse(source))
 
 
 class WriteReturnnConfigJob(Job):
-    """`out_returnn_config_file` is the config as a Python file."""
+    """Writes a config as a Python file for `boulder run`, to `out_returnn_config_file`.
+
+    Args:
+        returnn_config: The config. It must be complete for its task, and is checked at once.
+    """
 
     def __init__(self, returnn_config: ReturnnConfig) -> None:
         returnn_config.check()

@@ -86,7 +86,7 @@ def test_comments_docstrings_and_methods_annotations_do_not_count(define):
 def test_the_hash_is_the_same_in_every_python(version):
     python = next(Path.home().glob(f".pyenv/versions/{version}.*/bin/python"), None)
     if python is None:
-        pytest.skip(f"Python {version} is not in ~/.pyenv/versions")
+        pytest.skip(f"this machine lacks Python {version}")
     command, environment = ["-Bc", FINGERPRINT], {"PYTHONPATH": str(ROOT), "SIS_MANAGER": "embedded"}
     ours, theirs = (
         subprocess.check_output([p, *command], env=environment, text=True) for p in (sys.executable, python)

@@ -66,7 +66,7 @@ def test_the_version_of_python_changes_nothing(describe, reference, version):
     candidates = [*Path.home().glob(f".pyenv/versions/{version}.*/bin/python"), shutil.which(f"python{version}")]
     working = (p for p in candidates if p and subprocess.run([p, "-V"], capture_output=True).returncode == 0)
     if (python := next(working, None)) is None:
-        pytest.skip(f"Python {version} is neither in ~/.pyenv/versions nor on the PATH")
+        pytest.skip(f"this machine lacks Python {version}")
     assert describe(python, seed=3) == reference
 
 

@@ -57,7 +57,7 @@ def test_a_late_dim_gives_the_network_that_its_size_would_have_given():
     assert load_config("config").network.hash == expected.hash
 
 
-@pytest.mark.parametrize("use", [lambda dim: dim.size - 1, lambda dim: 2 * dim])
+@pytest.mark.parametrize("use", [lambda dim: dim.size - 1, lambda dim: nn.FeatureDim("padded", -(-dim.size // 8) * 8)])
 def test_a_network_that_needs_a_late_size_is_refused(use):
     with pytest.raises(ConfigError, match="size of dim 'labels' is not known until its job has run"):
         with_late_dim(lambda dim: {"network": {"output": {"class": "constant", "value": use(dim)}}}, 5, name="labels")

@@ -53,6 +53,19 @@ class ConfigFile:
 
         return ast.Module(list(filter(counts, tree.body)), [])
 
+    def code_for_results(self, unhashed: Collection[str], keys: Collection[str]) -> ast.Module:
+        """The code less what only serves `unhashed` keys. A variable that is none of the engine's `keys` may do so."""
+        statements = parse(self.source, self.name).body
+        texts = {node.value for each in statements for node in ast.walk(each) if isinstance(node, ast.Constant)}
+        read_at_first = names_read(ast.Module(statements, []))
+        while True:
+            read = names_read(ast.Module(statements, []))
+            idle = (set(unhashed) | read_at_first.difference(keys)) - read - texts
+            kept = [statement for statement in statements if not _only_assigns(statement, idle)]
+            if len(kept) == len(statements):
+                return ast.Module(kept, [])
+            statements = kept
+
     def inclusion(self, overrides: Collection[str]) -> str:
         """Source text that runs the file, after the lines that give the variables `overrides` their values."""
         text = self.source.replace("\\", "\\\\").replace("'''", "\\'\\'\\'").rstrip("\n")
@@ -61,6 +74,15 @@ class ConfigFile:
             "\nfrom recipe.compat.configs import include as _include\n\n"
             f"_include(globals(), {self.name!r}, {options}, source='''\\\n{text}\n''')\n"
         )
+
+
+def _only_assigns(statement: ast.stmt, names: Collection[str]) -> bool:
+    match statement:
+        case ast.Assign(targets=[ast.Name(id=name)]):
+            return name in names
+        case ast.If(body=body, orelse=orelse):
+            return all(_only_assigns(inner, names) for inner in (*body, *orelse))
+    return False
 
 
 def needs_translation(values: Mapping[str, Any], source: str) -> bool:

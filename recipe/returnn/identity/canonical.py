@@ -21,7 +21,14 @@ from recipe.returnn.dims.expression import Expression, Symbol
 from recipe.returnn.identity.nodes import Call, Class, CodeWrapper, External, Function, Import, Instance, is_layer, walk
 from recipe.returnn.identity.numbering import Unordered, as_text, number_dims, render, user_symbols
 from recipe.returnn.identity.snapshot import snapshot
-from recipe.returnn.identity.syntax import FunctionCode, config_keys, plain_source, syntax_digest
+from recipe.returnn.identity.syntax import (
+    FunctionCode,
+    config_keys,
+    function_tree,
+    parse_expression,
+    plain_source,
+    syntax_digest,
+)
 
 _AXIS_BY_NAME = re.compile(r"(?:s?tag|stag-single:(?P<index>-?\d+)):(?P<name>.+)", re.IGNORECASE)
 
@@ -87,21 +94,19 @@ def _looked_up_keys(values: Any) -> set[str]:
     for part in walk(values):
         if isinstance(part, Function):
             keys.update(part.code.config_keys)
-        elif isinstance(part, str) and "typed_value" in part and (tree := _parse_expression(part)):
+        elif isinstance(part, str) and "typed_value" in part and (tree := parse_expression(part)):
             keys.update(config_keys(tree))
     return keys
 
 
-def _parse_expression(code: str) -> ast.expr | None:
-    try:
-        return ast.parse(code.strip(), mode="eval").body
-    except (SyntaxError, ValueError):
-        return None
+def names_an_axis(value: Any) -> bool:
+    """Whether the value is a string such as `"stag:time"`, whose form depends on the dims of the whole config."""
+    return isinstance(value, str) and _AXIS_BY_NAME.fullmatch(value) is not None
 
 
 @lru_cache(maxsize=1024)
 def _eval_form(code: str) -> Any:
-    tree = _parse_expression(code)
+    tree = parse_expression(code)
     return code if tree is None else {"$eval": syntax_digest(tree)}
 
 
@@ -220,7 +225,7 @@ class _Trees:
 
 class _ReadableTrees(_Trees):
     def of_eval(self, code: str) -> Any:
-        tree = _parse_expression(code)
+        tree = parse_expression(code)
         return code if tree is None else {"$source": ast.unparse(tree)}
 
     def of_wrapper(self, wrapper: CodeWrapper) -> Any:
@@ -232,11 +237,7 @@ class _ReadableTrees(_Trees):
 
 @lru_cache(maxsize=1024)
 def _function_source(code: FunctionCode) -> str:
-    parameters = ", ".join(code.parameters)
-    if code.name is None:
-        return plain_source(ast.parse(f"lambda {parameters}: ({code.body})"))
-    lines = (line if i in code.verbatim_lines else f" {line}" for i, line in enumerate(code.body.split("\n")))
-    return plain_source(ast.parse("\n".join([f"def _({parameters}):", *lines])))
+    return plain_source(function_tree(code))
 
 
 def _sort_key(key: Any) -> str:

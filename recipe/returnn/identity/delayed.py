@@ -1,7 +1,7 @@
 """Looks into delayed values, such as `vocabulary.out_vocab_size + 1`, before their jobs have run."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
@@ -11,19 +11,22 @@ from recipe.returnn.identity.nodes import External, walk
 from recipe.returnn.identity.snapshot import snapshot
 from recipe.workflow import DelayedBase, sis_hash_helper, tk
 
-# Sizes that any usual number of heads or groups divides.
-STAND_INS = (55440, 110880)
 
-
-def with_stand_in(delayed: DelayedBase, number: int) -> Any:
-    """The value if each variable were `number`."""
-    variables = {id(part): number for part in _parts(delayed) if isinstance(part, tk.Variable)}
+def evaluate_with(delayed: DelayedBase, number_for: Callable[[str], int], default: int) -> Any:
+    """The value if each variable were `number_for(its path)`, or `default` if that gives no plain value."""
+    variables = {id(part): number_for(part.get_path()) for part in _parts(delayed) if isinstance(part, tk.Variable)}
     try:
+        # To deepcopy these look like copies that it has made already, so it puts them in the variables' places.
         substituted = copy.deepcopy(delayed, variables)
         value = substituted.get() if isinstance(substituted, DelayedBase) else substituted
     except Exception:  # It needs a real file, or a variable that is no number.
-        return number
-    return value if type(value) in (int, float, bool, str) else number
+        return default
+    return value if type(value) in (int, float, bool, str) else default
+
+
+def variables_in(delayed: DelayedBase) -> list[str]:
+    """The paths of the variables that the value is computed from."""
+    return [part.get_path() for part in _parts(delayed) if isinstance(part, tk.Variable)]
 
 
 def delayed_values(snapshot: Any) -> list[DelayedBase]:

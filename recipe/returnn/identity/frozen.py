@@ -8,6 +8,7 @@ from recipe.returnn.identity.nodes import CodeWrapper
 from recipe.returnn.identity.numbering import as_text
 from recipe.returnn.identity.snapshot import snapshot
 from recipe.returnn.identity.source import config_source, run_source
+from recipe.returnn.identity.surroundings import Surroundings, reads_of
 from recipe.workflow import DelayedBase
 
 T = TypeVar("T")
@@ -31,9 +32,10 @@ class Frozen(Generic[T]):
     def __init__(self, value: T) -> None:
         name = getattr(value, "__name__", type(value).__name__)
         self._snapshot = snapshot(value, str(name), foreign=(DelayedBase, lambda delayed: delayed))
+        self._surroundings = Surroundings().captured(reads_of(self._snapshot))
 
     def thaw(self) -> T:
-        """A new copy of the value, whose classes are made anew too.
+        """A new copy of the value, whose classes are made anew too. Sets the environment variables that it reads.
 
         Such a copy can't be pickled. To use it in a process pool, pass the `Frozen` and thaw it there.
         """
@@ -43,21 +45,25 @@ class Frozen(Generic[T]):
             inputs.append(delayed)
             return CodeWrapper(f"__inputs__[{len(inputs) - 1}]")
 
-        source = config_source({"__value__": snapshot(self._snapshot, "value", foreign=(DelayedBase, refer_to))})
+        values = {"__value__": snapshot(self._snapshot, "value", foreign=(DelayedBase, refer_to))}
+        source = config_source(values, prolog=self._surroundings.source())
         return cast(T, run_source(source, {"__inputs__": inputs})["__value__"])
 
     def _hashed(self) -> dict[str, Any]:
-        return {"value": snapshot(self._snapshot, "value", foreign=(DelayedBase, identify))}
+        return {
+            "value": snapshot(self._snapshot, "value", foreign=(DelayedBase, identify))
+        } | self._surroundings.hashed()
 
     def _sis_hash(self) -> bytes:
         return f"(Frozen, {digest(canonical_form(self._hashed()))})".encode()
 
     def __sis_state__(self) -> list[DelayedBase]:
         """Where the manager looks for a job's inputs."""
-        return delayed_values(self._snapshot)
+        return [*delayed_values(self._snapshot), *self._surroundings.files.values()]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Frozen, (self._snapshot,)
+        # The constructor takes a snapshot as well as a value, which lets one Frozen be a part of another snapshot.
+        return Frozen, (self._snapshot,), {"_surroundings": self._surroundings}
 
     def __deepcopy__(self, memo: object) -> Self:
         return self

@@ -91,7 +91,7 @@ def _option_annotations(function: FunctionType, declares_options: bool) -> tuple
     hints = {name: evaluated(hint, function.__globals__) for name, hint in given.items()}
     declares_options = declares_options or any(map(names_graph_type, hints.values()))
     is_method = "." in function.__code__.co_qualname.rpartition("<locals>.")[2]
-    if is_method and not declares_options:
+    if is_method and not declares_options and function.__name__ != "__init__":  # which has a dataset's options
         return None, False
     first = function.__code__.co_varnames[: min(1, function.__code__.co_argcount)]  # the layer, which is no option
     kept = {name: portable(hint, with_users_code=declares_options) for name, hint in hints.items() if name not in first}

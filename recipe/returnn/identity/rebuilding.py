@@ -1,9 +1,13 @@
-"""What a written config calls to rebuild the user's classes and instances. Files in work folders use these names."""
+"""What written configs call to rebuild classes, instances and late dims. Job ids hold these names."""
 
 import dataclasses
+import os
 import types
 from collections.abc import Mapping
 from typing import Any
+
+from recipe.returnn.dims import Dim
+from recipe.returnn.dims.expression import Expression
 
 
 def define_class(
@@ -41,3 +45,24 @@ def set_state(instance: Any, state: Any) -> None:
         vars(instance).update(attributes)
     for name, value in slots.items():
         object.__setattr__(instance, name, value)
+
+
+def set_environment(variables: Mapping[str, str | None]) -> None:
+    """Gives environment variables the values that they had when the job was hashed. None unsets a variable."""
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+def substitute(formula: Dim, *pairs: tuple[Dim, Dim]) -> Dim:
+    """The dim `formula`, with the second dim of each pair in place of the first."""
+    values = {old.expression.atom: new.expression for old, new in pairs}
+    result = formula.expression.evaluate(lambda symbol: values.get(symbol) or Expression.of(symbol))
+    return Dim.from_expression(Expression.of(result))
+
+
+def dim_of_size(dim: Dim, name: str) -> Dim:
+    """A separate axis of the size that `dim` has."""
+    return Dim(dim.size, name=name)

@@ -3,6 +3,7 @@
 A snapshot holds plain values, dims, NumPy arrays and the classes of `nodes.py`. Any other value is refused by name.
 """
 
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -39,20 +40,27 @@ _SCALARS = {type(None), bool, int, float, complex, str, bytes, Dim, CodeWrapper,
 Foreign = tuple[type, Callable[[Any], Any]]
 
 
-def snapshot(value: Any, name: str, *, foreign: Foreign | None = None) -> Any:
+def snapshot(value: Any, name: str, *, foreign: Foreign | None = None, within_process: bool = False) -> Any:
     """An independent copy of a value. A snapshot of a snapshot has the same canonical form.
 
     Args:
         value: What to copy.
         name: What errors call the value, as in `config['network']['mix']`.
         foreign: A further type to accept, and a function that gives what takes the place of each such object.
+        within_process: The copy is only for comparing with others of this process. Then `recipe.models` counts by
+            name, which is quicker, and libraries' lambdas and inner functions count by their code.
     """
-    return _Snapshot(name, foreign).take(value)
+    return _Snapshot(name, foreign, within_process).take(value)
+
+
+def _is_shipped_model(value: type | FunctionType) -> bool:
+    module = sys.modules.get(value.__module__)
+    return value.__module__.startswith("recipe.models.") and getattr(module, value.__qualname__, None) is value
 
 
 class _Snapshot:
-    def __init__(self, name: str, foreign: Foreign | None) -> None:
-        self.foreign = foreign
+    def __init__(self, name: str, foreign: Foreign | None, within_process: bool) -> None:
+        self.foreign, self.within_process = foreign, within_process
         self.name = name
         self.path: list[Any] = []
         # By the id of the original, which is held too so that its id stays its own.
@@ -101,6 +109,8 @@ class _Snapshot:
         if isinstance(value, Call):
             with self.in_code():
                 return Call(self.take(value.maker), self.take(value.args), self.take_named(value.keywords))
+        if self.within_process and isinstance(value, type | FunctionType) and _is_shipped_model(value):
+            return Import(value.__module__, value.__qualname__)
         is_definition = isinstance(value, Definition) or (kind is FunctionType and not is_library_function(value))
         if not is_definition and (known := library_object(value)):
             return self.take(known)
@@ -143,7 +153,7 @@ class _Snapshot:
         try:
             if isinstance(value, FunctionType):
                 what = f"the function {value.__name__}"
-                if not is_library_function(value):
+                if self.within_process or not is_library_function(value):
                     return function_parts(value, declares_options=declares_options)
                 raise UnsupportedCode(f"was made by {value.__globals__['__name__']} and can't be hashed or written.")
             if isinstance(value, type):

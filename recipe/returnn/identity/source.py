@@ -40,15 +40,19 @@ def config_source(values: Mapping[str, Any], *, prolog: str = "") -> str:
     for key in values:
         check_key(key)
     writer = _Writer(values)
-    keys = sorted(values, key=lambda key: (_LAST_KEYS.index(key) if key in _LAST_KEYS else -1, key))
-    keys = _dependencies_first(keys, lambda key: _names_in_code(values[key]))
-    body = "\n".join(lay_out(writer.text(values[key]), f"{key} = ") for key in keys)
+    body = "\n".join(lay_out(writer.text(values[key]), f"{key} = ") for key in keys_in_order(values))
     # The annotations in the user's functions may name what the config does not import.
     future = "from __future__ import annotations" if writer.definitions else ""
     engine = [f"from recipe.returnn import {', '.join(sorted(writer.engine_names))}"] if writer.engine_names else []
     imports = "\n".join(sorted(writer.imports) + engine)
     sections = [future, imports, prolog.strip(), "\n".join(writer.dim_lines), *writer.definitions, body]
     return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def keys_in_order(values: Mapping[str, Any]) -> list[str]:
+    """Sorted, with the long ones last, and each after the keys that its `CodeWrapper`s name."""
+    keys = sorted(values, key=lambda key: (_LAST_KEYS.index(key) if key in _LAST_KEYS else -1, key))
+    return _dependencies_first(keys, lambda key: _names_in_code(values[key]))
 
 
 def run_source(source: str, variables: dict[str, Any]) -> dict[str, Any]:

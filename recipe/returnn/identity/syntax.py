@@ -100,6 +100,25 @@ def config_keys(tree: ast.AST) -> tuple[str, ...]:
     return tuple(sorted({key.value for key in keys if isinstance(key, ast.Constant) and isinstance(key.value, str)}))
 
 
+@lru_cache(maxsize=1024)
+def parse_expression(code: str) -> ast.expr | None:
+    """None if the text is no expression. The tree is shared, so it must not be changed."""
+    try:
+        return ast.parse(code.strip(), mode="eval").body
+    except (SyntaxError, ValueError):
+        return None
+
+
+@lru_cache(maxsize=1024)
+def function_tree(code: FunctionCode) -> ast.Module:
+    """The function's definition. The tree is shared, so it must not be changed."""
+    parameters = ", ".join(code.parameters)
+    if code.name is None:
+        return ast.parse(f"lambda {parameters}: ({code.body})")
+    lines = (line if i in code.verbatim_lines else f" {line}" for i, line in enumerate(code.body.split("\n")))
+    return ast.parse("\n".join([f"def _({parameters}):", *lines]))
+
+
 def function_code(function: FunctionType) -> FunctionCode:
     code = function.__code__
     linecache.checkcache(code.co_filename)

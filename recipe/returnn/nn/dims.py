@@ -1,9 +1,11 @@
 """Making dims, and what modules need to know about them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
+from recipe.returnn.dims.expression import Expression, Symbol
 from recipe.returnn.nn.mistakes import locate, mistake, require
 from recipe.returnn.nn.recording import recorder
 
@@ -37,9 +39,16 @@ def as_dim(size: Dim | int, name: str) -> Dim:
     return size if isinstance(size, Dim) else FeatureDim(name, size)
 
 
+def sized_like(dim: Dim, name: str, what: str) -> Dim:
+    """A new static dim of the size of `dim`. It remembers `dim`, so that this works for a late dim too."""
+    symbol = FeatureDim(name, static(dim, what)).expression.atom
+    assert isinstance(symbol, Symbol)
+    return Dim.from_expression(Expression.of(replace(symbol, definition=dim.expression)))
+
+
 def apart_from(dim: Dim, other: Dim) -> Dim:
     """`dim`, or if it is `other`, a second dim of its size, so that one matrix can have both."""
-    return FeatureDim(f"{dim.name}-in", static(dim, "the dim")) if dim == other else dim
+    return sized_like(dim, f"{dim.name}-in", "the dim") if dim == other else dim
 
 
 def divided(total: Dim, parts: Dim | int, name: str) -> Dim:

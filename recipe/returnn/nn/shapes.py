@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import prod
 
 from recipe.returnn.dims import Dim
-from recipe.returnn.nn.dims import SpatialDim, as_dim, listed
+from recipe.returnn.nn.dims import SpatialDim, as_dim, listed, sized_like
 from recipe.returnn.nn.mistakes import mistake, require
 from recipe.returnn.nn.recording import recorder
 from recipe.returnn.nn.tensor import Tensor, layer
@@ -27,7 +27,9 @@ def replace_dim(x: Tensor, *, in_dim: Dim, out_dim: Dim | None = None) -> tuple[
 
     What arithmetic proves false fails at once. What it can't decide is checked for each batch.
     """
-    out_dim = out_dim or SpatialDim(f"{in_dim.name}-copy", in_dim.size)
+    if out_dim is None:
+        name = f"{in_dim.name}-copy"
+        out_dim = SpatialDim(name) if in_dim.size is None else sized_like(in_dim, name, "in_dim")
     return (x if in_dim == out_dim else layer("reinterpret_data", x, set_dim_tags=[(in_dim, out_dim)])), out_dim
 
 

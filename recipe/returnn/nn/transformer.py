@@ -10,9 +10,9 @@ from recipe.returnn.nn.attention import (
     SelfAttention,
     sinusoidal_positional_encoding,
 )
-from recipe.returnn.nn.dims import FeatureDim, static
+from recipe.returnn.nn.dims import sized_like, static
 from recipe.returnn.nn.linear import Embedding, Linear
-from recipe.returnn.nn.mistakes import mistake
+from recipe.returnn.nn.mistakes import mistake, require
 from recipe.returnn.nn.module import Module
 from recipe.returnn.nn.normalization import LayerNorm
 from recipe.returnn.nn.tensor import Tensor
@@ -24,7 +24,7 @@ class FeedForward(Module):
     def __init__(
         self, model_dim: Dim, *, ff_dim: Dim | None = None, activation: Activation = relu, dropout: float = 0.1
     ) -> None:
-        self.ff_dim = ff_dim or FeatureDim("ff", 4 * static(model_dim, "model_dim"))
+        self.ff_dim = ff_dim or sized_like(4 * require(model_dim, Dim, "model_dim"), "ff", "model_dim")
         self.activation, self.dropout = activation, dropout
         self.linear_ff, self.linear_out = Linear(model_dim, self.ff_dim), Linear(self.ff_dim, model_dim)
 

@@ -1,0 +1,85 @@
+"""Networks over a vocabulary whose size is not known when the config loads."""
+
+from functools import partial
+
+import pytest
+
+from recipe.base.errors import NetworkError
+from recipe.returnn import nn
+from recipe.returnn.identity.late_dims import with_late_dim
+from recipe.returnn.run.config.load import load_config
+from recipe.tasks.config import ReturnnConfig
+from recipe.workflow import sis_hash_helper, tk
+
+TASK = {"task": "forward", "eval": {"class": "HDFDataset", "files": ["/x.hdf"]}, "output_file": "out.hdf"}
+
+
+class Bigram(nn.Module):
+    def __init__(self, labels, width):
+        self.hidden = nn.FeatureDim("hidden", width)
+        self.table, self.small = nn.Embedding(labels, labels), nn.Embedding(labels, self.hidden)
+        self.out = nn.Linear(labels + self.hidden, 2 * labels + 1)
+        self.lstm = nn.LSTM(2 * labels + 1, labels)
+        self.labels = labels
+
+    def __call__(self, x, time):
+        joined, _ = nn.concat((self.table(x), self.labels), (self.small(x), self.hidden))
+        return self.lstm(self.out(joined), spatial_dim=time)[0]
+
+
+def bigram(labels, width=3):
+    with nn.Net(model := Bigram(labels, width)) as net:
+        time = nn.SpatialDim("time")
+        model(nn.get_extern_data("data", [nn.batch_dim, time], sparse_dim=labels), time).mark_as_default_output()
+    return net
+
+
+def keys(labels, **options):
+    return bigram(labels, **options).config
+
+
+@pytest.fixture
+def size(tmp_path):
+    return tk.Variable(str(tmp_path / "size"))
+
+
+def test_square_tables_sums_and_multiples_give_the_network_of_the_real_size(size, tmp_path):
+    config = ReturnnConfig(with_late_dim(keys, size, name="labels") | TASK)
+    config.check()
+    size.set(7)
+    config.write(tmp_path / "config")
+    assert load_config(tmp_path / "config").network.hash == bigram(nn.FeatureDim("any", 7)).network().hash
+
+
+def test_a_model_is_built_again_only_if_something_has_changed(size):
+    def time_dim(keys):
+        return keys["extern_data"]["data"]["dim_tags"][1]
+
+    def identity(keys):
+        return sis_hash_helper(ReturnnConfig(keys))
+
+    first, second = (with_late_dim(partial(keys, width=4), size, name="labels") for _ in range(2))
+    assert time_dim(first) == time_dim(second) and identity(first) == identity(second)
+    first["network"]["output"]["dropout"] = 0.1
+    assert identity(first) != identity(second) == identity(with_late_dim(partial(keys, width=4), size, name="labels"))
+
+    widths = [4]
+
+    def build(labels):
+        return keys(labels, width=widths[0])
+
+    assert identity(with_late_dim(build, size, name="labels")) == identity(second)
+    widths[0] = 5
+    assert identity(with_late_dim(build, size, name="labels")) != identity(second)
+
+
+def test_an_error_that_mentions_the_size_shows_at_once(size):
+    def build(labels):
+        network = {
+            "embedded": {"class": "linear", "from": "data", "out_dim": labels},
+            "output": {"class": "reduce", "from": "embedded", "mode": "sum", "axis": nn.SpatialDim("absent")},
+        }
+        return keys(labels) | {"network": network}
+
+    with pytest.raises(NetworkError, match=r"'output'.*labels\(\?\)"):
+        ReturnnConfig(with_late_dim(build, size, name="labels") | TASK).check()
