@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from recipe.base.errors import SHOWN_PROBLEMS, DataError, first_few, near_match
 from recipe.base.garbage_collection import without_full_collections
@@ -103,7 +104,7 @@ def get_corpus(
     }
     dropped = tuple(map(str, listing.bad_rows))
     notes = report_notes(folder, splits, audio_digests, dropped)
-    return Corpus(name=folder.name, num_train=len(listing.splits["train"]), notes=notes, dropped=dropped, **manifests)
+    return corpus_of(manifests, name=folder.name, num_train=len(listing.splits["train"]), notes=notes, dropped=dropped)
 
 
 def named_corpus(name: str, chosen: Sources, **options: bool) -> Corpus:
@@ -112,17 +113,22 @@ def named_corpus(name: str, chosen: Sources, **options: bool) -> Corpus:
         raise DataError(f"{given[0]}= is for a folder, not for the corpus {name!r}")
     if name == "demo":
         demo = SynthesizeCorpusJob(synthesizer_version=espeak.version())
-        return _whole_corpus(name, demo.out_manifests, demo.sizes["train"], synthetic=True)
+        return corpus_of(demo.out_manifests, name=name, num_train=demo.sizes["train"], synthetic=True)
     if name == "an4":
         advice = _OFFLINE_ADVICE.format("AN4", "an4")
         download = DownloadJob(an4.URL, "an4", an4.DIGEST, unpack=an4.CONTENT, advice=advice)
-        return _whole_corpus(name, ImportCorpusJob(download.out_file).out_manifests, an4.NUM_TRAIN)
+        return corpus_of(ImportCorpusJob(download.out_file).out_manifests, name=name, num_train=an4.NUM_TRAIN)
     advice = _OFFLINE_ADVICE.format("LibriSpeech", "LibriSpeech")
     archives = [
         DownloadJob(f"{librispeech.URL}/{subset}.tar.gz", checksum=checksum, advice=advice).out_file
         for subset, checksum in librispeech.CHECKSUMS.items()
     ]
-    return _whole_corpus(name, UnpackCorpusJob(archives).out_manifests, librispeech.NUM_TRAIN)
+    return corpus_of(UnpackCorpusJob(archives).out_manifests, name=name, num_train=librispeech.NUM_TRAIN)
+
+
+def corpus_of(manifests: Mapping[str, tk.Path], **fields: Any) -> Corpus:
+    """The corpus with a job's `out_manifests`."""
+    return Corpus(train=manifests["train"], dev=manifests["dev"], test=manifests["test"], **fields)
 
 
 def corpus_folder(given: str | os.PathLike[str]) -> Path:
@@ -166,8 +172,3 @@ def _silence_notes(splits: Mapping[str, Sequence[Entry]]) -> Iterator[str]:
                 f"The {split} set has an empty transcript in {len(silent):,} of its {len(entries):,} utterances, such"
                 f" as {silent[0][:200]!r}. These count as silence."
             )
-
-
-def _whole_corpus(name: str, manifests: Mapping[str, tk.Path], num_train: int, *, synthetic: bool = False) -> Corpus:
-    train, dev, test = manifests["train"], manifests["dev"], manifests["test"]
-    return Corpus(name=name, train=train, dev=dev, test=test, synthetic=synthetic, num_train=num_train)

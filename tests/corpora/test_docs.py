@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from recipe.asr.released.corpus import get_corpus
+from recipe.asr import get_corpus
 from recipe.speech.manifest import read_manifest
 from recipe.workflow import input_path, tk
 from tests.conftest import ROOT
@@ -29,9 +29,17 @@ def corpus(tmp_path, monkeypatch):
 def test_the_table_and_the_manifest(corpus):
     (table,), (manifest,) = examples("corpora.md", "tsv"), examples("corpora.md", "json")
     formats.save(corpus, {"train.tsv": table, "test.tsv": "audio\ttext\na.wav\tstop\n", "m": manifest})
-    job = run(get_corpus(corpus).train.creator)
-    found = texts(job.out_manifests["train"].get_path()) + texts(job.out_manifests["dev"].get_path())
+    mine = get_corpus(corpus)
+    found = [text for split in (mine.train, mine.dev) for text in texts(run(split.creator).out_manifest.get_path())]
     assert sorted(found) == ["turn on the light", "what time is it"] and texts(corpus / "m") == ["YES"]
+
+
+def test_the_commands_that_only_decode(corpus):
+    (commands,) = examples("corpora.md", "text")
+    lines = list(enumerate(commands.splitlines()))
+    files = {"wav.scp": "".join(f"{n} {line}\n" for n, line in lines), "text": "".join(f"{n} hi\n" for n, _ in lines)}
+    files |= dict.fromkeys(["a.flac", "a.sph", "a.mp3"], "") | {"test.tsv": "audio\ttext\nb.wav\tstop\n"}
+    assert get_corpus(formats.save(corpus, files), train=".").num_train == 4
 
 
 def test_the_configs_for_corpora(corpus):

@@ -122,6 +122,7 @@ def test_all_problems_are_reported_by_line(folder):
     [
         (b"", "train.tsv is empty"),
         (b"audio\ttext\n", "lists no utterances"),
+        (b"audio\ttext\n0.wav\t\n1.wav\n", "every transcript of the train set is empty"),
         (b"audio text\n0.wav a\n", "line 1: expected a header .* found 'audio text'"),
         (b"audio,text\n0.wav,a, b\n", "line 2: 3 cells, .* quotation marks around a cell that holds ','"),
         (b"path\tfile\ttext\n0.wav\t1.wav\ta\n", "both 'path' and 'file' could be the audio"),

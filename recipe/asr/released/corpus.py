@@ -2,7 +2,15 @@
 
 import os
 
-from recipe.asr.corpus import NAMED_CORPORA, Corpus, corpus_folder, digests_of_audio, named_corpus, report_notes
+from recipe.asr.corpus import (
+    NAMED_CORPORA,
+    Corpus,
+    corpus_folder,
+    corpus_of,
+    digests_of_audio,
+    named_corpus,
+    report_notes,
+)
 from recipe.speech.corpora.folder import list_corpus
 from recipe.speech.corpora.sources import Names, checked_sources
 from recipe.tasks.corpus import ImportCorpusJob
@@ -25,11 +33,5 @@ def get_corpus(
     listing = list_corpus(folder, sources=sources, run_commands=run_commands)
     job = ImportCorpusJob(input_path(folder, files=sorted(listing.files)), sources=sources, run_commands=run_commands)
     splits = {split: list(entries.values()) for split, entries in listing.splits.items()}
-    return Corpus(
-        name=folder.name,
-        train=job.out_manifests["train"],
-        dev=job.out_manifests["dev"],
-        test=job.out_manifests["test"],
-        num_train=len(splits["train"]),
-        notes=report_notes(folder, splits, digests_of_audio(folder, splits)),
-    )
+    notes = report_notes(folder, splits, digests_of_audio(folder, splits))
+    return corpus_of(job.out_manifests, name=folder.name, num_train=len(splits["train"]), notes=notes)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Hashable, Iterable
 from pathlib import Path
 
-from recipe.base.errors import BoulderError, raise_problems
+from recipe.base.errors import BoulderError, DataError, raise_problems
 from recipe.base.files import FilePath
 from recipe.base.garbage_collection import without_full_collections
 from recipe.speech.corpora.listing import Entry, Listing, refuse_corpus
@@ -26,6 +26,8 @@ def read_lists(folder: FilePath, sources: Sources, *, run_commands: bool, drop_b
         listing.errors += [f"no row of the {split} set is usable" for split in sources if not listing.splits[split]]
     if listing.errors or not drop_bad_rows:
         refuse_corpus(listing.folder, listing.errors, listing.bad_rows)
+    if "train" in sources and not any(entry.text for entry in listing.splits["train"].values()):
+        raise DataError(f"The corpus in {folder} cannot be used: every transcript of the train set is empty")
     return listing
 
 

@@ -49,13 +49,18 @@ class _Timeline:
         segments = sorted(segments, key=lambda segment: segment.start)
         self._channel = segments[0].channel
         self._starts = [segment.start for segment in segments]
-        self._longest_lasting = list(accumulate(segments, lambda one, other: max(one, other, key=_end)))
+        # For each segment, the one that ends last among it and those before it.
+        self._last_to_end = list(accumulate(segments, _ending_later))
 
     def overlapping(self, entry: Entry) -> Entry | None:
         if entry.channel != self._channel and None not in (entry.channel, self._channel):
             return None
         started = bisect_left(self._starts, _end(entry))
-        return last if started and _end(last := self._longest_lasting[started - 1]) > entry.start else None
+        return last if started and _end(last := self._last_to_end[started - 1]) > entry.start else None
+
+
+def _ending_later(one: Entry, other: Entry) -> Entry:
+    return max(one, other, key=_end)
 
 
 def _end(entry: Entry) -> float:

@@ -191,8 +191,8 @@ class _Handler(ContentHandler):
             case "speaker" | "speaker-description" if name == "speaker" or parent.tag == "segment":
                 parent.speaker = tidy(attrs.get("name", "")) or None
             case "orth" if parent.tag == "segment":
-                parent.orths.append(text := [])
-                element.text = text
+                element.text = []
+                parent.orths.append(element.text)
             case "orth":
                 # Of <alternatives>, the first is the transcript.
                 element.text = None if parent.orths else parent.text
