@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-import sysconfig
 import venv
 import zipfile
 from pathlib import Path
@@ -51,7 +50,7 @@ def test_a_new_setup_runs_the_main_experiment_beside_a_users_own_job(wheel, tmp_
     pip = [sys.executable, "-m", "pip", "--python", environment / "bin/python", "install", "--quiet"]
     subprocess.run([*pip, "--no-index", "--no-deps", "--disable-pip-version-check", wheel], check=True)
     # The other packages are borrowed. Python reads no .pth file in that folder, so not the one naming the checkout.
-    (next(environment.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (next(environment.glob("lib/*/site-packages")) / "borrowed.pth").write_text(str(Path(pytest.__file__).parents[1]))
 
     def run(command, cwd, **variables):
         variables |= {"PATH": f"{environment}/bin:{os.defpath}", "HOME": str(Path.home())}

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -125,8 +125,9 @@ def _audio_of(file: str) -> Iterator[str]:
     folder = os.path.dirname(os.path.realpath(file))
     with suppress(OSError, DataError):
         with open(file, "rb") as stream:  # `open_text` would first read all of a checkpoint, for its checksum.
-            may_be_json = file.endswith(".gz") or b"{" in stream.read(16)
-        with open_text(file) if may_be_json else nullcontext(iter(())) as lines:
+            if not (file.endswith(".gz") or b"{" in stream.read(16)):
+                return
+        with open_text(file) as lines:
             if _field(next(lines, ""), "format") == _MANIFEST_FORMAT:
                 for audio in filter(None, (_field(line, "audio") for line in lines)):
                     yield os.path.normpath(os.path.join(folder, audio))
