@@ -157,10 +157,10 @@ def atomic_path(path: FilePath, *, shared: bool = False, checksum: bool = False)
             with partial.open("rb") as file:
                 os.fsync(file.fileno())
             # In this order, a kill never leaves a file beside the checksum of its predecessor.
-            _checksum_path(final).unlink(missing_ok=True)
+            Path(_checksum_path(final)).unlink(missing_ok=True)
             partial.replace(final)
             if checksum:
-                write_text(_checksum_path(final), _sha256(final) + "\n", shared=shared)
+                write_text(_checksum_path(final), sha256_of(final) + "\n", shared=shared)
     finally:
         with suppress(OSError):
             partial.unlink()
@@ -180,18 +180,21 @@ def write_text(path: FilePath, text: str, *, shared: bool = False, checksum: boo
 
 def verify_checksum(path: FilePath) -> None:
     """Raises a `DataError` if the file differs from the checksum in `.NAME.sha256`. A file without one passes."""
-    stored = _checksum_path(Path(os.path.realpath(path)))
+    # Resolving every folder on the way would be slow for a corpus of thousands of small files.
+    stored = _checksum_path(os.path.realpath(path) if os.path.islink(path) else path)
     with reading(path):
-        if os.path.isfile(stored) and stored.read_bytes().strip() != _sha256(path).encode():
+        if os.path.isfile(stored) and Path(stored).read_bytes().strip() != sha256_of(path).encode():
             raise DataError(
                 f"{path}: is damaged: it has changed since it was written. If you edited it on purpose, delete {stored}"
             )
 
 
-def _checksum_path(path: Path) -> Path:
-    return path.parent / f".{path.name}.sha256"
+def _checksum_path(path: FilePath) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".{name}.sha256")
 
 
-def _sha256(path: FilePath) -> str:
-    with open(path, "rb") as file:
+def sha256_of(path: FilePath) -> str:
+    """The SHA-256 digest of a file's bytes, in hexadecimal."""
+    with reading(path), open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
