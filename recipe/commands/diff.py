@@ -20,6 +20,7 @@ def _explain(first: str, second: str) -> list[str]:
     """Lines that say how two jobs differ, or two config files."""
     from recipe.returnn.identity.difference import differences, summary
     from recipe.returnn.identity.job_differences import explain_jobs
+    from recipe.tasks.unhashed import unhashed_arguments
     from recipe.workflow.inspection.folders import JobFolder, find_job
 
     is_file = [os.path.isfile(name) for name in (first, second)]
@@ -29,7 +30,7 @@ def _explain(first: str, second: str) -> list[str]:
         find_job(second if is_file[0] else first)
         raise BoulderError("give two jobs or two config files, not one of each")
     a, b = (JobFolder(find_job(name)) for name in (first, second))
-    return [f"Both are {a.name}."] if a.name == b.name else explain_jobs(a, b)
+    return [f"Both are {a.name}."] if a.name == b.name else explain_jobs(a, b, lambda job: unhashed_arguments(job.path))
 
 
 def _config_form(path: str) -> dict[str, Any]:

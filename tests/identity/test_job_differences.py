@@ -9,6 +9,7 @@ from recipe.commands import main
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.search import ReturnnSearchJobV2
 from recipe.tasks.training import ReturnnTrainingJob
+from recipe.tasks.unhashed import unhashed_arguments
 from recipe.workflow import input_path
 from recipe.workflow.embedded.folders import set_up
 from tests.support.jobs import enter_setup
@@ -179,3 +180,17 @@ def test_many_differences_make_a_few_lines(tmp_path, diff):
         (tmp_path / str(size)).write_text(f"network = {{str(i): {{'n_out': {size}}} for i in range(100)}}")
     lines = diff(tmp_path / "1", tmp_path / "2")
     assert len(lines) == 9 and lines[-1] == "and 92 more"
+
+
+@pytest.mark.parametrize(
+    ("job", "unhashed", "hashed"),
+    [
+        ("search/ReturnnSearchJobV2", {"num_shards", "device", "mem_rqmt"}, {"search_data", "output_mode"}),
+        ("training/ReturnnTrainingJob", {"keep_epochs", "log_verbosity"}, {"num_epochs", "num_gpus"}),
+        ("report/ReportJob", {"notes"}, {"corpus"}),
+        ("features/LogMelFeaturesJob", {"cpu_rqmt"}, {"window_ms", "num_mel_bins"}),
+    ],
+)
+def test_unhashed_arguments_follow_from_the_class(job, unhashed, hashed):
+    found = unhashed_arguments(Path(f"work/tasks/{job}.abc"))
+    assert unhashed <= found and found.isdisjoint(hashed)

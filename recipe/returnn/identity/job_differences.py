@@ -1,7 +1,9 @@
 """`boulder diff`: why two jobs have different ids."""
 
+import json
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
@@ -10,18 +12,19 @@ from typing import Any
 from recipe.returnn.identity.difference import Difference, differences, summary
 from recipe.workflow.inspection.folders import Input, JobFolder
 
-# Arguments that the jobs of recipe.tasks leave out of their hashes, besides those that end in "_rqmt".
-_UNHASHED = {"device", "log_verbosity", "keep_epochs", "save_interval", "rqmt"}
 _MAX_CAUSES = 4
 
 
-def explain_jobs(first: JobFolder, second: JobFolder) -> list[str]:
-    """Follows differing inputs back. Jobs that differ only through their inputs are just named on the way."""
+def explain_jobs(first: JobFolder, second: JobFolder, unhashed: Callable[[JobFolder], set[str]]) -> list[str]:
+    """Lines that say why two ids differ. Follows differing inputs back to the jobs whose own arguments differ.
+
+    `unhashed` gives the names of a job's arguments that don't count for its id.
+    """
     causes: dict[tuple[str, ...], list[str]] = defaultdict(list)  # The train, dev and test jobs often share one.
     pending, seen = deque([(first, second, "")]), {(first.name, second.name)}
     while pending:
         a, b, way = pending.popleft()
-        comparison = _Comparison(a, b)
+        comparison = _Comparison(a, b, unhashed(a))
         comparison.run()
         if comparison.lines:
             title = f"{a.name} -> {b.name}" + (f", an input of {way}" if way else "")
@@ -42,6 +45,7 @@ class _Comparison:
 
     a: JobFolder
     b: JobFolder
+    unhashed: set[str]
     lines: list[str] = field(default_factory=list)
     upstream: list[tuple[Path, Path]] = field(default_factory=list)
     followed: set[str] = field(default_factory=set)
@@ -60,7 +64,7 @@ class _Comparison:
     def _differences(self) -> Iterator[Difference]:
         a, b = self.a, self.b
         has_configs = a.config is not None and b.config is not None
-        yield from differences(*(_hashed_arguments(job, has_configs) for job in (a, b)))
+        yield from differences(*(_hashed_arguments(job, self.unhashed, has_configs) for job in (a, b)))
         if a.config is not None and b.config is not None:
             yield from differences(a.config, b.config)
 
@@ -95,7 +99,7 @@ class _Comparison:
             self.lines.append(f"{place}: from {x.name} -> {y.name}, but {(y if found_x else x).name} has no folder")
 
     def _follow_other_inputs(self) -> None:
-        """Those inside objects whose text hides them. They pair up where each side has just one of a class."""
+        """Follows inputs that no argument's text shows. Two are paired if each is its job's only one of that class."""
         is_explained = bool(self.upstream or self.lines)
         a, b = ({each.job.name: each.job for each in job.inputs if each.job} for job in (self.a, self.b))
         hidden = (a.keys() ^ b.keys()) - self.followed
@@ -116,14 +120,23 @@ class _Comparison:
         return f"the arguments read the same, so they differ {content}inside an object, or in the class's version"
 
 
-def _hashed_arguments(job: JobFolder, has_configs: bool) -> dict[str, Any]:
-    """Without those that the config holds too."""
+def _hashed_arguments(job: JobFolder, unhashed: set[str], has_configs: bool) -> dict[str, Any]:
+    """The arguments that count for the id, less those that the config's record holds too."""
     return {
-        name: value
+        name: _opened(value)
         for name, value in job.arguments.items()
-        if name not in _UNHASHED and not name.endswith("_rqmt")
+        if name not in unhashed
         if not (has_configs and (name in (job.config or ()) or _is_config(value)))
     }
+
+
+def _opened(argument: Any) -> Any:
+    """For a `Frozen`, the form that its `repr` has written into the job's `info`. Otherwise the argument."""
+    if isinstance(argument, str) and argument.startswith("Frozen({"):
+        with suppress(ValueError):
+            form = json.loads(argument.removeprefix("Frozen(").removesuffix(")"))
+            return form.pop("$definitions", {}) | form
+    return argument
 
 
 def _is_config(argument: Any) -> bool:

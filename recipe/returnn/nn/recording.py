@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -18,6 +18,10 @@ from recipe.returnn.netdict import spec as engine
 from recipe.returnn.netdict.outputs import Output
 from recipe.returnn.nn.checker import Checker, placeholder
 from recipe.returnn.nn.mistakes import locate, mistake
+
+# Layer classes whose result's type follows from their options and their sources' types alone.
+_SIMPLE_CLASSES = ("affine", "combine", "copy", "dropout", "eval", "normalize", "variable")
+_LOSS_OPTIONS = frozenset({"loss", "target"})
 
 
 @dataclass(eq=False, repr=False)
@@ -98,6 +102,7 @@ class Recorder:
         self.marked: dict[str, Record] = {}
         self.on_finish: list[Callable[[], None]] = []
         self._carriers: dict[Symbol, Record] = {}
+        self._checked: dict[Hashable, tuple[Output, bool]] = {}
 
     def add(self, name: str, options: dict[str, Any], *, exact: bool = False) -> Record:
         """Check a layer, whose options may hold records, and add it to the current scope."""
@@ -105,17 +110,46 @@ class Recorder:
         layer_name = name if exact else scope.new_name(call.child(name))
         scope.taken.add(layer_name)
         is_layer_target = isinstance(options.get("target"), Record)
+        signature = self._signature(options) if scope is self.root else None
         options = self.spelled(options, reads)
         if is_layer_target:
             options["target"] = f"layer:{options['target']}"
-        try:
-            outputs = {key: record.output for key, record in reads.items()}
-            output, owns_parameters = self.checker.run(scope.prefix, layer_name, options, scope.checked, outputs)
-        except NetworkError as error:
-            raise locate(error).with_traceback(None) from None
+        output, owns_parameters = self._checked.get(signature) or self._check(layer_name, options, reads)
+        if signature and not (output.parts or output.state) and _dims_of(output) <= signature[1]:
+            self._checked[signature] = output, owns_parameters
         if owns_parameters and "name_scope" not in options:
             options["name_scope"] = call.parameter_scope(name)
         return self.noted(Record(layer_name, scope, output, options, list(reads.values())))
+
+    def _check(self, name: str, options: dict[str, Any], reads: dict[str, Record]) -> tuple[Output, bool]:
+        outputs = {key: record.output for key, record in reads.items()}
+        try:
+            return self.checker.run(self.scope.prefix, name, options, self.scope.checked, outputs)
+        except NetworkError as error:
+            raise locate(error).with_traceback(None) from None
+
+    def _signature(self, options: dict[str, Any]) -> tuple[Hashable, frozenset[Dim]] | None:
+        """What the check of a simple layer depends on, and the dims in that. None for other layers.
+
+        The blocks of a deep model repeat the same calls, so most are checked only in the first block.
+        """
+        dims: set[Dim] = set()
+
+        def key(value: Any) -> Hashable:
+            if isinstance(value, Record):
+                dims.update(_dims_of(value.output))
+                return value.output.tensor.type
+            if isinstance(value, Dim):
+                dims.add(value)
+            elif isinstance(value, list | tuple):
+                return tuple(map(key, value))
+            elif value is not None and type(value) not in (str, bool, int, float):
+                return object()  # equal to nothing else
+            return type(value), value
+
+        if options.get("class") not in _SIMPLE_CLASSES or not _LOSS_OPTIONS.isdisjoint(options):
+            return None
+        return tuple((name, key(value)) for name, value in options.items()), frozenset(dims)
 
     def spelled(self, value: Any, reads: dict[str, Record]) -> Any:
         """`value` with names for records. Those are entered in `reads`."""
@@ -177,6 +211,11 @@ class Recorder:
             if record.options is not None:
                 layers[record.scope][record.name] = plain(record.options)
         return layers[self.root]
+
+
+def _dims_of(output: Output) -> set[Dim]:
+    type_ = output.tensor.type
+    return {*type_.dims, *filter(None, [type_.sparse_dim])}
 
 
 active: ContextVar[Recorder | None] = ContextVar("recorder", default=None)

@@ -1,0 +1,57 @@
+"""The CPU seconds that loading an experiment takes: config/librispeech.py, and a sweep over its learning rate.
+
+    .venv/bin/python benchmarks/loading.py
+
+Each measurement is a fresh process in an empty setup folder. No job runs, and nothing is downloaded.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def measure(num_points: int) -> dict[str, float]:
+    """Loads the experiment, and then again with `num_points` other learning rates."""
+    from config import librispeech
+
+    imported = time.process_time()
+    librispeech.py()
+    loaded = time.process_time()
+    for point in range(1, num_points + 1):
+        librispeech.py(training=replace(librispeech.TRAINING, learning_rate=point * 1e-4))
+    return {
+        "start and imports": imported,
+        "the experiment": loaded - imported,
+        "whole process": loaded,
+        "each further point of a sweep": (time.process_time() - loaded) / num_points,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--points", type=int, default=4, help="the further points of the sweep")
+    parser.add_argument("--repeats", type=int, default=3, help="the fastest of these counts")
+    parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.child:
+        print(json.dumps(measure(arguments.points)))
+        return
+    command = [sys.executable, __file__, "--child", f"--points={arguments.points}"]
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "ASR_CORPUS": ""}
+    with tempfile.TemporaryDirectory() as folder:
+        outputs = [subprocess.check_output(command, cwd=folder, env=environment) for _ in range(arguments.repeats)]
+    runs = [json.loads(output.splitlines()[-1]) for output in outputs]
+    for name in runs[0]:
+        print(f"{name:32}{min(run[name] for run in runs):6.2f} s")
+
+
+if __name__ == "__main__":
+    main()
