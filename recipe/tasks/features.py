@@ -60,7 +60,7 @@ class _ExtractionJob(Job):
         from recipe.speech.frontends.extraction import write_features
 
         utterances = read_manifest(self.manifest.get_path(), rows)
-        write_features(target, utterances, self.frontend(), cpus=int(self.rqmt["cpu"]))
+        write_features(target, utterances, self.frontend(), cpus=int(self.rqmt["cpu"]), origin=self.job_id())
 
 
 class LogMelFeaturesJob(_ExtractionJob):

@@ -42,6 +42,8 @@ def test_parts_give_the_results_and_ids_of_the_whole(tmp_path, monkeypatch):
         extraction = run(features.LogMelFeaturesJob(manifest, cpu_rqmt=1))
         score = run(scoring.ScoreJob(input_path(tmp_path / "search.py"), manifest))
         assert [len(task.task_ids()) for job in (extraction, score) for task in job.tasks()] == task_counts
+        with h5py.File(extraction.out_hdf.get_path()) as file:
+            assert file.attrs["origin"].decode() == extraction.job_id()
         texts = [Path(path.get_path()).read_bytes() for path in (score.out_score, score.out_alignments, score.out_wer)]
         results.append((extraction.job_id(), score.job_id(), contents(extraction.out_hdf.get_path()), texts))
     extraction.join()  # as after a kill

@@ -21,12 +21,14 @@ Tagged = tuple[str, np.ndarray]
 _inherited: list[Frontend] = []  # filled only in a pool's processes
 
 
-def write_features(path: FilePath, utterances: Iterable[Utterance], frontend: Frontend, *, cpus: int = 1) -> None:
+def write_features(
+    path: FilePath, utterances: Iterable[Utterance], frontend: Frontend, *, cpus: int = 1, origin: str = ""
+) -> None:
     """One sequence an utterance, in order. Only a few chunks are in memory at a time."""
     remaining = iter(utterances)
     chunks = iter(lambda: list(islice(remaining, UTTERANCES_PER_CHUNK)), [])
     results = _in_parallel(chunks, frontend, cpus) if cpus > 1 else (_extract(chunk, frontend) for chunk in chunks)
-    with HDFWriter(path, frontend.dim) as writer:
+    with HDFWriter(path, frontend.dim, origin=origin) as writer:
         for result in results:
             for tag, features in result:
                 writer.add(tag, features)

@@ -1,6 +1,5 @@
 """An exported model: a folder of data, which docs/transcribing.md describes. Opening it runs no code from it."""
 
-import hashlib
 import json
 import math
 import re
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from recipe.base.errors import BoulderError, DataError, NetworkError
-from recipe.base.files import FilePath, read_text, reading, write_text
+from recipe.base.files import FilePath, read_text, sha256_of, write_text
 from recipe.returnn.checkpoints.checkpoint import read_checkpoint
 from recipe.returnn.data.vocabulary import Vocabulary, load_vocabulary
 from recipe.returnn.graph.core import ancestors
@@ -131,7 +130,7 @@ def check_fit(config: Config, features: LogMel, vocabulary: Vocabulary, params: 
 
 def write_checksums(folder: Path, names: Iterable[str]) -> None:
     """Lists the SHA-256 of these files of the folder, in the format of `sha256sum`."""
-    write_text(folder / CHECKSUMS, "".join(f"{_sha256(folder / name)}  {name}\n" for name in names))
+    write_text(folder / CHECKSUMS, "".join(f"{sha256_of(folder / name)}  {name}\n" for name in names))
 
 
 def _verify_checksums(folder: Path) -> None:
@@ -146,15 +145,10 @@ def _verify_checksums(folder: Path) -> None:
     for name, digest in digests.items():
         if not (folder / name).is_file():
             raise DataError(f"{folder / name}: is missing, though {CHECKSUMS} lists it")
-        if _sha256(folder / name) != digest:
+        if sha256_of(folder / name) != digest:
             raise DataError(
                 f"{folder / name}: is damaged: it has changed since the export. If you edited it, delete {listing}"
             )
-
-
-def _sha256(path: Path) -> str:
-    with reading(path), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _read_description(folder: Path) -> dict[str, Any]:

@@ -30,14 +30,15 @@ class HDFWriter:
         path: The file to write.
         dim: The number of features a frame, or with `sparse` the number of labels.
         sparse: Sequences are int32 labels of the shape [frames], and not float32 features of the shape [frames, dim].
+        origin: What made the data, such as a job's id. It is stored as the attribute `origin`, which a copy keeps.
 
     Example:
         with HDFWriter("features.hdf", dim=40) as writer:
             writer.add("corpus/recording/1", features)
     """
 
-    def __init__(self, path: FilePath, dim: int, sparse: bool = False) -> None:
-        self._path, self._dim, self._sparse = path, dim, sparse
+    def __init__(self, path: FilePath, dim: int, sparse: bool = False, *, origin: str = "") -> None:
+        self._path, self._dim, self._sparse, self._origin = path, dim, sparse, origin
         self._frame_shape: tuple[int, ...] = () if sparse else (dim,)
         self._dtype = np.dtype("<i4" if sparse else "<f4")
         self._tags, self._lengths, self._checksums = PackedStrings(), typed_array("i"), typed_array("Q")
@@ -92,6 +93,8 @@ class HDFWriter:
                 raise DataError(f"{self._path}: sequence {self._tags[repeats[0]]!r} is repeated")
             self._flush()
             self._write_tables()
+            if self._origin:
+                self._file.attrs["origin"] = np.bytes_(self._origin.encode())
 
     def _flush(self) -> None:
         if not self._buffer:
@@ -133,6 +136,7 @@ def join_hdf(path: FilePath, parts: Sequence[FilePath]) -> None:
     """Writes the sequences of several files from `HDFWriter` into one, and verifies them on the way."""
     with reading_hdf(parts[0], "an HDF dataset"), open_hdf(parts[0]) as first:
         dim, sparse = int(first.attrs["inputPattSize"]), first["inputs"].ndim == 1
-    with HDFDataset(parts) as dataset, HDFWriter(path, dim, sparse) as writer:
+        origin = bytes(first.attrs.get("origin", b"")).decode()
+    with HDFDataset(parts) as dataset, HDFWriter(path, dim, sparse, origin=origin) as writer:
         for index, tag in enumerate(dataset.tags):
             writer.add(tag, dataset.read(index, "data"))
