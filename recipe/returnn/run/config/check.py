@@ -1,6 +1,6 @@
 """From a config's variables to a checked `Config`. That needs neither TensorFlow nor any data file."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields
 from functools import partial
 from typing import Any
@@ -29,7 +29,26 @@ READ_NAMES = "__read_names__"
 _LIKELY_EPOCHS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 
 
-def check_config(values: Mapping[str, Any], *, read_names: Collection[str] = ()) -> Config[Any]:
+def network_arguments(options: Options) -> dict[str, Any]:
+    """The keyword arguments of the `Network` that a task runs."""
+    return {
+        "net_dict": options.network,
+        "extern_data": options.extern_data,
+        "target": options.target,
+        "behavior_version": options.behavior_version,
+        "optimize_move_layers_out": options.optimize_move_layers_out,
+        "search": options.searches,
+        "outputs": options.output_layers,
+    }
+
+
+def build_network(options: Options) -> Network:
+    return Network(**network_arguments(options))
+
+
+def check_config(
+    values: Mapping[str, Any], *, read_names: Collection[str] = (), build: Callable[[Options], Network] = build_network
+) -> Config[Any]:
     """Checks a config's keys and builds its network. All errors are raised together, as one `BoulderError`.
 
     The keys of other tasks must have the right types, and have no effect. So a training's config serves a search.
@@ -38,11 +57,12 @@ def check_config(values: Mapping[str, Any], *, read_names: Collection[str] = ())
     Args:
         values: The config's variables. The entry `READ_NAMES` adds to `read_names`.
         read_names: The variables that the config's own code reads. They are never taken for misspelt keys.
+        build: Builds the network. A caller that checks many configs can pass a function that caches.
 
     Returns:
         The config. With `get_network` it is that of one epoch, and `Config.at` gives the others.
     """
-    check = partial(_check, read_names={*read_names, *values.get(READ_NAMES, ())})
+    check = partial(_check, build=build, read_names={*read_names, *values.get(READ_NAMES, ())})
     if not values.get("get_network"):
         return check({**values, "get_network": None}, None)
     stages = Stages(values, check)
@@ -61,19 +81,9 @@ def check_config(values: Mapping[str, Any], *, read_names: Collection[str] = ())
     raise errors[0]
 
 
-def build_network(options: Options) -> Network:
-    return Network(
-        options.network,
-        options.extern_data,
-        target=options.target,
-        behavior_version=options.behavior_version,
-        optimize_move_layers_out=options.optimize_move_layers_out,
-        search=options.searches,
-        outputs=options.output_layers,
-    )
-
-
-def _check(values: Mapping[str, Any], network: Network | None, read_names: Collection[str]) -> Config[Any]:
+def _check(
+    values: Mapping[str, Any], network: Network | None, read_names: Collection[str], build: Callable[[Options], Network]
+) -> Config[Any]:
     """Checks a config with a fixed net dict. `network` is that net dict's, if it is built already."""
     problems, unused, datasets = Problems(), [], {}
     with problems:
@@ -82,7 +92,7 @@ def _check(values: Mapping[str, Any], network: Network | None, read_names: Colle
     with problems:
         _check_vocabularies(options)
     with problems:
-        network = network or build_network(options)
+        network = network or build(options)
         options.check(network)
     with problems:
         for name, dataset in options.datasets().items():
