@@ -103,11 +103,14 @@ def test_released_ids_stay():
     ]
 
 
-def test_loading_an_experiment_imports_no_heavy_library(tmp_path):
+def test_loading_jobs_and_corpora_imports_no_heavy_library(tmp_path):
+    """`recipe.asr` needs NumPy, for the networks that it checks."""
+    report = "print({'numpy', 'h5py', 'soundfile', 'sentencepiece', 'requests', 'tensorflow'} & set(sys.modules))\n"
     code = (
-        "import sys; from recipe.tasks import corpus, download, features, results, scoring, vocabulary\n"
-        "for name in ('demo', 'an4', 'librispeech-100', sys.argv[1]): corpus.get_corpus(name)\n"
-        "print({'numpy', 'h5py', 'soundfile', 'sentencepiece', 'requests', 'tensorflow'} & set(sys.modules))"
+        f"import sys; from recipe.tasks import corpus, download, features, results, scoring, vocabulary\n{report}"
+        "from recipe import asr\n"
+        "for name in ('demo', 'an4', 'librispeech-100', sys.argv[1]): corpus.get_corpus(name), asr.get_corpus(name)\n"
+        f"{report}"
     )
     command = [sys.executable, "-c", code, write_tsv_corpus(tmp_path / "corpus")]
-    assert subprocess.check_output(command, cwd=tmp_path, text=True) == "set()\n"
+    assert subprocess.check_output(command, cwd=tmp_path, text=True) == "set()\n{'numpy'}\n"
