@@ -19,14 +19,20 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def measure(num_points: int) -> dict[str, float]:
-    """Loads the experiment, and then again with `num_points` other learning rates."""
+    """Loads the experiment, and then a training and a search for `num_points` other learning rates."""
     from config import librispeech
+    from recipe import asr
 
     imported = time.process_time()
     librispeech.py()
     loaded = time.process_time()
+    corpus = asr.get_corpus("librispeech-100")
+    data = asr.prepare(corpus, frontend=asr.LogMel(80), tokenizer=asr.Bpe(1000), speeds=[0.9, 1.0, 1.1])
+    lm = asr.train_lm("librispeech/lm", librispeech.LM, data, librispeech.LM_TRAINING)
     for point in range(1, num_points + 1):
-        librispeech.py(training=replace(librispeech.TRAINING, learning_rate=point * 1e-4))
+        training = replace(librispeech.TRAINING, learning_rate=point * 1e-4)
+        system = asr.train(f"sweep/{point}", librispeech.MODEL, data, training)
+        asr.recognize(system, data, asr.BeamSearch(12, lm=lm, scales=librispeech.SCALES))
     return {
         "start and imports": imported,
         "the experiment": loaded - imported,

@@ -99,7 +99,7 @@ def _compare(place: str, old: Any, new: Any) -> Iterator[Difference]:
 
 def _compare_attributes(place: str, old: Any, new: Any) -> Iterator[Difference]:
     before, after = (dict(form["$ordered"]) if _tag(form) == "$ordered" else form or {} for form in (old, new))
-    found = []
+    found: list[Difference] = []
     if isinstance(before, dict) and isinstance(after, dict):
         for name in sorted(before | after):
             found += _compare(f"{place}.{name}", before.get(name, ABSENT), after.get(name, ABSENT))

@@ -112,7 +112,7 @@ def class_parts(kind: type) -> Class:
     bases: list[Any] = [base for base in kind.__bases__ if base not in (object, typing.Generic)]
     keywords: dict[str, Any] = {}
     if typing.Generic in kind.__bases__:  # Python takes that base only with type variables, which have no effect.
-        attributes["__class_getitem__"] = classmethod(GenericAlias)  # type: ignore[arg-type]
+        attributes["__class_getitem__"] = classmethod(GenericAlias)
     if type(kind) not in (type, *map(type, kind.__bases__)):
         keywords["metaclass"] = type(kind)
     if issubclass(kind, enum.Enum):
@@ -120,7 +120,7 @@ def class_parts(kind: type) -> Class:
     elif "_fields" in attributes and tuple in bases:
         fields, defaults = attributes["_fields"], list(attributes["_field_defaults"].values())
         bases = [Call(collections.namedtuple, (kind.__name__, fields), {"defaults": defaults})]
-        generated = vars(collections.namedtuple("Sample", fields))  # type: ignore[misc]
+        generated = vars(collections.namedtuple("Sample", fields))
         attributes = {name: item for name, item in attributes.items() if name not in generated or _is_users(item)}
     elif "__dataclass_fields__" in vars(kind):
         keywords["dataclass"] = _dataclass_options(kind, attributes)
@@ -243,7 +243,7 @@ def _decorated(value: Any) -> Call | None:
         return Call(kind, (value.func,))
     if kind is functools._lru_cache_wrapper:
         return Call(Call(functools.lru_cache, (), value.cache_parameters()), (value.__wrapped__,))
-    if kind is FunctionType and value.__code__ is contextlib.contextmanager(iter).__code__:  # type: ignore[arg-type]
+    if kind is FunctionType and value.__code__ is contextlib.contextmanager(iter).__code__:
         return Call(contextlib.contextmanager, (value.__wrapped__,))
     return None
 
@@ -255,9 +255,10 @@ def instance_parts(value: Any) -> Instance | None:
     if not is_known or hasattr(kind, "_sis_path"):  # A job is no value; its outputs are.
         return None
     try:
-        maker, arguments, state, *items = (*value.__reduce_ex__(4), None)
+        reduced: list[Any] = [*value.__reduce_ex__(4), None]
     except Exception as error:
         raise UnsupportedCode(f"can't be copied: {error}.") from None
+    maker, arguments, state, *items = reduced
     if any(item is not None for item in items):
         raise UnsupportedCode("is a kind of list or dict. Keep its items in an attribute instead.")
     if type(state) is dict:  # The id must not depend on which cached properties have been read.

@@ -62,7 +62,7 @@ def check_with_stand_ins(check: Callable[[StandIn], object], take_snapshot: Call
 
 
 def _size_variables(values: Any) -> list[str]:
-    sizes = []
+    sizes: list[Any] = []
     for part in walk(values):
         if isinstance(part, Call) and part.maker == Import("recipe.returnn", "Dim"):
             sizes += part.args

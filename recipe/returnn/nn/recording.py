@@ -135,7 +135,7 @@ class Recorder:
         """
         dims: set[Dim] = set()
 
-        def key(value: Any) -> Hashable:
+        def key(value: Any) -> Any:
             if isinstance(value, Record):
                 dims.update(_dims_of(value.output))
                 return value.output.tensor.type
