@@ -79,6 +79,13 @@ def test_a_users_file_is_never_replaced_by_a_link(folder):
     assert (folder / "output/x").read_text() == "mine"
 
 
+def test_a_file_named_log_does_not_end_the_manager(folder):
+    folder.config(OUTPUT)
+    (folder / "log").write_text("mine")
+    folder.run()
+    assert [(folder / name).read_text() for name in ("output/x", "log")] == ["a", "mine"]
+
+
 def test_an_output_that_its_job_never_wrote_is_an_error(folder):
     folder.config("tk.register_output('x', Write('a').out.copy_append('.gz'))")
     assert "text.gz was not made by its job" in folder.run(status=1)

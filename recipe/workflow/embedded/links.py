@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path, PurePath
 
 from recipe.base.errors import BoulderError
@@ -34,9 +35,10 @@ def unlink_stale_outputs(outputs: dict[str, AbstractPath]) -> None:
 
 def link_output(name: str, path: AbstractPath) -> None:
     if link(_link_path(gs.OUTPUT_DIR, name), path.get_path()):
-        Path(gs.BASE_DIR, "log").mkdir(exist_ok=True)
-        with Path(gs.BASE_DIR, "log", "finished.log").open("a", encoding="utf-8") as log:
-            print(time.strftime("%Y-%m-%d %H:%M:%S:"), os.path.join(gs.OUTPUT_DIR, name), file=log)
+        with suppress(OSError):  # Nothing reads this list, and `sis manager > log` takes its folder's name.
+            Path(gs.BASE_DIR, "log").mkdir(exist_ok=True)
+            with Path(gs.BASE_DIR, "log", "finished.log").open("a", encoding="utf-8") as log:
+                print(time.strftime("%Y-%m-%d %H:%M:%S:"), os.path.join(gs.OUTPUT_DIR, name), file=log)
 
 
 def _link_path(folder: str, name: str) -> Path:
