@@ -16,6 +16,7 @@ from recipe.compat.configs.translation import TRANSLATED_KEYS
 from recipe.returnn.identity.canonical import canonical_form, digest, readable_form
 from recipe.returnn.identity.delayed import delayed_values, identify, paths_in, resolve
 from recipe.returnn.identity.introspection import refuse_own_imports
+from recipe.returnn.identity.memo import Memo, fingerprint
 from recipe.returnn.identity.nodes import CodeWrapper, External, walk
 from recipe.returnn.identity.plain_model import PlainModel
 from recipe.returnn.identity.snapshot import snapshot
@@ -24,9 +25,10 @@ from recipe.returnn.identity.stand_ins import StandIn, check_with_stand_ins, sta
 from recipe.returnn.identity.surroundings import Surroundings, reads_of
 from recipe.returnn.identity.syntax import UnsupportedCode, imported_modules, plain_source, syntax_digest
 from recipe.returnn.netdict.registry import as_in_a_job
-from recipe.returnn.run.config.check import check_config
+from recipe.returnn.network import Network
+from recipe.returnn.run.config.check import check_config, network_arguments
 from recipe.returnn.run.config.load import load_config, names_read
-from recipe.returnn.run.config.options import KEY_TYPES
+from recipe.returnn.run.config.options import KEY_TYPES, Options
 from recipe.workflow import DelayedBase, Job, Task, gs
 from recipe.workflow.inspection.folders import RECORD_NAME, RECORD_VERSION
 
@@ -47,6 +49,7 @@ _RETURNN_DIAGNOSTICS = """
     log_grad_norm tf_log_memory_usage tf_session_opts watch_memory
 """
 UNHASHED_KEYS = frozenset({*_RUN_KEYS, *_RETURNN_DIAGNOSTICS.split()})
+_NETWORKS = Memo[Network](size=4)
 
 
 class ReturnnConfig:
@@ -125,7 +128,7 @@ class ReturnnConfig:
 
         def check(numbers: StandIn) -> None:
             values, read_names = self._evaluated(numbers)
-            check_config(values, read_names=read_names)
+            check_config(values, read_names=read_names, build=_shared_network)
 
         with as_in_a_job():
             check_with_stand_ins(check, self._snapshot)
@@ -261,6 +264,12 @@ def _reporting_failures() -> Iterator[None]:
         raise
     except Exception as error:
         raise ConfigError(f"a CodeWrapper or python_prolog fails: {type(error).__name__}: {error}") from None
+
+
+def _shared_network(options: Options) -> Network:
+    """Jobs that differ only in their data or their settings are checked with one `Network`."""
+    found = fingerprint(arguments := network_arguments(options))
+    return _NETWORKS.get(found and (found.content, found.dims), lambda: Network(**arguments))
 
 
 class WriteReturnnConfigJob(Job):

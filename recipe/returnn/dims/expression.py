@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from math import gcd, lcm
 from typing import Any
 
@@ -138,6 +139,7 @@ class Expression:
             total = term + total
         return total
 
+    @lru_cache(maxsize=4096)  # noqa: B019 (expressions are small and immutable)
     def resolved(self) -> Expression:
         """The same size in terms of independent dynamic symbols alone."""
         return Expression.of(self.evaluate(_resolve))
