@@ -3,14 +3,13 @@
 WAV has no checksum of its own, and one beside each file would double the number of a corpus's files.
 """
 
-import hashlib
 import os
 import re
 from functools import lru_cache
 from pathlib import Path
 
 from recipe.base.errors import DataError
-from recipe.base.files import FilePath, reading, writing
+from recipe.base.files import FilePath, reading, sha256_of, writing
 
 _DIGITS = 16
 _CHECKSUM = re.compile(rf"\.sha256-([0-9a-f]{{{_DIGITS}}})(\.[^./]*)?$")
@@ -34,12 +33,6 @@ def verify_checksum_in_name(path: FilePath) -> None:
         digest = _remembered_sha256(os.path.abspath(path), status.st_ctime_ns) if is_large else sha256_of(path)
         if not digest.startswith(match[1]):
             raise DataError(f"{path} is damaged: its content doesn't match the checksum in its name")
-
-
-def sha256_of(path: FilePath) -> str:
-    """The SHA-256 of a file's content, in hexadecimal."""
-    with reading(path), open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @lru_cache(maxsize=2**14)

@@ -11,8 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from recipe.base.errors import DataError
-from recipe.base.files import FilePath, writing
-from recipe.speech.audio.checksums import sha256_of
+from recipe.base.files import FilePath, sha256_of, writing
 
 TIMEOUT_SECONDS = 30
 MAX_ATTEMPTS = 6  # In a row, and without progress.

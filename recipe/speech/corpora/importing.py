@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from recipe.base.errors import DataError
-from recipe.base.files import FilePath, reading, writing
-from recipe.speech.audio.checksums import put_checksum_in_name, sha256_of
+from recipe.base.files import FilePath, reading, sha256_of, writing
+from recipe.speech.audio.checksums import put_checksum_in_name
 from recipe.speech.audio.reading import MAX_OVERSHOOT_SECONDS, Header, check_segment, read_header
 from recipe.speech.corpora.folder import list_corpus, read_lists
 from recipe.speech.corpora.listing import Audio, BadRow, Command, Entry, refuse_corpus
