@@ -18,11 +18,17 @@ if TYPE_CHECKING or chosen_manager() == "embedded":
     from recipe.workflow.embedded.delayed import DelayedBase
     from recipe.workflow.embedded.hashing import sis_hash_helper
     from recipe.workflow.embedded.job import Job
+    from recipe.workflow.embedded.job import all_jobs as all_jobs
     from recipe.workflow.embedded.task import Task
 else:
     from sisyphus import Job, Task, gs, tk
     from sisyphus.delayed_ops import DelayedBase
     from sisyphus.hash import sis_hash_helper
+    from sisyphus.job import created_jobs
+
+    def all_jobs() -> list[Job]:
+        return list(created_jobs.values())
+
 
 from recipe.workflow.graph import inputs_of
 from recipe.workflow.inputs.content import input_path

@@ -31,17 +31,6 @@ def wanted() -> Wanted:
     return Wanted(outputs, [path for target in targets for path in target.required_full_list])
 
 
-def all_jobs() -> list[Job]:
-    """Every job that has been made, whether or not an output needs it."""
-    if chosen_manager() == "embedded":
-        from recipe.workflow.embedded import job
-
-        return list(job._jobs_by_id.values())
-    from sisyphus.job import created_jobs
-
-    return list(created_jobs.values())
-
-
 def inputs_of(job: Job) -> list[tk.AbstractPath]:
     """The paths and variables that a job waits for before it starts.
 

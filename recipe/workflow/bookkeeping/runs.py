@@ -12,7 +12,7 @@ from typing import Self
 
 from recipe.base.errors import DataError
 from recipe.base.files import read_text, write_text
-from recipe.workflow import graph, gs
+from recipe.workflow import all_jobs, graph, gs
 from recipe.workflow.imports import users_sources
 from recipe.workflow.inputs.content import Content
 
@@ -84,7 +84,7 @@ def recording(configs: Sequence[str]) -> Iterator[RunRecord]:
 
 def present_needs() -> set[str]:
     """The ids of the loaded configs' jobs, and the paths within the work folder that they read as plain files."""
-    jobs = graph.all_jobs()
+    jobs = all_jobs()
     read = set()
     for path in {*graph.wanted().paths, *(path for job in jobs for path in graph.inputs_of(job))}:
         if not path.creator:
@@ -97,7 +97,7 @@ def present_needs() -> set[str]:
 
 
 def present_links() -> set[str]:
-    aliases = (f"alias/{alias}" for job in graph.all_jobs() for alias in job.get_aliases() or ())
+    aliases = (f"alias/{alias}" for job in all_jobs() for alias in job.get_aliases() or ())
     return {*aliases, *(f"output/{name}" for name in graph.wanted().outputs)}
 
 

@@ -21,6 +21,11 @@ _jobs_by_id: dict[str, Job] = {}
 _signature = cache(inspect.signature)
 
 
+def all_jobs() -> list[Job]:
+    """Every job that has been made, whether or not an output needs it."""
+    return list(_jobs_by_id.values())
+
+
 class _OnePerId(type):
     def __call__(cls: Any, *args: Any, sis_tags: Iterable[str] = (), **kwargs: Any) -> Any:
         arguments = _argument_dict(cls, args, kwargs)

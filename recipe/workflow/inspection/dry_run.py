@@ -16,7 +16,7 @@ from typing import Any
 
 from recipe.base.command_line import run_command
 from recipe.base.errors import BoulderError, ConfigError
-from recipe.workflow import Job, graph, tk
+from recipe.workflow import Job, all_jobs, graph, tk
 from recipe.workflow.choice import chosen_manager
 from recipe.workflow.imports import put_setup_first
 
@@ -94,11 +94,11 @@ def _load_embedded(configs: list[str], with_callbacks: bool) -> dict[str, str]:
 
 def _update_jobs() -> bool:
     """Lets jobs ask for further inputs, as far as values are known. Says whether that has made new jobs."""
-    jobs = graph.all_jobs()
+    jobs = all_jobs()
     for job in jobs:
         if type(job).update is not Job.update and all(map(_is_there, graph.inputs_of(job))):
             job.update()
-    return len(graph.all_jobs()) > len(jobs)
+    return len(all_jobs()) > len(jobs)
 
 
 def _call_next_callback() -> bool:
