@@ -55,12 +55,31 @@ def test_the_examples_of_experiments_make_their_jobs(tmp_path, monkeypatch):
     assert set(outputs.split()) <= targets.outputs.keys()
 
 
-def test_a_layer_class_can_be_added():
+def test_a_layer_class_can_be_registered_as_the_first_release_showed():
     """In another process, since the class stays registered."""
-    use = """
+    code = """
 from recipe.returnn import Network
+from recipe.returnn.graph import functions as F
+from recipe.returnn.graph.core import Tensor
+from recipe.returnn.layers.axes import feature_of
+from recipe.returnn.layers.layer import Layer
+from recipe.returnn.layers.registry import layer_class
+
+@layer_class("scale")
+def scale(layer: Layer, *, factor: float, with_bias: bool = False) -> Tensor:
+    x = F.mul(layer.input, factor)
+    return F.add(x, layer.param("b", [feature_of(x.type)], 0.0)) if with_bias else x
+
 layer = {"class": "scale", "from": "data", "factor": 2, "with_bias": True}
 assert Network({"output": layer}, {"data": {"dim": 3}}).param_shapes == {"output/b": (3,)}
 """
-    (example,) = examples("architecture.md")
-    subprocess.run([sys.executable, "-c", example + use], cwd=ROOT, check=True)
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_source_files_that_a_page_names_exist(page):
+    sources = [
+        path.as_posix() for folder in ("recipe", "tests", "benchmarks") for path in (ROOT / folder).rglob("*.py")
+    ]
+    named = re.findall(r"`(?!config/|recipe/mine/|recipe/__init__)(\w+/[\w/]+\.py)`", page.read_text())
+    assert [name for name in named if not any(source.endswith(f"/{name}") for source in sources)] == []

@@ -27,6 +27,10 @@ class PickCheckpointJob(Job):
         self.out_epoch = self.output_var("epoch")
         self.out_table = self.output_path("table.json")
 
+    def epoch_of(self, checkpoint: tk.Path) -> int:
+        """The checkpoint has only weights, so a training that loads it starts at epoch 1."""
+        return 0
+
     def tasks(self) -> Iterator[Task]:
         yield Task("run", resume="run", mini_task=True)
 
