@@ -1,4 +1,4 @@
-"""A config file within the config of a job, which holds its text and so needs the file no more."""
+"""Embeds the text of a config file in a job's config, for `ReturnnConfig.from_file`."""
 
 import ast
 import os
@@ -17,7 +17,7 @@ from recipe.returnn.run.config.load import names_read, running
 
 @dataclass(frozen=True)
 class ConfigFile:
-    """`without` are the keys of the file that the job leaves out."""
+    """A config file's name and text. `without` are the keys of the file that the job leaves out."""
 
     name: str
     source: str
@@ -86,7 +86,7 @@ def _only_assigns(statement: ast.stmt, names: Collection[str]) -> bool:
 
 
 def needs_translation(values: Mapping[str, Any], source: str) -> bool:
-    """Whether a written config has something that only an old one may have."""
+    """Whether a written config uses RETURNN's old keys or modules, which the engine itself doesn't take."""
     if not OLD_KEYS.isdisjoint(values):
         return True
     return any(word in source for word in (LOOKUP, *OLD_MODULES)) and is_old_style(parse(source, "config"))

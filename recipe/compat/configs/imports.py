@@ -1,4 +1,4 @@
-"""RETURNN's modules, for the code of one config. It gets an `__import__` of its own, so nothing else sees them."""
+"""Stand-ins for RETURNN's modules. A config gets its own `__import__`, so no other code sees them."""
 
 import builtins
 import os

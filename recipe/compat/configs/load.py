@@ -23,7 +23,7 @@ LOOKUP = "network.get_config()"
 
 
 def load_config(path: FilePath, overrides: Mapping[str, Any] | None = None) -> Config:
-    """Runs and checks a config of either style."""
+    """Runs and checks a config file, written for Boulder or for RETURNN. `overrides` act like `++key value`."""
     values = run_source(read_text(path), os.path.abspath(path), path, overrides or {})
     with blaming(path):
         return check_config(values)
@@ -44,7 +44,7 @@ def include(
 def run_source(
     source: str, file: str, path: FilePath, overrides: Mapping[str, Any], without: Collection[str] = ()
 ) -> dict[str, Any]:
-    """The engine's keys. `file` is for tracebacks, and `path` for messages."""
+    """Runs a config's text, and translates old keys. Tracebacks call it `file`, and error messages `path`."""
     with running(file, path):
         tree = parse(source, file)
         is_old = is_old_style(tree) or not OLD_KEYS.isdisjoint(overrides)
@@ -56,7 +56,7 @@ def run_source(
         values = translate(config) if is_old else dict(variables)
     read = {"config", *names_read(tree), *config.asked, *values.get(READ_NAMES, ())}
     if is_old:
-        # What an old config imports or defines in vain is nobody's concern.
+        # Unused imports and functions of an old config are not worth a note in the log.
         read |= {name for name, value in values.items() if callable(value) or inspect.ismodule(value)} - RETURNN_KEYS
         # RETURNN passes over a misspelt key, so the config has always run without it.
         for name in values.keys() - read - overrides.keys():
@@ -66,7 +66,7 @@ def run_source(
 
 
 def variables_of(path: FilePath) -> dict[str, Any]:
-    """What a config of either style leaves, with its old keys as they are."""
+    """The variables that a config file defines, with RETURNN's old keys untranslated."""
     source, file = read_text(path), os.path.abspath(path)
     with running(file, path):
         tree = parse(source, file)
@@ -91,7 +91,7 @@ def parse(source: str, file: str) -> ast.Module:
 
 def is_old_style(tree: ast.Module) -> bool:
     modules = imported_modules(tree)
-    # A job's file, whose `include` sees to it. The first release wrote the other name.
+    # A job's file leaves the translation to `include`, which the first release imported under the second name.
     if __package__ in modules or "recipe.returnn.legacy" in modules:
         return False
     return any(module.partition(".")[0] in OLD_MODULES for module in modules) or any(map(_is_old, ast.walk(tree)))

@@ -10,7 +10,7 @@ from recipe.returnn.run.config.options import KEY_TYPES
 
 
 class Typed(str):
-    """A value as it was typed. What it stands for depends on the value that it replaces."""
+    """The text of a value on the command line. It is parsed by the key's type, or by the value that it replaces."""
 
     def meaning(self, key: str, variables: dict[str, Any]) -> Any:
         text, before = str(self), variables.get(key)
@@ -22,7 +22,7 @@ class Typed(str):
             return int(text)
         if text.lower() in ("true", "false"):
             return text.lower() == "true"
-        with suppress(Exception):  # What is no value stays text, and the key's own check judges that.
+        with suppress(Exception):  # Text that doesn't parse stays text, for the option check to refuse.
             return ast.literal_eval(text) if before is None or isinstance(before, str) else eval(text, dict(variables))
         return text
 

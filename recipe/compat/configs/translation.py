@@ -1,4 +1,4 @@
-"""From the variables that an old config leaves to the engine's keys."""
+"""Translates the variables of a config written for RETURNN into the engine's keys."""
 
 import ast
 import os
@@ -33,7 +33,7 @@ _NO_LIMIT = 2**31
 
 
 def translate(config: InjectedConfig) -> dict[str, Any]:
-    """The variables with our keys in place of the old ones. The config's own code goes on seeing what it left."""
+    """A copy of the variables with the engine's keys. The config's own functions still see the old ones."""
     values = dict(config.typed_dict)
     _translate_inputs(values)
     _translate_data(values, config)

@@ -41,7 +41,7 @@ class Difference:
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[Difference]:
-    """One new dim renumbers all that follow, so the numbers of dims show only where nothing else differs."""
+    """Where two forms differ. A new dim renumbers the later ones, so mere renumbering is listed once at most."""
     keys = sorted((old | new).keys() - {"$definitions"})
     found = [each for key in keys for each in _compare(key, old.get(key, ABSENT), new.get(key, ABSENT))]
     # A definition that only one side has shows where it is used.
@@ -52,6 +52,7 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> list[Difference]:
 
 
 def summary(found: Sequence[object], limit: int = 8) -> list[str]:
+    """A line for each of the first `limit` items, and one that counts the rest."""
     lines = [str(each) for each in found[:limit]]
     return lines if len(found) <= limit else [*lines, f"and {len(found) - limit} more"]
 

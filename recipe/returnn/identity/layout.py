@@ -1,4 +1,4 @@
-"""Breaks bracketed Python text into lines. A formatter's output would change with its version."""
+"""Breaks bracketed Python text into lines. It uses no formatter, whose output would vary by version."""
 
 import json
 import re

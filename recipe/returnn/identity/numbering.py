@@ -1,4 +1,4 @@
-"""Numbers the dims of a config by first use, so that neither their names nor their making counts.
+"""Numbers the dims of a config by first use, so that a hash ignores their names and the order of their creation.
 
 A *tree* is JSON data that may also hold `Dim` and `Unordered`.
 """
@@ -24,7 +24,7 @@ class Unordered:
 
 
 def number_dims(tree: Any) -> dict[Symbol, int]:
-    """Ordered places come first. Then the others, each in an order that follows from how its dims are used."""
+    """Dims that stand alone in a list or under a key come first. Those in sets and sums follow, sorted by use."""
     numbers: dict[Symbol, int] = {}
     unordered = []
     for place in _places(tree):

@@ -287,7 +287,7 @@ class _Writer:
 def _function_source(
     function: Function, name: str, references: list[tuple[str, Text]], defaults: dict[str, Text]
 ) -> str:
-    """What a function names is bound by a `def` around it, since two functions may mean two things by one name."""
+    """An outer `def` binds the function's globals, since two functions may use one name for different values."""
     code = function.code
     is_enclosed = bool(references or function.own_names)
     margin = INDENT if is_enclosed else ""
