@@ -20,7 +20,7 @@ from recipe.returnn.netdict.plan import BuildSettings, Plan
 from recipe.returnn.netdict.sharing import ParameterTable
 from recipe.returnn.netdict.spec import Spec, blame
 
-LATEST_BEHAVIOR_VERSION = 30
+LATEST_BEHAVIOR_VERSION = 38
 
 
 def _copied(values: list[Any]) -> list[Any]:

@@ -65,7 +65,7 @@ class OldCode(External, TypedCode):
             raise NetworkError(f"its out_type function failed with {type(error).__name__}: {error}") from None
         description = Description.parse(options, "out_type")
         shared = {axis + 1: dim for axis, dim in sizes.items()} | dict(description.same_dim_tags_as or {})
-        result = replace(description, same_dim_tags_as=shared).type(layer)
+        result = replace(description, same_dim_tags_as=shared).type(layer, is_layout=True)
         if unknown := set(result.dynamic_dims).difference(shared.values(), description.dim_tags or ()):
             raise NetworkError(f"its out_type function gives {result}, but no size_placeholder for {unknown.pop()}")
         return result

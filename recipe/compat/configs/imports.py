@@ -15,7 +15,7 @@ from recipe.compat.configs import tf_util
 from recipe.compat.configs.injected import InjectedConfig
 from recipe.compat.configs.pretrain import WrapEpochValue
 from recipe.compat.configs.tf1 import OldTensorFlow
-from recipe.returnn.dims import Dim, batch_dim
+from recipe.returnn.dims import Dim, batch_dim, single_step_dim
 from recipe.returnn.identity.libraries import is_library
 
 _FLAT_MODULES = """
@@ -118,8 +118,8 @@ def _named_dim(description: str, dimension: int | None = None) -> Dim:
     return Dim(dimension, name=description)
 
 
-def _data(name: str = "", **description: Any) -> dict[str, Any]:
-    return description
+def _data(name: str = "", dims: Any = None, dtype: str | None = None, **description: Any) -> dict[str, Any]:
+    return description | {key: value for key, value in (("dims", dims), ("dtype", dtype)) if value is not None}
 
 
 def _cleanup_env_var_path(env_var: str, path_prefix: str) -> None:
@@ -133,7 +133,10 @@ _NAMES: dict[str, Any] = {
     **dict.fromkeys(("DimensionTag", "Dim"), _DimensionTag()),
     **dict.fromkeys(("SpatialDim", "FeatureDim"), _named_dim),
     **dict.fromkeys(("Data", "Tensor"), _data),
+    # These mark the dims of an `out_shape` that are not among the tensor's axes. The check allows for those anyway.
+    **dict.fromkeys(("ImplicitSparseDim", "ImplicitDynSizeDim"), lambda dim: dim),
     "batch_dim": batch_dim,
+    "single_step_dim": single_step_dim,
     "WrapEpochValue": WrapEpochValue,
     "NumbersDict": lambda numbers: numbers,
     "PY3": True,

@@ -1,6 +1,7 @@
 """From a user's batch to checked arrays, and from those to a trace's inputs."""
 
 from collections.abc import Iterable, Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from recipe.returnn.data.batching import Batch
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph.types import TensorType
 
-Feed = dict[str, tuple[Any, ...]]  # by key: the values, and their lengths if they have a time axis
+Feed = dict[str, tuple[Any, ...]]  # by key: the values, and their lengths along each dynamic axis
 
 
 def signature(types: Mapping[str, TensorType], keys: Iterable[str]) -> Feed:
@@ -52,30 +53,37 @@ def _checked_input(key: str, type_: TensorType, values: Any, lengths: Any) -> tu
     )
     if not fits or not len(values) or (values.dtype.kind == "f" and not type_.is_float and values.size):
         raise NetworkError(f"input {key!r} must be {type_}, not {values.dtype} of shape {values.shape}")
-    inside: Any = ...
-    if type_.time is not None:
-        lengths = np.asarray(lengths)
-        if lengths.shape != values.shape[:1] or not 0 <= lengths.min() <= lengths.max() <= values.shape[1]:
-            raise NetworkError(f"input {key!r} of shape {values.shape} cannot have the lengths {lengths}")
-        values = values[:, : lengths.max()]
-        inside = np.arange(values.shape[1]) < lengths[:, None]
+    by_axis = _lengths_by_axis(key, values.shape, len(type_.dynamic_dims), lengths)
+    values = values[(slice(None), *(slice(each.max()) for each in by_axis))]
     if (classes := type_.sparse_dim) is not None:
-        labels = values[inside]
+        rows, *places = np.indices(values.shape[: 1 + len(by_axis)], sparse=True)
+        inside = [place < each[rows] for place, each in zip(places, by_axis, strict=True)]
+        labels = values[reduce(np.logical_and, inside)] if inside else values
         if (wrong := labels[(labels < 0) | (labels >= classes.size)]).size:
             raise NetworkError(f"input {key!r} has the label {wrong[0]}, but only {classes.size} classes")
-    return values.astype(type_.dtype, copy=False), *([] if type_.time is None else [lengths.astype(np.int32)])
+    return values.astype(type_.dtype, copy=False), *by_axis
+
+
+def _lengths_by_axis(key: str, shape: tuple[int, ...], axes: int, lengths: Any) -> list[np.ndarray]:
+    """The lengths along each dynamic axis. Given are a row for each sequence, or one length for all its axes."""
+    if not axes:
+        return []
+    lengths = np.asarray(lengths)
+    table = np.stack([lengths] * axes, axis=1) if lengths.ndim == 1 else lengths
+    if table.shape != (shape[0], axes) or table.min() < 0 or np.any(table > shape[1 : 1 + axes]):
+        raise NetworkError(f"input {key!r} of shape {shape} cannot have the lengths {lengths}")
+    return list(np.ascontiguousarray(table.T, np.int32))
 
 
 def bind_inputs(context: Context, types: Mapping[str, TensorType], feed: Feed) -> None:
-    """Hand a trace's inputs to the context, and give their time dims the lengths."""
+    """Hand a trace's inputs to the context, and give their dynamic dims the lengths."""
     # Base dims come first, so that an input with a derived dim is checked against them.
     declared = set()
-    for key in sorted(
-        feed, key=lambda key: ((time := types[key].time) is not None and time.expression.atom is None, key)
-    ):
-        (values, *lengths), time = feed[key], types[key].time
-        if time is not None and time not in declared:
-            declared.add(time)
-            with tf.control_dependencies(context.declare(time, Named(lengths[0], (batch_dim,)), f"of input {key!r}")):
-                values = tf.identity(values)
+    for key in sorted(feed, key=lambda key: (any(dim.expression.atom is None for dim in types[key].dynamic_dims), key)):
+        values, *by_axis = feed[key]
+        for dim, lengths in zip(types[key].dynamic_dims, by_axis, strict=True):
+            if dim not in declared:
+                declared.add(dim)
+                with tf.control_dependencies(context.declare(dim, Named(lengths, (batch_dim,)), f"of input {key!r}")):
+                    values = tf.identity(values)
         context.inputs[key] = Named(values, types[key].dims)

@@ -110,6 +110,41 @@ class Dim:
         """
         return self._divide(other, round_up=True)
 
+    def div_left(self, other: Dim | int) -> Dim:
+        """Division without a remainder. RETURNN tells a left from a right division, which are equal here.
+
+        Args:
+            other: A positive integer or a static dim.
+        """
+        quotient = self // other
+        if self.size is not None and (quotient * other).size != self.size:
+            raise NetworkError(f"dim {self} is not divisible by {other}")
+        return quotient
+
+    div_right = div_left
+    ceildiv_left = ceildiv_right = ceildiv
+    floordiv_left = floordiv_right = __floordiv__
+
+    def copy(self, *, match_priority: int = 0) -> Dim:
+        """The dim itself, or with a `match_priority` its twin, as for the rows of a square matrix.
+
+        The twin is another axis of the same size. Where a tensor has it, an option that names the dim means the twin.
+
+        Args:
+            match_priority: 0 or 1.
+        """
+        if match_priority not in (0, 1):
+            raise NetworkError(f"match_priority must be 0 or 1, not {match_priority!r}")
+        if match_priority and self.size is None:
+            raise NetworkError(f"match_priority needs a dim of a fixed size, unlike {self}")
+        return self * _PRIORITY if match_priority and self.without_priority() == self else self
+
+    def without_priority(self) -> Dim:
+        """The dim of which this one is the twin, or else this one."""
+        assert _PRIORITY.expression.atom is not None
+        original = self.expression.without_factor(_PRIORITY.expression.atom)
+        return self if original is None else Dim.from_expression(original)
+
     def _divide(self, other: Dim | int, round_up: bool) -> Dim:
         divisor = _operand(other)
         if divisor.atom is not None and (exact := self.expression.without_factor(divisor.atom)) is not None:
@@ -156,6 +191,9 @@ class BeamDim(Dim):
 
 
 batch_dim = Dim.automatic("batch", None)
+# As the `axis` of a recurrent layer, it asks for one step in place of a run along an axis. No tensor has it.
+single_step_dim = Dim.automatic("single_step", 1)
+_PRIORITY = Dim.automatic("match_priority", 1)
 
 
 def provably_equal(a: Dim, b: Dim) -> bool:

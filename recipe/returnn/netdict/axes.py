@@ -13,6 +13,7 @@ from recipe.returnn.graph.types import TensorType
 from recipe.returnn.netdict.options import Axes, Axis
 
 _SYNONYMS = {"batch": "b", "time": "t", "feature": "f", "s": "spatial", "d": "dynamic", "dyn": "dynamic"}
+_SYNONYMS["non_spatial"] = "f"
 
 FindTag = Callable[[list[Dim], str], list[Dim]]  # those of the dims that `stag:TEXT` names
 
@@ -41,7 +42,8 @@ def feature_of(x: TensorType) -> Dim:
 def _resolve(x: TensorType, name: Axis, tagged: FindTag) -> list[Dim]:
     visible = [dim for dim in x.dims if dim != x.beam]
     if isinstance(name, Dim):
-        found = [name] if name in visible else []
+        twins = [dim for dim in visible if dim != name and dim.without_priority() == name]
+        found = twins or ([name] if name in visible else [])
     elif isinstance(name, int):
         found = _pick(visible, name)
     else:
@@ -50,6 +52,8 @@ def _resolve(x: TensorType, name: Axis, tagged: FindTag) -> list[Dim]:
         groups = _groups(x, visible)
         if kind in ("stag", "tag"):
             found = tagged(groups["except_batch"], name.partition(":")[2])
+        elif match := re.fullmatch(r"stag-single:(-?\d+):(.*)", name, re.IGNORECASE):
+            found = _pick(tagged(groups["except_batch"], match[2]), int(match[1]))
         elif kind == "dim" and argument.isdigit():
             found = [dim for dim in visible if dim.size == int(argument)]
         elif kind in groups and re.fullmatch(r"-?\d+", argument):
@@ -71,12 +75,14 @@ def _resolve(x: TensorType, name: Axis, tagged: FindTag) -> list[Dim]:
 
 def _groups(x: TensorType, visible: list[Dim]) -> dict[str, list[Dim]]:
     own, time = [dim for dim in visible if dim != batch_dim], time_of(x)
+    # As in RETURNN, values without a static dim have their features along the last of several dynamic ones.
+    feature = x.feature or (x.dynamic_dims[-1] if x.dynamic_dims[1:] and x.sparse_dim is None else None)
     spatial = [dim for dim in own if dim != x.feature]
     return {
         "b": [dim for dim in visible if dim == batch_dim],
         "t": [time] if time else [],
         "t?": [x.time] if x.time else [],
-        "f": [x.feature] if x.feature else [],
+        "f": [feature] if feature else [],
         "*": visible,
         "static": list(x.static_dims),
         "dynamic": list(x.dynamic_dims),

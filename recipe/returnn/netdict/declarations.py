@@ -1,7 +1,8 @@
 """Checks a layer's result against its options `n_out`, `out_dim`, `out_type`, `out_shape` and `size_target`."""
 
 from recipe.base.errors import NetworkError
-from recipe.returnn.dims import batch_dim
+from recipe.returnn.dims import Dim, batch_dim
+from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.netdict.extern_data import Description
@@ -9,15 +10,15 @@ from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.spec import SIZE_TARGET, blame_option
 
 
-def declared_type(layer: Layer, default: TensorType) -> TensorType:
-    """The type that the layer's options describe, completed from `default`."""
+def declared_type(layer: Layer, default: TensorType, *, is_layout: bool = False) -> TensorType:
+    """The type that the layer's options describe, completed from `default`. For `is_layout`, see `Description.type`."""
     common = layer.common
     options = dict(common.out_type or {})
     if size := common.n_out or (common.out_dim and common.out_dim.size):
         options.setdefault("dim", size)
     if not options:
         return default
-    result = Description.parse(options, "out_type").type(layer.path, default)
+    result = Description.parse(options, "out_type").type(layer.path, default, is_layout=is_layout)
     return result.replacing(result.feature, common.out_dim) if result.feature and common.out_dim else result
 
 
@@ -53,9 +54,19 @@ def apply_declarations(layer: Layer, x: Tensor) -> Tensor:
             x = layer.declare_same(x, layer.axis(x, "T"), layer.axis(layer.reads[SIZE_TARGET].tensor, "T"))
     if common.out_type is not None:
         x = _apply_out_type(layer, x, Description.parse(common.out_type, "out_type"))
-    if common.out_shape is not None and {*common.out_shape} - {x.type.sparse_dim} != {*x.dims} - {x.type.beam}:
+    if common.out_shape is not None and not _has_shape(layer, x.type, {*common.out_shape}):
         raise NetworkError(f"out_shape says {sorted(map(str, common.out_shape))}, but the result is {x.type}")
     return x
+
+
+def _has_shape(layer: Layer, x: TensorType, shape: set[Dim]) -> bool:
+    """Whether `out_shape` holds. It may also list RETURNN's implicit dims, such as the classes of labels.
+
+    Whether a tensor has the batch dim is the engine's choice. A length, for one, is always that of each sequence.
+    """
+    own = {dim.without_priority() for dim in x.dims if dim not in x.batch_dims}
+    implicit = {batch_dim, x.sparse_dim, layer.loop and layer.loop.time}
+    return own <= {dim.without_priority() for dim in shape} <= own | implicit
 
 
 def _apply_out_type(layer: Layer, x: Tensor, said: Description) -> Tensor:
@@ -66,7 +77,7 @@ def _apply_out_type(layer: Layer, x: Tensor, said: Description) -> Tensor:
         "sparse": said.sparse in (None, x.type.sparse_dim is not None)
         or (said.sparse and not said.dim and "int" in x.type.dtype),
         "sparse_dim": said.sparse_dim is None or said.sparse_dim.size == (x.type.sparse_dim or said.sparse_dim).size,
-        "shape": said.shape is None or sorted(said.shape, key=bool) == [dim.size for dim in own],
+        "shape": said.shape is None or said.sizes() == [dim.size for dim in own],
         "dim_tags": tags is None or len(tags) == len(own),
     }
     if wrong := [option for option in fits if not fits[option]]:
@@ -78,4 +89,7 @@ def _apply_out_type(layer: Layer, x: Tensor, said: Description) -> Tensor:
             x = layer.declare_same(x, dim, tag)
     for axis, same in (said.same_dim_tags_as or {}).items():
         x = layer.declare_same(x, layer.axis(x, axis), same)
+    if said.feature_dim is not None:
+        x.type.require(said.feature_dim)
+        x = F.broadcast(x, [said.feature_dim])
     return x

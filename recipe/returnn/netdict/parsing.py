@@ -70,7 +70,9 @@ def _parse_layer(scope: Scope, name: str, path: str, given: Any, version: int) -
     common = Common(**arguments)
     errors += [*more, *_source_errors(layer_class, common)]
     if common.from_ is None and layer_class.sources in ("joined", "apart", "one"):
-        if version >= 1 and given.get("from") is None:
+        # A subnetwork and a mask's unit name their own sources, and need not read `data`.
+        is_optional = any(inner.kind in ("subnetwork", "unit") for inner in layer_class.scopes(options))
+        if version >= 1 and given.get("from") is None and not is_optional:
             errors.append("needs the option 'from'")
         common.from_ = Ref("data")  # type: ignore[assignment]
     params = scope.params if scope.kind in ("unit", "branch") else f"{scope.params}{EXTRA.sub('', name)}/"

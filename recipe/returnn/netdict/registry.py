@@ -20,7 +20,10 @@ Dims = Annotated[
     Any,
     Rule(
         "a set of Dims",
-        lambda dims: isinstance(dims, set | frozenset | list | tuple) and all(isinstance(dim, Dim) for dim in dims),
+        lambda dims: (
+            dims == {}  # as a scalar's empty set is often written
+            or (isinstance(dims, set | frozenset | list | tuple) and all(isinstance(dim, Dim) for dim in dims))
+        ),
     ),
 ]
 Initial = Literal["zeros", "ones", "var"] | bool | int | float | Tensor

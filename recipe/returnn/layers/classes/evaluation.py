@@ -55,6 +55,7 @@ def evaluate(layer: Layer, code: Code, names: Mapping[str, Any], outer: bool | N
     if result is None and layer.common.out_type is None and sources:
         sources = layer.unify(sources, outer)
     dims = union([(batch_dim,), *(x.dims for x in sources)])
-    result = result or declared_type(layer, sources[0].type.with_dims(dims) if sources else TensorType(dims))
+    default = sources[0].type.with_dims(dims) if sources else TensorType(dims)
+    result = result or declared_type(layer, default, is_layout=True)
     ties = [*layer.step_indices(), *layer.carriers(dim for dim in result.dims if dim not in dims)]
     return Opaque(code, dict(names), result, len(sources), tuple(x.type.sparse_dim for x in sources))(*sources, *ties)
