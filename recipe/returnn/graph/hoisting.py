@@ -114,7 +114,7 @@ class Hoisting:
     def _hoist(self, group: list[Node], needs: dict[Node, list[Node]]) -> bool:
         """Compute the group for all steps without a loop, if that is possible."""
         carried = [node for node in group if isinstance(node.op, Carried)]
-        if any(node.op.stepwise for node in group):
+        if any(node.op.stepwise or (isinstance(node.op, History) and node.op.exact) for node in group):
             return False
         if carried and (len(group) > 1 or group[0] in needs[group[0]]):
             cell = group[-1]

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from recipe.base.errors import NetworkError
-from recipe.returnn.dims import Dim
+from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor, attribute
 from recipe.returnn.graph.hoisting import Ending, Hoisting
@@ -17,6 +17,7 @@ from recipe.returnn.graph.types import TensorType
 from recipe.returnn.layers.eval_code.tracing import parse_expression, trace
 from recipe.returnn.layers.units import UNITS
 from recipe.returnn.layers.units.cells import first_state
+from recipe.returnn.netdict.build import Builder, call_class
 from recipe.returnn.netdict.implicit import STEP_OF, STEP_SOURCE
 from recipe.returnn.netdict.inference import CarriedTypes
 from recipe.returnn.netdict.layer import Layer
@@ -26,12 +27,9 @@ from recipe.returnn.netdict.outputs import Output
 from recipe.returnn.netdict.registry import Common
 from recipe.returnn.netdict.spec import END, INITIAL, SIZE_TARGET, TARGET, Link, Spec, blame
 
-if TYPE_CHECKING:
-    from recipe.returnn.netdict.build import Builder
-
-
 # A search without max_seq_len must end too.
 DEFAULT_LIMIT = 10_000
+APPLY_TO_ZEROS = "apply(0)"
 _LENGTH = re.compile(r"""max_len_from\(\s*['"]([^'"]+)['"]\s*\)""")
 
 
@@ -39,7 +37,7 @@ def build_loop(
     layer: Layer,
     axis: Axis | None,
     backwards: bool,
-    max_seq_len: int | str | None,
+    max_seq_len: int | str | Tensor | None,
     include_eos: bool,
     optimize: bool | None,
     back_prop: bool,
@@ -50,7 +48,9 @@ def build_loop(
     # Without a choice, a loop searches by feeding back its own output, as in speech synthesis.
     searches = any(map(plan.choice_searches, choices)) if choices else layer.searches and END in spec.links
     reads_inputs = not choices and any(inner.layer_class is STEP_OF for inner in plan.blocks[spec])
-    over, time = _extent(layer, axis, searches and not reads_inputs)
+    # A dynamic dim that has no lengths yet can only name the loop's own steps.
+    new_axis = axis if isinstance(axis, Dim) and axis.is_dynamic and not layer.has_lengths(axis) else None
+    over, time = _extent(layer, None if new_axis else axis, searches and not reads_inputs)
     open_ended = over is None or (END in spec.links and (searches or not plan.names_a_target(spec)))
     if over is None and END not in spec.links and max_seq_len is None:
         raise NetworkError("a loop needs a 'from' or a 'target' to run along, or an 'end' layer, or 'max_seq_len'")
@@ -75,11 +75,15 @@ def build_loop(
 
     sequences = hoisted.sequences if back_prop else map(without_gradient, hoisted.sequences)
     as_run = dict(zip(results, sequences, strict=True))
-    in_order = {x: F.reverse(steps, _steps(steps, time)) if backwards else steps for x, steps in as_run.items()}
+    if new_axis is not None:
+        for x, steps in as_run.items():
+            as_run[x] = layer.declare_same(steps, step_axis(steps, time), new_axis)
+            builder.lengths.note(as_run[x])
+    in_order = {x: F.reverse(steps, step_axis(steps, time)) if backwards else steps for x, steps in as_run.items()}
     for item in stacked:
         item.tensor = in_order[item.tensor]
     _publish(builder, {link: in_order[_read(builder, link)] for link in exports})
-    last_state = {name: F.last(as_run[x], _steps(as_run[x], time)) for name, x in state.items()}
+    last_state = {name: F.last(as_run[x], step_axis(as_run[x], time)) for name, x in state.items()}
     return Output(in_order[results[0]], state=last_state)
 
 
@@ -111,13 +115,28 @@ def initial_output(layer: Layer, like: TensorType) -> Tensor:
         if given is None and spec.initial_state is not None and like.time is None:
             names = UNITS[spec.options.get("unit", "lstm")].state_names
             return _first_state(builder, spec, names, like)[-1]
-        if isinstance(given, Ref):
+        if given == APPLY_TO_ZEROS:
+            given = _applied_to_zeros(layer, spec)
+        elif isinstance(given, Ref):
             if (output := builder.read(spec.links[INITIAL])) is None:
                 raise NetworkError(f"its initial_output {given.name!r} must be a layer outside the loop")
             given = output.tensor
         # As in RETURNN, a learned initial output is the loop's parameter: the layer's L2, dropout and sharing skip it.
         beside = Layer(replace(spec, common=Common(trainable=spec.common.trainable)), builder, {})
         return beside.initial(given, like, f"init_{spec.name}_var", "its initial_output")
+
+
+def _applied_to_zeros(layer: Layer, spec: Spec) -> Tensor:
+    """The layer's result for sources that are zero, and have the types of those in `layer.reads`."""
+    names = [ref.name for ref in spec.sources]
+    if spec is not layer.spec or spec.inner or not layer.reads.keys() >= set(names):
+        raise NetworkError(f"its initial_output can be {APPLY_TO_ZEROS!r} only for 'prev:' of a plain layer")
+    zeros = {name: Output(layer.initial(0, layer.reads[name].tensor.type, "", "zero")) for name in names}
+    applied = Layer(spec, layer.builder, layer.builder.reads(spec) | zeros)
+    applied.common = replace(spec.common, dropout=0.0)
+    if any(ref.name not in applied.reads for ref in refs_in(spec.options)):
+        raise NetworkError(f"with {APPLY_TO_ZEROS!r}, its options can name only layers outside the loop")
+    return call_class(applied).tensor
 
 
 def _extent(layer: Layer, axis: Axis | None, searches: bool) -> tuple[Tensor | None, Dim | None]:
@@ -129,6 +148,12 @@ def _extent(layer: Layer, axis: Axis | None, searches: bool) -> tuple[Tensor | N
             return x, time
         same = layer.axis(layer.reads[SIZE_TARGET].tensor, "T")
         return layer.declare_same(x, time, same), same
+    if isinstance(axis, Dim) and not (searches and END in spec.links):
+        beams = dict.fromkeys(x.type.beam for x in layer.carriers([axis]) if x.type.beam)
+        return layer.broadcast(F.constant(0), [batch_dim, *beams, axis]), axis
+    for inner in plan.blocks[spec]:
+        if inner.options.get("declare_rec_time"):
+            return _unstacked(layer, inner)
     if searches and SIZE_TARGET not in layer.reads:
         return None, None
     if TARGET in layer.reads and spec.common.size_target is None:
@@ -144,6 +169,16 @@ def _extent(layer: Layer, axis: Axis | None, searches: bool) -> tuple[Tensor | N
     return target, layer.axis(target, "T" if axis is None else axis)
 
 
+def _unstacked(loop: Layer, spec: Spec) -> tuple[Tensor, Dim]:
+    """The sequence that a `rec_unstack` with `declare_rec_time` takes apart, and its time dim."""
+    layer = Layer(spec, loop.builder, loop.builder.reads(spec))
+    with blame(spec.path):
+        if any(spec.links[ref.name].spec.scope.loop is loop.spec for ref in spec.sources):
+            raise NetworkError("with 'declare_rec_time', its source must be a layer outside the loop")
+        x = layer.sources[0]
+        return x, layer.axis(x, spec.options.get("axis", "T"))
+
+
 def _is_decoder_without_from(layer: Layer) -> bool:
     """Old configs leave `from` out of a decoder, which makes it `data` although no step reads it."""
     spec = layer.spec
@@ -153,10 +188,13 @@ def _is_decoder_without_from(layer: Layer) -> bool:
 
 def _build_step(builder: Builder, spec: Spec, loop: Recurrence) -> None:
     """Builds the loop's layers for one step, and connects each `prev:` value to the layer that gives it."""
-    stand_ins = CarriedTypes(builder, spec).infer() if builder.plan.carried[spec] else {}
+    types = CarriedTypes(builder, spec) if builder.plan.carried[spec] else None
+    stand_ins = types.infer() if types else {}
     for link, like in stand_ins.items():
         with blame(link.spec.path):
-            value = loop.carry(initial_output(Layer(link.spec, builder, {}), like.tensor.type))
+            applied = link.spec.common.initial_output == APPLY_TO_ZEROS
+            reads = types.reads(link.spec) if types and applied else {}
+            value = loop.carry(initial_output(Layer(link.spec, builder, reads), like.tensor.type))
             state = _initial_state(builder, link.spec, like.state) if link in builder.plan.carried_states else {}
             builder.previous[link] = previous = Output(value, state={key: loop.carry(x) for key, x in state.items()})
         attribute([value, *previous.state.values()], link.spec.path)
@@ -197,7 +235,7 @@ def _read(builder: Builder, link: Link) -> Tensor:
     return output.tensor
 
 
-def _ending(layer: Layer, loop: Recurrence, max_seq_len: int | str | None) -> Ending:
+def _ending(layer: Layer, loop: Recurrence, max_seq_len: int | str | Tensor | None) -> Ending:
     end = F.constant(False)
     if END in layer.spec.links:
         end = _read(layer.builder, layer.spec.links[END])
@@ -210,7 +248,7 @@ def _ending(layer: Layer, loop: Recurrence, max_seq_len: int | str | None) -> En
     return Ending(end, limit)
 
 
-def _steps(x: Tensor, time: Dim | None) -> Dim:
+def step_axis(x: Tensor, time: Dim | None) -> Dim:
     """The axis of the steps, which comes first among the dims of its kind."""
     return x.type.static_dims[0] if time is not None and time.size else x.type.dynamic_dims[0]
 
@@ -228,8 +266,12 @@ def layers_in_max_seq_len(options: Mapping[str, Any]) -> list[str]:
     return _LENGTH.findall(str(options.get("max_seq_len")))
 
 
-def _step_limit(layer: Layer, given: int | str | None) -> Tensor:
+def _step_limit(layer: Layer, given: int | str | Tensor | None) -> Tensor:
     """`max_seq_len` as a tensor. `max_len_from('LAYER')` is each sequence's own length."""
+    if isinstance(given, Tensor):
+        if "int" not in given.type.dtype or given.dims != given.type.batch_dims:
+            raise NetworkError(f"max_seq_len_via must be one integer, or one for each sequence, not {given.type}")
+        return F.apply("maximum", F.cast(given, "int32"), 0)
     if not isinstance(given, str):
         return F.constant(given or DEFAULT_LIMIT)
     names = _LENGTH.findall(given)

@@ -100,7 +100,7 @@ class Builder:
     def run(self, spec: Spec, reads: Mapping[str, Output]) -> Output:
         """Builds one layer: runs its class, and applies the options that all layers share."""
         layer = Layer(spec, self, reads)
-        output = _call_class(layer)
+        output = call_class(layer)
         x = _batch_normalized(layer, output.tensor)
         if not self.provisional:
             if spec.common.dropout and not spec.inner and not layer.has_read_input:
@@ -129,7 +129,8 @@ class Builder:
         return self.to_stack[-1]
 
 
-def _call_class(layer: Layer) -> Output:
+def call_class(layer: Layer) -> Output:
+    """Runs the layer's class, without the options that all layers share."""
     layer_class = layer.spec.layer_class
     options = with_tensors(layer.spec.options, lambda name: layer.reads[name].tensor)
     if layer_class.is_built_in:

@@ -70,6 +70,10 @@ class CarriedTypes:
         self._report(order)
         return {link: self._builder.previous[link] for link in self._plan.carried[self._loop]}
 
+    def reads(self, spec: Spec) -> dict[str, Output]:
+        """After `infer`, placeholders for what a layer reads that `prev:` needs."""
+        return self._builder.reads(spec)
+
     def _in_block(self, spec: Spec) -> Spec:
         """The layer itself, or the inner loop that holds it."""
         while spec.scope.loop is not self._loop and spec.scope.loop is not None:
@@ -128,6 +132,8 @@ class CarriedTypes:
                 size = (layer.target_type.sparse_dim if layer.target_type else None) or 1
                 reads[missing[0]] = _of_type(TensorType((batch_dim, layer.dim("in", size))))
             return builder.run(spec, reads)
+        if type_from == "sources" and not {*missing} & {ref.name for ref in spec.sources}:
+            return builder.run(spec, dict.fromkeys(missing, _of_type(TensorType((batch_dim,), "int32"))) | reads)
         declared = self._declared(layer)
         if type_from != "inputs" or "dtype" in (spec.common.out_type or {}):
             return declared

@@ -26,7 +26,7 @@ Dims = Annotated[
         ),
     ),
 ]
-Initial = Literal["zeros", "ones", "var"] | bool | int | float | Tensor
+Initial = Literal["zeros", "ones", "var", "apply(0)"] | bool | int | float | Tensor
 
 
 @dataclass(kw_only=True)
@@ -61,6 +61,7 @@ class Common:
     dropout_noise_shape: Mapping[Any, Any] | Sequence[int | None] | None = None
     dropout_on_forward: bool = False
     # Hints on where to compute, which change no result. The passes and TensorFlow decide that.
+    need_last: bool = False
     collocate_with: str | Sequence[str] | None = None
     param_device: str | None = None
 
@@ -94,7 +95,8 @@ class LayerClass:
         sources: What becomes of `from`. The sources are `joined` along the feature dim and dropped out, or kept
             `apart`; or there is just `one`, or `none`.
         type_from: What settles the output's type in a loop while the types of some inputs are unknown: the feature
-            dim that the `options` give, any one of the `inputs`, or the `initial_output`.
+            dim that the `options` give, any one of the `inputs`, the `sources` if the other inputs are mere positions,
+            or the `initial_output`.
         param_scope: What the names of its parameters have after the layer's name.
         aliases: Further names.
         rewrite: Turns RETURNN's other spellings of the options into those of the signature.
@@ -110,7 +112,7 @@ class LayerClass:
     name: str
     build: Callable[..., Any]
     sources: Literal["joined", "apart", "one", "none"] = "joined"
-    type_from: Literal["options", "inputs", "initial_output"] | None = None
+    type_from: Literal["options", "inputs", "sources", "initial_output"] | None = None
     param_scope: str = ""
     aliases: tuple[str, ...] = ()
     rewrite: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda given: given

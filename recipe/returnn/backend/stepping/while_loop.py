@@ -100,6 +100,8 @@ class WhileLoop:
             elif isinstance(node.op, StepIndex):
                 values[node.outputs[0]] = Named(index)
             elif isinstance(node.op, History):
+                if node.op.exact:
+                    context.bind(node.op.dim, Named(index + 1))
                 values[node.outputs[0]] = self._extended(context, node, pasts[node])
             else:
                 context.run([node])

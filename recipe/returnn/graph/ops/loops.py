@@ -47,11 +47,13 @@ class Carried(InLoop):
 class History(InLoop):
     """The input's values at this step and all before, along `dim`. It is attention's cache.
 
-    Out of the loop it holds later steps too, so its readers mask by position. In a search, `parents`
-    gives for each hypothesis the place that its past has in the beam of the step before.
+    Out of the loop it holds later steps too, so its readers mask by position. With `exact` they need not, since it
+    stays in the loop. In a search, `parents` gives for each hypothesis the place that its past has in the beam of the
+    step before.
     """
 
     dim: Dim
+    exact: bool = False
 
     def infer(self, x: TensorType, parents: TensorType | None = None) -> TensorType:
         return x.with_dims((*x.dims, self.dim))

@@ -18,6 +18,7 @@ from recipe.returnn.layers.classes import (
     search,
     sizes,
     spectra,
+    steps,
 )
 
 __all__ = [
@@ -38,4 +39,5 @@ __all__ = [
     "search",
     "sizes",
     "spectra",
+    "steps",
 ]

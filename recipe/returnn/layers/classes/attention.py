@@ -250,7 +250,7 @@ def sinusoids(position: Tensor, dim: Dim) -> Tensor:
     return F.where(is_cosine, F.apply("cos", angles), F.apply("sin", angles))
 
 
-@layer_class("softmax_over_spatial")
+@layer_class("softmax_over_spatial", type_from="sources")
 def softmax_over_spatial(
     layer: Layer,
     *,

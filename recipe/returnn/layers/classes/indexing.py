@@ -37,7 +37,7 @@ def range_in_axis(layer: Layer, *, axis: Axis, dtype: Dtype = "int32") -> Tensor
     return F.cast(F.positions(non_batch_axis(layer, x, axis), x), dtype)
 
 
-@layer_class("gather")
+@layer_class("gather", type_from="sources")
 def gather(layer: Layer, *, axis: Axis, position: int | Tensor, clip_to_valid: bool = False) -> Tensor:
     """The elements at `position` along an axis.
 
@@ -55,7 +55,7 @@ def gather(layer: Layer, *, axis: Axis, position: int | Tensor, clip_to_valid: b
     return F.take(x, dim, index)
 
 
-@layer_class("gather_nd")
+@layer_class("gather_nd", type_from="sources")
 def gather_nd(layer: Layer, *, position: Tensor) -> Tensor:
     """`gather` along the first axis after the batch."""
     return gather(layer, axis="except_batch:0", position=position)

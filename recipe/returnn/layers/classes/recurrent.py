@@ -27,7 +27,7 @@ from recipe.returnn.netdict.registry import InnerScope, layer_class
 from recipe.returnn.netdict.spec import INITIAL
 
 _CELL_OPTIONS = ("unit_opts", "initial_state", "forward_weights_init", "recurrent_weights_init", "bias_init")
-_LOOP_OPTIONS = ("max_seq_len", "include_eos", "optimize_move_layers_out")
+_LOOP_OPTIONS = ("max_seq_len", "max_seq_len_via", "include_eos", "optimize_move_layers_out")
 
 
 def _rec_errors(options: Mapping[str, Any], search: bool) -> Iterator[str]:
@@ -74,6 +74,7 @@ def rec(
     recurrent_weights_init: Any = None,
     bias_init: Any = None,
     max_seq_len: Count | str | None = None,
+    max_seq_len_via: Tensor | None = None,
     include_eos: bool = False,
     back_prop: bool | None = None,
     optimize_move_layers_out: bool | None = None,
@@ -86,8 +87,11 @@ def rec(
     `cheating` has no effect in training, and is refused in a search.
     """
     if not isinstance(unit, str):
+        if max_seq_len is not None and max_seq_len_via is not None:
+            raise NetworkError("give either 'max_seq_len' or 'max_seq_len_via'")
+        limit = max_seq_len_via or max_seq_len
         return build_loop(
-            layer, axis, direction == -1, max_seq_len, include_eos, optimize_move_layers_out, back_prop is not False
+            layer, axis, direction == -1, limit, include_eos, optimize_move_layers_out, back_prop is not False
         )
     x = layer.input
     inits = Inits(forward_weights_init, recurrent_weights_init, bias_init)
@@ -173,8 +177,11 @@ def _joined(layer: Layer, parts: Sequence[Tensor]) -> Tensor:
 
 
 @layer_class("rec_unstack")
-def rec_unstack(layer: Layer, *, axis: Axis = "T") -> Tensor:
-    """In a loop: this step's element of a sequence from outside, which must be as long as the loop."""
+def rec_unstack(layer: Layer, *, axis: Axis = "T", declare_rec_time: bool = False) -> Tensor:
+    """In a loop: this step's element of a sequence from outside, which must be as long as the loop.
+
+    With `declare_rec_time`, a loop that has no `from` runs along that sequence.
+    """
     loop, x = layer.require_loop(), layer.input
     if loop.time is None:
         raise NetworkError("the loop runs along no axis")

@@ -62,7 +62,7 @@ def concat(layer: Layer, *, axes: Sequence[Axis]) -> Tensor:
     return layer.declare_same(x, out, layer.common.out_dim)
 
 
-@layer_class("slice_nd")
+@layer_class("slice_nd", type_from="sources")
 def slice_nd(
     layer: Layer,
     *,
