@@ -5,7 +5,7 @@ A case is its layer `y`, or a net dict that has one. It may read `x`, which is [
 
 import numpy as np
 
-from recipe.returnn import Dim
+from recipe.returnn import Dim, batch_dim
 from tests.support.networks import layer, linear
 
 _IMAGE = {"image": layer("split_dims", "x", axis="F", dims=[3, 2])}
@@ -260,6 +260,67 @@ CASES = {
         unit_opts={"zoneout_factor_cell": 0.2, "zoneout_factor_output": 0.3},
     ),
     "rec, layer norm": layer("rec", "x", unit="LayerNormVariantsLSTM", n_out=4, unit_opts={"variance_epsilon": 0.01}),
+    **{
+        f"random, {distribution}": {
+            "noise": layer("random", shape=[batch_dim, _TIME, 6], distribution=distribution, stddev=0.5),
+            "y": layer("combine", ["x", "noise"], kind="mul"),
+        }
+        for distribution in ("uniform", "truncated_normal")
+    },
+    "random with a state": {
+        "start": layer("random_state_init"),
+        "state": layer("variable", shape=[3], dtype="int64", init_by_layer="start"),
+        "noise": layer("random", shape=[6], distribution="normal", explicit_state="state", auto_update_state=True),
+        "y": layer("combine", ["x", "noise"], kind="mul"),
+    },
+    "global_train_step": {
+        "step": layer("global_train_step"),
+        "y": layer("eval", ["x", "step"], eval="source(0) + tf.cast(source(1), tf.float32)"),
+    },
+    "rand_int": {
+        "at": layer("rand_int", shape=[_TIME], minval=1, maxval=5),
+        "y": layer("gather", "x", axis="F", position="at"),
+    },
+    "range": {"at": layer("range", start=4, limit=0, delta=-2), "y": layer("gather", "x", axis="F", position="at")},
+    "range_from_length": {
+        **_PLACE,
+        "at": layer("range_from_length", "place"),
+        "y": layer("gather", "x", axis="T", position="at"),
+    },
+    "repeat": {
+        "at": layer("range_in_axis", "x", axis="T"),
+        "durations": layer("eval", "at", eval="(source(0) + 2) % 3"),
+        "y": layer("repeat", "x", repetitions="durations", axis="T"),
+    },
+    "repeat, a number": layer("repeat", "x", repetitions=2, axis="T"),
+    "tile": layer("tile", "x", multiples={"F": 2}),
+    "tile of time": layer("tile", "x", multiples={"T": 2}),
+    "top_k": layer("top_k", "x", axis="F", k=2),
+    "top_k of two axes": {
+        "best": layer("top_k", "x", axis=["T", "F"], k=2),
+        "frame": layer("cast", "best/indices0", dtype="float32"),
+        "feature": layer("cast", "best/indices1", dtype="float32"),
+        "y": layer("combine", ["best", "frame", "feature"], kind="add"),
+    },
+    "top_k, computed": {**_PLACE, "y": layer("top_k", "x", axis="T", k="place")},
+    "transpose": {
+        **_IMAGE,
+        "z": layer("transpose", "image", perm={"dim:3": "F", "F": "dim:3"}),
+        "y": linear("z", 2),
+    },
+    "shift_axis": layer("shift_axis", "x", axis="T", amount=2, pad_value=0.5, adjust_size_info=False),
+    "shift_axis, left": layer("shift_axis", "x", axis="T", amount=-2),
+    "shift_axis, cut": layer("shift_axis", "x", axis="T", amount=1, pad=False),
+    "norm": layer("norm", "x", axes="TF", epsilon=0.1),
+    "print": layer("print", "x", summarize=1),
+    **{
+        f"ctc_loss, blank {blank}": {
+            **_FEW_LABELS,
+            "labels": layer("eval", "few", eval="source(0) % 4 + 1"),
+            "y": layer("ctc_loss", logits="x", targets="labels", blank_index=blank, logits_normalized=not blank),
+        }
+        for blank in (0, -1)
+    },
     "choice and decide": {
         "fed": layer(
             "rec",
@@ -275,3 +336,4 @@ CASES = {
 
 # In training, these draw masks by a sequence's place in the batch, or use the batch's statistics.
 TIED_TO_THE_BATCH_IN_TRAINING = {"batch_norm", "rec, zoneout", "self_attention, causal", "spec_augment"}
+TIED_TO_THE_BATCH_IN_TRAINING |= {"random, uniform", "random, truncated_normal"}

@@ -22,6 +22,9 @@ _OURS = {
 }  # fmt: skip
 # RETURNN refuses these, or fails on them.
 _OURS |= {"concat of features", "slice of the end"}
+_OURS |= {"tile of time", "top_k, computed"}
+# RETURNN draws other numbers.
+_OURS |= {"random, uniform", "random, truncated_normal", "random with a state", "rand_int"}
 _TWO, _THREE, _SIX = Dim(2, "two"), Dim(3, "three"), Dim(6, "six")
 
 
@@ -123,6 +126,21 @@ CASES = {name: case for name, case in LAYER_CASES.items() if name not in _OURS} 
         "y": layer("softmax_over_spatial", "x", window_start="place", window_size=3, energy_factor=2),
     },
     "cond": _FLAG,
+    "shift_axis, left": {"z": LAYER_CASES["shift_axis, left"], "y": layer("reduce", "z", mode="mean", axis="T")},
+    "top_k of two axes": LAYER_CASES["top_k of two axes"]
+    | {
+        "image": layer("split_dims", "x", axis="F", dims=[3, 2]),
+        "best": layer("top_k", "image", axis=["dim:3", "F"], k=4),
+    },
+    # Whatever is drawn, these have only one value.
+    "random": {
+        "noise": layer("random", shape=[_SIX], distribution="normal", mean=2.0, stddev=0.0),
+        "start": layer("random_state_init"),
+        "at": layer("rand_int", shape=[_TWO], minval=3, maxval=4),
+        "scales": layer("gather", "noise", axis=_SIX, position="at"),
+        "z": layer("linear", "x", out_dim=_TWO),
+        "y": layer("combine", ["z", "scales"], kind="mul"),
+    },
     "cumsum from a value": layer("cumsum", "x", initial_output=2),
     "cumsum from a value, in a loop": layer(
         "rec", "x", unit={"output": layer("cumsum", "data:source", initial_output=2)}

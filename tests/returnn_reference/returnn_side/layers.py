@@ -74,6 +74,7 @@ def run_in_session(case, session):
     if result["shapes"] != {name: value.shape for name, value in case["params"].items()}:
         return result
 
+    network.set_global_train_step(0, session)
     y = in_our_order(network.get_layer("y").output)
     training = in_training(network, variables, y) if case["trains"] else {}
     for sequence in case["sequences"]:

@@ -11,7 +11,7 @@ from recipe.returnn.backend.kernels.precision import in_precision
 from recipe.returnn.backend.named import Named, conjunction, pointwise, select
 from recipe.returnn.backend.scopes import custom_gradient
 from recipe.returnn.dims import Dim, batch_dim
-from recipe.returnn.graph.ops.contractions import Cumsum, Dot, Normalize, Reduce, Rfft, Softmax
+from recipe.returnn.graph.ops.contractions import Cumsum, Dot, Largest, Normalize, Reduce, Rfft, Softmax
 from recipe.returnn.graph.scores import LOG_ZERO
 
 _TYPICAL_LENGTH = 100
@@ -65,6 +65,17 @@ def _softmax(op: Softmax, context: Context, x: Named, keep: Named | None = None)
 def _cumsum(op: Cumsum, context: Context, x: Named) -> Named:
     x = context.expand(x, [op.dim])
     return Named(tf.cumsum(x.tensor, x.axis(op.dim)), x.dims)
+
+
+@lowers(Largest)
+def _largest(op: Largest, context: Context, x: Named, like: Named) -> Named:
+    dtype, count = x.tensor.dtype, context.size(op.out)
+    lowest = float("-inf") if dtype.is_floating else dtype.min
+    x = context.fill_padding(context.expand(x, [op.dim]), [op.dim], lowest)
+    others = x.others(op.dim)
+    rows = tf.stop_gradient(context.grouped(x, others, [op.dim]))
+    rows = tf.pad(rows, [[0, 0], [0, tf.maximum(count - context.size(op.dim), 0)]], constant_values=lowest)
+    return context.ungrouped(tf.math.top_k(rows, count).indices, (*others, op.out))
 
 
 @lowers(Normalize)

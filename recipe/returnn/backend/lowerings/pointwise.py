@@ -1,12 +1,14 @@
 """Lowerings of elementwise ops."""
 
+import sys
 from collections.abc import Callable
 
 import tensorflow as tf
 
 from recipe.returnn.backend.context import Context, lowers
 from recipe.returnn.backend.named import Named, pointwise, select
-from recipe.returnn.graph.ops.pointwise import Cast, Elementwise, IfTraining, Where
+from recipe.returnn.graph.ops.pointwise import Cast, Elementwise, IfTraining, Print, Where
+from recipe.returnn.graph.types import TensorType
 
 
 def _safe_log(x: tf.Tensor) -> tf.Tensor:
@@ -72,3 +74,12 @@ def _if_training(op: IfTraining, context: Context, training: Named, otherwise: N
 @lowers(Cast)
 def _cast(op: Cast, context: Context, x: Named) -> Named:
     return Named(tf.cast(x.tensor, op.dtype), x.dims)
+
+
+@lowers(Print)
+def _print(op: Print, context: Context, x: Named) -> Named:
+    dims = TensorType(x.dims).dims
+    values = select(context.valid(x), x, 0).aligned(dims)
+    printed = tf.print(op.label, values, *op.notes, summarize=op.count, output_stream=sys.stdout)
+    with tf.control_dependencies([printed]):
+        return x.map(tf.identity)

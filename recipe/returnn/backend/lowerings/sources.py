@@ -8,7 +8,9 @@ import tensorflow as tf
 from recipe.returnn.backend.context import Context, lowers
 from recipe.returnn.backend.named import Named, pointwise
 from recipe.returnn.dims import batch_dim
-from recipe.returnn.graph.ops.sources import Constant, Input, Length, Param, Random, Range, RangeUpTo, TrainStep
+from recipe.returnn.graph.ops.sources import Constant, Drawn, Input, Length, Param, Random, Range, RangeUpTo, TrainStep
+from recipe.returnn.graph.parameters import Parameter
+from recipe.returnn.netdict.initializers import parse_initializer
 
 
 @lowers(Input)
@@ -24,6 +26,13 @@ def _param(op: Param, context: Context) -> Named:
 @lowers(Constant)
 def _constant(op: Constant, context: Context) -> Named:
     return Named(tf.constant(np.asarray(op.value).astype(op.type.dtype)), op.type.dims)
+
+
+@lowers(Drawn)
+def _drawn(op: Drawn, context: Context) -> Named:
+    shape = tuple(dim.fixed_size for dim in op.type.dims)
+    values = Parameter(op.key, shape, parse_initializer(op.initializer, shape), op.key).initial_value(context.seed)
+    return Named(tf.constant(values), op.type.dims)
 
 
 @lowers(TrainStep)
@@ -50,7 +59,8 @@ def _length(op: Length, context: Context, like: Named) -> Named:
 @lowers(Random)
 def _random(op: Random, context: Context, *counters_and_like: Named) -> Named:
     """Tabulation hashing: each coordinate is hashed alone, so the full-size work is one xor and one multiply."""
-    key = _mix(_mix(tf.cast(context.step, tf.uint32)) ^ _word(crc32(f"{context.seed}/{op.key}".encode())))
+    step = 0 if op.static else context.step
+    key = _mix(_mix(tf.cast(step, tf.uint32)) ^ _word(crc32(f"{context.seed}/{op.key}".encode())))
     bits = Named(key)
     rows = context.range(batch_dim).map(lambda rows: rows + context.first_row)
     positions = [rows if dim == batch_dim else context.range(dim) for dim in op.dims]

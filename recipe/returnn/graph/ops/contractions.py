@@ -66,6 +66,22 @@ class Cumsum(Op):
 
 
 @dataclass(eq=False)
+class Largest(Op):
+    """The positions of the largest elements along `dim`, largest first along `out`.
+
+    Where a sequence has too few elements, the remaining positions lie outside it.
+    """
+
+    dim: Dim
+    out: Dim
+
+    def infer(self, x: TensorType, like: TensorType) -> TensorType:
+        if x.dtype in ("bool", "complex64"):
+            raise NetworkError(f"cannot sort {x}")
+        return TensorType((*x.replacing(self.dim).dims, self.out), "int32").per_sequence_if_reading(self.dim)
+
+
+@dataclass(eq=False)
 class Normalize(Op):
     """Zero mean and unit variance along a static dim."""
 

@@ -81,6 +81,18 @@ class Cast(Op):
 
 
 @dataclass(eq=False)
+class Print(Op):
+    """Its input, which it prints between `label` and `notes`, with at most `count` entries from each end of an axis."""
+
+    label: str
+    notes: tuple[str, ...]
+    count: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x
+
+
+@dataclass(eq=False)
 class Opaque(Op):
     """A user's own TensorFlow code. Its type is declared, and checked when it is lowered."""
 

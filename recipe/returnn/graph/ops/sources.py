@@ -1,5 +1,6 @@
 """Primitives that read no values of other nodes: inputs, parameters, constants, lengths and random numbers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,6 +37,14 @@ class Param(Source):
 @dataclass(eq=False)
 class Constant(Source):
     value: np.ndarray | float
+
+
+@dataclass(eq=False)
+class Drawn(Source):
+    """A constant that an initialiser draws, from the seed and `key`."""
+
+    initializer: Mapping[str, object]
+    key: str
 
 
 @dataclass(eq=False)
@@ -90,6 +99,7 @@ class Random(Op):
     key: str
     counters: int = 0
     below: float | None = None
+    static: bool = False  # whether all training steps get the same numbers
 
     def infer(self, *counters_and_like: TensorType) -> TensorType:
         dims = union([self.dims, *(counter.dims for counter in counters_and_like[: self.counters])])

@@ -8,7 +8,7 @@ from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.hoisting import Hoisting
-from recipe.returnn.graph.ops.sequences import EditDistance
+from recipe.returnn.graph.ops.sequences import Ctc, EditDistance
 from recipe.returnn.graph.ops.shape import Slice
 from recipe.returnn.graph.recurrence import Recurrence
 from recipe.returnn.graph.scores import LOG_ZERO, floored, is_log_zero
@@ -31,6 +31,35 @@ def edit_distance(
     return F.cast(
         EditDistance(non_batch_axis(layer, a, a_spatial_dim), non_batch_axis(layer, b, b_spatial_dim))(a, b), "int32"
     )
+
+
+@layer_class("ctc_loss", sources="none")
+def ctc_loss(
+    layer: Layer,
+    *,
+    logits: Tensor,
+    targets: Tensor,
+    logits_normalized: bool = False,
+    blank_index: int = -1,
+    max_approx: Literal[False] = False,
+    label_loop: Literal[True] = True,
+) -> Tensor:
+    """Each sequence's CTC loss, or zero if it has too few frames for its targets.
+
+    With `logits_normalized`, the scores are taken as log-probabilities as they are.
+    """
+    frames, positions = non_batch_axis(layer, logits, "T"), non_batch_axis(layer, targets, "T")
+    classes, labels = feature_of(logits.type), targets.type.sparse_dim
+    size = classes.fixed_size
+    if labels is None or labels.size not in (size, size - 1) or not -size <= blank_index < size:
+        raise NetworkError(f"the logits {logits.type} must have the blank and the classes of {targets.type}")
+    if (blank := blank_index % size) != size - 1:  # the primitive has the blank last
+        logits = F.take(logits, classes, F.constant([*range(blank), *range(blank + 1, size), blank], dims=[classes]))
+        targets = F.sub(targets, F.less(blank, targets))
+    losses, feasible = Ctc(frames, classes, positions).outputs(logits, targets)
+    if not logits_normalized:
+        return losses
+    return F.sub(losses, F.where(feasible, F.reduce("sum", F.reduce("logsumexp", logits, classes), frames), 0))
 
 
 @layer_class("forced_align")

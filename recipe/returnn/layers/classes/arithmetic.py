@@ -12,13 +12,17 @@ from recipe.base.options import Count
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
-from recipe.returnn.graph.ops.pointwise import IfTraining
+from recipe.returnn.graph.ops.pointwise import Cast, IfTraining
+from recipe.returnn.graph.ops.shape import Broadcast, Rename
+from recipe.returnn.graph.ops.sources import Constant, Drawn, TrainStep
 from recipe.returnn.graph.types import TensorType
+from recipe.returnn.layers.classes.axes import shape_dims
 from recipe.returnn.layers.classes.basic import Activation, activate
 from recipe.returnn.layers.classes.evaluation import Code, evaluate
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.extern_data import Dtype
 from recipe.returnn.netdict.layer import Layer
+from recipe.returnn.netdict.matching import conform
 from recipe.returnn.netdict.registry import layer_class
 from recipe.returnn.netdict.sharing import OWN_NAME
 
@@ -100,7 +104,7 @@ def constant(
 ) -> Tensor:
     """A number or an array. `shape_deps` names the layers that give dynamic dims their lengths, unless inputs do."""
     F.dtype_of(value)  # refuses what is not an array of numbers
-    dims = _dims(layer, np.shape(value) if shape is None else shape)
+    dims = shape_dims(layer, np.shape(value) if shape is None else shape)
     if np.ndim(value) and tuple(dim.size for dim in dims) != np.shape(value):
         raise NetworkError(f"the value has the shape {np.shape(value)}, not {TensorType(tuple(dims))}")
     x = F.constant(value, dims=dims if np.ndim(value) else ())
@@ -115,19 +119,45 @@ def variable(
     shape: Sequence[Dim | Count],
     dtype: Dtype = "float32",
     init: Any = 0.0,
+    init_by_layer: Tensor | None = None,
     add_batch_axis: bool = False,
+    add_time_axis: bool = False,
     param_name: str | None = None,
+    non_critical_for_restore: bool = False,
 ) -> Tensor:
-    """A parameter, named like the layer unless `param_name` is given."""
-    x = layer.param(param_name or OWN_NAME, _dims(layer, shape), init, dtype=dtype)
-    return F.broadcast(x, [batch_dim, *x.dims]) if add_batch_axis else x
+    """A parameter, named like the layer unless `param_name` is given.
+
+    It starts at `init`, or as the layer `init_by_layer`, which is a `constant` or a `random` with `static`.
+    `add_time_axis` adds a first axis of size 1.
+    """
+    dims = shape_dims(layer, shape)
+    if init_by_layer is not None:
+        init = _as_initializer(conform(init_by_layer, TensorType(tuple(dims)), "'init_by_layer'"), dims)
+    x = layer.param(param_name or OWN_NAME, dims, 0.0 if init is None else init, dtype=dtype)
+    return F.broadcast(x, [*[batch_dim] * add_batch_axis, *[layer.dim("time", 1)] * add_time_axis, *x.dims])
+
+
+def _as_initializer(x: Tensor, dims: list[Dim]) -> Any:
+    """The initialiser that gives the values of `x`. Parameters get their start without running the graph."""
+    while isinstance(op := x.node.op, Broadcast | Rename | Cast):
+        dims = [op.old if isinstance(op, Rename) and dim == op.new else dim for dim in dims]
+        x = x.node.inputs[0]
+    if isinstance(op, Drawn) and set(x.dims) == set(dims):
+        return op.initializer
+    if not isinstance(op, Constant):
+        raise NetworkError("'init_by_layer' must be a 'constant', or a 'random' of the same shape with 'static'")
+    values = np.transpose(op.value, [x.dims.index(dim) for dim in dims if dim in x.dims])
+    values = values.reshape([dim.fixed_size if dim in x.dims else 1 for dim in dims])
+    return np.broadcast_to(values, [dim.fixed_size for dim in dims])
+
+
+@layer_class("global_train_step", sources="none")
+def global_train_step(layer: Layer) -> Tensor:
+    """The number of training steps so far."""
+    return TrainStep(TensorType((), "int64"))()
 
 
 @layer_class("train_flag", sources="none")
 def train_flag(layer: Layer) -> Tensor:
     """Whether the network is being trained."""
     return IfTraining()(F.constant(True), F.constant(False))
-
-
-def _dims(layer: Layer, shape: Sequence[Dim | int]) -> list[Dim]:
-    return [size if isinstance(size, Dim) else layer.dim(f"axis{axis}", size) for axis, size in enumerate(shape)]

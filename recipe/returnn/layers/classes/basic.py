@@ -8,6 +8,7 @@ from recipe.returnn.dims import Dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Softmax
+from recipe.returnn.graph.ops.pointwise import Print
 from recipe.returnn.graph.ops.shape import Gather, Slice
 from recipe.returnn.layers.projection import project, weight_rows
 from recipe.returnn.netdict.axes import feature_of
@@ -115,6 +116,15 @@ def hdf_dump(layer: Layer, *, filename: str | Callable[..., str], dump_per_run: 
     """
     layer.dump(filename, dump_per_run or callable(filename))
     return layer.sources[0]
+
+
+@layer_class("print", sources="one")
+def print_(layer: Layer, *, summarize: int = 99, extra_print_args: Sequence[str | int | float] = ()) -> Tensor:
+    """Passes its source on, and prints it whenever it is computed, followed by `extra_print_args`.
+
+    `summarize` is the number of entries to show from each end of an axis, or -1 for all.
+    """
+    return Print(f"{layer.path}:", tuple(map(str, extra_print_args)), summarize)(layer.sources[0])
 
 
 @layer_class("activation")

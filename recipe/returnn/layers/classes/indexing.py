@@ -134,6 +134,30 @@ def slice_(
     return layer.declare_same(x, out, layer.common.out_dim)
 
 
+@layer_class("shift_axis")
+def shift_axis(
+    layer: Layer,
+    *,
+    axis: Axis,
+    amount: int,
+    pad: bool = True,
+    pad_value: int | float = 0,
+    adjust_size_info: bool = True,
+) -> Tensor:
+    """Shifts the elements along an axis to the right by `amount`, or to the left if that is negative.
+
+    With `pad`, the places that become free get `pad_value`, and otherwise they are cut off. After a shift to the left
+    along a dynamic axis, `adjust_size_info` cuts them off too.
+    """
+    x = layer.input
+    dim = non_batch_axis(layer, x, axis)
+    if pad and not (adjust_size_info and dim.is_dynamic and amount < 0):
+        return Slice(dim, dim, -amount, fill=pad_value)(x)
+    if dim.size is not None and dim.size <= abs(amount):
+        raise NetworkError(f"a shift by {amount} leaves nothing of dim {dim}")
+    return Slice(dim, dim - abs(amount), max(-amount, 0))(x)
+
+
 @layer_class("split")
 def split(
     layer: Layer,

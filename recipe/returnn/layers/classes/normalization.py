@@ -11,7 +11,7 @@ from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Normalize
 from recipe.returnn.graph.ops.pointwise import IfTraining
-from recipe.returnn.layers.classes.axes import non_batch_axis
+from recipe.returnn.layers.classes.axes import non_batch_axes, non_batch_axis
 from recipe.returnn.layers.classes.basic import add_bias
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
@@ -45,6 +45,31 @@ def normalize(
     if dim.size is None:
         raise NetworkError(f"needs a static axis, unlike {dim}")
     return _normalized(layer.input, dim, epsilon, scale, bias)
+
+
+@layer_class("norm")
+def norm(
+    layer: Layer,
+    *,
+    axis: Axes | None = None,
+    axes: Axes | None = None,
+    param_shape: Axes | None = "F",
+    scale: bool = True,
+    bias: bool = True,
+    epsilon: NonNegative = 1e-6,
+) -> Tensor:
+    """Normalises each sequence along any axes, as instance and group normalisation do. Padding doesn't count.
+
+    The parameters `scale` and `bias` have the axes in `param_shape`.
+    """
+    if (axis is None) == (axes is None):
+        raise NetworkError("needs either 'axes' or 'axis'")
+    x = layer.input
+    mean, variance = _moments(x, non_batch_axes(layer, x, axes if axis is None else axis), None)
+    y = F.mul(F.sub(x, mean), F.apply("rsqrt", F.add(variance, epsilon)))
+    if scale:
+        y = F.mul(y, layer.param("scale", layer.axes(x, param_shape), 1.0))
+    return F.add(y, layer.param("bias", layer.axes(x, param_shape), 0.0)) if bias else y
 
 
 def _normalized(x: Tensor, dim: Dim, epsilon: float, scale: Tensor | None, bias: Tensor | None) -> Tensor:

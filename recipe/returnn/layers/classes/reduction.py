@@ -4,17 +4,20 @@ from typing import Literal
 
 from recipe.base.errors import NetworkError
 from recipe.base.options import Count
-from recipe.returnn.dims import Dim
+from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
-from recipe.returnn.graph.ops.contractions import Cumsum, Dot, Reduction
+from recipe.returnn.graph.ops.contractions import Cumsum, Dot, Largest, Reduction
 from recipe.returnn.graph.ops.shape import Reshape
-from recipe.returnn.layers.classes.axes import is_step_axis, non_batch_axes, non_batch_axis
+from recipe.returnn.graph.types import TensorType
+from recipe.returnn.layers.classes.axes import counted_dim, is_step_axis, non_batch_axes, non_batch_axis
+from recipe.returnn.layers.classes.reshaping import merged_axes
 from recipe.returnn.layers.loops import initial_output
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.matching import pairs_with
 from recipe.returnn.netdict.options import Axes, Axis
+from recipe.returnn.netdict.outputs import Output
 from recipe.returnn.netdict.registry import layer_class
 
 
@@ -26,11 +29,19 @@ def reduce(
     axes: Axes | None = None,
     axis: Axes | None = None,
     keep_dims: bool = False,
+    use_time_mask: bool | None = None,
 ) -> Tensor:
-    """Reduces axes, leaving out padding."""
+    """Reduces axes. Padding never counts, whatever `use_time_mask` says.
+
+    The batch dim is refused, except in the `max` of one integer for each sequence. Net dicts size things by that, as by
+    the longest length. Each sequence then keeps its own value, as if it were alone.
+    """
     x, names = layer.input, axis if axes is None else axes
     if names is None or None not in (axis, axes):
         raise NetworkError("needs either 'axes' or 'axis'")
+    is_size = "int" in x.type.dtype and x.dims == x.type.batch_dims
+    if mode == "max" and is_size and layer.axes(x, names) == [batch_dim] and not keep_dims:
+        return x
     dims = non_batch_axes(layer, x, names)
     result = F.reduce("mean" if mode == "avg" else mode, x, *dims)
     if not keep_dims:
@@ -48,6 +59,36 @@ def reduce_out(
         raise NetworkError(f"dim {features} is no multiple of num_pieces, {num_pieces}")
     out, pieces = layer.dim("out", features.fixed_size // num_pieces), layer.dim("pieces", num_pieces)
     return F.reduce("mean" if mode == "avg" else mode, Reshape((features,), (out, pieces))(layer.input), pieces)
+
+
+@layer_class("top_k", sources="one")
+def top_k(layer: Layer, *, axis: Axes, k: Count | Tensor, k_dim: Dim | None = None, sorted: bool = True) -> Output:
+    """The `k` largest elements along one or more axes. They are always `sorted`, the largest first.
+
+    `LAYER/indices` has their positions, or with a list of axes `LAYER/indices0`, `LAYER/indices1` and so on. Where a
+    sequence has fewer than `k` elements, the remaining values and positions are zero.
+    """
+    source = layer.sources[0]
+    dims = non_batch_axes(layer, source, axis)
+    if not dims:
+        raise NetworkError("needs at least one axis")
+    x, dim = (source, dims[0]) if len(dims) == 1 else merged_axes(layer, source, dims)
+    if isinstance(k, Tensor):
+        out, like = counted_dim(layer, "top-k", k, k_dim)
+    elif dim.size is not None and k > dim.size:
+        raise NetworkError(f"dim {dim} has fewer than {k} elements")
+    else:
+        own = layer.dim("top-k", k)
+        out, like = k_dim or own, layer.declare_same(F.positions(own, x), own, k_dim)
+    places = Largest(dim, out)(x, like)
+    values = F.broadcast(F.take(x, dim, places), places.dims)
+    places, parts = F.where(F.less(places, F.length(dim, x)), places, 0), {}
+    for number, each in reversed(list(enumerate(dims))):
+        size = F.apply("maximum", F.length(each, source), 1)
+        labels = TensorType((), "int32", each if each.size else None)
+        name = f"indices{number}" if isinstance(axis, list | tuple) else "indices"
+        parts[name], places = F.retype(F.apply("mod", places, size), labels), F.apply("floordiv", places, size)
+    return Output(values, parts)
 
 
 @layer_class("cumsum")
@@ -75,6 +116,7 @@ def dot(
     var1: Axes | None = "auto",
     var2: Axes | None = "auto",
     add_var2_if_empty: bool | None = None,
+    debug: bool = False,
 ) -> Tensor:
     """A matmul of two sources, summed over the axes `reduce`, or `red1` of the first and `red2` of the second.
 
@@ -83,6 +125,8 @@ def dot(
 
     Before `behavior_version` 3 and without `reduce`, the defaults are those of a plain matmul: `red1` is -1 and `red2`
     is -2. Unless just those two are given, `var1` is -2 and `var2` is -1.
+
+    `debug` has no effect, since errors name the dims.
     """
     given = layer.spec.options
     if layer.behavior_version < 3 and reduce is None:

@@ -126,6 +126,23 @@ def swap_axes(layer: Layer, *, axis1: Axis, axis2: Axis) -> Tensor:
     return F.broadcast(x, [{a: b, b: a}.get(dim, dim) for dim in x.dims])
 
 
+@layer_class("transpose")
+def transpose(layer: Layer, *, perm: Mapping[Any, Any] | Sequence[Axis]) -> Tensor:
+    """Reorders axes. `perm` lists them in their new order, or maps each place to the axis that goes there.
+
+    As in RETURNN, the time and the feature dim keep their roles, so here they also keep their places.
+    """
+    x = layer.input
+    dims = layer.axes(x, "*")
+    pairs = perm.items() if isinstance(perm, Mapping) else enumerate(perm)
+    moved = {layer.axis(x, place): layer.axis(x, axis) for place, axis in pairs}
+    if len(set(moved.values())) != len(perm) or (not isinstance(perm, Mapping) and len(perm) != len(dims)):
+        raise NetworkError(f"'perm' is no permutation of the axes of {x.type}")
+    rest = (dim for dim in dims if dim not in moved.values())
+    order = [moved.get(dim) or next(rest) for dim in dims]
+    return F.broadcast(x, sorted(order, key=lambda dim: (dim != x.type.time, dim == x.type.feature)))
+
+
 @layer_class("reinterpret_data")
 def reinterpret_data(
     layer: Layer,
