@@ -18,8 +18,8 @@ def main(arguments: argparse.Namespace) -> None:
 
 def _explain(first: str, second: str) -> list[str]:
     """Lines that say how two jobs differ, or two config files."""
-    from recipe.returnn.identity.difference import differences, summary
-    from recipe.returnn.identity.job_differences import explain_jobs
+    from recipe.returnn.identity.diff.difference import differences, summary
+    from recipe.returnn.identity.diff.job_differences import explain_jobs
     from recipe.tasks.unhashed import unhashed_arguments
     from recipe.workflow.inspection.folders import JobFolder, find_job
 

@@ -15,15 +15,15 @@ from recipe.compat.configs.embedding import ConfigFile, needs_translation
 from recipe.compat.configs.translation import TRANSLATED_KEYS
 from recipe.returnn.identity.canonical import canonical_form, digest, readable_form
 from recipe.returnn.identity.delayed import delayed_values, identify, paths_in, resolve
-from recipe.returnn.identity.introspection import refuse_own_imports
 from recipe.returnn.identity.memo import Memo, fingerprint
 from recipe.returnn.identity.nodes import CodeWrapper, External, walk
 from recipe.returnn.identity.plain_model import PlainModel
 from recipe.returnn.identity.snapshot import snapshot
-from recipe.returnn.identity.source import check_key, config_source, run_source
 from recipe.returnn.identity.stand_ins import StandIn, check_with_stand_ins, stand_in
 from recipe.returnn.identity.surroundings import Surroundings, reads_of
 from recipe.returnn.identity.syntax import UnsupportedCode, imported_modules, plain_source, syntax_digest
+from recipe.returnn.identity.user_code.introspection import refuse_own_imports
+from recipe.returnn.identity.writing.source import check_key, config_source, run_source
 from recipe.returnn.netdict.registry import as_in_a_job
 from recipe.returnn.network import Network
 from recipe.returnn.run.config.check import check_config, network_arguments

@@ -12,7 +12,7 @@ import numpy as np
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.identity.canonical import canonical_form, digest
 from recipe.returnn.identity.snapshot import CodeWrapper, snapshot
-from recipe.returnn.identity.source import config_source
+from recipe.returnn.identity.writing.source import config_source
 
 WEIGHTS = {"b": 2, "a": 1}
 

@@ -11,7 +11,7 @@ import pytest
 from recipe.base.errors import ConfigError
 from recipe.base.options import parse_options
 from recipe.returnn.identity.canonical import readable_form
-from recipe.returnn.identity.difference import differences
+from recipe.returnn.identity.diff.difference import differences
 from recipe.returnn.identity.frozen import Frozen
 from recipe.returnn.identity.snapshot import UnsupportedValue, snapshot
 from recipe.workflow import sis_hash_helper, tk

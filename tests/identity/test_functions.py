@@ -171,7 +171,12 @@ def test_code_reads_the_same_in_every_python(version):
     pythons = [*Path.home().glob(f".pyenv/versions/{version}.*/bin/python"), shutil.which(f"python{version}")]
     if pythons[0] is None:
         pytest.skip(f"this machine lacks Python {version}")
-    arguments = ["-c", DESCRIBE, ROOT / "recipe/returnn/identity/syntax.py", ROOT / "tests/identity/samples.py"]
+    arguments = [
+        "-c",
+        DESCRIBE,
+        ROOT / "recipe/returnn/identity/syntax.py",
+        ROOT / "tests/identity/samples.py",
+    ]
     ours, theirs = (json.loads(subprocess.check_output([p, *arguments])) for p in (sys.executable, pythons[0]))
     assert theirs == ours and len(ours) > 10
 

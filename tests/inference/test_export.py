@@ -15,7 +15,7 @@ from recipe.models.blstm_attention import attention_network, attention_search_ne
 from recipe.models.conformer import ConformerAttention, ConformerTransducer
 from recipe.models.encoders import blstm_encoder
 from recipe.returnn import Dim, batch_dim
-from recipe.returnn.identity.json_form import from_json, to_json
+from recipe.returnn.identity.writing.json_form import from_json, to_json
 from recipe.returnn.run.config.load import load_config
 from recipe.speech.inference import Transcriber
 from recipe.speech.inference.folder import read_model

@@ -10,7 +10,7 @@ import numpy as np
 
 from recipe.returnn import Network, nn
 from recipe.returnn.identity.snapshot import snapshot
-from recipe.returnn.identity.source import config_source
+from recipe.returnn.identity.writing.source import config_source
 from tests.nn.helpers import FEATURES, HIDDEN, LABELS, TIME, Holder, classes, data
 
 

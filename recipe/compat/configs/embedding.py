@@ -10,8 +10,8 @@ from recipe.base.errors import ConfigError
 from recipe.base.files import read_text
 from recipe.compat.configs.imports import OLD_MODULES
 from recipe.compat.configs.load import LOOKUP, OLD_KEYS, is_old_style, parse
-from recipe.returnn.identity.libraries import is_library
 from recipe.returnn.identity.syntax import imported_modules
+from recipe.returnn.identity.user_code.libraries import is_library
 from recipe.returnn.run.config.load import names_read, running
 
 

@@ -16,7 +16,7 @@ from recipe.compat.configs.injected import InjectedConfig
 from recipe.compat.configs.pretrain import WrapEpochValue
 from recipe.compat.configs.tf1 import OldTensorFlow
 from recipe.returnn.dims import Dim, batch_dim, single_step_dim
-from recipe.returnn.identity.libraries import is_library
+from recipe.returnn.identity.user_code.libraries import is_library
 
 _FLAT_MODULES = """
     Config Dataset GeneratingDataset HDFDataset LmDataset Log MetaDataset Pretrain SprintDataset TFCompat TFEngine

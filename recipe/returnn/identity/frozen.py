@@ -7,8 +7,8 @@ from recipe.returnn.identity.delayed import delayed_values, identify
 from recipe.returnn.identity.nodes import CodeWrapper
 from recipe.returnn.identity.numbering import as_text
 from recipe.returnn.identity.snapshot import snapshot
-from recipe.returnn.identity.source import config_source, run_source
 from recipe.returnn.identity.surroundings import Surroundings, reads_of
+from recipe.returnn.identity.writing.source import config_source, run_source
 from recipe.workflow import DelayedBase
 
 T = TypeVar("T")

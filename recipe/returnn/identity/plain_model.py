@@ -12,7 +12,7 @@ from recipe.returnn.identity.delayed import identify
 from recipe.returnn.identity.memo import Fingerprint, Memo, fingerprint
 from recipe.returnn.identity.nodes import Call, CodeWrapper, External, Import, walk
 from recipe.returnn.identity.snapshot import snapshot
-from recipe.returnn.identity.source import keys_in_order
+from recipe.returnn.identity.writing.source import keys_in_order
 from recipe.workflow import DelayedBase
 
 # Code with one of these words may read the environment, a file or other keys, so the whole config is looked at.

@@ -15,8 +15,6 @@ from typing import Any
 import numpy as np
 
 from recipe.returnn.dims import Dim
-from recipe.returnn.identity.introspection import class_parts, function_parts, instance_parts, library_object
-from recipe.returnn.identity.libraries import is_library_function
 from recipe.returnn.identity.nodes import (
     Call,
     Class,
@@ -30,6 +28,8 @@ from recipe.returnn.identity.nodes import (
     is_net_dict,
 )
 from recipe.returnn.identity.syntax import UnsupportedCode
+from recipe.returnn.identity.user_code.introspection import class_parts, function_parts, instance_parts, library_object
+from recipe.returnn.identity.user_code.libraries import is_library_function
 
 # Released `job.save` files look for the nodes in this module.
 __all__ = ["Call", "CodeWrapper", "External", "Function", "Import", "UnsupportedValue", "is_layer", "snapshot"]

@@ -12,7 +12,7 @@ from recipe.base.files import atomic_path, write_text
 from recipe.returnn.checkpoints.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from recipe.returnn.data.vocabulary import load_vocabulary
 from recipe.returnn.graph.core import ancestors
-from recipe.returnn.identity.json_form import to_json
+from recipe.returnn.identity.writing.json_form import to_json
 from recipe.returnn.network import Network
 from recipe.returnn.run.config.options import Config
 from recipe.returnn.run.weights import config_of_checkpoint, trained_params

@@ -17,7 +17,7 @@ from recipe.returnn.data.vocabulary import Vocabulary, load_vocabulary
 from recipe.returnn.graph.core import ancestors
 from recipe.returnn.graph.ops.loops import Loop
 from recipe.returnn.graph.ops.pointwise import Opaque
-from recipe.returnn.identity.json_form import from_json
+from recipe.returnn.identity.writing.json_form import from_json
 from recipe.returnn.run.config.check import check_config
 from recipe.returnn.run.config.options import Config
 from recipe.speech.frontends.log_mel import LogMel

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from recipe.returnn.backend import Model
 from recipe.returnn.checkpoints.checkpoint import Checkpoint
 from recipe.returnn.identity.canonical import digest
-from recipe.returnn.identity.difference import differences, summary
+from recipe.returnn.identity.diff.difference import differences, summary
 from recipe.returnn.run.config.options import Config, TrainOptions
 from recipe.returnn.run.config.stages import DATA_KEYS, OPTIMIZER_KEYS
 from recipe.returnn.run.loader import Loader

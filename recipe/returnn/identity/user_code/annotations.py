@@ -7,8 +7,8 @@ import typing
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from recipe.returnn.identity.libraries import import_path, is_boulders, is_library_function
 from recipe.returnn.identity.nodes import Call, Import
+from recipe.returnn.identity.user_code.libraries import import_path, is_boulders, is_library_function
 
 ANY = Import("typing", "Any")
 SUBSCRIPT = Import("operator", "getitem")

@@ -15,9 +15,7 @@ import numpy as np
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.dims.expression import Atom, Expression, Symbol
 from recipe.returnn.identity import rebuilding
-from recipe.returnn.identity.annotations import SUBSCRIPT
 from recipe.returnn.identity.canonical import dim_numbers
-from recipe.returnn.identity.layout import INDENT, Group, Text, flat, lay_out, quote
 from recipe.returnn.identity.nodes import (
     Call,
     Class,
@@ -31,6 +29,8 @@ from recipe.returnn.identity.nodes import (
     is_net_dict,
     walk,
 )
+from recipe.returnn.identity.user_code.annotations import SUBSCRIPT
+from recipe.returnn.identity.writing.layout import INDENT, Group, Text, flat, lay_out, quote
 
 _LAST_KEYS = ("train", "dev", "extern_data", "network")
 

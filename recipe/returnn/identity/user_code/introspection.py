@@ -16,10 +16,10 @@ from pathlib import PurePath
 from types import FunctionType, GenericAlias, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from recipe.returnn.identity.annotations import ANY, evaluated, names_graph_type, portable
-from recipe.returnn.identity.libraries import import_path, is_boulders, is_library, is_library_function
 from recipe.returnn.identity.nodes import Call, Class, Function, Import, Instance, walk
 from recipe.returnn.identity.syntax import UnsupportedCode, function_code
+from recipe.returnn.identity.user_code.annotations import ANY, evaluated, names_graph_type, portable
+from recipe.returnn.identity.user_code.libraries import import_path, is_boulders, is_library, is_library_function
 
 # What Python, `abc`, `typing`, `dataclasses` and `copyreg` put into a class, in any of the versions that we support.
 _GENERATED = """

@@ -9,7 +9,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from recipe.returnn.identity.difference import Difference, differences, summary
+from recipe.returnn.identity.diff.difference import Difference, differences, summary
 from recipe.workflow.inspection.folders import Input, JobFolder
 
 _MAX_CAUSES = 4

@@ -1,0 +1,1 @@
+"""Where two configs or two jobs differ, in lines for people."""
