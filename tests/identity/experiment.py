@@ -23,6 +23,7 @@ def stand_in_for_missing_libraries():
     missing = [name for name in ("numpy", "h5py", "psutil") if PathFinder.find_spec(name) is None]
     sys.modules.update({name: Placeholder(name, (), {}) for name in missing})
     if "numpy" in missing:  # Building the graph needs it, but no hash and no text comes from the graph.
+        sys.modules["numpy.typing"] = Placeholder("typing", (), {})
         from recipe.tasks.config import ReturnnConfig
 
         ReturnnConfig.check = lambda self: None
