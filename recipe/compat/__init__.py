@@ -7,6 +7,7 @@ from recipe.compat.audio.librispeech import LibriSpeechOptions
 from recipe.compat.audio.oggzip import OggZipOptions
 from recipe.compat.rasr.datasets import BlissLmOptions, ExternSprintOptions, SprintCacheOptions
 from recipe.compat.tf_checkpoints import TensorFlowFormat
+from recipe.compat.toy_tasks import Task12AXOptions
 from recipe.returnn.checkpoints.foreign import FOREIGN_FORMATS
 from recipe.returnn.data.options import DATASET_CLASSES
 
@@ -16,5 +17,6 @@ DATASET_CLASSES.update(
     SprintCacheDataset=SprintCacheOptions,
     ExternSprintDataset=ExternSprintOptions,
     LmDataset=BlissLmOptions,
+    Task12AXDataset=Task12AXOptions,
 )
 FOREIGN_FORMATS.append(TensorFlowFormat())

@@ -88,7 +88,8 @@ class Network:
         }
         unbuilt = set(plan.specs) - set(plan.needed)
         self._unbuilt = tuple(spec.params for spec in unbuilt if spec.params and not spec.inner)
-        self.params: dict[str, Parameter] = ParameterTable(builder.requests, plan.sharing, self._unbuilt).resolve()
+        table = ParameterTable(builder.requests, plan.sharing, self._unbuilt, builder.replaced_params)
+        self.params: dict[str, Parameter] = table.resolve()
         self.searches = search
         self.averages = builder.averages
         self.preloads: list[tuple[str, str]] = builder.preloads  # from `load_on_init`: a prefix and a checkpoint
@@ -160,6 +161,10 @@ class Network:
     def could_own(self, parameter: str) -> bool:
         """Whether a parameter's name is that of a layer which isn't built."""
         return parameter.startswith(self._unbuilt)
+
+    def leaves_unbuilt(self, part: str) -> bool:
+        """Whether the text is part of the parameters' names of a layer which isn't built."""
+        return any(part in prefix for prefix in self._unbuilt)
 
     def tensor(self, name: str) -> Tensor:
         """The output of a built layer."""

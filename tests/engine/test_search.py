@@ -213,9 +213,11 @@ def test_an_initial_state_with_the_encoders_feature_dim_is_named_at_once(wrong, 
 def test_with_that_mistake_fixed_the_search_runs():
     net, batch = transducer({"h": "base:base:base:start", "c": 0}), make_batch((5, 2), (1, 1))
     del batch["classes"]
-    result = on_and_off(net, batch, ["output"], search=True).search(batch, ["output"])["output"]
+    searching = on_and_off(net, batch, ["output"], search=True)
+    result = searching.search(batch, ["output"])["output"]
     assert result.lengths.tolist() == [[5] * 3, [2] * 3]
     forced = make_model(net)
+    forced.set_params(searching.get_params())
     for row in range(2):
         found = hypotheses(result, row)
         data = tuple(np.repeat(part, 3, 0) for part in alone(batch, row)["data"])

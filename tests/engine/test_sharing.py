@@ -3,6 +3,7 @@
 import pytest
 
 from recipe.returnn import Network, NetworkError, get_variable
+from recipe.returnn.checkpoints.parameter_names import with_present_names
 from tests.support.networks import EXTERN_DATA, assert_close, layer, linear, make_batch, make_model, on_and_off, probe
 
 KINDS = {
@@ -107,3 +108,60 @@ def test_mistakes_name_the_layer_that_reuses(reuse_params, message):
     }
     with pytest.raises(NetworkError, match=f"layer 'output': .*{message}"):
         Network(net, EXTERN_DATA)
+
+
+def tied(*rules):
+    """Linear maps from 3 to 4 features and back, each with the weights that its rule gives."""
+    net = {"map0": linear("data", 4, with_bias=False)}
+    for n, rule in enumerate(rules, start=1):
+        net[f"map{n}"] = linear(f"map{n - 1}", 3 if n % 2 else 4, with_bias=False, reuse_params=rule)
+    return net | {"output": probe(f"map{len(rules)}")}
+
+
+def transposed(name):
+    return {"custom": lambda **_: get_variable(name).transposed()}
+
+
+def test_transposed_weights_get_the_gradients_of_all_their_uses():
+    shared = make_model(tied(transposed("map0/W"), transposed("map1/W")))
+    (weights,) = shared.get_params().values()
+    apart, batch = make_model(tied(None, None)), make_batch()
+    apart.set_params({"map0/W": weights, "map1/W": weights.T, "map2/W": weights})
+    losses, gradients = apart.losses_and_gradients(batch)
+    ours, summed = shared.losses_and_gradients(batch)
+    assert_close(ours, losses)
+    assert_close(summed, {"map0/W": gradients["map0/W"] + gradients["map1/W"].T + gradients["map2/W"]})
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [
+        ((None, transposed("map0/W")), r"has the shape \(3, 4\), before it is transposed"),
+        (({"custom": lambda **_: get_variable("map0/W").transposed([0, 2])},), "not an order of the axes"),
+        (({"custom": lambda **_: get_variable("map0/W").transposed([2, 0, 1])},), "orders 3 axes"),
+        (({"map": {"W": {"layer_output": "data"}}},), "but reuse_params gives it"),
+        (({"layer_output": "data"},), "belongs in the 'map'"),
+    ],
+)
+def test_weights_that_do_not_fit_are_refused(rules, message):
+    with pytest.raises(NetworkError, match=message):
+        Network(tied(*rules), EXTERN_DATA)
+
+
+def test_a_layers_output_takes_the_place_of_a_parameter():
+    net = tied({"map": {"W": {"layer_output": "squared"}}})
+    net |= {"root": layer("variable", shape=[4, 3]), "squared": layer("activation", "root", activation="square")}
+    model, plain, batch = make_model(net), make_model(tied(None)), make_batch()
+    root = model.get_params()["root/root"]
+    plain.set_params({"map1/W": root**2})
+    expected = plain.losses_and_gradients(batch)[1]
+    expected["root/root"] = 2 * root * expected.pop("map1/W")
+    assert_close(model.losses_and_gradients(batch)[1], expected)
+
+
+def test_a_loops_name_scope_replaces_rec_and_released_checkpoints_still_fit():
+    net = {"output": layer("rec", "data", name_scope="", unit={"output": linear("data:source", 2, with_bias=False)})}
+    network = Network(net, EXTERN_DATA)
+    assert network.param_shapes == {"output/W": (3, 2)}
+    assert "output" in network.layers()
+    assert with_present_names({"rec/output/W": "stored"}, network.param_shapes)["output/W"] == "stored"

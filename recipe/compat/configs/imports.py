@@ -15,6 +15,7 @@ from recipe.compat.configs import tf_util
 from recipe.compat.configs.injected import InjectedConfig
 from recipe.compat.configs.pretrain import WrapEpochValue
 from recipe.compat.configs.tf1 import OldTensorFlow
+from recipe.compat.configs.variables import reuse_name_scope
 from recipe.returnn.dims import Dim, batch_dim, single_step_dim
 from recipe.returnn.identity.user_code.libraries import is_library
 
@@ -136,6 +137,7 @@ _NAMES: dict[str, Any] = {
     # These mark the dims of an `out_shape` that are not among the tensor's axes. The check allows for those anyway.
     **dict.fromkeys(("ImplicitSparseDim", "ImplicitDynSizeDim"), lambda dim: dim),
     "batch_dim": batch_dim,
+    "reuse_name_scope": reuse_name_scope,
     "single_step_dim": single_step_dim,
     "WrapEpochValue": WrapEpochValue,
     "NumbersDict": lambda numbers: numbers,

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from recipe.base.errors import ConfigError
+from recipe.compat.configs.variables import FOR_PARAMETERS
 from recipe.returnn.run.runtime import import_tensorflow
 
 _tf = cache(import_tensorflow)
@@ -26,9 +27,16 @@ class OldTensorFlow:
         path = (*self._path, name)
         if path in (("compat",), ("compat", "v1"), ("compat", "v2")):
             return OldTensorFlow(*path)
-        plain = ".".join(path[2:] if path[0] == "compat" else path)
+        plain = _plain_name(path)
         if plain in _WITHOUT_EFFECT:
             return lambda *args, **kwargs: None
+        if plain in FOR_PARAMETERS:
+            return partial(FOR_PARAMETERS[plain], partial(self._find, name))
+        return self._find(name)
+
+    def _find(self, name: str) -> Any:
+        path = (*self._path, name)
+        plain = _plain_name(path)
         try:
             found = reduce(getattr, path, _tf())
         except AttributeError:
@@ -44,6 +52,10 @@ class OldTensorFlow:
 
     def __repr__(self) -> str:
         return ".".join(("tensorflow", *self._path))
+
+
+def _plain_name(path: tuple[str, ...]) -> str:
+    return ".".join(path[2:] if path[0] == "compat" else path)
 
 
 @dataclass

@@ -60,6 +60,11 @@ def dropout(
     return dropped if apply_correction_factor else dropped * keep_prob
 
 
+def py_print(pass_through_value: Any, print_args: Any, message: str | None = None, **_: Any) -> Any:
+    with tf.control_dependencies([tf.print(*filter(None, [message]), *print_args)]):
+        return tf.identity(pass_through_value)
+
+
 def _with_gradient_of(x: Any, value: Any) -> Any:
     return tf.stop_gradient(value) + tf.where(tf.math.is_finite(x), x - tf.stop_gradient(x), 0.0)
 
@@ -68,6 +73,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
         *(where_bc, safe_log, safe_exp, get_shape, get_shape_dim),
-        *(expand_dims_unbroadcast, tile_transposed, nd_indices, dropout),
+        *(expand_dims_unbroadcast, tile_transposed, nd_indices, dropout, py_print),
     )
 }

@@ -38,7 +38,14 @@ def _find(stored: Params, name: str, shape: Sequence[int]) -> np.ndarray | None:
         return _batch_norm(stored, match.groups(), shape)
     if match := _INITIAL_STATE.fullmatch(name):  # RETURNN's name depends on whether the layer left its loop.
         return stored.get("/".join(match.groups()), stored.get("/rec/".join(match.groups())))
-    return None
+    return _under_name_scope(stored, name)
+
+
+def _under_name_scope(stored: Params, name: str) -> np.ndarray | None:
+    """The first release put `rec/` after the `name_scope` of a loop, which RETURNN doesn't."""
+    parts = name.split("/")
+    former = ("/".join([*parts[:place], "rec", *parts[place:]]) for place in range(len(parts) - 1))
+    return next((stored[each] for each in former if each in stored), None)
 
 
 def _lstm(stored: Params, scope: str) -> dict[str, np.ndarray]:

@@ -15,6 +15,21 @@ from recipe.returnn.netdict.options import Axes, Axis
 _SYNONYMS = {"batch": "b", "time": "t", "feature": "f", "s": "spatial", "d": "dynamic", "dyn": "dynamic"}
 _SYNONYMS["non_spatial"] = "f"
 
+# The names that RETURNN gives to the dims that layers make, and the roles that those dims have here.
+_RETURNN_NAMES = {
+    r"(?P<layer>.+)_split_dims(?P<number>\d+)(_rem)?": "split",
+    r"(?P<layer>.+)_split(?P<number>\d+)": "",
+    r"(?P<layer>.+)_expand_dims": "expanded",
+    r"sliced-time:(?P<layer>.+)": "sliced",
+    r"(?P<layer>.+):slice-end": "sliced",
+    r"(?P<layer>.+):masked:time": "masked",
+    r"dyn-time:(?P<layer>.+)": "time",
+    r"repeated:(?P<layer>.+)": "repeated",
+    r"(?P<layer>.+)_(resize|input_len|shift_axis)": "time",
+    r"(?P<layer>.+)(:channel|:feature|:rnn_cell_feat|:hidden-out|_self_att_feat|_rel_pos_enc_feat)": "out",
+    r"(?P<layer>.+):dot:dummy-var2": "var2",
+}
+
 FindTag = Callable[[list[Dim], str], list[Dim]]  # those of the dims that `stag:TEXT` names
 
 
@@ -26,6 +41,14 @@ def resolve_axes(x: TensorType, axes: Axes | None, tagged: FindTag) -> list[Dim]
     """The dims of `x` that the names in `axes` stand for, each once."""
     names = [] if axes is None else [axes] if isinstance(axes, Axis) else axes
     return list(dict.fromkeys(dim for name in names for dim in _resolve(x, name, tagged)))
+
+
+def layer_and_role(tag: str) -> tuple[str, str] | None:
+    """If `tag` is a name that RETURNN makes up for a dim: the layer that makes the dim, and the dim's role there."""
+    for pattern, role in _RETURNN_NAMES.items():
+        if match := re.fullmatch(pattern, tag):
+            return match["layer"], role + match.groupdict().get("number", "")
+    return None
 
 
 def time_of(x: TensorType) -> Dim | None:

@@ -14,6 +14,7 @@ from recipe.returnn.graph.guards import restrict
 from recipe.returnn.graph.ops.sources import Input
 from recipe.returnn.graph.recurrence import Recurrence
 from recipe.returnn.netdict import user_code
+from recipe.returnn.netdict.axes import layer_and_role
 from recipe.returnn.netdict.declarations import apply_declarations
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.lengths import KnownLengths
@@ -40,12 +41,14 @@ class Builder:
         self.loops: dict[Spec, Recurrence] = {}
         self.lengths = KnownLengths()
         self.requests: list[Request] = []
+        self.replaced_params: set[str] = set()  # those that `reuse_params` maps to a `layer_output`
         self.to_stack: list[Stacked] = []
         self.predictions: dict[Spec, Prediction] = {}
         self.averages: list[Average] = []
         self.preloads: list[tuple[str, str]] = []  # a prefix of parameters, and the checkpoint that has them
         self.dumps: list[Dump] = []
         self.parts: dict[Dim, tuple[int, ...]] = {}  # the sizes of what a dim joins, such as gates
+        self.dim_names: dict[str, Dim] = {}  # for `stag:`, the names that layers have given to derived dims
         self.scores: dict[Dim, Tensor] = {}  # by beam
         self.notes: list[str] = []
         self.provisional = False  # whether it only infers types, some of which may still lack dims
@@ -58,6 +61,7 @@ class Builder:
         other = Builder(self.plan)
         other.inputs, other.loops, other.scores = self.inputs, dict(self.loops), dict(self.scores)
         other.outputs, other.previous = ChainMap({}, self.outputs), ChainMap({}, self.previous)
+        other.dim_names = dict(self.dim_names)
         other.lengths, other.provisional = self.lengths.copy(), True
         return other
 
@@ -87,9 +91,20 @@ class Builder:
         return Output(output.parts[link.part])
 
     def tagged(self, dims: list[Dim], tag: str) -> list[Dim]:
-        """Resolves `stag:`. Failing a dim's own name, it tries that of the layer that made the dim, as RETURNN does."""
-        if found := self.plan.tags.find(dims, tag):
+        """Resolves `stag:`. Failing a dim's own name, it goes by RETURNN's, which names the layer that made the dim."""
+        if found := self.plan.tags.find(dims, tag) or self._made_by(dims, tag):
             return found
+        if named := {dim for name, dim in self.dim_names.items() if tag.lower() in name.lower()}:
+            return [dim for dim in dims if dim in named]
+        if (origin := layer_and_role(tag)) is None:
+            return []
+        layer, role = origin
+        name = f"{layer}:{role}".lower()
+        found = [dim for dim in dims if dim.is_automatic and dim.expression.atom and dim.name.lower().endswith(name)]
+        return found or ([] if role == "out" else self._made_by(dims, layer))
+
+    def _made_by(self, dims: list[Dim], tag: str) -> list[Dim]:
+        """Those of the dynamic `dims` that a layer with `tag` in its name has made."""
         made: set[Dim] = set()
         for spec, output in self.outputs.items():
             if tag.lower() in spec.path.lower():

@@ -12,7 +12,7 @@ from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
-from recipe.returnn.graph.ops.shape import Concat, Rename
+from recipe.returnn.graph.ops.shape import Concat, Rename, Reshape
 from recipe.returnn.graph.ops.sources import Param
 from recipe.returnn.graph.parameters import Parameter
 from recipe.returnn.graph.recurrence import Recurrence
@@ -24,7 +24,7 @@ from recipe.returnn.netdict.matching import conform, unify
 from recipe.returnn.netdict.options import Axes
 from recipe.returnn.netdict.outputs import Average, Dump, Output
 from recipe.returnn.netdict.sharing import Request, parameter_name
-from recipe.returnn.netdict.spec import GUARD, TARGET, Spec
+from recipe.returnn.netdict.spec import GUARD, PARAMETER, TARGET, Spec
 
 if TYPE_CHECKING:
     from recipe.returnn.netdict.build import Builder
@@ -117,6 +117,10 @@ class Layer:
             self.builder.parts[dim] = self.builder.parts[size]
         return dim
 
+    def name_dim(self, role: str, dim: Dim) -> None:
+        """Lets `stag:LAYER:role` name a dim that the layer has derived from others."""
+        self.builder.dim_names[f"{self.path}:{role}"] = dim
+
     def joined(self, role: str, *dims: Dim) -> Dim:
         """A new dim that concatenates static ones. When pretraining widens a parameter, each part grows by itself."""
         parts = tuple(size for dim in dims for size in self.parts(dim))
@@ -201,6 +205,9 @@ class Layer:
             raise NetworkError(f"a parameter has fixed sizes, unlike {TensorType(tuple(dims))}")
         shape = tuple(dim.fixed_size for dim in dims)
         scope, pattern, name = self.spec.scope, name, parameter_name(self.spec, name)
+        if (given := self.reads.get(PARAMETER + name.removeprefix(self.spec.params))) is not None:
+            self.builder.replaced_params.add(name)
+            return _as_parameter(given.tensor, TensorType(tuple(dims), dtype), pattern)
         is_weight = trainable and dtype == "float32"  # unlike a running statistic
         trainable = is_weight and scope.trainable and self.common.trainable
         l2 = scope.l2 + (self.common.L2 or 0)
@@ -309,3 +316,15 @@ class Layer:
     def step_indices(self) -> list[Tensor]:
         """The step numbers of the loops around the layer, outermost first."""
         return [self.builder.loops[loop].index for loop in self.spec.loops() if loop not in self.spec.scope.beside]
+
+
+def _as_parameter(x: Tensor, wanted: TensorType, name: str) -> Tensor:
+    """A layer's result with the dims of the parameter that it replaces. Dims that differ pair in their order."""
+    spare = iter(dim for dim in x.dims if dim not in wanted.dims)
+    # The twin of a dim is not that dim, but both name the same axis of a square matrix.
+    is_named = not any(dim != dim.without_priority() for dim in x.dims)
+    sources = [dim if dim in x.dims else next(spare, None) for dim in wanted.dims] if is_named else list(x.dims)
+    sizes = [dim and dim.size for dim in sources]
+    if len(x.dims) != len(wanted.dims) or sizes != [dim.size for dim in wanted.dims] or x.type.dtype != wanted.dtype:
+        raise NetworkError(f"its parameter {name!r} is {wanted}, but reuse_params gives it {x.type}")
+    return Reshape(tuple(filter(None, sources)), wanted.dims)(x) if x.dims != wanted.dims else x

@@ -121,7 +121,7 @@ class Names:
             dropout = {option: getattr(owner.common, option) for option in DROPOUT_OPTIONS}
             common = replace(Common(from_=sources), **dropout)
             self._implicit[owner.inner[0], name] = Spec(
-                f"{owner.path}/{name}", implicit.SOURCES, owner.scope, common, {}
+                f"{owner.path}/{name}", implicit.SOURCES, owner.scope, common, {}, is_implicit=True
             )
         return self._implicit[owner.inner[0], name]
 
@@ -147,5 +147,5 @@ class Names:
     def _layer(self, scope: Scope, name: str, layer_class: LayerClass, **options: Any) -> Spec:
         if (scope, name) not in self._implicit:
             path = name if scope.owner is None else f"{scope.owner.path}/{name}"
-            self._implicit[scope, name] = Spec(path, layer_class, scope, Common(), options)
+            self._implicit[scope, name] = Spec(path, layer_class, scope, Common(), options, is_implicit=True)
         return self._implicit[scope, name]

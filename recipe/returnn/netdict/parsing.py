@@ -78,7 +78,10 @@ def _parse_layer(scope: Scope, name: str, path: str, given: Any, version: int) -
     params = scope.params if scope.kind in ("unit", "branch") else f"{scope.params}{EXTRA.sub('', name)}/"
     if (given_scope := common.name_scope) is not None:
         params = ("" if given_scope.startswith("/") else scope.params) + f"{given_scope.strip('/')}/".lstrip("/")
-    return Spec(path, layer_class, scope, common, options, params + layer_class.param_scope), errors
+    # As in RETURNN, a loop's `name_scope` also takes the place of the `rec/` before its layers' names.
+    if given_scope is None or not any(inner.kind == "loop" for inner in layer_class.scopes(options)):
+        params += layer_class.param_scope
+    return Spec(path, layer_class, scope, common, options, params), errors
 
 
 def _source_errors(layer_class: LayerClass, common: Common) -> Iterator[str]:

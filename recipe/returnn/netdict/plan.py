@@ -19,6 +19,7 @@ from recipe.returnn.netdict.spec import (
     EXTRA,
     GUARD,
     INITIAL,
+    PARAMETER,
     SIZE_TARGET,
     TARGET,
     Link,
@@ -128,13 +129,16 @@ class Plan:
             for owner, _ in spec.scope.guards:
                 with blame(owner.path):
                     spec.links[GUARD + owner.path] = self.names.guard(owner)
-            others = [link.spec for link in spec.links.values()]
+            lenders = []
             if spec.common.reuse_params:
                 sharing = Sharing.parse(
                     spec.common.reuse_params, lambda name: self.names.resolve(spec.scope, name, for_value=False).spec
                 )
                 self.sharing[spec] = sharing
-                others += sharing.layers()
+                lenders = sharing.layers()
+                for name, output in sharing.outputs().items():
+                    spec.links[PARAMETER + name] = self.names.resolve(spec.scope, output, for_value=False)
+            others = [*(link.spec for link in spec.links.values()), *lenders]
             if self.has_loss(spec):
                 self.loss_targets[spec] = target = self._loss_target(spec)
                 others += [target.spec] if target else []
@@ -146,9 +150,11 @@ class Plan:
     def _links(self, spec: Spec) -> Iterator[tuple[str, Link]]:
         """All that the layer reads, each under its key in `Spec.links`."""
         resolve = partial(self.names.resolve, extra=spec.extra)
-        # A subnetwork's sources are read by its `data`, if at all. Here only their names are checked.
+        # A subnetwork's sources are read by its `data`, if at all, and a choice that gives the target's labels reads
+        # none. Here only their names are checked.
         sources = spec.sources
-        if any(scope.kind in ("subnetwork", "unit") for scope in spec.inner):
+        is_teacher_forced = spec.layer_class.chooses_labels and not self.choice_searches(spec)
+        if is_teacher_forced or any(scope.kind in ("subnetwork", "unit") for scope in spec.inner):
             for ref in sources:
                 if ref.name != "data":  # the default, which need not exist
                     resolve(spec.scope, ref.name)
@@ -185,7 +191,7 @@ class Plan:
         self._require_unambiguous(spec, key)
         if key is not None and key.startswith("layer:"):
             yield TARGET, resolve(spec.scope, key.removeprefix("layer:"))
-        elif spec.layer_class.chooses_labels and not self.choice_searches(spec):
+        elif is_teacher_forced:
             yield TARGET, resolve(spec.scope, f"data:{key or self.settings.target}")
         elif key in self.names.registered and self.names.registered[key] is not spec:
             yield TARGET, Link(self.names.registered[key])

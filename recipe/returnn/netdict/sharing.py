@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any
@@ -28,10 +28,26 @@ def parameter_name(spec: Spec, pattern: str) -> str:
 
 @dataclass(frozen=True)
 class Variable:
-    """A parameter's checkpoint name, as a `custom` function returns it."""
+    """A parameter's checkpoint name, as a `custom` function returns it.
+
+    Attributes:
+        name: The name.
+        shape: If given, the shape that it must have as the layer sees it.
+        axes: For a transposed parameter, the new order of its axes. An empty one reverses them.
+    """
 
     name: str
     shape: tuple[int, ...] | None = None
+    axes: tuple[int, ...] | None = None
+
+    def transposed(self, axes: Sequence[int] | None = None) -> Variable:
+        """The same parameter with its axes in another order, by default reversed."""
+        if self.axes is not None:
+            raise NetworkError(f"{self.name!r} is transposed twice. Give the order of its axes once.")
+        order = tuple(axes or ())
+        if sorted(order) != list(range(len(order))) or (order and self.shape and len(order) != len(self.shape)):
+            raise NetworkError(f"{list(order)} is not an order of the axes of {self.name!r}")
+        return Variable(self.name, self.shape and _permuted(self.shape, order), order)
 
 
 def get_variable(name: str, shape: Sequence[int] | None = None) -> Variable:
@@ -52,17 +68,22 @@ class _Options:
     reuse_layer: str | None = None
     map: dict[str, str | Mapping[str, Any] | None] | None = None
     custom: Callable[..., Any] | None = None
+    layer_output: str | None = None
     auto_create_missing: bool = False
 
 
 @dataclass(frozen=True)
 class Sharing:
-    """A parsed `reuse_params`: the layer to take from, rules by parameter name, or the user's function."""
+    """A parsed `reuse_params`: the layer to take from, rules by parameter name, or the user's function.
+
+    `output` names a layer whose result takes the place of a parameter.
+    """
 
     layer: Spec | None = None
     by_name: Mapping[str, Sharing] | None = None
     custom: Callable[..., Any] | None = None
     create_missing: bool = False
+    output: str | None = None
 
     @staticmethod
     def parse(given: str | Mapping[str, Any] | None, layer_named: Callable[[str], Spec]) -> Sharing:
@@ -73,7 +94,15 @@ class Sharing:
             name.removeprefix("rec/"): Sharing.parse(rule, layer_named) for name, rule in (options.map or {}).items()
         }
         layer = None if options.reuse_layer is None else layer_named(options.reuse_layer)
-        return Sharing(layer, by_name or None, options.custom, options.auto_create_missing)
+        if options.layer_output is not None and (layer or by_name or options.custom):
+            raise NetworkError("in reuse_params, 'layer_output' takes no 'reuse_layer', 'map' or 'custom' beside it")
+        return Sharing(layer, by_name or None, options.custom, options.auto_create_missing, options.layer_output)
+
+    def outputs(self) -> dict[str, str]:
+        """By a parameter's name within the layer, the layer whose result takes its place."""
+        if self.output is not None:
+            raise NetworkError("in reuse_params, 'layer_output' stands for one parameter, so it belongs in the 'map'")
+        return {name: rule.output for name, rule in (self.by_name or {}).items() if rule.output is not None}
 
     def layers(self) -> list[Spec]:
         return [
@@ -99,6 +128,7 @@ class ParameterTable:
     requests: Sequence[Request]
     sharing: Mapping[Spec, Sharing]
     unbuilt: tuple[str, ...]  # the prefixes of the parameters of layers that aren't needed
+    replaced: Collection[str] = ()  # the parameters that a `layer_output` has taken the place of
     _own: dict[str, Request] = field(init=False)
 
     def resolve(self) -> dict[str, Parameter]:
@@ -108,30 +138,39 @@ class ParameterTable:
             first = self._own.setdefault(request.parameter.name, request)
             if request.parameter.l2 > first.parameter.l2:  # Layers with one `name_scope` own a parameter together.
                 first.parameter = replace(first.parameter, l2=request.parameter.l2)
-        unused = {spec: set(rule.by_name or {}) for spec, rule in self.sharing.items()}
-        borrowed = {}
+        unused = {
+            spec: {name for name in rule.by_name or () if spec.params + name not in self.replaced}
+            for spec, rule in self.sharing.items()
+        }
+        borrowed: dict[str, Variable] = {}
         for name, request in self._own.items():
             if (spec := self._sharer(request.spec)) is not None:
                 unused[spec].discard(name.removeprefix(spec.params))
                 with blame(spec.path):
-                    if (source := self._source(self.sharing[spec], spec, request)) != name:
+                    if (source := self._source(self.sharing[spec], spec, request)) != Variable(name):
                         borrowed[name] = source
         for spec, names in unused.items():
             if names:
                 hint = near_match(min(names), self._names_under(spec))
                 raise NetworkError(f"reuse_params maps {min(names)!r}, but it has no such parameter.{hint}", spec.path)
         table = {name: request.parameter for name, request in self._own.items() if name not in borrowed}
-        borrowers = Counter(borrowed.values())
+        borrowers = Counter(source.name for source in borrowed.values())
         for request in self.requests:
             with blame(request.spec.path):
-                name = request.op.name = _follow(request.parameter.name, borrowed)
+                name, axes = request.op.name, request.op.axes = _follow(request.parameter, borrowed)
+                shape = request.parameter.shape
+                if axes is not None:
+                    shape = tuple(shape[axes.index(axis)] for axis in range(len(shape)))
                 if name not in table:
                     # A name that only one layer asks for, and no layer could own, is a typo.
                     if borrowers[name] < 2 and not name.startswith(self.unbuilt):
                         raise NetworkError(f"there is no parameter {name!r} to reuse.{near_match(name, table)}")
+                    if axes is not None:
+                        raise NetworkError(f"it transposes {name!r}, which no layer that is built owns")
                     table[name] = replace(request.parameter, name=name)
-                if table[name].shape != request.parameter.shape:
-                    shapes = f"{request.parameter.shape}, but {name!r} has the shape {table[name].shape}"
+                if table[name].shape != shape:
+                    seen = "" if axes is None else ", before it is transposed"
+                    shapes = f"{request.parameter.shape}, but {name!r} has the shape {table[name].shape}{seen}"
                     raise NetworkError(f"its parameter {request.parameter.name!r} needs the shape {shapes}")
         return dict(sorted(table.items()))
 
@@ -144,8 +183,8 @@ class ParameterTable:
     def _names_under(self, spec: Spec) -> Iterable[str]:
         return (name.removeprefix(spec.params) for name in self._own if name.startswith(spec.params))
 
-    def _source(self, rule: Sharing, spec: Spec, request: Request) -> str:
-        """The name of the entry that the rule gives the request."""
+    def _source(self, rule: Sharing, spec: Spec, request: Request) -> Variable:
+        """The entry that the rule gives the request."""
         parameter = request.parameter
         local = parameter.name.removeprefix(spec.params)
         if rule.custom is None and rule.by_name and local in rule.by_name:
@@ -155,16 +194,18 @@ class ParameterTable:
         if rule.layer is not None:
             name = parameter_name(rule.layer, request.pattern if request.spec is spec else local)
             if name in self._own:
-                return name
+                return Variable(name)
         if rule.create_missing:
-            return parameter.name
+            return Variable(parameter.name)
+        if rule.output is not None:
+            raise NetworkError(f"'layer_output' cannot reach the inner layer of {local!r}. Set reuse_params on that.")
         if rule.layer is None:
             raise NetworkError(f"reuse_params says nothing about {local!r}. Map it to None to give the layer its own.")
         names = sorted(self._names_under(rule.layer))[:8]
         raise NetworkError(f"{rule.layer.path!r} has no parameter {local!r} to reuse. It has {names}.")
 
-    def _call_custom(self, rule: Sharing, spec: Spec, parameter: Parameter) -> str:
-        """Calls the rule's `custom` function for the name of an entry."""
+    def _call_custom(self, rule: Sharing, spec: Spec, parameter: Parameter) -> Variable:
+        """Calls the rule's `custom` function for an entry."""
 
         def view(layer: Spec) -> SimpleNamespace:
             params = {name: get_variable(layer.params + name) for name in self._names_under(layer)}
@@ -187,14 +228,24 @@ class ParameterTable:
             raise NetworkError("its custom function must return what recipe.returnn.get_variable gives")
         if variable.shape not in (None, parameter.shape):
             raise NetworkError(f"its custom function asks for the shape {variable.shape}, not {parameter.shape}")
-        return variable.name
+        if variable.axes and len(variable.axes) != len(parameter.shape):
+            raise NetworkError(f"its custom function orders {len(variable.axes)} axes, but it needs {parameter.shape}")
+        return replace(variable, shape=None)
 
 
-def _follow(name: str, borrowed: Mapping[str, str]) -> str:
-    seen = set()
+def _permuted(values: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(values[axis] for axis in axes) if axes else values[::-1]
+
+
+def _follow(parameter: Parameter, borrowed: Mapping[str, Variable]) -> tuple[str, tuple[int, ...] | None]:
+    """The entry that a chain of borrowed parameters ends at, and the order of its axes if it is transposed."""
+    name, seen = parameter.name, set()
+    axes = same = tuple(range(len(parameter.shape)))
     while name in borrowed:
         if name in seen:
             raise NetworkError(f"reuse_params goes round in a circle through {name!r}")
         seen.add(name)
-        name = borrowed[name]
-    return name
+        name, order = borrowed[name].name, borrowed[name].axes
+        if order is not None and len(order) in (0, len(same)):  # Another rank fails the check of the shapes.
+            axes = _permuted(_permuted(same, order), axes)
+    return name, None if axes == same else axes

@@ -14,6 +14,7 @@ from recipe.returnn.netdict.registry import Common, LayerClass, LossClass
 
 # Keys of `Spec.links` for what a layer reads without naming it. No layer's name has a leading slash.
 TARGET, SIZE_TARGET, INITIAL, END, GUARD = "/target", "/size_target", "/initial_output", "/end", "/guard/"
+PARAMETER = "/parameter/"  # followed by the name of a parameter that `reuse_params` maps to a `layer_output`
 # `extra.search:NAME` is a second layer with the parameters of NAME, which searches even in training.
 EXTRA = re.compile(r"^extra(\.[\w.()]+)?:")
 
@@ -56,6 +57,7 @@ class Spec:
     common: Common
     options: dict[str, Any]
     params: str = ""
+    is_implicit: bool = False  # whether it stands for a name, such as `data:source`, that no net dict defines
     inner: list[Scope] = field(default_factory=list)
     links: dict[str, Link] = field(default_factory=dict)  # by the names in its options, once it is needed
     loss: LossClass | None = None
@@ -68,11 +70,6 @@ class Spec:
     @property
     def initial_state(self) -> Any:
         return self.options.get("initial_state") if self.layer_class.is_recurrent else None
-
-    @property
-    def is_implicit(self) -> bool:
-        """Whether it stands for a name, such as `data:source`, that no net dict defines."""
-        return not self.params
 
     @property
     def is_loop(self) -> bool:

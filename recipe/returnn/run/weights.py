@@ -48,7 +48,7 @@ def start_of_training(config: Config[TrainOptions]) -> Checkpoint:
             " To say that you mean this, use import_model_train_epoch1 in place of load.",
             named,
         )
-    params = _preload(options.preload_from_files or {}, shapes, training=True)
+    params = _preload(options.preload_from_files or {}, config.network, training=True)
     rest = {name: shape for name, shape in shapes.items() if name not in params}
     if source := named or options.import_model_train_epoch1:
         return Checkpoint(params=params | _load(source, rest, config.network))
@@ -58,7 +58,7 @@ def start_of_training(config: Config[TrainOptions]) -> Checkpoint:
 def trained_params(config: Config[Options]) -> Params:
     """The parameters for every task but training. What is preloaded wins over `load`."""
     options, shapes = config.options, config.network.param_shapes
-    params = _preload(options.preload_from_files or {}, shapes, training=False)
+    params = _preload(options.preload_from_files or {}, config.network, training=False)
     rest = {name: shape for name, shape in shapes.items() if name not in params}
     if (source := _trained_checkpoint(options)) is not None:
         return params | _load(source, rest, config.network)
@@ -155,13 +155,17 @@ def _take(stored: Params, path: FilePath, shapes: Shapes, names: Mapping[str, st
     return {name: stored[source] for name, source in names.items()}
 
 
-def _preload(entries: Mapping[str, Preload], shapes: Shapes, *, training: bool) -> Params:
+def _preload(entries: Mapping[str, Preload], network: Network, *, training: bool) -> Params:
     """Entries apply in the order of their names, and the first to set a parameter wins."""
     params: Params = {}
+    shapes = network.param_shapes
     for title, entry in sorted(entries.items()):
         where = f"preload_from_files[{title!r}]"
         if entry.init_for_train != training:
             log.info("%s is not for this task, since its init_for_train is %s", where, entry.init_for_train)
+            continue
+        if not any(entry.prefix in name for name in shapes) and network.leaves_unbuilt(entry.prefix):
+            log.info("%s is not for this task, which doesn't need the layers with the prefix %r", where, entry.prefix)
             continue
         try:
             names = _names_in_file(entry, shapes, where)

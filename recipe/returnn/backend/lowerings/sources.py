@@ -20,7 +20,8 @@ def _input(op: Input, context: Context) -> Named:
 
 @lowers(Param)
 def _param(op: Param, context: Context) -> Named:
-    return Named(context.params[op.name], op.type.dims)
+    values = context.params[op.name]
+    return Named(values if op.axes is None else tf.transpose(values, op.axes), op.type.dims)
 
 
 @lowers(Constant)

@@ -29,9 +29,13 @@ class Input(Source):
 
 @dataclass(eq=False)
 class Param(Source):
-    """An entry of the parameter table, seen with the dims of the layer that reads it."""
+    """An entry of the parameter table, seen with the dims of the layer that reads it.
+
+    `axes` has, for each of those dims, the axis of the entry. None stands for the same order.
+    """
 
     name: str
+    axes: tuple[int, ...] | None = None
 
 
 @dataclass(eq=False)

@@ -227,7 +227,7 @@ def _windows(
         raise NetworkError("sizes, strides and dilations must be given for the same one to three axes")
     if max(strides) > 1 and max(dilations) > 1:
         raise NetworkError("strides and dilation_rate cannot both be above 1")
-    if axes is None and count > 1 and layer.behavior_version >= 8:
+    if axes is None and count > 1 and layer.behavior_version >= 8 and layer.axes(layer.input, "spatial")[1:]:
         raise NetworkError("needs the option 'in_spatial_dims' for more than one axis")
     dims = layer.axes(x, "spatial")[-count:] if axes is None else [layer.axis(x, axis) for axis in axes]
     if len(set(dims)) != count or x.type.feature in dims:
@@ -242,6 +242,8 @@ def _windows(
 def _name_outputs(layer: Layer, x: Tensor, windows: Sequence[Window], names: Sequence[Dim] | None) -> Tensor:
     if names is not None and len(names) != len(windows):
         raise NetworkError(f"out_spatial_dims must have {len(windows)} dims")
+    for number, window in enumerate(windows):
+        layer.name_dim(f"conv:s{number}", names[number] if names else window.out)
     for window, name in zip(windows, names or (), strict=False):
         x = layer.declare_same(x, window.out, name)
     return x

@@ -151,11 +151,14 @@ def dot(
             raise NetworkError(f"dim {both[0]} cannot be both summed over and kept by 'var1' or 'var2'")
         alone += [dim for dim in second if dim in a.dims and dim not in alone]
         pairs += _pair_up(a, [*summed, *first], b, [*partners, *second])
-    for number, dim in enumerate(alone):
-        b = F.rename(b, dim, layer.dim(f"second{number}", dim))
+    apart = {dim: layer.dim(f"second{number}", dim) for number, dim in enumerate(alone)}
+    for dim, other in apart.items():
+        b = F.rename(b, dim, other)
     for ours, theirs in pairs:
         b = F.rename(b, theirs, ours, a)
     result = Dot(tuple(summed))(a, b)
+    for dim in apart.keys() & {partner.without_priority() for partner in partners}:  # the columns of a square matrix
+        result = F.rename(result, apart[dim], dim)
     if var1 == "auto":
         return result
     adds_axis = not second and (layer.behavior_version < 3 if add_var2_if_empty is None else add_var2_if_empty)

@@ -31,6 +31,10 @@ class SourceData:
         return self.type.sparse_dim is not None
 
     @property
+    def sparse_dim(self) -> Dim | None:
+        return self.type.sparse_dim
+
+    @property
     def dim(self) -> int | None:
         last = self.type.sparse_dim or self.type.feature
         return None if last is None else last.size
