@@ -76,7 +76,7 @@ class ExportModelJob(Job):
 
         self.returnn_config.write("search.config")
         self.training_config.write("training.config")
-        training, _ = run_file("training.config")
+        training = run_file("training.config")
         durations = (utterance.duration for path in self.manifests for utterance in read_manifest(path.get_path()))
         max_seconds = max(math.floor(max(durations)) + 1, LEAST_MAX_SECONDS)
         folder, config = Path(self.out_model.get_path()), load_config("search.config")

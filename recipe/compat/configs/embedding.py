@@ -8,8 +8,9 @@ from typing import Any, Self
 
 from recipe.base.errors import ConfigError
 from recipe.base.files import read_text
+from recipe.base.scripts import parse
 from recipe.compat.configs.imports import OLD_MODULES
-from recipe.compat.configs.load import LOOKUP, OLD_KEYS, is_old_style, parse
+from recipe.compat.configs.load import LOOKUP, OLD_KEYS, is_old_style
 from recipe.returnn.identity.syntax import imported_modules
 from recipe.returnn.identity.user_code.libraries import is_library
 from recipe.returnn.run.config.load import names_read, running

@@ -2,20 +2,18 @@
 
 import ast
 import inspect
-import linecache
-import os
-import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from recipe.base.files import FilePath, read_text
+from recipe.base.files import FilePath
+from recipe.base.scripts import Script
 from recipe.compat.configs.imports import OLD_MODULES, Importer
 from recipe.compat.configs.injected import InjectedConfig
 from recipe.compat.configs.translation import set_aside, translate
 from recipe.returnn.identity.syntax import imported_modules
-from recipe.returnn.run.config.check import READ_NAMES, check_config
+from recipe.returnn.run.config.check import READ_NAMES
 from recipe.returnn.run.config.keys import RETURNN_KEYS, typo_of
-from recipe.returnn.run.config.load import blaming, names_read, running
+from recipe.returnn.run.config.load import check_file, run_config, running, with_read_names
 from recipe.returnn.run.config.options import KEY_TYPES, Config
 
 OLD_KEYS = frozenset({"use_tensorflow", "num_outputs", "pretrain"})
@@ -24,17 +22,15 @@ LOOKUP = "network.get_config()"
 
 def load_config(path: FilePath, overrides: Mapping[str, Any] | None = None) -> Config:
     """Runs and checks a config file, written for Boulder or for RETURNN. `overrides` act like `++key value`."""
-    values = run_source(read_text(path), os.path.abspath(path), path, overrides or {})
-    with blaming(path):
-        return check_config(values)
+    script = Script.read(path)
+    return check_file(path, run_source(script.source, script.file, path, overrides or {}))
 
 
 def include(
     variables: dict[str, Any], name: str, source: str, *, overrides: Collection[str] = (), without: Collection[str] = ()
 ) -> None:
     """For a job's config file: runs `source` with some of its `variables` as overrides, and adds what that leaves."""
-    file = f"<{name}>"
-    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)  # Functions hash by their text.
+    file = Script.in_memory(source, name).file
     values = run_source(source, file, name, {key: variables[key] for key in overrides}, without)
     variables.update({key: value for key, value in values.items() if key == READ_NAMES or not key.startswith("_")})
     for key in set(overrides) - values.keys():
@@ -45,48 +41,41 @@ def run_source(
     source: str, file: str, path: FilePath, overrides: Mapping[str, Any], without: Collection[str] = ()
 ) -> dict[str, Any]:
     """Runs a config's text, and translates old keys. Tracebacks call it `file`, and error messages `path`."""
+    script = Script(source, file)
     with running(file, path):
-        tree = parse(source, file)
-        is_old = is_old_style(tree) or not OLD_KEYS.isdisjoint(overrides)
-        config = _execute(tree, file, overrides, is_old)
+        is_old = is_old_style(script.tree) or not OLD_KEYS.isdisjoint(overrides)
+        config = _run(script, overrides, is_old)
         variables = config.typed_dict
         config.apply_overrides()
         for key in without:
             variables.pop(key, None)
-        values = translate(config) if is_old else dict(variables)
-    read = {"config", *names_read(tree), *config.asked, *values.get(READ_NAMES, ())}
+        values = with_read_names(translate(config) if is_old else variables, script)
+    read = values[READ_NAMES]
+    read |= {"config", *config.asked}
     if is_old:
         # Unused imports and functions of an old config are not worth a note in the log.
         read |= {name for name, value in values.items() if callable(value) or inspect.ismodule(value)} - RETURNN_KEYS
         # RETURNN passes over a misspelt key, so the config has always run without it.
-        for name in values.keys() - read - overrides.keys():
+        for name in values.keys() - read - overrides.keys() - {READ_NAMES}:
             if meant := typo_of(name, KEY_TYPES):
                 set_aside(values, name, f"did you mean {meant}?")
-    return values | {READ_NAMES: read}
+    return values
 
 
 def variables_of(path: FilePath) -> dict[str, Any]:
     """The variables that a config file defines, with RETURNN's old keys untranslated."""
-    source, file = read_text(path), os.path.abspath(path)
-    with running(file, path):
-        tree = parse(source, file)
-        return _execute(tree, file, {}, is_old_style(tree)).typed_dict
+    script = Script.read(path)
+    with running(script.file, path):
+        return _run(script, {}, is_old_style(script.tree)).typed_dict
 
 
-def _execute(tree: ast.Module, file: str, overrides: Mapping[str, Any], is_old: bool) -> InjectedConfig:
-    variables: dict[str, Any] = {"__file__": file, "__name__": "__returnn_config__"}
+def _run(script: Script, overrides: Mapping[str, Any], is_old: bool) -> InjectedConfig:
+    variables: dict[str, Any] = {}
     variables["config"] = config = InjectedConfig(variables, overrides)
     if is_old:
         variables["__builtins__"] = Importer(config).builtins
-    with warnings.catch_warnings(action="ignore"):
-        code = compile(tree, file, "exec", dont_inherit=True)
-    exec(code, variables)
+    run_config(script, variables)
     return config
-
-
-def parse(source: str, file: str) -> ast.Module:
-    with warnings.catch_warnings(action="ignore"):  # of what Python once took silently, such as "\d"
-        return ast.parse(source, file)
 
 
 def is_old_style(tree: ast.Module) -> bool:

@@ -2,7 +2,6 @@
 
 import ast
 import keyword
-import linecache
 import math
 import re
 from collections import OrderedDict
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from recipe.base.scripts import Script
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.dims.expression import Atom, Expression, Symbol
 from recipe.returnn.identity import rebuilding
@@ -57,11 +57,7 @@ def keys_in_order(values: Mapping[str, Any]) -> list[str]:
 
 def run_source(source: str, variables: dict[str, Any]) -> dict[str, Any]:
     """Runs what `config_source` wrote, with `variables` as its globals, and returns them."""
-    # Tracebacks and further snapshots need the text of the functions.
-    file = f"<config {sha256(source.encode()).hexdigest()[:8]}>"
-    linecache.cache[file] = (len(source), None, [f"{line}\n" for line in source.split("\n")], file)
-    exec(compile(source, file, "exec", dont_inherit=True), variables)
-    return variables
+    return Script.in_memory(source, f"config {sha256(source.encode()).hexdigest()[:8]}").run(variables)
 
 
 def check_key(key: Any) -> None:
