@@ -15,7 +15,7 @@ from recipe.compat.configs.embedding import ConfigFile, needs_translation
 from recipe.compat.configs.translation import TRANSLATED_KEYS
 from recipe.returnn.identity.canonical import canonical_form, digest, readable_form
 from recipe.returnn.identity.delayed import delayed_values, identify, paths_in, resolve
-from recipe.returnn.identity.memo import Memo, fingerprint
+from recipe.returnn.identity.memo import Memo, dims_pattern, fingerprint
 from recipe.returnn.identity.nodes import CodeWrapper, External, walk
 from recipe.returnn.identity.plain_model import PlainModel
 from recipe.returnn.identity.snapshot import snapshot
@@ -267,9 +267,19 @@ def _reporting_failures() -> Iterator[None]:
 
 
 def _shared_network(options: Options) -> Network:
-    """Jobs that differ only in their data or their settings are checked with one `Network`."""
-    found = fingerprint(arguments := network_arguments(options))
-    return _NETWORKS.get(found and (found.content, found.dims), lambda: Network(**arguments))
+    """Jobs that differ only in their data, settings or scales are checked with one `Network`."""
+    arguments = network_arguments(options)
+    layers = {name: _without_scale(layer) for name, layer in arguments["net_dict"].items()}
+    found = fingerprint(arguments | {"net_dict": layers})
+    return _NETWORKS.get(found and (found.content, dims_pattern(found.dims)), lambda: Network(**arguments))
+
+
+def _without_scale(layer: Any) -> Any:
+    """The layer with 1.0 for its value, if it is a `constant` such as `with_scales` sets. No check depends on that."""
+    is_constant = isinstance(layer, dict) and layer.get("class") == "constant" and layer.get("dtype") == "float32"
+    if is_constant and type(layer.get("value")) in (int, float) and abs(layer["value"]) < 2**31:
+        return layer | {"value": 1.0}
+    return layer
 
 
 class WriteReturnnConfigJob(Job):

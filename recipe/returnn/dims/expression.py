@@ -59,11 +59,8 @@ class Expression:
         return self + other * -1
 
     def __mul__(self, other: Expression | int) -> Expression:
-        return _collect(
-            (frozenset((Counter(dict(left)) + Counter(dict(right))).items()), a * b)
-            for left, a in self.terms
-            for right, b in Expression.of(other).terms
-        )
+        terms = Expression.of(other).terms
+        return _collect([(_product(left, right), a * b) for left, a in self.terms for right, b in terms])
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -158,6 +155,15 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Expression:
     for monomial, factor in terms:
         factors[monomial] = factors.get(monomial, 0) + factor
     return Expression(frozenset(term for term in factors.items() if term[1]))
+
+
+def _product(left: Monomial, right: Monomial) -> Monomial:
+    if not (left and right):
+        return left or right
+    powers = dict(left)
+    for atom, power in right:
+        powers[atom] = powers.get(atom, 0) + power
+    return frozenset(powers.items())
 
 
 def _resolve(symbol: Symbol) -> Expression:

@@ -4,12 +4,15 @@ Every key is taken from the present content of a value, so editing a dict in pla
 """
 
 import io
+import itertools
 import pickle
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 from recipe.returnn.dims import Dim
+from recipe.returnn.dims.expression import Expression, Symbol
 from recipe.returnn.identity.nodes import Call, CodeWrapper, Import
 from recipe.workflow import DelayedBase
 
@@ -66,6 +69,7 @@ class _Pickler(pickle.Pickler):
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, protocol=5)
+        self.dump(_Gap)  # Pickle now knows the class, and doesn't look it up for each gap.
         self.fast = True  # The bytes then don't depend on which equal strings are one object.
         self.dims: dict[Dim, int] = {}
         self.delayed: list[DelayedBase] = []
@@ -84,3 +88,34 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, CodeWrapper | Import | Call):
             return _Gap, (type(value).__name__, vars(value))
         raise _NotPlain
+
+
+def dims_pattern(dims: Iterable[Dim]) -> Hashable:
+    """A key that two lists of dims share if they differ only in having other dims of the same names and sizes.
+
+    The same dims recur at the same places in both, also within sums and multiples. So no check can tell them apart.
+    """
+    texts: list[str] = []
+    tokens: list[str] = []
+    for text, own_tokens in map(_pattern, dims):
+        texts.append(text)
+        tokens += own_tokens
+    numbers = dict(zip(tokens, itertools.count()))  # for each symbol, the last place where it occurs
+    return tuple(texts), tuple(map(numbers.get, tokens))
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _pattern(dim: Dim) -> tuple[str, tuple[str, ...]]:
+    """A description of the dim that leaves out the identities of its symbols, and those identities."""
+    symbols = sorted(_symbols_in(dim.expression), key=lambda symbol: (symbol.name, symbol.token))
+
+    def formula(expression: Expression | None) -> str | None:
+        return expression and expression.render(lambda symbol: f"s{symbols.index(symbol)}")
+
+    descriptions = [(symbol.name, symbol.size, symbol.automatic, formula(symbol.definition)) for symbol in symbols]
+    return repr((type(dim), formula(dim.expression), descriptions)), tuple(symbol.token for symbol in symbols)
+
+
+def _symbols_in(expression: Expression) -> set[Symbol]:
+    symbols = set(expression.symbols())
+    return symbols.union(*(_symbols_in(symbol.definition) for symbol in symbols if symbol.definition))

@@ -17,6 +17,7 @@ from recipe.workflow import DelayedBase
 
 # Code with one of these words may read the environment, a file or other keys, so the whole config is looked at.
 _WORDS_OF_CODE = (b"environ", b"getenv", b"open(", b"get_config", b"__import__")
+_PLAIN = frozenset({str, int, float, bool, Dim})
 _FORMS = Memo[dict[str, Any]]()
 _VALUES = Memo[dict[str, Any]]()
 
@@ -75,6 +76,8 @@ def _evaluated(values: dict[str, Any]) -> dict[str, Any]:
     variables: dict[str, Any] = {}
 
     def evaluate(value: Any) -> Any:
+        if type(value) in _PLAIN:
+            return value
         if isinstance(value, dict):
             return {evaluate(key): evaluate(item) for key, item in value.items()}
         if isinstance(value, list | tuple | set | frozenset):

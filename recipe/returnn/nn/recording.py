@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from recipe.base.errors import NetworkError
@@ -18,10 +19,7 @@ from recipe.returnn.netdict import spec as engine
 from recipe.returnn.netdict.outputs import Output
 from recipe.returnn.nn.checker import Checker, placeholder
 from recipe.returnn.nn.mistakes import locate, mistake
-
-# Layer classes whose result's type follows from their options and their sources' types alone.
-_SIMPLE_CLASSES = ("affine", "combine", "copy", "dropout", "eval", "normalize", "variable")
-_LOSS_OPTIONS = frozenset({"loss", "target"})
+from recipe.returnn.nn.repeats import Signature
 
 
 @dataclass(eq=False, repr=False)
@@ -102,7 +100,6 @@ class Recorder:
         self.marked: dict[str, Record] = {}
         self.on_finish: list[Callable[[], None]] = []
         self._carriers: dict[Symbol, Record] = {}
-        self._checked: dict[Hashable, tuple[Output, bool]] = {}
 
     def add(self, name: str, options: dict[str, Any], *, exact: bool = False) -> Record:
         """Check a layer, whose options may hold records, and add it to the current scope."""
@@ -110,13 +107,13 @@ class Recorder:
         layer_name = name if exact else scope.new_name(call.child(name))
         scope.taken.add(layer_name)
         is_layer_target = isinstance(options.get("target"), Record)
-        signature = self._signature(options) if scope is self.root else None
+        signature = Signature(options, scope.checked.loop)
         options = self.spelled(options, reads)
         if is_layer_target:
             options["target"] = f"layer:{options['target']}"
-        output, owns_parameters = self._checked.get(signature) or self._check(layer_name, options, reads)
-        if signature and not (output.parts or output.state) and _dims_of(output) <= signature[1]:
-            self._checked[signature] = output, owns_parameters
+        if (repeated := signature.recall()) is None:
+            signature.remember(*(checked := self._check(layer_name, options, reads)))
+        output, owns_parameters = repeated or checked
         if owns_parameters and "name_scope" not in options:
             options["name_scope"] = call.parameter_scope(name)
         return self.noted(Record(layer_name, scope, output, options, list(reads.values())))
@@ -128,46 +125,26 @@ class Recorder:
         except NetworkError as error:
             raise locate(error).with_traceback(None) from None
 
-    def _signature(self, options: dict[str, Any]) -> tuple[Hashable, frozenset[Dim]] | None:
-        """What the check of a simple layer depends on, and the dims in that. None for other layers.
-
-        The blocks of a deep model repeat the same calls, so most are checked only in the first block.
-        """
-        dims: set[Dim] = set()
-
-        def key(value: Any) -> Any:
-            if isinstance(value, Record):
-                dims.update(_dims_of(value.output))
-                return value.output.tensor.type
-            if isinstance(value, Dim):
-                dims.add(value)
-            elif isinstance(value, list | tuple):
-                return tuple(map(key, value))
-            elif value is not None and type(value) not in (str, bool, int, float):
-                return object()  # equal to nothing else
-            return type(value), value
-
-        if options.get("class") not in _SIMPLE_CLASSES or not _LOSS_OPTIONS.isdisjoint(options):
-            return None
-        return tuple((name, key(value)) for name, value in options.items()), frozenset(dims)
-
     def spelled(self, value: Any, reads: dict[str, Record]) -> Any:
         """`value` with names for records. Those are entered in `reads`."""
         if isinstance(value, Record):
             reads[name := self.scope.name_of(value)] = value
             return name
-        if isinstance(value, list | tuple):
-            return [self.spelled(item, reads) for item in value]
         if isinstance(value, dict):
-            return {key: self.spelled(item, reads) for key, item in value.items()}
+            return {key: item if type(item) is str else self.spelled(item, reads) for key, item in value.items()}
+        if isinstance(value, (list, tuple)):
+            return [self.spelled(item, reads) for item in value]
         return value
 
     def noted(self, record: Record) -> Record:
-        self.checker.builder.lengths.note(record.output.tensor)
-        for dim in record.output.tensor.type.dynamic_dims:
-            for symbol in dim.expression.resolved().symbols():
-                if symbol not in self._carriers or self._carriers[symbol].scope.parent is record.scope:
-                    self._carriers[symbol] = record
+        """Notes the record as one that gives its dynamic dims their lengths, unless an earlier one does."""
+        x = record.output.tensor
+        for dim in x.dims:
+            if dim.is_dynamic:
+                for symbol in _length_symbols(dim):
+                    if (carrier := self._carriers.get(symbol)) is None or carrier.scope.parent is record.scope:
+                        self._carriers[symbol] = record
+                        self.checker.builder.lengths.note(x)
         return record
 
     def shape_deps(self, dims: Iterable[object]) -> dict[str, list[Record]]:
@@ -202,7 +179,7 @@ class Recorder:
 
         def plain(value: Any) -> Any:
             if isinstance(value, dict):
-                return {key: plain(item) for key, item in value.items()}
+                return {key: item if type(item) is str else plain(item) for key, item in value.items()}
             if isinstance(value, list):
                 return [plain(item) for item in value]
             return layers[value] if isinstance(value, Scope) else value
@@ -213,9 +190,9 @@ class Recorder:
         return layers[self.root]
 
 
-def _dims_of(output: Output) -> set[Dim]:
-    type_ = output.tensor.type
-    return {*type_.dims, *filter(None, [type_.sparse_dim])}
+@lru_cache(maxsize=1024)
+def _length_symbols(dim: Dim) -> tuple[Symbol, ...]:
+    return tuple(dim.expression.resolved().symbols())
 
 
 active: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
