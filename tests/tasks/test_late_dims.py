@@ -1,11 +1,14 @@
 """Networks over a vocabulary whose size is not known when the config loads."""
 
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 
+from recipe.asr.systems import lm_keys
 from recipe.base.errors import NetworkError
-from recipe.returnn import nn
+from recipe.models import language_models
+from recipe.returnn import Network, nn
 from recipe.returnn.identity.late_dims import with_late_dim
 from recipe.returnn.run.config.load import load_config
 from recipe.tasks.config import ReturnnConfig
@@ -83,3 +86,39 @@ def test_an_error_that_mentions_the_size_shows_at_once(size):
 
     with pytest.raises(NetworkError, match=r"'output'.*labels\(\?\)"):
         ReturnnConfig(with_late_dim(build, size, name="labels") | TASK).check()
+
+
+def test_a_shipped_model_is_built_again_once_it_is_patched(size, monkeypatch):
+    def built():
+        return lm_keys(partial(language_models.LstmLm, dim=4), {"classes": {"dim": size}})
+
+    def halved(self, *arguments, **options):
+        original(self, *arguments, **options | {"dim": 2})
+
+    assert built()["extern_data"] == built()["extern_data"]  # A new build would have new dims.
+    original, ids = language_models.LstmLm.__init__, [sis_hash_helper(ReturnnConfig(built()))]
+    for patch in (
+        partial(monkeypatch.setattr, language_models, "END", 1),
+        partial(monkeypatch.setitem, original.__kwdefaults__, "num_layers", 3),
+        partial(monkeypatch.setattr, language_models.LstmLm, "__init__", halved),
+    ):
+        patch()
+        ids.append(sis_hash_helper(ReturnnConfig(built())))
+    assert len(set(ids)) == 4
+
+
+def test_configs_that_differ_only_in_a_scale_are_checked_with_one_network(monkeypatch):
+    def check(value):
+        network = {
+            "scale": {"class": "constant", "value": value, "dtype": "float32"},
+            "output": {"class": "combine", "kind": "mul", "from": ["data", "scale"]},
+        }
+        ReturnnConfig({**TASK, "network": network, "extern_data": {"data": {"dim": 31}}}).check()
+
+    built = Mock(wraps=Network)
+    monkeypatch.setattr("recipe.tasks.config.Network", built)
+    check(0.3)
+    check(2)
+    assert built.call_count == 1
+    with pytest.raises(NetworkError, match="not a number"):
+        check("0.3")

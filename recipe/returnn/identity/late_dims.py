@@ -1,6 +1,8 @@
 """Networks with a late dim: one whose size only a job will tell, such as a vocabulary's."""
 
+import sys
 from collections.abc import Callable, Hashable, Mapping
+from types import FunctionType
 from typing import Any
 
 from recipe.base.errors import BoulderError, ConfigError, NetworkError
@@ -18,6 +20,7 @@ from recipe.returnn.identity.surroundings import Reads, reads_of
 from recipe.workflow import DelayedBase
 
 Build = Callable[[Dim], Mapping[str, Any]]
+_MODELS = "recipe.models."
 _BUILT = Memo[dict[str, Any]]()
 
 
@@ -44,13 +47,48 @@ def with_late_dim(build: Build, size: int | DelayedBase, *, name: str) -> dict[s
 
 def _identity(build: Build, name: str) -> Hashable | None:
     """All that the result of `build` depends on, or None if that is not known."""
+    code, data = _shipped_models()
     try:
-        values = {"build": snapshot(build, "build", foreign=(DelayedBase, identify), within_process=True)}
+        values = snapshot({"build": build, "data": data}, "build", foreign=(DelayedBase, identify), within_process=True)
         if reads_of(values) != Reads():
             return None
     except BoulderError:
         return None
-    return name, digest(canonical_form(values)), tuple(dim_numbers(values))
+    return name, code, digest(canonical_form(values)), tuple(dim_numbers(values))
+
+
+def _shipped_models() -> tuple[Hashable, list[Any]]:
+    """The present state of `recipe.models`, which a config may patch: its own code, and all other values in it.
+
+    The snapshot in `_identity` only names that package's code, since parsing it would take a tenth of a second.
+    """
+    code: list[Hashable] = []
+    data: list[Any] = []
+    owners: list[Any] = [module for name, module in sorted(sys.modules.items()) if name.startswith(_MODELS)]
+    for owner in owners:
+        for name, value in vars(owner).items():
+            is_bookkeeping = name == "_abc_impl" or (name.startswith("__") and not callable(value))
+            if is_bookkeeping or type(value).__module__ in ("typing", "types", "collections.abc", "__future__"):
+                continue
+            while _home(value) == "recipe.returnn.nn.module" and hasattr(value, "__wrapped__"):
+                value = value.__wrapped__
+            code.append(name)
+            if not _home(value).startswith(_MODELS):
+                data.append(value)
+            elif isinstance(value, FunctionType):
+                code += [value, value.__code__]
+                data += [value.__defaults__, value.__kwdefaults__]
+            else:
+                code += [value, value.__bases__]
+                owners += [] if value in owners else [value]
+    return tuple(code), data
+
+
+def _home(value: Any) -> str:
+    """The module in which a class or function was written. It is empty for other values."""
+    if isinstance(value, FunctionType):  # `functools.wraps` gives a wrapper the `__module__` of what it wraps.
+        return str(value.__globals__.get("__name__"))
+    return value.__module__ if isinstance(value, type) else ""
 
 
 @without_full_collections()
@@ -84,13 +122,17 @@ def _are_alike(first: dict[str, Any], second: dict[str, Any]) -> bool:
 
 def _replaced(value: Any, replace: Callable[[Dim], Any]) -> Any:
     """A copy of the containers in `value`, with `replace(dim)` for each dim."""
-    if isinstance(value, str):
-        return value
+    if isinstance(value, Dim):
+        return replace(value)
     if isinstance(value, dict):
-        return {_replaced(key, replace): _replaced(item, replace) for key, item in value.items()}
+        copy = {}
+        for key, item in value.items():  # Most keys and items are strings, which need no call.
+            new_key = key if type(key) is str else _replaced(key, replace)
+            copy[new_key] = item if type(item) is str else _replaced(item, replace)
+        return copy
     if type(value) in (list, tuple, set, frozenset):
         return type(value)([_replaced(item, replace) for item in value])
-    return replace(value) if isinstance(value, Dim) else value
+    return value
 
 
 class _LateDims:
@@ -107,9 +149,9 @@ class _LateDims:
         self._references: dict[Dim, Any] = {}
 
     def reference(self, dim: Dim) -> Any:
-        if dim not in self._references:
-            self._references[dim] = self._new_reference(dim)
-        return self._references[dim]
+        if (reference := self._references.get(dim)) is None:
+            reference = self._references[dim] = self._new_reference(dim)
+        return reference
 
     def _new_reference(self, dim: Dim) -> Any:
         symbols = sorted(set(dim.expression.symbols()), key=lambda symbol: symbol.name)
