@@ -3,6 +3,7 @@
     .venv/bin/python benchmarks/loading.py
 
 Each measurement is a fresh process in an empty setup folder. No job runs, and nothing is downloaded.
+An untimed first run compiles the modules to bytecode, as installing them does.
 """
 
 import argparse
@@ -22,9 +23,10 @@ def measure(num_points: int) -> dict[str, float]:
     """Loads the experiment, and then a training and a search for `num_points` other learning rates."""
     from config import librispeech
     from recipe import asr
+    from recipe.workflow.embedded.loader import load_config
 
     imported = time.process_time()
-    librispeech.py()
+    load_config("config.librispeech.py")  # as the manager does
     loaded = time.process_time()
     corpus = asr.get_corpus("librispeech-100")
     data = asr.prepare(corpus, frontend=asr.LogMel(80), tokenizer=asr.Bpe(1000), speeds=[0.9, 1.0, 1.1])
@@ -51,8 +53,10 @@ def main() -> None:
         print(json.dumps(measure(arguments.points)))
         return
     command = [sys.executable, __file__, "--child", f"--points={arguments.points}"]
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "ASR_CORPUS": ""}
     with tempfile.TemporaryDirectory() as folder:
+        settings = {"ASR_CORPUS": "", "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": f"{folder}/bytecode"}
+        environment = os.environ | settings | {"PYTHONPATH": str(ROOT)}
+        subprocess.check_output([*command, "--points=1"], cwd=folder, env=environment)
         outputs = [subprocess.check_output(command, cwd=folder, env=environment) for _ in range(arguments.repeats)]
     runs = [json.loads(output.splitlines()[-1]) for output in outputs]
     for name in runs[0]:

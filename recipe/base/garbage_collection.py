@@ -14,3 +14,8 @@ def without_full_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*thresholds)
+
+
+def make_full_collections_rare() -> None:
+    """For a process that loads experiments. Their networks and jobs stay alive, so scanning them frees little."""
+    gc.set_threshold(*gc.get_threshold()[:2], 200)  # Python's default is 10.

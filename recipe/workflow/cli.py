@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 from recipe.base.command_line import run_command
 from recipe.base.errors import BoulderError
+from recipe.base.garbage_collection import make_full_collections_rare
 from recipe.workflow import Job, gs
 from recipe.workflow.bookkeeping.lock import manager_lock
 from recipe.workflow.choice import chosen_manager
@@ -61,6 +62,7 @@ def _add_bookkeeping(stack: ExitStack) -> list[str]:
     errors: list[str] = []
 
     def load_and_check(configs: list[str] | None = None) -> None:
+        make_full_collections_rare()
         load_configs(configs)
         try:
             stack.enter_context(recording(configs or []))

@@ -12,6 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from recipe.base.errors import BoulderError, near_match
+from recipe.base.garbage_collection import make_full_collections_rare
 from recipe.workflow.embedded import delayed, hashing, job, paths, task
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded import toolkit as tk
@@ -55,6 +56,7 @@ def load_configs(configs: Sequence[str]) -> None:
 
 def load_config(config: str) -> None:
     module, function, arguments = _parse(config)
+    make_full_collections_rare()
     try:
         _call(importlib.import_module(module), function, arguments)
     except BrokenPipeError:
