@@ -160,10 +160,17 @@ def atomic_path(path: FilePath, *, shared: bool = False, checksum: bool = False)
             Path(_checksum_path(final)).unlink(missing_ok=True)
             partial.replace(final)
             if checksum:
-                write_text(_checksum_path(final), sha256_of(final) + "\n", shared=shared)
+                _write_checksum(final, shared)
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def _write_checksum(path: Path, shared: bool) -> None:
+    digest = sha256_of(path)
+    write_text(_checksum_path(path), f"{digest}\n", shared=shared)
+    if shared and sha256_of(path) != digest:  # Another process has replaced the file, and we its checksum.
+        _write_checksum(path, shared)
 
 
 def write_bytes(path: FilePath, content: bytes, *, shared: bool = False, checksum: bool = False) -> None:

@@ -8,6 +8,7 @@ import re
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from recipe.base.errors import DataError
@@ -41,10 +42,10 @@ def read_literal(path: FilePath, *, constructors: Constructors | None = None) ->
     return parse_literal(read_text(path), path, constructors=constructors)
 
 
-def parse_literal(text: str, path: FilePath, *, constructors: Constructors | None = None) -> Any:
-    """Like `read_literal`, for text that has been read from `path` already."""
+def parse_literal(text: str, path: FilePath, *, constructors: Constructors | None = None, limited: bool = True) -> Any:
+    """Like `read_literal`, for text that has been read from `path` already. `limited` refuses very long items."""
     whole: Any = None
-    for number, (reader, node) in enumerate(_parse_pieces(text, path, constructors or {})):
+    for number, (reader, node) in enumerate(_parse_pieces(text, path, constructors or {}, limited)):
         if not number:
             whole = reader.value(node)
         elif isinstance(whole, dict):
@@ -69,11 +70,13 @@ def dict_items(text: str, path: FilePath) -> Iterator[tuple[int, Any, Any]]:
         yield from ((reader.line(key_node), key, value) for key_node, key, value in reader.pairs(node))
 
 
-def _parse_pieces(text: str, path: FilePath, constructors: Constructors) -> Iterator[tuple["_Literal", ast.expr]]:
+def _parse_pieces(
+    text: str, path: FilePath, constructors: Constructors, limited: bool = True
+) -> Iterator[tuple["_Literal", ast.expr]]:
     if not text or text.isspace():
         raise DataError(f"{path}: is empty")
     for lines_before, piece in _pieces(text.lstrip(" \t").rstrip()):
-        if len(piece) > MAX_ITEM_CHARACTERS + _PIECE_CHARACTERS:
+        if limited and len(piece) > MAX_ITEM_CHARACTERS + _PIECE_CHARACTERS:
             raise DataError(f"{path}, line {lines_before + 1}: has an item of over {MAX_ITEM_CHARACTERS} characters")
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -136,8 +139,12 @@ class _Literal:
                 return _NAMED_NUMBERS[name]
             case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand) if not isinstance(operand, ast.UnaryOp):
                 number = self.value(operand)
-                if isinstance(number, int | float):
+                if isinstance(number, int | float | complex):
                     return -number if isinstance(sign, ast.USub) else number
+            case ast.BinOp(ast.Constant() | ast.UnaryOp() as left, ast.Add() | ast.Sub() as sign, ast.Constant(right)):
+                if isinstance(right, complex) and isinstance(real := self.value(left), int | float):
+                    with suppress(OverflowError):
+                        return real + right if isinstance(sign, ast.Add) else real - right
             case ast.List():
                 return self.items(node)
             case ast.Tuple(items):

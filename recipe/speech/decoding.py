@@ -16,7 +16,7 @@ def decode_all(
     """Writes a Python dict from the tag of each sequence in the HDF file `log_probs` to its text."""
     with (
         HDFDataset([log_probs]) as dataset,
-        atomic_path(output) as partial,
+        atomic_path(output, checksum=True) as partial,
         partial.open("w", encoding="utf-8") as file,
     ):
         file.write("{\n")

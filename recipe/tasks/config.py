@@ -155,7 +155,7 @@ class ReturnnConfig:
         if self._file is not None:
             form["from_file"] = {"$source": plain_source(self._file.tree(UNHASHED_KEYS))}
         record = {"version": RECORD_VERSION, "config": form, "externals": externals}
-        write_text(Path(config_file).with_name(RECORD_NAME), json.dumps(record, sort_keys=True) + "\n")
+        write_text(Path(config_file).with_name(RECORD_NAME), json.dumps(record, sort_keys=True) + "\n", checksum=True)
 
     def _values(self) -> dict[str, Any]:
         self._check_keys()

@@ -2,6 +2,7 @@ import gzip
 
 import pytest
 
+from recipe.base import files
 from recipe.base.errors import DataError
 from recipe.base.files import atomic_path, open_text, read_bytes, read_text, write_text
 
@@ -69,3 +70,15 @@ def test_a_checksum_shows_damage_also_through_a_link(tmp_path, read):
         read(tmp_path / "link")
     write_text(tmp_path / "text", "a d\n")
     assert read(tmp_path / "link")
+
+
+def test_the_checksum_of_a_shared_path_is_that_of_the_last_writer(tmp_path, monkeypatch):
+    def overtaken(path, sha256_of=files.sha256_of):
+        digest = sha256_of(path)
+        monkeypatch.undo()
+        write_text(path, "fast", shared=True, checksum=True)
+        return digest
+
+    monkeypatch.setattr(files, "sha256_of", overtaken)
+    write_text(tmp_path / "file", "slow", shared=True, checksum=True)
+    assert read_text(tmp_path / "file") == "fast"

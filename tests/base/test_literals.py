@@ -74,3 +74,11 @@ def test_errors_in_later_pieces(text, message, monkeypatch):
     monkeypatch.setattr(literals, "MAX_ITEM_CHARACTERS", 10**5)
     with pytest.raises(DataError, match=message):
         parse_literal(text, "file")
+
+
+def test_what_repr_writes_is_read_at_any_size_on_request(monkeypatch):
+    monkeypatch.setattr(literals, "MAX_ITEM_CHARACTERS", 10)
+    value = (1 + 2j, -1.5 - 2j, -3j, {"a": list(range(5000))})
+    assert parse_literal(repr(value), "file", limited=False) == value
+    with pytest.raises(DataError, match="has an item of over 10"):
+        parse_literal(repr(value), "file")

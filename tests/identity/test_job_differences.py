@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from recipe.base.files import write_text
 from recipe.commands import main
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.search import ReturnnSearchJobV2
@@ -98,7 +99,7 @@ def test_what_cannot_be_compared_is_said(setup, diff):
     assert "not one of each" in diff(a, "train.hdf", 1)[0]
     record = b / "output/returnn.config.json"
     for content, message in [("{", "is not the record"), (json.dumps({"version": 2}), "needs a newer Boulder")]:
-        record.write_text(content)
+        write_text(record, content)
         assert str(record) in (line := diff(a, b, 1)[0]) and message in line
     record.unlink()
     assert diff(a, b)[1].endswith(f"{b.name} has not written its config yet")

@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 from recipe.base.errors import DataError
+from recipe.base.files import read_text
+from recipe.returnn.data.hdf import HDFWriter
 from recipe.returnn.run.search.journal import Journal, write_output
+from recipe.speech.decoding import decode_all
 from recipe.speech.manifest import Utterance, write_manifest
 from recipe.speech.scoring import parts
 from recipe.speech.scoring.ctm import TimedWord, read_word_times, write_word_times
@@ -64,3 +67,11 @@ def test_the_parts_of_a_large_corpus_of_which_one_is_all_silence(tmp_path):
     assert joined()[0].words == Counts(correct=2, substitutions=0, deletions=0, insertions=1)
     assert_flips_are_caught(folder / "0.texts", lambda: parts.score_part(folder, 0, case_sensitive=False))
     assert_flips_are_caught(folder / "1.alignments", joined)
+    assert_flips_are_caught(tmp_path / "alignments", lambda: read_text(tmp_path / "alignments"))
+
+
+def test_the_output_of_a_decoder_in_python(tmp_path):
+    with HDFWriter(tmp_path / "log_probs", dim=2) as writer:
+        writer.add("u1", np.zeros((3, 2)))
+    decode_all(tmp_path / "log_probs", path := tmp_path / "search.py", lambda *_: "go on", None)
+    assert_flips_are_caught(path, lambda: read_hypotheses(path))

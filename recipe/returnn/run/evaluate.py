@@ -99,4 +99,4 @@ def evaluate(config: Config[EvalOptions], model: Model) -> None:
         write_dumps(config, model, name)
     log.info("%s", format_scores(scores))
     if options.eval_output_file is not None:
-        write_text(options.eval_output_file, f"{scores!r}\n")
+        write_text(options.eval_output_file, f"{scores!r}\n", checksum=True)

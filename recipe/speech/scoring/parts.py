@@ -30,7 +30,7 @@ def score_part(folder: Path, index: int, *, case_sensitive: bool) -> None:
 def join(folder: Path, count: int, manifest: FilePath, alignments: FilePath) -> Score:
     """Adds up the scores of `count` parts, and concatenates their alignments."""
     result = total([Score.read(folder / f"{index}.score") for index in range(count)], manifest)
-    with atomic_path(alignments) as partial, partial.open("wb") as joined:
+    with atomic_path(alignments, checksum=True) as partial, partial.open("wb") as joined:
         for index in range(count):
             with open_bytes(folder / f"{index}.alignments") as file:
                 shutil.copyfileobj(file, joined)

@@ -39,7 +39,7 @@ def move_to_trash(folders: Sequence[Path]) -> None:
     targets = {str(link.absolute()): os.readlink(link) for link in links}
     # Written first, so that an interrupted removal can be restored.
     contents = {"version": _VERSION, "folders": list(map(job_id, folders)), "links": targets}
-    write_text(batch / _CONTENTS, json.dumps(contents))
+    write_text(batch / _CONTENTS, json.dumps(contents), checksum=True)
     problems = Problems()
     for folder in folders:
         with problems, _changing(folder, "moved to the trash"):
@@ -100,7 +100,7 @@ def _delete_batch(batch: Path) -> None:
 
 
 def _read_contents(file: Path) -> tuple[list[str], dict[str, str]]:
-    with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
+    with suppress(DataError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         contents = json.loads(read_text(file))
         names = list(map(os.path.normpath, contents["folders"]))
         if contents["version"] == _VERSION and not any(name.startswith(("/", "..")) for name in names):

@@ -18,7 +18,7 @@ import psutil
 
 from recipe.base.command_line import full_disk_message, print_error
 from recipe.base.errors import BoulderError, near_match
-from recipe.base.files import write_bytes
+from recipe.base.files import reading, write_bytes
 from recipe.workflow.bookkeeping.header import print_header
 from recipe.workflow.bookkeeping.outputs import INVENTORY_NAME
 from recipe.workflow.bookkeeping.progress import keep_recording
@@ -81,7 +81,9 @@ def _is_first(run: Run) -> bool:
 
 
 def _load(saved: Path, task_name: str, task_id: int) -> Run:
-    job: Job = pickle.loads(gzip.decompress(saved.read_bytes()))
+    with reading(saved):
+        pickled = gzip.decompress(saved.read_bytes())
+    job: Job = pickle.loads(pickled)
     if not isinstance(job, Job) or not hasattr(job, "_sis_job_id"):
         raise BoulderError(f"{saved} was written by the real Sisyphus; the manager writes it afresh")
     # A network file system can show another node's files late.
