@@ -57,6 +57,19 @@ def test_digital_silence_and_a_click_are_not_speech():
     assert not has_speech(samples, RATE)
 
 
+@pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.parametrize("place", [0, 9001, RATE])
+def test_digital_silence_does_not_make_noise_speech(generator, noise, place):
+    steady, silence = 0.01 * NOISES[noise](generator, RATE), np.zeros(3333)
+    assert not has_speech(np.insert(recorded(generator, steady), place, silence), RATE)
+    assert has_speech(np.insert(recorded(generator, steady + word()), place, silence), RATE)
+
+
+@pytest.mark.parametrize("seconds", [0.08, 0.2, 1])
+def test_a_steady_vowel_in_digital_silence_is_speech(seconds):
+    assert has_speech(word(seconds), RATE)
+
+
 @pytest.mark.parametrize("rate", [4000, 8000, 22050, 48000])
 def test_other_sample_rates(generator, rate):
     hiss = 1e-3 * NOISES["white hiss"](generator, RATE)

@@ -20,6 +20,7 @@ SHORT_SECONDS = 0.3
 PITCH_HERTZ = (70, 400)
 MIN_SHARE_IN_BAND = 0.3
 MIN_VOICING = 0.5  # the normalised autocorrelation at the pitch period
+DIGITAL_SILENCE = 1e-4  # of the peak
 FLOOR_DB = -110.0  # just below the rounding noise of 16 bits in one band
 _FRAMES_AT_ONCE = 1000
 
@@ -33,7 +34,24 @@ def has_speech(samples: np.ndarray, sample_rate: int) -> bool:
     if len(powers) <= MIN_RISE_STEPS:
         return False
     is_short = len(samples) < SHORT_SECONDS * sample_rate
-    return _rise_db(powers) >= MIN_RISE_DB or (is_short and _is_voiced(samples, sample_rate))
+    if _rise_db(powers) < MIN_RISE_DB:
+        return is_short and _is_voiced(samples, sample_rate)
+    return not _is_interrupted_noise(samples, sample_rate)
+
+
+def _is_interrupted_noise(samples: np.ndarray, sample_rate: int) -> bool:
+    """Whether only steady noise is left without the digital silence, which recorders, codecs and editors add."""
+    starts = np.arange(0, len(samples), round(STEP_SECONDS * sample_rate))
+    peaks = np.maximum.reduceat(np.abs(samples), starts)
+    sounds = peaks > DIGITAL_SILENCE * peaks.max()
+    if sounds.all():
+        return False
+    # The steps next to the silence go too, since they are partly silent.
+    inner = sliding_window_view(np.pad(sounds, 1, constant_values=True), 3).all(axis=1)
+    rest = samples[np.repeat(inner, np.diff(starts, append=len(samples)))]
+    if len(rest) < SHORT_SECONDS * sample_rate:  # This may be a whispered word behind a noise gate.
+        return False
+    return _rise_db(_band_powers(rest, sample_rate)) < MIN_RISE_DB and not _is_voiced(rest, sample_rate)
 
 
 def _rise_db(powers: np.ndarray) -> float:
