@@ -119,6 +119,8 @@ def test_an_untranscribed_supervision_is_not_taken_for_silence(imported):
         ('ffmpeg -v 8 -y -i "a.wav" -vn -acodec pcm_s16le -f wav /dev/stdout', None),
         ("cat a.wav | sox -t wav - -t wav -", None),
         ("mpg123 -q -w - a.wav", None),
+        ("lame --decode --quiet a.wav -", None),
+        ("ffmpeg -i a.wav -f wav - < /dev/null 2>/dev/null | sox -G - -t wav - remix 2 2> /dev/null", 1),
     ],
 )
 def test_commands_that_only_decode_are_read_as_files(imported, command, channel):
@@ -141,6 +143,7 @@ def test_commands_that_only_decode_are_read_as_files(imported, command, channel)
         "cat a.wav | cat b.wav",
         "cat a.wav || cat b.wav",
         "cat -",
+        "cat a.wav >/dev/null",
         "",
     ],
 )

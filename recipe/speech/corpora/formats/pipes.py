@@ -19,7 +19,7 @@ _INPUT = r"""(?P<input>-|"[^"$`\\]+"|'[^']+'|[\w/.][\w/.,+=@%:#~-]*)"""
 _FLAC = r"( -[cdsfF]+| --(silent|totally-silent|decode|stdout|force|decode-through-errors))*"
 _SPH2PIPE = r"( -f (wav|rif|sph)| -p| -c (?P<{}>[12]))*"
 # Before the input, sox's options overrule the file's header. A rate there would change the speed.
-_SOX_INPUT = r"( -V\d?| -q| -R| -D| --ignore-length| (-t|--type) \w+| -c 1| -b 16| -s| -e signed(-integer)?)*"
+_SOX_INPUT = r"( -V\d?| -q| -[RDG]| --ignore-length| (-t|--type) \w+| -c 1| -b 16| -s| -e signed(-integer)?)*"
 _SOX_OUTPUT = r"( (-t|--type|-e|--encoding) [\w-]+| (-r|--rate|-b|--bits) [\w.]+| -[rb]\d+k?| (-c ?|--channels )1| -s)*"
 _SOX_EFFECTS = r"( remix (?P<number>[1-9]\d?)| remix -| channels 1)?( rate( -[qlmhv])? [\d.]+k?| dither| channels 1)*"
 _FFMPEG = r"( -nostdin| -nostats| -hide_banner| -y| -vn| -(v|loglevel|threads) -?\w+| -f (wav|flac|mp3|ogg))*"
@@ -39,11 +39,13 @@ _DECODERS = {
         "sox": rf"{_SOX_INPUT} {_INPUT}{_SOX_OUTPUT} -{_SOX_EFFECTS}",
         "ffmpeg": rf"{_FFMPEG} -i {_INPUT}{_FFMPEG_OUTPUT}({_FFMPEG_CHANNEL}{_FFMPEG_OUTPUT})? (-|pipe:1?|/dev/stdout)",
         "mpg123": rf"( -q| -m| -r \d+)* (-w|--wav) -( -q)? {_INPUT}",
+        "lame": rf"( --quiet| --silent)* --decode( --quiet| --silent)* {_INPUT} -",
         "opusdec": rf"( --quiet| --force-wav| --rate \d+)* {_INPUT} -",
         "wav-copy": rf" {_INPUT} -",
     }.items()
 }
 _PROGRAM = re.compile(r"(?:[\w/.+-]*/)?([\w-]+)")
+_QUIETING = re.compile(r"( (2>|<) ?/dev/null)+$")
 _MIXES_CHANNELS = re.compile(r" (-c ?1|--channels 1|channels 1|remix -|-ac 1|-m)( |$)")
 
 
@@ -69,6 +71,7 @@ def _decoded_file(line: str) -> tuple[str, int | None] | None:
     """The file and the channel of a pipeline in which each program only decodes. None for any other command."""
     file, channel, is_mono = None, None, False
     for stage in _stages(line):
+        stage = _QUIETING.sub("", stage) if "/dev/null" in stage else stage
         program = _PROGRAM.match(stage)
         decoder = _DECODERS.get(program[1]) if program else None
         if not (program and decoder and (match := decoder.fullmatch(stage, program.end()))):
