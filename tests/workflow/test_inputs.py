@@ -14,7 +14,7 @@ from recipe.speech.manifest import Utterance, write_manifest
 from recipe.workflow import Job, Task, file_digests, gs, input_path, sis_hash_helper
 from recipe.workflow.embedded.paths import Variable, VariableNotSet
 from recipe.workflow.inputs import digests
-from recipe.workflow.inputs.verification import verify_before
+from recipe.workflow.inputs.verification import verify_after, verify_before
 from tests.support.jobs import enter_setup
 from tests.support.setup_folder import wait_until
 
@@ -140,10 +140,27 @@ def test_a_worker_names_the_file_that_changed_since_loading(corpus, command, mon
     enter_setup(monkeypatch, corpus.parent)
     job = Read(input_path(corpus, files=["train.tsv"]), input_path(corpus))
     subprocess.run("touch train.tsv; mkdir __pycache__; touch __pycache__/a.pyc", shell=True, cwd=corpus, check=True)
-    verify_before(job, Task("run"), 1)
+    verify_before(job, Task("prepare"), 1)
     subprocess.run(command, shell=True, cwd=corpus, check=True)
     with pytest.raises(BoulderError, match=f"changed since the config was loaded: .*corpus/{command.split()[-1]}"):
         verify_before(job, Task("run"), 1)
+
+
+def test_a_job_may_leave_an_index_and_bytecode_in_its_input_folder(corpus, monkeypatch):
+    enter_setup(monkeypatch, corpus.parent)
+    (corpus / "__pycache__").mkdir()
+    (corpus / "__pycache__/a.pyc").write_text("from before the folder was copied")
+    job, prepare = Read(input_path(corpus)), Task("prepare", args=[1, 2])
+    verify_before(job, prepare, 1)
+    for name in ("index", "__pycache__/a.pyc"):
+        (corpus / name).write_text("the job's")
+    for task_id in (2, 1):  # another id, and another attempt
+        verify_before(job, prepare, task_id)
+        verify_after(job, prepare, task_id)
+    verify_before(job, Task("run"), 1)
+    (corpus / "new.wav").touch()
+    with pytest.raises(BoulderError, match=r"loaded: \S*corpus/new.wav. Run"):
+        verify_before(job, Task("join"), 1)
 
 
 @pytest.mark.slow

@@ -10,12 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
-from recipe.base.errors import DataError, first_few
+from recipe.base.errors import DataError
 from recipe.base.files import open_text
 from recipe.workflow import gs, tk
 from recipe.workflow.inputs.digests import file_digests, unreadable
 
 _MANIFEST_FORMAT = "boulder-manifest"
+_BYTECODE = "__pycache__/"  # which Python writes and rewrites when a job runs a script of an input folder
 _ATTRIBUTE = "_sis_content"
 
 
@@ -67,15 +68,19 @@ class Content:
     def names(self) -> list[str]:
         return self.packed_names.split("\0") if self.packed_digests else []
 
-    def changes(self, *, count_new_files: bool) -> str:
-        """The files that differ by now, for a message. Empty if none does."""
-        names = self.names()
-        digests, known = file_digests(self.root, names), self.packed_digests.hex()
-        changed = [name for index, name in enumerate(names) if not known.startswith(digests[index], 64 * index)]
-        if count_new_files and self.is_whole_folder:
-            # Running a script of the folder leaves bytecode there.
-            changed += sorted(name for name in set(_files_below(self.root)) - set(names) if "__pycache__" not in name)
-        return first_few([os.path.join(self.root, name) for name in changed], 3)
+    def changed_files(self) -> list[str]:
+        """The absolute names of the files that differ by now. One that is gone raises a `DataError`."""
+        places = {name: index for index, name in enumerate(self.names()) if _BYTECODE not in name}
+        digests, known = file_digests(self.root, places), self.packed_digests.hex()
+        changed = (
+            name for name, now in zip(places, digests, strict=True) if not known.startswith(now, 64 * places[name])
+        )
+        return [os.path.join(self.root, name) for name in changed]
+
+    def new_files(self) -> list[str]:
+        """The absolute names of the files that have been added to a folder of which all files count."""
+        added = set(_files_below(self.root)).difference(self.names()) if self.is_whole_folder else ()
+        return sorted(os.path.join(self.root, name) for name in added if _BYTECODE not in name)
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self
