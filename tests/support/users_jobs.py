@@ -273,7 +273,6 @@ class Forking(Job):
             if not os.fork():
                 if detach:
                     os.setsid()
-                    os.execvp("sh", ["sh", "-c", 'echo $$ >> "$0"; exec sleep 100', f"{gs.BASE_DIR}/calls"])
                 note(os.getpid())
                 wait_for("gate")
                 os._exit(0)

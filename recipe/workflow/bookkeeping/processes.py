@@ -39,13 +39,22 @@ def lock_holders(log: Path) -> list[psutil.Process]:
     return holders
 
 
+def pid_file(log: Path) -> Path:
+    """Where the manager notes the process that it has started, which may be a wrapper around the worker."""
+    return log.parent / "engine" / log.name.replace("log", "pid", 1)
+
+
 def worker_among(holders: list[psutil.Process], log: Path) -> psutil.Process | None:
-    """The worker is in its usage file or, before that, leads a session. Its pool has only the same command line."""
-    recorded = read_usage(log.with_name(log.name.replace("log", "usage", 1))).get("pid")
+    """The worker is in its `pid_file` or its usage file. Its pool has only the same command line."""
+    recorded = [read_usage(log.with_name(log.name.replace("log", "usage", 1))).get("pid")]
+    with suppress(OSError, ValueError):
+        recorded.append(int(pid_file(log).read_text()))
+        return next((process for process in holders if process.pid in recorded), None)
+    # Its manager was killed as it started the worker, or was Boulder 0.1. The worker leads a session.
     for process in holders:
         with suppress(OSError, psutil.Error):
             leads = os.getsid(process.pid) == process.pid
-            if process.pid == recorded or (leads and any(log.parent.name in word for word in process.cmdline())):
+            if process.pid in recorded or (leads and any(log.parent.name in word for word in process.cmdline())):
                 return process
     return None
 

@@ -10,8 +10,10 @@ from typing import Any
 
 import psutil
 
+from recipe.base.errors import DataError
+from recipe.base.files import write_text
 from recipe.workflow.bookkeeping.lock import take_lock
-from recipe.workflow.bookkeeping.processes import lock_holders, log_is_locked, recorded_process, worker_among
+from recipe.workflow.bookkeeping.processes import lock_holders, log_is_locked, pid_file, recorded_process, worker_among
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.folders import Run
 from recipe.workflow.scheduling.machine import Machine, task_environment
@@ -136,6 +138,7 @@ class LocalEngine:
         environment = {**os.environ, **task_environment(run.rqmt["cpu"]), "CUDA_VISIBLE_DEVICES": ",".join(gpus)}
         with run.file("log").open("ab") as log:
             take_lock(log)
+            pid_file(run.file("log")).unlink(missing_ok=True)
             child = subprocess.Popen(
                 [*run.command(), str(run.task_id)],
                 cwd=gs.BASE_DIR,
@@ -146,3 +149,5 @@ class LocalEngine:
                 start_new_session=True,
             )
         self._workers.append(_Worker(run, gpus, child))
+        with suppress(DataError):  # The worker reports a full disk.
+            write_text(pid_file(run.file("log")), f"{child.pid}\n")
