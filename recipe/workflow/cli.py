@@ -54,6 +54,7 @@ def _add_bookkeeping(stack: ExitStack) -> list[str]:
     """
     from sisyphus.loader import config_manager
 
+    from recipe.workflow.bookkeeping.choices import watching
     from recipe.workflow.bookkeeping.outputs import check_finished_jobs, write_inventory
     from recipe.workflow.bookkeeping.runs import recording
 
@@ -63,7 +64,8 @@ def _add_bookkeeping(stack: ExitStack) -> list[str]:
 
     def load_and_check(configs: list[str] | None = None) -> None:
         make_full_collections_rare()
-        load_configs(configs)
+        with watching():
+            load_configs(configs)
         try:
             stack.enter_context(recording(configs or []))
         except BoulderError as error:

@@ -10,6 +10,7 @@ from recipe.base.errors import ConfigError
 from recipe.workflow import gs
 
 _OURS = Path(__file__).resolve().parents[1]
+_STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")
 # Boulder's packages and modules in recipe/. A checkout may hold packages of the user's beside them.
 OUR_NAMES = (
     *("asr", "base", "cli", "commands", "compat", "corpora", "models"),
@@ -61,16 +62,23 @@ def _collision_message(own: Path) -> str:
     )
 
 
+def is_ours(module: str) -> bool:
+    """Whether the module of that name is Boulder's or Sisyphus's."""
+    package, _, inner = module.partition(".")
+    return package == "sisyphus" or (package == "recipe" and inner.partition(".")[0] in OUR_NAMES)
+
+
+def is_users(module: str, file: str) -> bool:
+    """Whether a module is the user's own, and neither ours nor an installed library's."""
+    return not (is_ours(module) or "-packages/" in file or file.startswith((_STANDARD_LIBRARY, "<frozen ")))
+
+
 def users_sources() -> list[str]:
     """The user's own Python files that have been imported, and the settings. Those in the setup have relative names."""
-    standard_library = os.path.join(os.path.dirname(os.__file__), "")
     files = os.environ.get("SIS_GLOBAL_SETTINGS_FILE", "settings.py").split(":")
     for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__") or ""
-        package, _, inner = name.partition(".")
-        is_ours = package == "sisyphus" or (package == "recipe" and inner.partition(".")[0] in OUR_NAMES)
-        is_source = str(file).endswith(".py") and not is_ours
-        if is_source and "-packages/" not in file and not file.startswith(standard_library):
+        file = str(getattr(module, "__dict__", {}).get("__file__"))
+        if file.endswith(".py") and is_users(name, file):
             files.append(file)
     paths = (Path(gs.BASE_DIR, file) for file in files)
     return sorted({str(path.relative_to(gs.BASE_DIR) if path.is_relative_to(gs.BASE_DIR) else path) for path in paths})

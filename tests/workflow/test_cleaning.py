@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from recipe.base.errors import DataError
+from recipe.workflow.bookkeeping.runs import choosing_variables
 from recipe.workflow.cleaning import trash
 from tests.support.setup_folder import HEADER, SetupFolder, wait_until
 
@@ -101,7 +102,7 @@ def test_runs_count_with_the_variables_that_chose_them_after_an_edit_and_a_renam
     assert not any("secret" in record.read_text() for record in (folder / "work/.wanted").iterdir())
     folder.config(config)
     (folder / "config/x.py").rename(folder / "config/y.py")
-    folder.boulder("clean", "--remove", **either, MY_TEXT="three")
+    folder.boulder("clean", "--remove", **either, MY_TEXT="three", MY_TOKEN="secret")
     assert results(folder) == ["one", "two"]
 
 
@@ -114,6 +115,68 @@ def test_a_choice_that_no_variable_shows_is_kept_until_configs_are_named(folder)
     assert results(folder) == ["one", "two"]
     folder.boulder("clean", "--remove", "config/x.py")
     assert results(folder) == ["two"]
+
+
+@pytest.mark.parametrize(
+    ("choice", "shown"),
+    [
+        ("Path('choice').read_text() and os.listdir('choices')[0]", "./choice, ./choices"),
+        ("os.getenv('corpus'.upper()) and os.environ.get('CORPUS_KEY', 'two') or 'two'", "$CORPUS, $CORPUS_KEY"),
+    ],
+)
+def test_a_choice_that_is_not_recorded_is_kept_after_an_edit(folder, either, choice, shown):
+    config = f"tk.register_output('x', Write({choice}).out)\n"
+    folder.config(config)
+    (folder / "choices").mkdir()
+    for name in ("choice", "choices/one"):
+        (folder / name).write_text("one")
+    folder.run(**either, CORPUS="mine", CORPUS_KEY="one")
+    (folder / "output/x").unlink()
+    (folder / "choice").write_text("two")
+    (folder / "choices/one").rename(folder / "choices/two")
+    folder.config(config + "# a comment")
+    assert f"read what differs now: {shown}." in folder.boulder("clean", "--remove", **either)
+    assert results(folder) == ["one"]
+
+
+def test_a_tokenizer_is_no_secret(monkeypatch):
+    for name in ("ASR_TOKENIZER", "ASR_TOKEN"):
+        monkeypatch.setenv(name, "bpe")
+    assert choosing_variables([]).keys() & {"ASR_TOKENIZER", "ASR_TOKEN"} == {"ASR_TOKENIZER"}
+
+
+def test_jobs_that_are_named_in_text_or_read_by_the_config_stay(folder):
+    folder.config("for name in 'abc': tk.register_output(name, Write(name).out)")
+    folder.run()
+    folder.config("""
+        text = open("output/a").read()
+        tk.register_output("x", Write({"load": [f"--model={os.path.realpath('output/b')}"]}).out)
+    """)
+    moved = SetupFolder(shutil.copytree(folder.path, folder.path.with_name("moved"), symlinks=True))
+    for name in "ab":
+        (moved / "output" / name).unlink()
+        (moved / "output" / name).symlink_to(
+            next(file for file in moved.job_folders("*/output/text") if file.read_text() == name)
+        )
+    (moved / "output/c").rename(moved / "output/for the paper")  # This link still leads to the old place.
+    assert re.search("^Keeping 1 .*links under output/", moved.boulder("clean", "--remove"), re.MULTILINE)
+    moved.boulder("clean", "--remove", "config/x.py")
+    assert results(moved) == ["a", "b"]
+
+
+def test_a_setup_with_its_own_work_folder_keeps_what_it_reads_here(folder, tmp_path):
+    folder.config("for name in 'ab': tk.register_output(name, Write(name).out)")
+    folder.run()
+    other = SetupFolder(tmp_path / "other")
+    other.config(f"tk.register_output('x', Write('!', tk.Path({str(folder / 'output/a')!r})).out)")
+    other.run()
+    folder.config("")
+    output = folder.boulder("clean", "--remove", "config/x.py")
+    assert results(folder) == ["a"]
+    (record,) = re.findall(f"the setup {other.path} needs them. If it no longer does, delete (.*).", output)
+    (folder / record).unlink()
+    folder.boulder("clean", "--remove", "config/x.py")
+    assert results(folder) == []
 
 
 def test_one_config_does_not_change_what_another_is_seen_to_need(folder):

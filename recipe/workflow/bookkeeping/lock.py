@@ -15,6 +15,8 @@ from recipe.base.errors import BoulderError
 from recipe.base.files import reason, writing
 from recipe.workflow import gs
 
+LOCK_NAME = ".manager.lock"
+
 
 @contextmanager
 def manager_lock() -> Iterator[None]:
@@ -71,4 +73,4 @@ def _holder() -> str:
 
 
 def _file() -> Path:
-    return Path(gs.BASE_DIR, gs.WORK_DIR, ".manager.lock")
+    return Path(gs.BASE_DIR, gs.WORK_DIR, LOCK_NAME)

@@ -8,10 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from recipe.base.errors import BoulderError, ConfigError
+from recipe.base.errors import BoulderError, ConfigError, first_few
 from recipe.workflow import gs
 from recipe.workflow.bookkeeping import runs
 from recipe.workflow.bookkeeping.header import setup_in_header
+from recipe.workflow.bookkeeping.needs import present_links, present_needs, real_work_folder
 from recipe.workflow.bookkeeping.runs import RunRecord
 from recipe.workflow.inspection.dry_run import Answer, ask
 from recipe.workflow.inspection.folders import JobFolder, job_folders, job_id, links_below, work_folder
@@ -46,7 +47,7 @@ class _Replay:
 
 
 def _needs_of_loaded_configs() -> dict[str, list[str]]:
-    return {"needs": sorted(runs.present_needs()), "links": sorted(runs.present_links())}
+    return {"needs": sorted(present_needs()[real_work_folder()]), "links": sorted(present_links())}
 
 
 class Survey:
@@ -60,6 +61,7 @@ class Survey:
     def __init__(self, named: Sequence[str] = ()) -> None:
         self._setup = Path(gs.BASE_DIR).resolve()
         self._folders = {folder.resolve(): folder for folder in job_folders(cleared=True)}
+        self._by_name = {folder.name: real for real, folder in self._folders.items()}
         self._reasons: dict[Path, str | None] = {}  # why each kept folder stays; None if a loaded config needs it
         self._needs: set[str] = set()
         self._links: set[str] = set()
@@ -98,7 +100,7 @@ class Survey:
             if needed != record.needs:
                 record.dropped = sorted({*record.dropped, *record.needs}.difference(needed))
                 record.needs = needed
-                record.write()
+                record.write(real_work_folder())
 
     # This setup's configs
 
@@ -142,6 +144,8 @@ class Survey:
                 reason = f"the run `{run}` needed them, and no longer loads"
             elif record.sources_are_unchanged():
                 reason = f"the run `{run}` needed them, and its code is unchanged, so an input or a setting chose them"
+            elif changed := record.changed_choices():
+                reason = f"the run `{run}` needed them, and read what differs now: {first_few(changed, 3)}"
             else:
                 continue
             self._needs.update(record.needs)
@@ -182,7 +186,9 @@ class Survey:
         dropped = {(record.setup_folder(), need) for record in self._records for need in record.dropped}
         for record in self._records:
             if (setup := record.setup_folder()) != self._setup:
-                advice = "" if os.path.isdir(setup) else f". If that setup is gone for good, delete {record.file()}"
+                # Only a setup that still shares this work folder can let go of its jobs by cleaning.
+                can_clean = (setup / gs.WORK_DIR).resolve() == real_work_folder()
+                advice = "" if can_clean else f". If it no longer does, delete {record.file(Path(gs.WORK_DIR))}"
                 self._keep(record.needs, f"the setup {setup} needs them{advice}")
         # A setup that has recorded nothing still shows in the logs of the jobs that it ran.
         for real, folder in self._folders.items():
@@ -191,14 +197,14 @@ class Survey:
                 setups.add(setup_that_ran)
                 if ".cleared." not in folder.name and (setup_that_ran, job_id(folder)) not in dropped:
                     self._keep([real], f"the setup {setup_that_ran} ran them")
-        for setup in filter(self._is_sharing, sorted({*setups, runs.real_work_folder().parent})):
+        for setup in filter(self._is_sharing, sorted({*setups, real_work_folder().parent})):
             links = (link for name in (gs.ALIAS_DIR, gs.OUTPUT_DIR) for link in links_below(setup / name))
             self._keep(links, f"links of the setup {setup} lead to them")
 
     def _is_sharing(self, setup: Path) -> bool:
         """Whether that is another setup, and not one that this was moved or copied from."""
         work = setup / gs.WORK_DIR
-        has_its_own = os.path.isdir(work) and work.resolve() != runs.real_work_folder()
+        has_its_own = os.path.isdir(work) and work.resolve() != real_work_folder()
         return setup != self._setup and os.path.isdir(setup) and not has_its_own
 
     def _keep_unrecorded_jobs(self) -> None:
@@ -218,7 +224,9 @@ class Survey:
     def _holders(self, path: str | Path) -> list[Path]:
         """`path` is absolute, or relative to the work folder."""
         real = Path(os.path.realpath(Path(gs.WORK_DIR, path)))
-        return [place for place in (real, *real.parents) if place in self._folders]
+        holders = [place for place in (real, *real.parents) if place in self._folders]
+        # In a setup that was moved or copied, links still name the old place.
+        return holders or [self._by_name[name] for name in real.parts if name in self._by_name]
 
 
 def _inputs_of(folder: Path) -> list[Path]:

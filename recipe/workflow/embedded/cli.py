@@ -57,6 +57,7 @@ def _work(options: argparse.Namespace) -> int:
 
 
 def _manage(options: argparse.Namespace) -> int:
+    from recipe.workflow.bookkeeping.choices import watching
     from recipe.workflow.bookkeeping.lock import manager_lock
     from recipe.workflow.bookkeeping.runs import recording
     from recipe.workflow.embedded.display import open_display, outcome
@@ -66,7 +67,8 @@ def _manage(options: argparse.Namespace) -> int:
     policy = RetryPolicy(options.clear_failed, options.leave_failed, options.clear_interrupted)
     with manager_lock():
         configs = options.configs or [default_config()]
-        load_configs(configs)
+        with watching():
+            load_configs(configs)
         with recording(configs) as record, open_display() as display:
             manager = Manager(Engines(display), display, policy)
             manager.run()

@@ -17,6 +17,7 @@ from typing import Any
 from recipe.base.command_line import run_command
 from recipe.base.errors import BoulderError, ConfigError
 from recipe.workflow import Job, all_jobs, graph, tk
+from recipe.workflow.bookkeeping.choices import watching
 from recipe.workflow.choice import chosen_manager
 from recipe.workflow.imports import put_setup_first
 
@@ -62,7 +63,8 @@ def ask(
 
 def _answer(file: str, question: str, configs: list[str], with_callbacks: bool) -> None:
     try:
-        absent = _load_embedded(configs, with_callbacks) if chosen_manager() == "embedded" else _load_real(configs)
+        with watching():
+            absent = _load_embedded(configs, with_callbacks) if chosen_manager() == "embedded" else _load_real(configs)
         reply = {"value": pkgutil.resolve_name(question)(), "absent": absent}
     except BoulderError as error:
         reply = {"error": str(error)}
