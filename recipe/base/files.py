@@ -190,10 +190,18 @@ def verify_checksum(path: FilePath) -> None:
     # Resolving every folder on the way would be slow for a corpus of thousands of small files.
     stored = _checksum_path(os.path.realpath(path) if os.path.islink(path) else path)
     with reading(path):
-        if os.path.isfile(stored) and Path(stored).read_bytes().strip() != sha256_of(path).encode():
+        expected = _stored_checksum(stored)
+        # A checksum that has changed meanwhile belonged to a file that a running job has just replaced.
+        if expected is not None and expected != sha256_of(path).encode() and expected == _stored_checksum(stored):
             raise DataError(
                 f"{path}: is damaged: it has changed since it was written. If you edited it on purpose, delete {stored}"
             )
+
+
+def _stored_checksum(file: str) -> bytes | None:
+    with suppress(FileNotFoundError):
+        return Path(file).read_bytes().strip() if os.path.isfile(file) else None
+    return None
 
 
 def _checksum_path(path: FilePath) -> str:

@@ -82,3 +82,14 @@ def test_the_checksum_of_a_shared_path_is_that_of_the_last_writer(tmp_path, monk
     monkeypatch.setattr(files, "sha256_of", overtaken)
     write_text(tmp_path / "file", "slow", shared=True, checksum=True)
     assert read_text(tmp_path / "file") == "fast"
+
+
+def test_a_file_that_is_replaced_while_it_is_verified_is_not_damaged(tmp_path, monkeypatch):
+    def overtaken(path, sha256_of=files.sha256_of):
+        monkeypatch.undo()
+        write_text(path, "new", checksum=True)
+        return sha256_of(path)
+
+    write_text(tmp_path / "file", "old", checksum=True)
+    monkeypatch.setattr(files, "sha256_of", overtaken)
+    assert read_text(tmp_path / "file") == "new"
