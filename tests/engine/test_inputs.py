@@ -39,7 +39,6 @@ def test_the_written_order_of_an_inputs_axes_only_says_which_are_time_and_featur
 @pytest.mark.parametrize(
     ("description", "message"),
     [
-        ({"dims": (FEATURES,)}, "each sequence has its own values"),
         ({"dims": (batch_dim,), "dim_tags": (batch_dim,)}, "not both"),
         ({"dims": (batch_dim, TIME), "batch_dim_axis": 1}, "not the batch dim"),
         ({"shape": (None, 3), "batch_dim_axis": 3}, "only 3 axes"),
@@ -52,6 +51,12 @@ def test_the_written_order_of_an_inputs_axes_only_says_which_are_time_and_featur
 def test_an_input_that_contradicts_itself_is_refused(description, message):
     with pytest.raises(NetworkError, match=message):
         input_dims(description)
+
+
+def test_all_inputs_have_the_batch_dim_or_none_does():
+    assert input_dims({"dims": (FEATURES,)}) == (batch_dim, FEATURES)
+    with pytest.raises(NetworkError, match="One value for the whole batch"):
+        Network(COPY, {"data": {"dim": 3}, "scale": {"dims": ()}})
 
 
 def test_an_input_has_lengths_along_each_dynamic_axis():

@@ -2,7 +2,8 @@
 
 import pytest
 
-from recipe.returnn import Network, NetworkError, get_variable
+from recipe.returnn import Dim, Network, NetworkError, get_variable
+from recipe.returnn.backend import Model
 from recipe.returnn.checkpoints.parameter_names import with_present_names
 from tests.support.networks import EXTERN_DATA, assert_close, layer, linear, make_batch, make_model, on_and_off, probe
 
@@ -165,3 +166,19 @@ def test_a_loops_name_scope_replaces_rec_and_released_checkpoints_still_fit():
     assert network.param_shapes == {"output/W": (3, 2)}
     assert "output" in network.layers()
     assert with_present_names({"rec/output/W": "stored"}, network.param_shapes)["output/W"] == "stored"
+
+
+def test_a_parameter_can_start_at_the_norm_of_anothers_start():
+    rows, columns = Dim(4, name="rows"), Dim(3, name="columns")
+    net = {
+        "start": layer("random", shape=[rows, columns], distribution="normal", static=True),
+        "squares": layer("combine", ["start", "start"], kind="*"),
+        "norm": layer("reduce", "squares", mode="sum", axis=rows),
+        "direction": layer("variable", shape=[columns, rows], init_by_layer="start", is_output_layer=True),
+        "output": layer("variable", shape=[columns], init_by_layer="norm"),
+    }
+    params = Model(Network(net, EXTERN_DATA)).get_params()
+    assert params["direction/direction"].std() > 0.3
+    assert_close(params["output/output"], (params["direction/direction"] ** 2).sum(axis=1))
+    with pytest.raises(NetworkError, match="cannot depend on an input, a parameter"):
+        Network(net | {"squares": layer("copy", "direction")}, EXTERN_DATA)

@@ -21,6 +21,7 @@ from recipe.returnn.data.batching import Batch
 from recipe.returnn.dims import batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor, ancestors
+from recipe.returnn.graph.parameters import Parameter
 from recipe.returnn.network import Network, inputs_of
 
 
@@ -242,7 +243,7 @@ class Model:
             value = (
                 self.variables[name]
                 if name in self.variables
-                else self._spare.get(name, parameter.initial_value(self.seed))
+                else self._spare.get(name, initial_value(parameter, self.seed))
             )
             _require_shape(network, name, value)
             params[name] = tf.convert_to_tensor(value, parameter.dtype)
@@ -258,9 +259,18 @@ class Model:
             return tf.nest.map_structure(np.asarray, self._traces[purpose](self.feed(batch, keys)))
 
 
+def initial_value(parameter: Parameter, seed: int) -> np.ndarray:
+    """The parameter's value before training, also where `init_by_layer` computes it."""
+    if not isinstance(parameter.initializer, Tensor):
+        return parameter.initial_value(seed)
+    with tf.init_scope(), network_errors():
+        context = Context({}, tf.constant(1), False, seed, tf.constant(0, tf.int64))
+        return np.array(_lower(context, parameter.initializer), parameter.dtype)
+
+
 def _variable(network: Network, name: str, seed: int) -> tf.Variable:
     parameter = network.params[name]
-    return tf.Variable(parameter.initial_value(seed), trainable=parameter.trainable)
+    return tf.Variable(initial_value(parameter, seed), trainable=parameter.trainable)
 
 
 def _require_shape(network: Network, name: str, value: Any) -> None:

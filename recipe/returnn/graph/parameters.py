@@ -7,6 +7,8 @@ from typing import Literal
 
 import numpy as np
 
+from recipe.returnn.graph.core import Tensor
+
 # The standard deviation of a unit normal that is cut off at two standard deviations.
 _TRUNCATED_STDDEV = 0.8796256610342398
 
@@ -45,7 +47,8 @@ class Draw:
         return values
 
 
-Initializer = Draw | np.ndarray | float
+# A tensor is computed from constants and random numbers, which takes the backend.
+Initializer = Draw | np.ndarray | float | Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +67,7 @@ class Parameter:
 
     def initial_value(self, seed: int) -> np.ndarray:
         """The value before training. It depends only on the seed and the name, so adding a layer changes no other's."""
+        assert not isinstance(self.initializer, Tensor), "only `backend.initial_value` can compute it"
         if not isinstance(self.initializer, Draw):
             return np.broadcast_to(self.initializer, self.shape).astype(self.dtype)
         rng = np.random.default_rng(int.from_bytes(sha256(f"{seed}/{self.name}".encode()).digest()))

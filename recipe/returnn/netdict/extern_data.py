@@ -177,12 +177,15 @@ def input_types(extern_data: Mapping[str, Any]) -> dict[str, TensorType]:
             if options.get("dim", 0) is None and not description.sparse and options.keys().isdisjoint(_SHAPES):
                 description = replace(description, shape=(None, None))  # The features have no fixed size either.
             types[key] = description.type(key)
-            if batch_dim not in types[key].dims:
-                cause = f"'batch_dim_axis' must be an axis, since each sequence has its own values, unlike {types[key]}"
-                raise NetworkError(cause)
             available[key] = (
                 key != "classes" if description.available_for_inference is None else description.available_for_inference
             )
         except NetworkError as error:
             raise NetworkError(f"extern_data[{key!r}]: {error.cause}") from None
+    shared = [key for key in types if batch_dim not in types[key].dims]
+    if len(shared) == len(types):  # The network is written for one sequence, and runs for each of a batch.
+        types = {key: x.with_dims((batch_dim, *x.dims)) for key, x in types.items()}
+    elif shared:
+        cause = "'batch_dim_axis' must be an axis. One value for the whole batch is not supported"
+        raise NetworkError(f"extern_data[{shared[0]!r}]: {cause}, since each sequence brings its own inputs")
     return {key: types[key] for key in sorted(types, key=lambda key: (not available[key], key))}

@@ -29,8 +29,8 @@ from recipe.returnn.netdict.spec import GUARD, PARAMETER, TARGET, Spec
 if TYPE_CHECKING:
     from recipe.returnn.netdict.build import Builder
 
-# A number, a name such as "glorot_uniform", a call as text, a dict with a "class", or an array.
-Initializer = str | Mapping[str, Any] | ArrayLike
+# A number, a name such as "glorot_uniform", a call as text, a dict with a "class", an array, or a tensor of constants.
+Initializer = str | Mapping[str, Any] | ArrayLike | Tensor
 
 
 class Layer:
@@ -211,7 +211,8 @@ class Layer:
         is_weight = trainable and dtype == "float32"  # unlike a running statistic
         trainable = is_weight and scope.trainable and self.common.trainable
         l2 = scope.l2 + (self.common.L2 or 0)
-        start, parts = parse_initializer(initializer, shape), tuple(map(self.parts, dims))
+        start = initializer if isinstance(initializer, Tensor) else parse_initializer(initializer, shape)
+        parts = tuple(map(self.parts, dims))
         parameter = Parameter(name, shape, start, self.path, trainable, l2, dtype, parts)
         op = Param(TensorType(tuple(dims), dtype), name)
         self.builder.requests.append(Request(self.spec, pattern, parameter, op))

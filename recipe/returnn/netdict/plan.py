@@ -200,7 +200,12 @@ class Plan:
         """For a target's key, RETURNN would take a neighbouring layer of that name rather than the input."""
         namesake = spec.scope.layers.get(key or "")
         is_read = self.has_loss(spec) or (spec.layer_class.chooses_labels and not self.choice_searches(spec))
-        if is_read and namesake and key not in (self.target_key(namesake), namesake.common.register_as_extern_data):
+        if (
+            is_read
+            and namesake
+            and not _is_copy_of(namesake, f"data:{key}")
+            and key not in (self.target_key(namesake), namesake.common.register_as_extern_data)
+        ):
             raise NetworkError(f"its target {key!r} is also a layer. Write 'layer:{key}' for that, or rename it.")
 
     def _loss_target(self, spec: Spec) -> Link | None:
@@ -240,3 +245,8 @@ class Plan:
                 hint = " Read one of them with 'prev:'." if cycle[0].scope.loop else ""
                 raise NetworkError(f"it depends on itself: {describe_cycle(cycle)}.{hint}", cycle[0].path)
         return [group[0] for group in groups]
+
+
+def _is_copy_of(spec: Spec, name: str) -> bool:
+    is_plain = not spec.common.dropout and not spec.common.batch_norm
+    return spec.layer_class.name == "copy" and is_plain and [ref.name for ref in spec.sources] == [name]

@@ -11,10 +11,9 @@ from recipe.base.errors import NetworkError
 from recipe.base.options import Count
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph import functions as F
-from recipe.returnn.graph.core import Tensor
-from recipe.returnn.graph.ops.pointwise import Cast, IfTraining
-from recipe.returnn.graph.ops.shape import Broadcast, Rename
-from recipe.returnn.graph.ops.sources import Constant, Drawn, TrainStep
+from recipe.returnn.graph.core import Tensor, ancestors
+from recipe.returnn.graph.ops.pointwise import IfTraining
+from recipe.returnn.graph.ops.sources import Input, Param, TrainStep
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.layers.classes.axes import shape_dims
 from recipe.returnn.layers.classes.basic import Activation, activate
@@ -29,7 +28,18 @@ from recipe.returnn.netdict.sharing import OWN_NAME
 Scalar = bool | int | float
 
 
-@layer_class("combine", sources="apart", type_from="inputs")
+_OPERATORS = {
+    "+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod", "**": "pow",
+    "max": "maximum", "min": "minimum",
+}  # fmt: skip
+
+
+def _named_kind(given: Mapping[str, Any]) -> Mapping[str, Any]:
+    kind = given.get("kind")
+    return {**given, "kind": _OPERATORS[kind]} if isinstance(kind, str) and kind in _OPERATORS else given
+
+
+@layer_class("combine", sources="apart", type_from="inputs", rewrite=_named_kind)
 def combine(
     layer: Layer,
     *,
@@ -43,7 +53,10 @@ def combine(
     eval: Code | None = None,
     eval_locals: Mapping[str, Any] | None = None,
 ) -> Tensor:  # fmt: skip
-    """The sources, combined element by element from left to right. The kind `eval` is like the class `eval`."""
+    """The sources, combined element by element from left to right. The kind `eval` is like the class `eval`.
+
+    A kind may also be written as its operator, such as `*`, or as `max` or `min`.
+    """
     if (kind == "eval") != (eval is not None) or (eval_locals and eval is None):
         raise NetworkError("'eval' and 'eval_locals' go with kind 'eval', which needs the first")
     if eval is not None:
@@ -127,7 +140,7 @@ def variable(
 ) -> Tensor:
     """A parameter, named like the layer unless `param_name` is given.
 
-    It starts at `init`, or as the layer `init_by_layer`, which is a `constant` or a `random` with `static`.
+    It starts at `init`, or as the layer `init_by_layer`, which is computed from constants and random numbers alone.
     `add_time_axis` adds a first axis of size 1.
     """
     dims = shape_dims(layer, shape)
@@ -137,18 +150,10 @@ def variable(
     return F.broadcast(x, [*[batch_dim] * add_batch_axis, *[layer.dim("time", 1)] * add_time_axis, *x.dims])
 
 
-def _as_initializer(x: Tensor, dims: list[Dim]) -> Any:
-    """The initialiser that gives the values of `x`. Parameters get their start without running the graph."""
-    while isinstance(op := x.node.op, Broadcast | Rename | Cast):
-        dims = [op.old if isinstance(op, Rename) and dim == op.new else dim for dim in dims]
-        x = x.node.inputs[0]
-    if isinstance(op, Drawn) and set(x.dims) == set(dims):
-        return op.initializer
-    if not isinstance(op, Constant):
-        raise NetworkError("'init_by_layer' must be a 'constant', or a 'random' of the same shape with 'static'")
-    values = np.transpose(op.value, [x.dims.index(dim) for dim in dims if dim in x.dims])
-    values = values.reshape([dim.fixed_size if dim in x.dims else 1 for dim in dims])
-    return np.broadcast_to(values, [dim.fixed_size for dim in dims])
+def _as_initializer(x: Tensor, dims: list[Dim]) -> Tensor:
+    if x.node.loop or x.type.batch_dims or any(isinstance(node.op, Input | Param) for node in ancestors([x])):
+        raise NetworkError("'init_by_layer' cannot depend on an input, a parameter or a loop's step")
+    return F.broadcast(x, dims)
 
 
 @layer_class("global_train_step", sources="none")

@@ -13,7 +13,7 @@ _WITHOUT_EFFECT = """
     deterministic_train flat_net_construction horovod_dataset_distribution horovod_param_sync_step
     horovod_param_sync_time_diff horovod_reduce_type log_batch_size log_format log_grad_norm multiprocessing need_data
     optimizer_use_locking patch_atfork search_do_eval share_batches sprint_interface_dataset_opts
-    store_metadata_mod_step store_tf_profile tf_cudnn_autotune
+    propagate_behavior_version_to_subprocs store_metadata_mod_step store_tf_profile tf_cudnn_autotune
     tf_data_provider_capacity tf_jit tf_log_memory_usage tf_run_options tf_session_opts update_on_device
     use_learning_rate_control_always use_tensorflow use_train_proc_manager watch_memory
 """
@@ -64,6 +64,8 @@ def check_other_names(values: Mapping[str, Any], options: Collection[str], read_
     `read_names` are those that the config's code reads itself, which makes them its own variables.
     """
     others = {name: value for name, value in values.items() if name not in options and not name.startswith("_")}
+    if others.pop("tf_native_ctc_zero_infinity", None) is False:
+        raise ConfigError("tf_native_ctc_zero_infinity cannot be False: a sequence without an alignment never counts")
     refused = [name for name, value in others.items() if name in _HARMLESS_VALUES and not _is_off(name, value)]
     if refused:
         names = ", ".join(name + _ADVICE.get(name, "") for name in sorted(refused))

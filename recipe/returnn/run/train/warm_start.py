@@ -5,6 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from recipe.returnn.backend.model import initial_value
 from recipe.returnn.graph.parameters import Parameter
 from recipe.returnn.run.config.options import Config
 
@@ -20,7 +21,7 @@ def carried_params(old: Config, new: Config, values: Mapping[str, np.ndarray]) -
         if before.shape == param.shape:
             carried[name] = values[name]
         elif mode == "subset":
-            carried[name] = param.initial_value(new.options.random_seed)
+            carried[name] = initial_value(param, new.options.random_seed)
             sources, targets = zip(*(_overlap(before, param, axis) for axis in range(len(param.shape))), strict=True)
             carried[name][np.ix_(*targets)] = values[name][np.ix_(*sources)]
     return carried
