@@ -10,7 +10,7 @@ import ast
 import re
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from typing import Any
 
@@ -121,11 +121,15 @@ class _Trees:
         self.labels: dict[Class | Instance, str] = {}
         self.label_counts: Counter[str] = Counter()
         self.undescribed: deque[Class | Instance] = deque()
-        self.dims_by_name: dict[str, list[Dim]] = defaultdict(list)
         self.axes: dict[str, Any] = {}
-        dims = {part for part in walk(values) if isinstance(part, Dim)}
+
+    @cached_property
+    def dims_by_name(self) -> dict[str, list[Dim]]:
+        by_name = defaultdict(list)
+        dims = {part for part in walk(self.values) if isinstance(part, Dim)}
         for symbol in {symbol for dim in dims for symbol in user_symbols(dim.expression)}:
-            self.dims_by_name[symbol.name.lower()].append(Dim.from_expression(Expression.of(symbol)))
+            by_name[symbol.name.lower()].append(Dim.from_expression(Expression.of(symbol)))
+        return by_name
 
     def whole(self) -> Any:
         tree, definitions = self.of(self.values), {}
@@ -138,10 +142,10 @@ class _Trees:
 
     def of(self, value: Any) -> Any:
         if isinstance(value, str):
-            return self.of_text(value)
-        if value is None or isinstance(value, int | float | Dim):
+            return self.of_text(value) if ":" in value else value
+        if value is None or isinstance(value, (Dim, int, float)):
             return value
-        if isinstance(value, list | tuple):
+        if isinstance(value, (list, tuple)):
             return [self.of(item) for item in value]
         if isinstance(value, dict):
             return self.of_dict(value)

@@ -76,10 +76,10 @@ class _Pickler(pickle.Pickler):
         self.code: set[CodeWrapper] = set()
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is Dim:
+            return _Gap, (self.dims.setdefault(value, len(self.dims)),)
         if value is _Gap:
             return NotImplemented
-        if type(value) is Dim:
-            return _Gap, ("dim", self.dims.setdefault(value, len(self.dims)))
         if isinstance(value, DelayedBase):
             self.delayed.append(value)
             return _Gap, ("delayed",)
@@ -107,6 +107,8 @@ def dims_pattern(dims: Iterable[Dim]) -> Hashable:
 @lru_cache(maxsize=4096, typed=True)
 def _pattern(dim: Dim) -> tuple[str, tuple[str, ...]]:
     """A description of the dim that leaves out the identities of its symbols, and those identities."""
+    if isinstance(atom := dim.expression.atom, Symbol) and atom.definition is None:  # Most dims are like this.
+        return f"{type(dim).__name__} {atom.size} {atom.automatic} {atom.name}", (atom.token,)
     symbols = sorted(_symbols_in(dim.expression), key=lambda symbol: (symbol.name, symbol.token))
 
     def formula(expression: Expression | None) -> str | None:

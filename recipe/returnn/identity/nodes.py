@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from recipe.base.errors import BoulderError
+from recipe.returnn.dims import Dim
 from recipe.returnn.identity.syntax import FunctionCode
 
 
@@ -103,6 +104,7 @@ class Instance:
 
 
 Definition = Function | Class | Instance
+_LEAVES = frozenset({str, int, float, bool, Dim})
 
 
 def walk(value: Any, *, eager_only: bool = False) -> Iterator[Any]:
@@ -114,7 +116,7 @@ def walk(value: Any, *, eager_only: bool = False) -> Iterator[Any]:
     while pending:
         value = pending.pop()
         yield value
-        if isinstance(value, str):
+        if type(value) in _LEAVES:
             continue
         if isinstance(value, dict):
             pending += [*value, *value.values()]

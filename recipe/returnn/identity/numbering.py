@@ -7,6 +7,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from recipe.returnn.dims import Dim
@@ -26,11 +27,14 @@ class Unordered:
 def number_dims(tree: Any) -> dict[Symbol, int]:
     """Dims that stand alone in a list or under a key come first. Those in sets and sums follow, sorted by use."""
     numbers: dict[Symbol, int] = {}
-    unordered = []
+    unordered, numbered = [], set[Dim | Unordered]()
     for place in _places(tree):
+        if place in numbered:
+            continue
         symbols = _user_symbols(place)
         if isinstance(place, Dim) and len(symbols) == 1:
             numbers.setdefault(symbols.pop(), len(numbers))
+            numbered.add(place)
         elif symbols:
             unordered.append((place, symbols))
 
@@ -58,15 +62,20 @@ def number_dims(tree: Any) -> dict[Symbol, int]:
 
 def render(tree: Any, label: Label) -> Any:
     """The tree as JSON data, with `label` for each of the user's dims."""
-    if isinstance(tree, dict):
-        return {key: render(value, label) for key, value in tree.items()}
-    if isinstance(tree, list):
-        return [render(item, label) for item in tree]
-    if isinstance(tree, Unordered):
-        return {tree.tag: sorted([render(item, label) for item in tree.items], key=as_text)}
-    if isinstance(tree, Dim):
-        return {"$dim": _polynomial(tree.expression, label)}
-    return tree
+    text_of = cache(lambda dim: _polynomial(dim.expression, label))
+
+    def rendered(tree: Any) -> Any:
+        if isinstance(tree, dict):
+            return {key: value if type(value) is str else rendered(value) for key, value in tree.items()}
+        if isinstance(tree, Dim):
+            return {"$dim": text_of(tree)}
+        if isinstance(tree, list):
+            return [rendered(item) for item in tree]
+        if isinstance(tree, Unordered):
+            return {tree.tag: sorted([rendered(item) for item in tree.items], key=as_text)}
+        return tree
+
+    return rendered(tree)
 
 
 def as_text(form: Any) -> str:
@@ -96,7 +105,7 @@ def _places(tree: Any) -> Iterator[Dim | Unordered]:
     while pending:
         tree = pending.pop()
         if isinstance(tree, dict):
-            pending += [tree[key] for key in sorted(tree, reverse=True)]
+            pending += [tree[key] for key in sorted(tree, reverse=True) if type(tree[key]) is not str]
         elif isinstance(tree, list):
             pending += reversed(tree)
         elif isinstance(tree, Dim | Unordered):

@@ -79,8 +79,8 @@ def _evaluated(values: dict[str, Any]) -> dict[str, Any]:
         if type(value) in _PLAIN:
             return value
         if isinstance(value, dict):
-            return {evaluate(key): evaluate(item) for key, item in value.items()}
-        if isinstance(value, list | tuple | set | frozenset):
+            return {evaluate(key): item if type(item) is str else evaluate(item) for key, item in value.items()}
+        if isinstance(value, (list, tuple, set, frozenset)):
             return type(value)(map(evaluate, value))
         if isinstance(value, CodeWrapper):
             return eval(value.code.strip(), dict(variables))

@@ -96,7 +96,10 @@ class _Snapshot:
         if kind in (list, tuple, set, frozenset):
             return kind([self.at(index, item) for index, item in enumerate(value)])
         if kind in (dict, OrderedDict) or (isinstance(value, Mapping) and not self.is_in_code):
-            items = {self.take(key): self.at(key, item) for key, item in value.items()}
+            items = {}
+            for key, item in value.items():  # Most keys and items are scalars, which need no call.
+                new_key = key if type(key) is str else self.take(key)
+                items[new_key] = item if type(item) in _SCALARS else self.at(key, item)
             # In a snapshot, an OrderedDict is one whose order counts: a function might loop over it.
             order_counts = self.is_in_code and not is_layer(items) and not is_net_dict(items)
             return OrderedDict(items) if order_counts else items

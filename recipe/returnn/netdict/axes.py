@@ -63,7 +63,8 @@ def feature_of(x: TensorType) -> Dim:
 
 
 def _resolve(x: TensorType, name: Axis, tagged: FindTag) -> list[Dim]:
-    visible = [dim for dim in x.dims if dim != x.beam]
+    beam = x.beam
+    visible = [dim for dim in x.dims if beam is None or dim != beam]
     if isinstance(name, Dim):
         twins = [dim for dim in visible if dim != name and dim.without_priority() == name]
         found = twins or ([name] if name in visible else [])

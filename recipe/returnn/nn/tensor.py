@@ -234,10 +234,10 @@ def layer(class_: str, source: Tensor | list[Tensor] | None = None, /, **options
 def _with_records(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value._recorded()
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [_with_records(item) for item in value]
     if isinstance(value, dict):
-        return {key: _with_records(item) for key, item in value.items()}
+        return {key: item if type(item) is str else _with_records(item) for key, item in value.items()}
     return value
 
 
