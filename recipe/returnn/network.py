@@ -173,8 +173,8 @@ class Network:
         return x
 
     def scores(self, x: Tensor) -> Tensor | None:
-        """The scores of the hypotheses in `x`, or None if it has no beam."""
-        return None if x.type.beam is None else self._builder.scores[x.type.beam]
+        """The scores of the hypotheses in `x`, or None if it has no beam of a finished search."""
+        return None if x.type.beam is None else self._builder.scores.get(x.type.beam)
 
     def _find(self, name: str) -> Tensor | None:
         link = self._plan.names.resolve(self._plan.names.root, name)

@@ -10,7 +10,7 @@ from tests.support.networks import EXTERN_DATA, layer, linear
 STEP = {
     "cell": layer("rnn_cell", "prev:output", unit="LSTMBlock", n_out=2, unit_opts={"use_peephole": True}),
     "inner": layer("subnetwork", "cell", subnetwork={"output": layer("kenlm", "data")}, load_from="lm"),
-    "output": layer("choice", "cell", beam_size=2, cheating=True, custom_score_combine=print),
+    "output": layer("choice", "cell", beam_size=2, cheating=True, keep_beams=True, random_sample_scale=1),
 }
 NET = {
     **{f"norm{n}": layer("batch_norm", "data", fused_bn=True) for n in range(5)},
@@ -31,7 +31,7 @@ ALWAYS = {
 }
 BY_TASK = {
     False: [("'ctc'", "use_viterbi"), ("'ctc'", "ctc_merge_repeated"), ("'smooth'", "via_layer")],
-    True: [("'output/output'", "cheating"), ("'output/output'", "custom_score_combine")],
+    True: [("'output/output'", "cheating"), ("'output/output'", "random_sample_scale")],
 }
 
 

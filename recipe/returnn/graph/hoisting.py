@@ -12,7 +12,7 @@ from recipe.returnn.dims.expression import Symbol
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.beam import BeamSearch
 from recipe.returnn.graph.core import Node, Tensor, attribute
-from recipe.returnn.graph.ops.loops import Carried, Choice, History, Loop, StepIndex, StepOf
+from recipe.returnn.graph.ops.loops import BeamRead, Carried, Choice, History, Loop, StepIndex, StepOf
 from recipe.returnn.graph.ops.sequences import Lstm
 from recipe.returnn.graph.ops.shape import Slice, Truncate
 from recipe.returnn.graph.ordering import components, post_order
@@ -60,7 +60,14 @@ class Hoisting:
 
         roots = [*results, *([ending.end] if ending else [])]
         needs = step_nodes(roots, loop.carries, self._pending)
-        self._choices = [node for node in needs if isinstance(node.op, Choice)]
+        self._choices = [node for node in needs if isinstance(node.op, Choice | BeamRead)]
+        self._raw = {x for x in results if _is_raw(x)}
+        for x in filter(_is_raw, (*(x for node in needs for x in node.inputs), *loop.carries.values())):
+            raise NetworkError(
+                "it keeps the order of each step's beam, so it can be read only after the loop", x.node.layer
+            )
+        if self._choices and not any(isinstance(node.op, Choice) for node in self._choices):
+            raise NetworkError("its source depends on no choice, so it has no beam", self._choices[0].layer)
         self._step_dims = _step_dims(needs)
         for x in (*results, *loop.carries):
             self._require_no_step_dims(x)
@@ -162,21 +169,21 @@ class Hoisting:
         end = self._ending.end if self._ending and ends else None
         if any(isinstance(node.op, Choice) for node in group):
             search = BeamSearch(self._loop, group, end, self._step_dims)
-            stacks, axis = self._emit_loop(search.results(wanted), search.carries, search.done)
+            stacks, axis = self._emit_loop(search.results(wanted), search.carries, search.done, search.beams)
             sequences, ended = search.trace_back(stacks, axis)
         else:
             search = None
             sequences, axis = self._emit_loop([*wanted, *([end] if end else [])], self._loop.carries, end)
             ended = sequences.pop() if end else None
         if ended is not None:
-            sequences = self._cut_at_end(sequences, ended, axis)
+            sequences = self._cut_at_end(dict(zip(wanted, sequences, strict=True)), ended, axis)
         if search is not None:
             assert self._like is not None
             self.scores = search.final_scores(F.length(self._axis, self._like), self._include_eos)
         self._sequences.update(zip(wanted, sequences, strict=True))
 
     def _emit_loop(
-        self, results: list[Tensor], carries: dict[Tensor, Tensor], done: Tensor | None
+        self, results: list[Tensor], carries: dict[Tensor, Tensor], done: Tensor | None, beams: Sequence[Dim] = ()
     ) -> tuple[list[Tensor], Dim]:
         if not results:
             return [], self._axis
@@ -191,25 +198,32 @@ class Hoisting:
         else:
             assert self._ending is not None
             out, limit = Dim.automatic(f"{self._loop.name}:steps", None), self._ending.limit
-        op = Loop(self._axis, out, self._loop.so_far, list(body), captured, carries, results, done)
+        op = Loop(self._axis, out, self._loop.so_far, list(body), captured, carries, results, done, beams)
         return list(op.outputs(limit, *(self._sequences.get(x, x) for x in captured))), out
 
-    def _cut_at_end(self, sequences: list[Tensor], ended: Tensor, steps: Dim) -> list[Tensor]:
-        """Cuts each sequence at the step in which it ended."""
+    def _cut_at_end(self, sequences: dict[Tensor, Tensor], ended: Tensor, steps: Dim) -> list[Tensor]:
+        """Cuts each sequence at the step in which it ended. A raw beam is as long as the longest final hypothesis."""
         lengths = F.sub(F.length(steps, ended), F.reduce("sum", F.cast(ended, "int32"), steps))
         if self._include_eos:
             lengths = F.add(lengths, F.reduce("any", ended, steps))
         self._axis = Dim.automatic(f"{self._loop.name}:time", None)
         self._like = Truncate(steps, self._axis)(ended, lengths)
-        return [Truncate(steps, self._axis)(x, lengths) for x in sequences]
+        raw = Truncate(steps, Dim.automatic(f"{self._loop.name}:longest", None))
+        longest = F.reduce("max", lengths, *filter(None, [lengths.type.beam]))
+        cut = Truncate(steps, self._axis)
+        return [raw(x, longest) if key in self._raw else cut(x, lengths) for key, x in sequences.items()]
 
     def _finished(self, x: Tensor) -> Tensor:
         assert self._like is not None
         beam = () if self.scores is None else self.scores.type.batch_dims
         dims = list(dict.fromkeys((batch_dim, *beam, self._axis, *x.dims)))
-        sequence = F.broadcast(self._sequences.get(x, x), dims, self._like)
+        sequence = self._sequences[x] if x in self._raw else F.broadcast(self._sequences.get(x, x), dims, self._like)
         time = self._loop.time
         return sequence if self._ending or time is None or time in dims else F.rename(sequence, self._axis, time)
+
+
+def _is_raw(x: Tensor) -> bool:
+    return isinstance(x.node.op, BeamRead) and x.node.op.what == "raw"
 
 
 def _step_dims(nodes: Iterable[Node]) -> dict[Symbol, Node]:

@@ -47,7 +47,8 @@ def build_loop(
     choices = [inner for inner in plan.blocks[spec] if inner.layer_class.chooses_labels]
     # Without a choice, a loop searches by feeding back its own output, as in speech synthesis.
     searches = any(map(plan.choice_searches, choices)) if choices else layer.searches and END in spec.links
-    reads_inputs = not choices and any(inner.layer_class is STEP_OF for inner in plan.blocks[spec])
+    reads_target = any(map(plan.choice_reads_target, choices))
+    reads_inputs = reads_target or (not choices and any(inner.layer_class is STEP_OF for inner in plan.blocks[spec]))
     # A dynamic dim that has no lengths yet can only name the loop's own steps.
     new_axis = axis if isinstance(axis, Dim) and axis.is_dynamic and not layer.has_lengths(axis) else None
     over, time = _extent(layer, None if new_axis else axis, searches and not reads_inputs)
@@ -63,6 +64,8 @@ def build_loop(
     first_stacked = len(builder.to_stack)
     _build_step(builder, spec, loop)
 
+    if reads_target and over is not None and time is not None:
+        max_seq_len = F.length(time, over)  # so that no limit cuts the target short
     ending = _ending(layer, loop, max_seq_len) if open_ended else None
     exports = list(dict.fromkeys([spec.links["/output"], *plan.exports[spec]]))
     stacked = builder.to_stack[first_stacked:]
@@ -76,8 +79,9 @@ def build_loop(
     sequences = hoisted.sequences if back_prop else map(without_gradient, hoisted.sequences)
     as_run = dict(zip(results, sequences, strict=True))
     if new_axis is not None:
+        own_axis = step_axis(as_run[results[0]], time)
         for x, steps in as_run.items():
-            as_run[x] = layer.declare_same(steps, step_axis(steps, time), new_axis)
+            as_run[x] = layer.declare_same(steps, own_axis, new_axis) if own_axis in steps.dims else steps
             builder.lengths.note(as_run[x])
     in_order = {x: F.reverse(steps, step_axis(steps, time)) if backwards else steps for x, steps in as_run.items()}
     for item in stacked:
@@ -129,7 +133,7 @@ def initial_output(layer: Layer, like: TensorType) -> Tensor:
 def _applied_to_zeros(layer: Layer, spec: Spec) -> Tensor:
     """The layer's result for sources that are zero, and have the types of those in `layer.reads`."""
     names = [ref.name for ref in spec.sources]
-    if spec is not layer.spec or spec.inner or not layer.reads.keys() >= set(names):
+    if layer.common is not spec.common or spec.inner or not layer.reads.keys() >= set(names):
         raise NetworkError(f"its initial_output can be {APPLY_TO_ZEROS!r} only for 'prev:' of a plain layer")
     zeros = {name: Output(layer.initial(0, layer.reads[name].tensor.type, "", "zero")) for name in names}
     applied = Layer(spec, layer.builder, layer.builder.reads(spec) | zeros)

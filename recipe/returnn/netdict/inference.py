@@ -22,7 +22,7 @@ from recipe.returnn.netdict.declarations import check_size, declared_type
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.options import Ref
 from recipe.returnn.netdict.outputs import Output
-from recipe.returnn.netdict.spec import GUARD, INITIAL, Link, Spec, blame, describe_cycle, find_cycle
+from recipe.returnn.netdict.spec import GUARD, INITIAL, TARGET, Link, Spec, blame, describe_cycle, find_cycle
 
 if TYPE_CHECKING:
     from recipe.returnn.netdict.build import Builder
@@ -127,8 +127,10 @@ class CarriedTypes:
             if output.tensor.type.feature is None or output.tensor.type.feature.size != 1:
                 check_size(layer, output.tensor)
             return output
+        if spec.layer_class.chooses_labels:  # what else it reads changes the scores, but not the type
+            missing = [key for key in missing if key in (TARGET, INITIAL) or Ref(key) in spec.sources]
         if type_from == "options" and {*missing} <= {ref.name for ref in spec.sources}:
-            if len(missing) == len({*spec.sources}):
+            if missing and len(missing) == len({*spec.sources}):
                 size = (layer.target_type.sparse_dim if layer.target_type else None) or 1
                 reads[missing[0]] = _of_type(TensorType((batch_dim, layer.dim("in", size))))
             return builder.run(spec, reads)

@@ -253,7 +253,7 @@ class Layer:
 
     def beam_scores(self, x: Tensor) -> Tensor:
         """The score of each hypothesis in `x`, which comes from a finished search."""
-        if x.type.beam is None:
+        if x.type.beam is None or x.type.beam not in self.builder.scores:
             raise NetworkError(f"needs the hypotheses of a finished search, unlike {x.type}")
         return self.builder.scores[x.type.beam]
 

@@ -59,7 +59,8 @@ class Names:
             else:
                 if scope is self.root and extra + name.partition("/")[0] in self._defined:
                     name = extra + name
-                return self._descend(scope, name, given)._replace(prev=prev)
+                link = self._descend(scope, name, given)
+                return self._held(scope, link) if for_value and prev is None else link._replace(prev=prev)
 
     def input(self, key: str) -> Spec:
         """The layer for an input's key, or the one that is registered under it."""
@@ -88,6 +89,21 @@ class Names:
                 raise NetworkError(f"there is no layer {given!r}.{near_match(step, inner)}")
             spec = inner[step]
         return Link(spec)
+
+    def _held(self, reader: Scope, link: Link) -> Link:
+        """A layer in the unit of a loop's mask, as seen from outside: it keeps its value where the mask is false."""
+        loop = link.spec.scope.loop
+        for owner, _ in reversed(link.spec.scope.guards) if loop else ():
+            if (owner, True) in reader.guards or owner.inner[0].kind != "unit":
+                break
+            name = f"<held {link.spec.path.removeprefix(owner.path)[1:]}{f'/{link.part}' if link.part else ''}>"
+            if (owner.inner[0], name) not in self._implicit:
+                options = {"mask": Ref("mask"), "unit": {}}
+                held = Spec(f"{owner.path}/{name}", owner.layer_class, owner.scope, Common(), options)
+                held.links = {"mask": self.guard(owner), "/unit": link}
+                self._implicit[owner.inner[0], name] = held
+            link = Link(self._implicit[owner.inner[0], name])
+        return link
 
     def _data(self, scope: Scope, name: str) -> Spec | None:
         """The layer that `data`, `data:KEY` or `:i` stands for in this scope, or None if the outer scope decides."""

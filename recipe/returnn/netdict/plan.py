@@ -87,6 +87,10 @@ class Plan:
         given = choice.options.get("search")
         return self.searches(choice) if given is None else given
 
+    def choice_reads_target(self, choice: Spec) -> bool:
+        """Whether a layer that chooses labels needs the target's: for teacher forcing, or to keep it in the beam."""
+        return not self.choice_searches(choice) or bool(choice.options.get("cheating"))
+
     def target_key(self, spec: Spec) -> str | None:
         """The layer's `target`, or the default one if its loss needs a target."""
         needs_target = spec.loss.needs_target if spec.loss else spec.common.loss is not None
@@ -187,14 +191,23 @@ class Plan:
         is_unbounded = spec.is_loop and not spec.sources and "end" not in spec.inner[0].layers
         if (key := spec.common.size_target) is not None and (is_unbounded or not self.searches(spec)):
             yield SIZE_TARGET, Link(self.names.input(key))
+        for name in self._read_by_choice(spec) if spec.layer_class.chooses_labels else ():
+            yield name, resolve(spec.scope, name)
         key = self.target_key(spec)
         self._require_unambiguous(spec, key)
         if key is not None and key.startswith("layer:"):
             yield TARGET, resolve(spec.scope, key.removeprefix("layer:"))
-        elif is_teacher_forced:
+        elif spec.layer_class.chooses_labels and self.choice_reads_target(spec):
             yield TARGET, resolve(spec.scope, f"data:{key or self.settings.target}")
         elif key in self.names.registered and self.names.registered[key] is not spec:
             yield TARGET, Link(self.names.registered[key])
+
+    def _read_by_choice(self, choice: Spec) -> Iterable[str]:
+        """The layers that a choice's options name, of which some count only in a search and others only outside one."""
+        if not self.choice_searches(choice):
+            return [f"data:{key}" for key in choice.options.get("further_targets", ())]
+        names = choice.options.get("custom_score_combine") and choice.options.get("explicit_search_sources")
+        return names.values() if isinstance(names, Mapping) else names or ()
 
     def _require_unambiguous(self, spec: Spec, key: str | None) -> None:
         """For a target's key, RETURNN would take a neighbouring layer of that name rather than the input."""

@@ -1,15 +1,20 @@
 """Lowerings of loops and beam search."""
 
+from types import SimpleNamespace
+
 import tensorflow as tf
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.backend.context import Context, lowers
 from recipe.returnn.backend.kernels.scan import scan
 from recipe.returnn.backend.named import Named, select
 from recipe.returnn.backend.stepping.shrinking import ShrinkingLoop
 from recipe.returnn.backend.stepping.while_loop import Tensors, WhileLoop
 from recipe.returnn.dims import batch_dim
-from recipe.returnn.graph.ops.loops import Backtrack, Loop, StepOf, TopK
-from recipe.returnn.graph.types import union
+from recipe.returnn.graph.ops.loops import Backtrack, CombineScores, Loop, StepOf, TopK
+from recipe.returnn.graph.scores import LOG_ZERO
+from recipe.returnn.graph.types import TensorType, union
+from recipe.returnn.layers.eval_code.source_data import SourceData
 
 
 @lowers(Loop)
@@ -25,16 +30,55 @@ def _step_of(op: StepOf, context: Context, element: Named) -> Named:
 
 @lowers(TopK)
 def _top_k(op: TopK, context: Context, scores: Named) -> tuple[Named, ...]:
-    classes, count = op.classes.fixed_size, op.out.fixed_size
+    classes, count = context.size(op.classes), op.out.fixed_size
     others = union([scores.others(op.beam, op.classes), (batch_dim,)])
+    scores = context.fill_padding(scores, [op.classes], tf.float32.min)
     candidates = context.grouped(scores, others, (op.beam, op.classes))
     pairs = op.beam.fixed_size * classes
-    if pairs < count:
-        candidates = tf.pad(candidates, [[0, 0], [0, count - pairs]], constant_values=tf.float32.min)
+    if op.classes.is_dynamic or pairs < count:
+        candidates = tf.pad(candidates, [[0, 0], [0, tf.maximum(count - pairs, 0)]], constant_values=tf.float32.min)
     best, places = tf.math.top_k(candidates, count)
-    places = tf.minimum(places, pairs - 1)
+    if op.classes.is_dynamic:
+        # An empty place of the beam must not show how long the batch's longest sequence is.
+        places, classes = tf.where(best > LOG_ZERO / 10, places, 0), tf.maximum(classes, 1)
+    else:
+        places = tf.minimum(places, pairs - 1)
     results = (best, places // classes, places % classes)
     return tuple(context.ungrouped(result, (*others, op.out)) for result in results)
+
+
+@lowers(CombineScores)
+def _combine_scores(
+    op: CombineScores, context: Context, log_probs: Named, scores: Named, ended: Named, step: Named, *others: Named
+) -> Named:
+    rows, inputs = TensorType(scores.dims).dims, context.node.inputs[4:]
+
+    def as_layer(x: Named, kind: TensorType) -> SimpleNamespace:
+        own = [dim for dim in kind.dims if dim not in rows]
+        tensor = context.grouped(context.fill_padding(x, own), rows, *([dim] for dim in own))
+        data = SourceData(tensor, kind, [batch_dim, *own], lambda dim: context.grouped(context.lengths(dim), rows))
+        return SimpleNamespace(output=data)
+
+    sources = [as_layer(x, like.type) for x, like in zip(others, inputs, strict=True)]
+    named = sources if op.keys is None else dict(zip(op.keys, sources, strict=True))
+    dims = (*rows, op.classes)
+    scores_in = context.laid_out(log_probs, dims)
+    try:
+        result = op.function(
+            layer=SimpleNamespace(name=context.layer, explicit_search_sources=named),
+            scores_in=scores_in,
+            scores_base=context.laid_out(scores, rows)[..., None],
+            t=step.tensor,
+            end_flags=context.laid_out(ended, rows),
+            batch_dim=context.size(batch_dim),
+            scores_beam_in=rows[1].size,
+            base_beam_in=rows[1].size,
+        )
+        result = tf.ensure_shape(tf.convert_to_tensor(result, tf.float32), [dim.size for dim in dims])
+    except Exception as error:
+        cause = "\n".join(f"{type(error).__name__}: {error}".splitlines()[:6])
+        raise NetworkError(f"its custom_score_combine failed with {cause}", context.layer) from error
+    return Named(result, dims)
 
 
 @lowers(Backtrack)

@@ -10,7 +10,7 @@ from recipe.returnn.backend.named import Named
 from recipe.returnn.backend.stepping.while_loop import Tensors, WhileLoop, repeat
 from recipe.returnn.dims import batch_dim
 from recipe.returnn.graph.core import Op
-from recipe.returnn.graph.ops.loops import History, Loop, TopK
+from recipe.returnn.graph.ops.loops import History, Loop
 from recipe.returnn.graph.ops.sources import Random
 
 
@@ -29,8 +29,7 @@ class ShrinkingLoop(WhileLoop):
         dims = [dim for x in inputs for dim in x.dims]
         if op.done is None or op.axis in dims or op.batch(dims) != (batch_dim,):
             return False
-        ops = [node.op for node in op.body]
-        return any(isinstance(op, TopK) for op in ops) and not any(map(needs_whole_batch, ops))
+        return bool(op.beams) and not any(needs_whole_batch(node.op) for node in op.body)
 
     def _all_steps(self, state: tuple, shapes: tuple) -> tuple:
         dims = dict.fromkeys(

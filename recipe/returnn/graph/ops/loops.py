@@ -1,8 +1,8 @@
 """Primitives of loops and of beam search."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from recipe.returnn.dims import BeamDim, Dim, batch_dim
 from recipe.returnn.graph.core import LoopId, Node, Op, Tensor
@@ -79,6 +79,7 @@ class Loop(Op):
     carries: dict[Tensor, Tensor]
     results: list[Tensor]
     done: Tensor | None
+    beams: Sequence[Dim] = ()  # those of its own search
     stepwise = True
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
@@ -87,8 +88,8 @@ class Loop(Op):
 
     def batch(self, input_dims: Iterable[Dim]) -> tuple[Dim, ...]:
         """The batch dim, and the beam of any search around or before this loop."""
-        own = {x.type.beam for x in self.carries} if any(isinstance(node.op, TopK) for node in self.body) else set()
-        return tuple(dict.fromkeys((batch_dim, *(d for d in input_dims if isinstance(d, BeamDim) and d not in own))))
+        others = (dim for dim in input_dims if isinstance(dim, BeamDim) and dim not in self.beams)
+        return tuple(dict.fromkeys((batch_dim, *others)))
 
     def defines(self) -> tuple[Dim, ...]:
         return () if self.done is None else (self.out,)
@@ -98,7 +99,8 @@ class Loop(Op):
 class Choice(InLoop):
     """The label that one hypothesis goes on with, given log-probabilities. The beam pass replaces it.
 
-    With `merge`, hypotheses with the same labels are one, and `label_scores` count when a label is appended.
+    With `merge`, hypotheses with the same labels are one, and a second input has scores for appending a label. With
+    `cheating`, the second input is the target's label. Any further inputs are for `combine`.
     """
 
     classes: Dim
@@ -106,10 +108,44 @@ class Choice(InLoop):
     length_exponent: float
     base_scale: float
     merge: Literal["transducer", "ctc"] | None = None
+    keep_beams: bool = False
+    cheating: bool | Literal["exclusive"] = False
+    combine: "CombineScores | None" = None
     stepwise = True
 
-    def infer(self, log_probs: TensorType, label_scores: TensorType | None = None) -> TensorType:
-        return TensorType((batch_dim,), "int32", self.classes)
+    def infer(self, log_probs: TensorType, *others: TensorType) -> TensorType:
+        return TensorType((batch_dim,), "int32", None if self.classes.is_dynamic else self.classes)
+
+
+@dataclass(eq=False)
+class BeamRead(InLoop):
+    """Reads the beam that the input is in. The beam pass replaces it.
+
+    It gives each hypothesis's score, or its parent's place in the beam before. Or it gives the input `raw`: in the
+    order that the beam has at this step, which is not traced back from the final hypotheses.
+    """
+
+    what: Literal["scores", "parents", "raw"]
+    stepwise = True
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x if self.what == "raw" else TensorType((batch_dim,), "float32" if self.what == "scores" else "int32")
+
+
+@dataclass(eq=False)
+class CombineScores(Op):
+    """The scores of a choice's candidates, from a user's TensorFlow function.
+
+    The inputs are the labels' log-probabilities, the hypotheses' scores, whether these have ended, the step's number,
+    and the layers that the function may read. `keys` names those layers if it gets them as a dict.
+    """
+
+    function: Callable[..., Any]
+    classes: Dim
+    keys: Sequence[str] | None
+
+    def infer(self, log_probs: TensorType, scores: TensorType, *others: TensorType) -> TensorType:
+        return TensorType((*scores.dims, self.classes))
 
 
 @dataclass(eq=False)
@@ -122,7 +158,8 @@ class TopK(Op):
 
     def infer(self, scores: TensorType) -> tuple[TensorType, ...]:
         dims = scores.replacing(self.classes).replacing(self.beam, self.out).dims
-        return TensorType(dims), TensorType(dims, "int32"), TensorType(dims, "int32", self.classes)
+        labels = TensorType(dims, "int32", None if self.classes.is_dynamic else self.classes)
+        return TensorType(dims), TensorType(dims, "int32"), labels
 
 
 @dataclass(eq=False)

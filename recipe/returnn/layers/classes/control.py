@@ -71,7 +71,7 @@ def masked_computation(
         return result
     x = result.tensor
     (latest,) = layer.recur([initial_output(layer, x.type)], lambda before: [F.where(mask, x, before)])
-    return latest
+    return latest if layer.spec.inner else Output(latest, state=result.state)
 
 
 @layer_class("unmask", sources="one")

@@ -14,7 +14,7 @@ from recipe.returnn.graph.ops.shape import Concat
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.layers.classes.axes import non_batch_axis
 from recipe.returnn.layers.classes.basic import weight_dims
-from recipe.returnn.layers.classes.search import Cheating, search_errors
+from recipe.returnn.layers.classes.search import Cheating
 from recipe.returnn.layers.loops import build_loop, layers_in_max_seq_len, without_gradient
 from recipe.returnn.layers.units import Unit, make_cell, unit_errors
 from recipe.returnn.layers.units.cells import InitialState, Inits
@@ -35,7 +35,7 @@ def _rec_errors(options: Mapping[str, Any], search: bool) -> Iterator[str]:
     for option in _CELL_OPTIONS if is_loop else _LOOP_OPTIONS:
         if (given := options.get(option)) is not None and given is not False:
             yield f"option {option!r} is for {'a named unit' if is_loop else 'a net dict as the unit'}"
-    yield from search_errors(options, search) if is_loop else _cell_errors(options, search)
+    yield from () if is_loop else _cell_errors(options, search)
 
 
 def _cell_errors(options: Mapping[str, Any], search: bool) -> list[str]:
@@ -84,7 +84,7 @@ def rec(
 
     Inside another loop, a named unit whose input has no time axis takes one step. Outside a search, `size_target` names
     an input whose length is the number of steps. With `back_prop` false, no gradient passes through the results.
-    `cheating` has no effect in training, and is refused in a search.
+    `cheating` has no effect here, as in RETURNN: it is the `choice` that cheats.
     """
     if not isinstance(unit, str):
         if max_seq_len is not None and max_seq_len_via is not None:

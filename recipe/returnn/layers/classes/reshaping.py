@@ -165,7 +165,9 @@ def reinterpret_data(
     for role, dim in [(role.upper(), non_batch_axis(layer, x, axis)) for role, axis in (set_axes or {}).items()]:
         others = [other for other in x.dims if other != dim]
         x = F.broadcast(x, [dim, *others] if role == "T" else [*others, dim])
-        if dim != {"T": time_of(x.type) or dim, "F": x.type.feature}.get(role):
+        # A choice takes the only axis for that of the labels, even a dynamic one.
+        feature = x.dims[-1] if len(x.dims) == len(x.type.batch_dims) + 1 and dim.is_dynamic else x.type.feature
+        if dim != {"T": time_of(x.type) or dim, "F": feature}.get(role):
             raise NetworkError(f"cannot make {dim} the {role!r} of {x.type}: 'T' comes first, and 'F' is static")
     if size_base is not None:
         x = F.rename(x, layer.axis(x, "T"), layer.axis(size_base, "T"), size_base)
