@@ -85,6 +85,12 @@ def test_a_search_that_cheats_runs_no_longer_than_its_target():
     assert (result.lengths <= targets[1][:, None]).all()
 
 
+def test_in_training_a_loop_that_cheats_runs_along_its_target():
+    net = bigram_net({"end": layer("compare", ":i", value=0)}, beam_size=3, cheating=True, search=True)
+    result = make_model(net).forward(BATCH, ["output"])["output"]
+    assert_close(result.values[0, -1], BATCH["classes"][0][0])
+
+
 def test_keep_beams_extends_each_hypothesis_by_its_best_label():
     def prune(candidates):
         if len(candidates) == 4:

@@ -48,6 +48,8 @@ def build_loop(
     # Without a choice, a loop searches by feeding back its own output, as in speech synthesis.
     searches = any(map(plan.choice_searches, choices)) if choices else layer.searches and END in spec.links
     reads_target = any(map(plan.choice_reads_target, choices))
+    if not layer.searches and any(choice.options.get("cheating") for choice in choices):
+        searches = False  # as in RETURNN, such a loop takes the steps of its target, which its losses need
     reads_inputs = reads_target or (not choices and any(inner.layer_class is STEP_OF for inner in plan.blocks[spec]))
     # A dynamic dim that has no lengths yet can only name the loop's own steps.
     new_axis = axis if isinstance(axis, Dim) and axis.is_dynamic and not layer.has_lengths(axis) else None
