@@ -102,7 +102,9 @@ class Network:
         link = self._plan.loss_targets[spec]
         with blame(spec.path):
             target = link and self._builder.read(link)
-            loss = self._builder.predictions[spec].loss(target.tensor if target else None)
+            links = self._plan.loss_reads[spec].items()
+            reads = {name: output for name, each in links if (output := self._builder.read(each))}
+            loss = self._builder.predictions[spec].loss(target.tensor if target else None, reads)
         attribute(filter(None, (loss.value, loss.error, loss.count, loss.skipped)), spec.path)
         return loss
 

@@ -321,6 +321,90 @@ CASES = {
         }
         for blank in (0, -1)
     },
+    "dot_attention": {
+        **_SUMMARY,
+        "values": linear("x", 2),
+        "y": layer("dot_attention", "summary", base="values", base_ctx="x", energy_factor=0.5),
+    },
+    "seq_len_mask": {**_PLACE, "y": layer("seq_len_mask", "x", mask_value=-1.0, start="place")},
+    "loss": {
+        **_LABELS,
+        "scores": layer("softmax", "x", n_out=6),
+        "ce": layer("loss", "scores", loss_="ce", target_="layer:labels", loss_opts_={"focal_loss_factor": 2.0}),
+        "y": layer("combine", ["ce", "ce/error"], kind="add"),
+    },
+    "sparse_softmax_cross_entropy_with_logits": {
+        **_LABELS,
+        "z": linear("x", 6),
+        "y": layer("sparse_softmax_cross_entropy_with_logits", logits="z", targets="labels"),
+    },
+    "scaled_grad": layer("scaled_grad", "x", scale=-0.5, shift=0.3),
+    "scaled_grad, relative": layer(
+        "scaled_grad", "x", scale=0.9, shift=-0.2, scale_shift_by_sum_over_axis="F", clip_max_axis="F"
+    ),
+    "fast_bw": {
+        **_FEW_LABELS,
+        "scores": linear("x", 7),
+        "y": layer("fast_bw", "scores", align_target="ctc", target="layer:few", am_scale=0.7),
+    },
+    "edit_distance_table and optimal_completions": {
+        **_LABELS,
+        **_FEW_LABELS,
+        "y": layer(
+            "rec",
+            "labels",
+            unit={
+                "row": layer("edit_distance_table", "data:source", target="layer:base:few"),
+                "output": layer("optimal_completions", "prev:row", target="layer:base:few"),
+            },
+        ),
+    },
+    "resize": layer("resize", "x", axis="T", factor=3, kind="linear"),
+    "resize, filled": layer("resize", "x", axis="T", factor=2, kind="fill", fill_value=0.5),
+    "resize by a fraction": layer("resize", "x", axis="T", factor=1.5),
+    "unflatten_nd": {
+        **_PLACE,
+        "at": layer("range", limit=2),
+        "sizes": layer(
+            "eval",
+            ["place", "at"],
+            eval="source(0) * source(1) + 2 * (1 - source(1))",
+            allow_broadcast_all_sources=True,
+        ),
+        "z": layer("unflatten_nd", "x", sizes="sizes", num_axes=2),
+        "y": layer("reduce", "z", mode="max", axis="T"),
+    },
+    "cumsum, backwards": layer("cumsum", "x", reverse=True),
+    "conv, strided and dilated": _conv(filter_size=[2], strides=2, dilation_rate=2, padding="valid"),
+    "conv with a given filter": {
+        "w": _weights(3, 6, 4),
+        "b": _weights(4),
+        "y": _conv(filter_size=[3], filter="w", bias="b"),
+    },
+    "linear of another axis": {**_PER_HEAD, "y": linear("heads", 4, in_dim=_HEADS)},
+    "positional_encoding of a constant": layer("positional_encoding", "x", n_out=4, constant=3),
+    "relative_positional_encoding, other keys": {
+        "at": layer(
+            "relative_positional_encoding",
+            "x",
+            n_out=2,
+            clipping=2,
+            query_spatial_dim=_TIME,
+            key_value_spatial_dim=_THREE,
+            query_offset=1,
+        ),
+        "y": layer("combine", ["at", "energy"], kind="mul", allow_broadcast_all_sources=True),
+        "energy": layer("reduce", "x", mode="sum", axis="F"),
+    },
+    "rec, peepholes": layer(
+        "rec", "x", unit="StandardLSTM", n_out=3, unit_opts={"use_peepholes": True, "cell_clip": 0.4}
+    ),
+    "rec, basicrnn": layer("rec", "x", unit="BasicRNN", n_out=3),
+    "rec, rhn": layer("rec", "x", unit="rhn", n_out=3, unit_opts={"depth": 2}),
+    "rec, one step from a state": {
+        **_SUMMARY,
+        "y": layer("rec", "summary", unit="lstm", n_out=6, state={"h": "summary", "c": "summary"}),
+    },
     "choice and decide": {
         "fed": layer(
             "rec",
@@ -337,3 +421,7 @@ CASES = {
 # In training, these draw masks by a sequence's place in the batch, or use the batch's statistics.
 TIED_TO_THE_BATCH_IN_TRAINING = {"batch_norm", "rec, zoneout", "self_attention, causal", "spec_augment"}
 TIED_TO_THE_BATCH_IN_TRAINING |= {"random, uniform", "random, truncated_normal"}
+
+
+# By design, their gradient is not the slope of their output.
+WITH_ANOTHER_GRADIENT = {"scaled_grad", "scaled_grad, relative", "fast_bw"}

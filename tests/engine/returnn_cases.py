@@ -126,6 +126,39 @@ CASES = {name: case for name, case in LAYER_CASES.items() if name not in _OURS} 
         "y": layer("softmax_over_spatial", "x", window_start="place", window_size=3, energy_factor=2),
     },
     "cond": _FLAG,
+    "relative_positional_encoding, other keys": {
+        "at": layer(
+            "relative_positional_encoding",
+            "x",
+            n_out=2,
+            clipping=2,
+            query_spatial_dim=TIME,
+            key_value_spatial_dim=_THREE,
+            query_offset=1,
+        ),
+        "y": layer("expand_dims", "summed", axis="spatial"),
+        "summed": layer("reduce", "scaled", mode="sum", axis=_THREE),
+        "scaled": layer("combine", ["at", "energy"], kind="mul", allow_broadcast_all_sources=True),
+        "energy": layer("reduce", "x", mode="sum", axis="F"),
+    },
+    "fast_bw": {
+        "scores": linear("x", 5),
+        "y": layer("fast_bw", "scores", align_target="ctc", target="classes", am_scale=0.7),
+    },
+    "via_layer": {
+        "y": layer(
+            "softmax",
+            "x",
+            n_out=5,
+            loss="via_layer",
+            loss_opts={"align_layer": "soft", "loss_wrt_to_act_in": "softmax"},
+        ),
+        "soft": layer("fast_bw", "y", align_target="ctc", target="classes", input_type="prob"),
+    },
+    "as_is with a count": {
+        "count": layer("length", "data:classes"),
+        "y": linear("x", 2, loss="as_is", loss_opts={"custom_inv_norm_factor": "count", "use_normalized_loss": True}),
+    },
     "shift_axis, left": {"z": LAYER_CASES["shift_axis, left"], "y": layer("reduce", "z", mode="mean", axis="T")},
     "top_k of two axes": LAYER_CASES["top_k of two axes"]
     | {
@@ -265,7 +298,7 @@ CASES = {name: case for name, case in LAYER_CASES.items() if name not in _OURS} 
 
 # Not compared in training, where the two engines draw other masks, or RETURNN has no gradient.
 FORWARD_ONLY = {"copy with dropout", "self_attention, causal", "rec, zoneout", "rnn_cell, zoneout"}
-FORWARD_ONLY |= {"forced_align, ctc", "forced_align, rna"}
+FORWARD_ONLY |= {"fast_bw", "forced_align, ctc", "forced_align, rna"}
 # These differ between behavior versions, and are compared under a late one too.
 VERSIONED = ["batch_norm", "conv", "dot, nothing kept", "merge_dims, time inside", "pad", "rec, zoneout"]
 # RETURNN's name changes when it moves the layer out of its loop, and ours never does.

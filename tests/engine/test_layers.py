@@ -5,7 +5,7 @@ import pytest
 
 from recipe.returnn.backend import Model
 from recipe.returnn.netdict.registry import LAYER_CLASSES
-from tests.engine.layer_cases import CASES, TIED_TO_THE_BATCH_IN_TRAINING
+from tests.engine.layer_cases import CASES, TIED_TO_THE_BATCH_IN_TRAINING, WITH_ANOTHER_GRADIENT
 from tests.support.networks import (
     alone,
     assert_close,
@@ -37,7 +37,8 @@ def test_layer(name):
     model = make_model({"x": linear("data", 6), **layers_of(name)}, behavior_version=VERSION)
     check_padding_does_not_matter(model)
     check_batch_does_not_matter(model, in_training=name not in TIED_TO_THE_BATCH_IN_TRAINING)
-    check_gradients(model)
+    if name not in WITH_ANOTHER_GRADIENT:
+        check_gradients(model)
 
 
 def check_padding_does_not_matter(model):

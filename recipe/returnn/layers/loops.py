@@ -118,6 +118,8 @@ def initial_output(layer: Layer, like: TensorType) -> Tensor:
         spec = inner.spec
     given: Any = spec.common.initial_output
     with blame(spec.path):
+        if given is None and spec.layer_class.start is not None:
+            return spec.layer_class.start(layer, like)
         if given is None and spec.initial_state is not None and like.time is None:
             names = UNITS[spec.options.get("unit", "lstm")].state_names
             return _first_state(builder, spec, names, like)[-1]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from reprlib import repr as short_repr
 from typing import Any
 
@@ -17,8 +17,8 @@ from recipe.returnn.graph.ops.pointwise import IfTraining
 from recipe.returnn.netdict import user_code
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.matching import conform
-from recipe.returnn.netdict.options import LayerOptions, options_of, refs_in
-from recipe.returnn.netdict.outputs import Stacked
+from recipe.returnn.netdict.options import LayerOptions, options_of, refs_in, with_tensors
+from recipe.returnn.netdict.outputs import Output, Stacked
 from recipe.returnn.netdict.registry import LOSSES, Common, LossClass
 
 
@@ -35,6 +35,7 @@ class Loss:
         scale: The factor of `value` in the objective.
         normalized: Whether the objective takes the mean over `count` rather than the sum.
         only_on_eval: Whether it is only a measure. In training steps it is then zero.
+        frames: If it is a sum over frames, the "loss" and any "error" of each of them.
     """
 
     value: Tensor | None
@@ -45,12 +46,14 @@ class Loss:
     scale: float = 1.0
     normalized: bool = False
     only_on_eval: bool = False
+    frames: Mapping[str, Tensor] = field(default_factory=dict)
 
     @staticmethod
     def over_frames(losses: Tensor, errors: Tensor | None) -> Loss:
         """The loss of one value for each frame."""
         frames = F.broadcast(F.constant(1.0), losses.dims, losses)
-        return Loss(total(losses), errors and total(errors), total(frames))
+        parts = {"loss": losses} | ({} if errors is None else {"error": errors})
+        return Loss(total(losses), errors and total(errors), total(frames), frames=parts)
 
 
 def total(x: Tensor) -> Tensor:
@@ -67,26 +70,33 @@ class Prediction:
     values: Stacked
     is_logits: bool
     hidden: Stacked | None = None  # the layer's input, for a loss that samples the classes
+    reads: Mapping[str, Output] = field(default_factory=dict)  # the layers that the loss's options name
 
     @staticmethod
     def of(layer: Layer, x: Tensor, before_batch_norm: Tensor) -> Prediction:
         """`x` is the layer's output. As in RETURNN, a loss on logits bypasses the option `batch_norm`."""
         stacked, loss = layer.builder.stacked, layer.spec.loss
         assert loss is not None
-        softmax = before_batch_norm if layer.common.batch_norm else x
-        op, inputs = softmax.node.op, softmax.node.inputs
-        is_softmax = isinstance(op, Softmax) and not op.log and op.dim == softmax.type.feature and len(inputs) == 1
-        if not (is_softmax and loss.on_logits):
+        logits = Prediction.logits_of(before_batch_norm if layer.common.batch_norm else x)
+        if logits is None or not loss.on_logits:
             return Prediction(layer, stacked(x), False)
         hidden = stacked(layer.input) if loss.reads_input and layer.has_read_input else None
-        return Prediction(layer, stacked(inputs[0]), True, hidden)
+        return Prediction(layer, stacked(logits), True, hidden)
 
-    def loss(self, target: Tensor | None) -> Loss:
+    @staticmethod
+    def logits_of(x: Tensor) -> Tensor | None:
+        """The input of the softmax over the features that gave `x`, if one did."""
+        op, inputs = x.node.op, x.node.inputs
+        is_softmax = isinstance(op, Softmax) and not op.log and op.dim == x.type.feature and len(inputs) == 1
+        return inputs[0] if is_softmax else None
+
+    def loss(self, target: Tensor | None, reads: Mapping[str, Output]) -> Loss:
         common, loss_class = self.layer.common, self.layer.spec.loss
         assert loss_class is not None
-        general, own, _ = loss_options(loss_class, common)
-        scale, normalized = every_loss(**general)
-        loss = loss_class.build(self, target, **own)
+        general, own = with_tensors(loss_options(loss_class, common)[:2], lambda name: reads[name].tensor)
+        scale, normalized, counts = every_loss(**general)
+        loss = loss_class.build(replace(self, reads=reads), target, **own)
+        loss = loss if counts is None else replace(loss, count=total(counts))
         loss = replace(loss, scale=scale if common.loss_scale == 1 else common.loss_scale, normalized=normalized)
         if common.only_on_eval:
             value, error = (x and IfTraining()(F.constant(0.0), x) for x in (loss.value, loss.error))
@@ -94,9 +104,14 @@ class Prediction:
         return replace(loss, kind=loss_class.name) if isinstance(common.loss, str) else loss
 
 
-def every_loss(*, scale: float = 1.0, use_normalized_loss: bool = False) -> tuple[float, bool]:
-    """`use_normalized_loss` makes the objective take the mean over the batch's labels instead of the sum."""
-    return scale, use_normalized_loss
+def every_loss(
+    *, scale: float = 1.0, use_normalized_loss: bool = False, custom_inv_norm_factor: Tensor | None = None
+) -> tuple[float, bool, Tensor | None]:
+    """`use_normalized_loss` makes the objective take the mean over the batch's labels instead of the sum.
+
+    With `custom_inv_norm_factor`, the sum of that layer counts as the number of labels.
+    """
+    return scale, use_normalized_loss, custom_inv_norm_factor
 
 
 def find_loss(given: str | Callable[..., Any]) -> LossClass:
@@ -113,7 +128,7 @@ def loss_options(loss: LossClass, common: Common) -> tuple[dict[str, Any], dict[
     general, errors = shared.parse({key: given[key] for key in given if key in shared.types}, "a loss")
     rest = {key: given[key] for key in given if key not in shared.types}
     own, more = loss.options.parse(rest, f"loss {loss.name!r}", also_known=[*shared.types])
-    if any(refs_in(own)):
+    if callable(common.loss) and any(refs_in(own)):
         more.append(f"the options of loss {loss.name!r} cannot name layers. Make that layer the target: 'layer:NAME'.")
     if common.loss_scale != 1 and general.get("scale", common.loss_scale) != common.loss_scale:
         errors.append("'loss_scale' and the 'scale' in 'loss_opts' differ. Give only one of them.")

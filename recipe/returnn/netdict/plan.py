@@ -10,6 +10,7 @@ from recipe.base.errors import NetworkError
 from recipe.returnn.graph.ordering import components, post_order
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.netdict.axes import Tags
+from recipe.returnn.netdict.losses import loss_options
 from recipe.returnn.netdict.names import Names
 from recipe.returnn.netdict.options import refs_in
 from recipe.returnn.netdict.parsing import parse, parse_into
@@ -57,6 +58,7 @@ class Plan:
         self.tags = Tags(inputs, net_dict)
         self.sharing: dict[Spec, Sharing] = {}
         self.loss_targets: dict[Spec, Link | None] = {}
+        self.loss_reads: dict[Spec, dict[str, Link]] = {}  # the layers that `loss_opts` name
         self.needs: dict[Spec, list[Spec]] = defaultdict(list)  # within the block and the step
         self.exports: dict[Spec, dict[Link, None]] = defaultdict(dict)  # by loop: what is read outside it
         self.carried: dict[Spec, dict[Link, None]] = defaultdict(dict)  # by loop: what is read with `prev:`
@@ -67,7 +69,8 @@ class Plan:
         if not wanted:
             raise NetworkError("the network has no layer named 'output', and none with a 'loss' or 'is_output_layer'")
         self.needed = post_order([link.spec for link in wanted], self._resolve)
-        for link in (*wanted, *filter(None, self.loss_targets.values())):
+        in_losses = [link for links in self.loss_reads.values() for link in links.values()]
+        for link in (*wanted, *filter(None, self.loss_targets.values()), *in_losses):
             self._export(link, link.spec.loops())
         self.blocks: dict[Spec | None, list[Spec]] = defaultdict(list)
         for spec in self.needed:
@@ -145,7 +148,11 @@ class Plan:
             others = [*(link.spec for link in spec.links.values()), *lenders]
             if self.has_loss(spec):
                 self.loss_targets[spec] = target = self._loss_target(spec)
-                others += [target.spec] if target else []
+                assert spec.loss is not None
+                refs = refs_in(loss_options(spec.loss, spec.common)[:2])
+                reads = {ref.name: self.names.resolve(spec.scope, ref.name, extra=spec.extra) for ref in refs}
+                self.loss_reads[spec] = reads
+                others += [link.spec for link in (target, *reads.values()) if link]
                 self._export(Link(spec), spec.loops())
             elif (key := self.target_key(spec)) is not None and not key.startswith("layer:"):
                 self.names.input(key)

@@ -103,6 +103,7 @@ class LayerClass:
         check: Gives the errors that the signature can't find, from the options and whether the layer is in a search.
         mentions: Gives the layers that the options name within other text.
         scopes: Gives the layers that the options define.
+        start: Gives what `prev:` of the layer is in the first step without `initial_output`, from its type.
         chooses_labels: Whether it searches in a search, and otherwise gives the target's label.
         is_recurrent: Whether it has a hidden state that starts at its option `initial_state`.
         reads_state: Whether it reads its sources' hidden states.
@@ -119,6 +120,7 @@ class LayerClass:
     check: Callable[[Mapping[str, Any], bool], Iterable[str]] = lambda options, search: ()
     mentions: Callable[[Mapping[str, Any]], Sequence[str]] = lambda options: ()
     scopes: Callable[[Mapping[str, Any]], Sequence[InnerScope]] = lambda options: ()
+    start: Callable[..., Tensor] | None = None
     chooses_labels: bool = False
     is_recurrent: bool = False
     reads_state: bool = False

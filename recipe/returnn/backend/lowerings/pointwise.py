@@ -7,8 +7,9 @@ import tensorflow as tf
 
 from recipe.returnn.backend.context import Context, lowers
 from recipe.returnn.backend.named import Named, pointwise, select
-from recipe.returnn.graph.ops.pointwise import Cast, Elementwise, IfTraining, Print, Where
-from recipe.returnn.graph.types import TensorType
+from recipe.returnn.backend.scopes import custom_gradient
+from recipe.returnn.graph.ops.pointwise import Cast, Elementwise, IfTraining, Print, ScaleGradient, Where
+from recipe.returnn.graph.types import TensorType, union
 
 
 def _safe_log(x: tf.Tensor) -> tf.Tensor:
@@ -74,6 +75,23 @@ def _if_training(op: IfTraining, context: Context, training: Named, otherwise: N
 @lowers(Cast)
 def _cast(op: Cast, context: Context, x: Named) -> Named:
     return Named(tf.cast(x.tensor, op.dtype), x.dims)
+
+
+@lowers(ScaleGradient)
+def _scale_gradient(op: ScaleGradient, context: Context, x: Named, scale: Named, shift: Named) -> Named:
+    x = context.expand(x, union([x.dims, scale.dims, shift.dims, [dim for dim in (op.summed, op.clipped) if dim]]))
+    valid = context.valid(x)
+
+    def changed(upstream: tf.Tensor) -> tf.Tensor:
+        upstream = tf.convert_to_tensor(upstream)
+        total = 1.0 if op.summed is None else tf.reduce_sum(tf.abs(upstream), x.axis(op.summed), keepdims=True)
+        gradient = upstream * scale.aligned(x.dims) + total * shift.aligned(x.dims)
+        if op.clipped is not None:
+            limit = tf.reduce_max(tf.abs(upstream), x.axis(op.clipped), keepdims=True)
+            gradient = tf.clip_by_value(gradient, -limit, limit)
+        return select(valid, Named(gradient, x.dims), 0).aligned(x.dims)
+
+    return x.map(custom_gradient(lambda tensor: (tf.identity(tensor), changed)))
 
 
 @lowers(Print)

@@ -13,7 +13,7 @@ from recipe.returnn.backend.lowerings.contractions import dot
 from recipe.returnn.backend.named import Named, pointwise
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph.ops.contractions import Dot
-from recipe.returnn.graph.ops.sequences import Ctc, EditDistance, LogDot, LogScan, Lstm, Transducer
+from recipe.returnn.graph.ops.sequences import Ctc, CtcPosteriors, EditDistance, LogDot, LogScan, Lstm, Transducer
 from recipe.returnn.graph.scores import LOG_ZERO
 from recipe.returnn.graph.types import union
 
@@ -50,6 +50,19 @@ def _ctc(op: Ctc, context: Context, logits: Named, labels: Named) -> tuple[Named
         *_label_sequences(context, labels, op.positions, batch),
     )
     return tuple(context.ungrouped(result, batch) for result in results)
+
+
+@lowers(CtcPosteriors)
+def _ctc_posteriors(op: CtcPosteriors, context: Context, logits: Named, labels: Named) -> Named:
+    batch = union([logits.others(op.frames, op.classes), labels.others(op.positions), (batch_dim,)])
+    scores = tf.stop_gradient(context.grouped(logits, batch, [op.frames], [op.classes]))
+    frames = context.grouped(context.lengths(op.frames), batch)
+    with tf.GradientTape() as tape:
+        tape.watch(scores)
+        losses, _ = ctc_loss(scores, frames, *_label_sequences(context, labels, op.positions, batch))
+    # The loss's gradient is the softmax minus the posteriors.
+    posteriors = tf.maximum(tf.nn.softmax(scores) - tape.gradient(losses, scores), 0)
+    return context.ungrouped(tf.stop_gradient(posteriors), (*batch, op.frames, op.classes))
 
 
 @lowers(Transducer)

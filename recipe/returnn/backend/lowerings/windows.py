@@ -20,7 +20,7 @@ def _conv(op: Conv, context: Context, x: Named, filters: Named) -> Named:
     outer = x.others(op.channels, *(window.dim for window in op.windows))
     images = _padded(context, x, op.windows, outer, [op.channels], fill=0)
     weights = filters.aligned(op.filter_dims)
-    strides, dilations = [w.stride for w in op.windows], [w.dilation for w in op.windows]
+    strides, dilations = _kernel_strides(op.windows), [w.dilation for w in op.windows]
     convolve = partial(in_precision, tf.nn.convolution, dtype=context.precision, strides=strides, dilations=dilations)
     channels, per_group = op.channels.fixed_size, weights.shape[-2]
     if per_group == 1 < channels and len(op.windows) == 1 and strides == dilations == [1]:
@@ -55,9 +55,14 @@ def _pooled(context: Context, x: Named, windows: Sequence[Window], mode: str, fi
     channels = x.dims[place + 1 :]
     outer = x.others(*channels, *(window.dim for window in windows))
     images = _padded(context, x, windows, outer, channels, fill)
-    sizes, strides, dilations = zip(*((w.size, w.stride, w.dilation) for w in windows), strict=True)
-    result = tf.nn.pool(images, sizes, mode, strides, "VALID", dilations=dilations)
+    sizes, dilations = [w.size for w in windows], [w.dilation for w in windows]
+    result = tf.nn.pool(images, sizes, mode, _kernel_strides(windows), "VALID", dilations=dilations)
     return _restored(context, result, windows, outer, channels)
+
+
+def _kernel_strides(windows: Sequence[Window]) -> list[int]:
+    """TensorFlow's kernels cannot both dilate and stride. `_restored` then drops the surplus windows."""
+    return [1 if any(w.dilation > 1 for w in windows) else window.stride for window in windows]
 
 
 def _padded(
@@ -90,5 +95,7 @@ def _restored(
     context: Context, images: tf.Tensor, windows: Sequence[Window], outer: Sequence[Dim], channels: Sequence[Dim]
 ) -> Named:
     outs = [window.out for window in windows]
+    if _kernel_strides(windows) != [window.stride for window in windows]:
+        images = images[:, *(slice(None, None, window.stride) for window in windows)]
     images = tf.slice(images, [0] * (len(outs) + 2), [-1, *context.shape(outs), -1])
     return context.ungrouped(images, (*outer, *outs, *channels))

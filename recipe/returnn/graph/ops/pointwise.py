@@ -81,6 +81,23 @@ class Cast(Op):
 
 
 @dataclass(eq=False)
+class ScaleGradient(Op):
+    """The first input, whose gradient is multiplied by the second and shifted by the third.
+
+    The shift is relative to the sum of the gradient's magnitudes along `summed`, and the result is clipped to their
+    maximum along `clipped`.
+    """
+
+    summed: Dim | None
+    clipped: Dim | None
+
+    def infer(self, x: TensorType, scale: TensorType, shift: TensorType) -> TensorType:
+        if x.dtype != "float32":
+            raise NetworkError(f"needs float32 values, but gets {x}")
+        return x.with_dims(union([x.dims, scale.dims, shift.dims]))
+
+
+@dataclass(eq=False)
 class Print(Op):
     """Its input, which it prints between `label` and `notes`, with at most `count` entries from each end of an axis."""
 

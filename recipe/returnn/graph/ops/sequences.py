@@ -47,6 +47,23 @@ class Ctc(Op):
 
 
 @dataclass(eq=False)
+class CtcPosteriors(Op):
+    """From the inputs of `Ctc` to each frame's distribution over the classes, given the labels. It has no gradient.
+
+    Without an alignment it is the softmax of the logits.
+    """
+
+    frames: Dim
+    classes: Dim
+    positions: Dim
+
+    def infer(self, logits: TensorType, labels: TensorType) -> TensorType:
+        require_float(logits)
+        dims = _sequences(logits, labels, self.frames, self.classes, self.positions)
+        return TensorType(union([logits.dims, dims]))
+
+
+@dataclass(eq=False)
 class Transducer(Op):
     """Like `Ctc`, for logits that also depend on how many labels are out, which `contexts` counts from 0.
 

@@ -1,24 +1,30 @@
 """Layers that compare or align two sequences."""
 
 from collections.abc import Callable, Sequence
+from math import log
 from typing import Literal
 
 from recipe.base.errors import NetworkError
+from recipe.base.options import Fraction, Natural
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.hoisting import Hoisting
-from recipe.returnn.graph.ops.sequences import Ctc, EditDistance
+from recipe.returnn.graph.ops.sequences import Ctc, CtcPosteriors, EditDistance
 from recipe.returnn.graph.ops.shape import Slice
 from recipe.returnn.graph.recurrence import Recurrence
 from recipe.returnn.graph.scores import LOG_ZERO, floored, is_log_zero
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.layers.classes.axes import non_batch_axis
+from recipe.returnn.layers.classes.axes import non_batch_axis, zeros_along
+from recipe.returnn.layers.losses.sequences import unnormalized_ctc
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.options import Axis
 from recipe.returnn.netdict.outputs import Output
 from recipe.returnn.netdict.registry import layer_class
+from recipe.returnn.netdict.spec import TARGET
+
+_FAR = 2**30  # more than any edit distance
 
 
 @layer_class("edit_distance", sources="none")
@@ -31,6 +37,94 @@ def edit_distance(
     return F.cast(
         EditDistance(non_batch_axis(layer, a, a_spatial_dim), non_batch_axis(layer, b, b_spatial_dim))(a, b), "int32"
     )
+
+
+def _whole_target(layer: Layer, key: str | None = None) -> Tensor:
+    """All labels of the layer's `target`, or of the input `key`, also in a step of a loop."""
+    if key is None and TARGET in layer.reads:
+        target = layer.reads[TARGET].tensor
+    elif (key := key or layer.common.target) in layer.builder.inputs:
+        target = layer.builder.inputs[key]
+    else:
+        raise NetworkError("needs an input or a layer as its 'target'")
+    if target.type.sparse_dim is None or len(target.dims) != len(target.type.batch_dims) + 1 or not target.type.time:
+        raise NetworkError(f"its target must be a sequence of labels, not {target.type}")
+    return target
+
+
+def _first_row(layer: Layer, like: TensorType) -> Tensor:
+    dim = like.dynamic_dims[-1]
+    return layer.broadcast(F.positions(dim, zeros_along(layer, dim)), list(dict.fromkeys((batch_dim, *like.dims))))
+
+
+@layer_class("edit_distance_table", sources="one", start=_first_row)
+def edit_distance_table(layer: Layer, *, blank_idx: Natural | None = None) -> Tensor:
+    """In a loop: the edit distances between the source's labels so far and each prefix of the `target`.
+
+    The prefixes begin with the empty one. A label `blank_idx` is skipped.
+    """
+    label, target = layer.sources[0], _whole_target(layer)
+    if "int" not in label.type.dtype or label.dims != label.type.batch_dims:
+        raise NetworkError(f"needs one label for each step, not {label.type}")
+    positions = non_batch_axis(layer, target, "T")
+    prefixes = positions + 1
+    earlier, at = layer.dim("earlier", prefixes), F.positions(prefixes, target)
+
+    def next_row(row: Tensor) -> list[Tensor]:
+        differs = F.apply("not_equal", Slice(positions, prefixes, -1, fill=-1)(target), label)
+        substituted = F.add(Slice(prefixes, prefixes, -1, fill=_FAR)(row), differs)
+        best = F.rename(F.apply("minimum", F.add(row, 1), substituted), prefixes, earlier)
+        # From there, each further label of the target is one more error.
+        skipped = F.sub(at, F.positions(earlier, best))
+        new = F.reduce("min", F.where(F.less(skipped, 0), _FAR, F.add(best, skipped)), earlier)
+        return [new if blank_idx is None else F.where(F.equal(label, blank_idx), row, new)]
+
+    (row,) = layer.recur([F.broadcast(at, [batch_dim, prefixes])], next_row)
+    return layer.declare_same(row, prefixes, layer.common.out_dim)
+
+
+@layer_class("optimal_completions", sources="one", type_from="options")
+def optimal_completions(layer: Layer, *, blank_idx: Natural | None = None) -> Tensor:
+    """For each next label, the least edit distance to the `target` that a hypothesis can still reach.
+
+    The source is `prev:` of an `edit_distance_table`. It serves optimal completion distillation.
+    """
+    row, target = layer.sources[0], _whole_target(layer)
+    positions, labels = non_batch_axis(layer, target, "T"), target.type.sparse_dim
+    assert labels is not None
+    prefixes = non_batch_axis(layer, row, "T")
+    size = labels.fixed_size if blank_idx is None else max(labels.fixed_size, blank_idx + 1)
+    classes, least = layer.out_dim(layer.dim("classes", size)), F.reduce("min", row, prefixes)
+    label = F.positions(classes, row)
+    # A label costs nothing if it follows one of the best prefixes in the target.
+    is_best = F.equal(F.take(row, prefixes, F.positions(positions, target)), least)
+    is_free = F.reduce("any", F.both(is_best, F.equal(target, label)), positions)
+    return F.add(least, F.negation(is_free if blank_idx is None else F.either(is_free, F.equal(label, blank_idx))))
+
+
+@layer_class("fast_bw")
+def fast_bw(
+    layer: Layer,
+    *,
+    align_target: Literal["ctc"],
+    align_target_key: str | None = None,
+    input_type: Literal["prob", "log_prob"] = "log_prob",
+    am_scale: float = 1.0,
+    min_prob: Fraction = 0.0,
+) -> Output:
+    """The soft alignment with the `target` by Baum-Welch, without a gradient. The blank is the last class.
+
+    `LAYER/loss` is minus the logarithm of the sum over all paths, for the loss `via_layer`. The scores are at least
+    `min_prob`, and are then raised to the power `am_scale`. RASR's automata, `align_target` "sprint", are refused.
+    """
+    x, target = layer.input, _whole_target(layer, align_target_key)
+    dims = non_batch_axis(layer, x, "T"), feature_of(x.type), non_batch_axis(layer, target, "T")
+    assert target.type.sparse_dim is not None
+    if dims[1].size != (target.type.sparse_dim + 1).size:
+        raise NetworkError(f"the scores {x.type} must have the blank and the classes of {target.type}")
+    scores = F.apply("stop_gradient", F.safe_log(x) if input_type == "prob" else x)
+    scores = F.mul(F.apply("maximum", scores, log(min_prob)) if min_prob else scores, am_scale)
+    return Output(CtcPosteriors(*dims)(scores, target), {"loss": unnormalized_ctc(scores, target, *dims)[0]})
 
 
 @layer_class("ctc_loss", sources="none")
@@ -56,10 +150,9 @@ def ctc_loss(
     if (blank := blank_index % size) != size - 1:  # the primitive has the blank last
         logits = F.take(logits, classes, F.constant([*range(blank), *range(blank + 1, size), blank], dims=[classes]))
         targets = F.sub(targets, F.less(blank, targets))
-    losses, feasible = Ctc(frames, classes, positions).outputs(logits, targets)
-    if not logits_normalized:
-        return losses
-    return F.sub(losses, F.where(feasible, F.reduce("sum", F.reduce("logsumexp", logits, classes), frames), 0))
+    if logits_normalized:
+        return unnormalized_ctc(logits, targets, frames, classes, positions)[0]
+    return Ctc(frames, classes, positions)(logits, targets)
 
 
 @layer_class("forced_align")

@@ -12,7 +12,7 @@ from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Dot, Softmax
 from recipe.returnn.graph.ops.shape import Gather, Reshape, Slice
-from recipe.returnn.layers.classes.axes import is_step_axis, non_batch_axis
+from recipe.returnn.layers.classes.axes import any_axis, is_step_axis, non_batch_axis, zeros_along
 from recipe.returnn.layers.projection import project, weight_rows
 from recipe.returnn.netdict.axes import MissingAxis, feature_of
 from recipe.returnn.netdict.layer import Layer
@@ -204,27 +204,55 @@ def dot_self_attention(
 
 @layer_class("relative_positional_encoding", type_from="options")
 def relative_positional_encoding(
-    layer: Layer, *, clipping: Count = 16, fixed: bool = False, forward_weights_init: Any = "glorot_uniform"
+    layer: Layer,
+    *,
+    clipping: Count = 16,
+    fixed: bool = False,
+    forward_weights_init: Any = "glorot_uniform",
+    query_spatial_dim: Axis | None = None,
+    key_value_spatial_dim: Axis | None = None,
+    query_offset: int = 0,
 ) -> Tensor:
     """An embedding of each key's distance from the query, up to `clipping`, for the `key_shift` of `self_attention`.
 
-    It is the parameter `encoding_matrix`, or with `fixed` sinusoidal.
+    It is the parameter `encoding_matrix`, or with `fixed` sinusoidal. The queries and keys may lie along dims of their
+    own, and the first query is then at the position `query_offset` among the keys.
     """
-    keys, out = Keys.along_time(layer, layer.input), layer.out_dim()
+    x, out = layer.input, layer.out_dim()
+    if query_spatial_dim is None and key_value_spatial_dim is None:
+        keys = Keys.along_time(layer, x)
+        dims, offsets = keys.dims, keys.distances()
+    else:
+        dims = [
+            any_axis(layer, x, "T" if axis is None else axis) for axis in (query_spatial_dim, key_value_spatial_dim)
+        ]
+        dims[1] = layer.dim("keys", dims[1]) if dims[0] == dims[1] else dims[1]
+        query, key = (F.positions(dim, zeros_along(layer, dim)) for dim in dims)
+        offsets = F.sub(key, query)
     distances = layer.dim("distances", 2 * clipping + 1)
     if fixed:
         table = sinusoids(F.positions(distances, layer.input), out)
     else:
         table = layer.param("encoding_matrix", (distances, out), forward_weights_init)
-    index = F.add(F.clip(keys.distances(), -clipping, clipping), clipping)
-    return F.broadcast(Gather(distances, in_range=True)(table, index), [*keys.dims, out])
+    index = F.add(F.clip(F.sub(offsets, query_offset), -clipping, clipping), clipping)
+    return F.broadcast(Gather(distances, in_range=True)(table, index), [*dims, out])
 
 
 @layer_class("positional_encoding")
-def positional_encoding(layer: Layer, *, add_to_input: bool = False, offset: Tensor | None = None) -> Tensor:
-    """The Transformer's sinusoidal encoding of the position in time, or in a loop of the step, plus `offset`."""
+def positional_encoding(
+    layer: Layer, *, axis: Axis = "T", add_to_input: bool = False, constant: int = -1, offset: Tensor | None = None
+) -> Tensor:
+    """The Transformer's sinusoidal encoding of the position along an axis, or in a loop of the step, plus `offset`.
+
+    A `constant` from 0 on stands for every position.
+    """
     x = layer.input
-    position = layer.position() if is_step_axis(layer, x, "T") else F.positions(non_batch_axis(layer, x, "T"), x)
+    if constant >= 0:
+        position = F.constant(constant)
+    elif is_step_axis(layer, x, axis):
+        position = layer.position()
+    else:
+        position = F.positions(non_batch_axis(layer, x, axis), x)
     if offset is not None:
         position = F.add(position, conform(offset, x.type, "offset"))
     if add_to_input:
@@ -268,6 +296,38 @@ def softmax_over_spatial(
     """
     x = layer.input
     dim = non_batch_axis(layer, x, axis)
+    keep = _within(x, dim, start, window_start, window_size)
+    return Softmax(dim, log_space)(F.mul(x, energy_factor) if energy_factor else x, *([keep] if keep else []))
+
+
+@layer_class("seq_len_mask")
+def seq_len_mask(
+    layer: Layer,
+    *,
+    mask_value: bool | int | float,
+    axis: Axis = "T",
+    seq_len_source: Tensor | None = None,
+    start: Tensor | None = None,
+    window_start: int | Tensor | None = None,
+    window_size: Count | Tensor | None = None,
+) -> Tensor:
+    """The source with `mask_value` before `start`, outside the window, and beyond the length of `seq_len_source`.
+
+    The source's own padding needs no mask, since no layer reads it.
+    """
+    x = layer.input
+    dim = non_batch_axis(layer, x, axis)
+    keep = _within(x, dim, start, window_start, window_size)
+    if seq_len_source is not None:
+        own = dim if dim in seq_len_source.dims else non_batch_axis(layer, seq_len_source, "T")
+        keep = F.both(F.less(F.positions(dim, x), F.length(own, seq_len_source)), keep or True)
+    return x if keep is None else F.where(keep, x, F.cast(mask_value, x.type.dtype))
+
+
+def _within(
+    x: Tensor, dim: Dim, start: Tensor | None, window_start: int | Tensor | None, window_size: int | Tensor | None
+) -> Tensor | None:
+    """Whether each position along `dim` lies from `start` on and in the window, or None if neither is given."""
     if (window_start is None) != (window_size is None):
         raise NetworkError("needs both of 'window_start' and 'window_size', or neither")
 
@@ -280,7 +340,7 @@ def softmax_over_spatial(
         keep = F.both(F.apply("less_equal", 0, offset), F.less(offset, bound(window_size)))
     if start is not None:
         keep = F.both(F.apply("less_equal", bound(start), position), keep or True)
-    return Softmax(dim, log_space)(F.mul(x, energy_factor) if energy_factor else x, *([keep] if keep else []))
+    return keep
 
 
 @layer_class("generic_attention", sources="none")
@@ -301,3 +361,17 @@ def generic_attention(layer: Layer, *, weights: Tensor, base: Tensor, auto_squee
         elif dim == features:
             weights = F.rename(weights, dim, layer.dim("heads", dim))
     return Dot((time,))(weights, base)
+
+
+@layer_class("dot_attention")
+def dot_attention(layer: Layer, *, base: Tensor, base_ctx: Tensor, energy_factor: float | None = None) -> Tensor:
+    """Dot-product attention with the source as the query, `base_ctx` as the keys and `base` as the values.
+
+    The energies are scaled only by `energy_factor`.
+    """
+    time, key = non_batch_axis(layer, base, "T"), feature_of(base_ctx.type)
+    query, keys = layer.input, F.rename(base_ctx, non_batch_axis(layer, base_ctx, "T"), time, base)
+    if time in query.dims:
+        raise NetworkError(f"the query {query.type} cannot have the time of the base {base.type}")
+    energy = Dot((key,))(F.rename(query, feature_of(query.type), key), keys)
+    return Dot((time,))(Softmax(time)(F.mul(energy, energy_factor) if energy_factor else energy), base)

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from recipe.base.errors import NetworkError
-from recipe.returnn.dims import Dim
+from recipe.returnn.dims import Dim, batch_dim, single_step_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.shape import Rename
 from recipe.returnn.graph.ops.sources import Length, RangeUpTo
+from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.options import Axes, Axis
 
@@ -25,12 +26,29 @@ def non_batch_axis(layer: Layer, x: Tensor, name: Axis) -> Dim:
     return non_batch_axes(layer, x, layer.axis(x, name))[0]
 
 
+def any_axis(layer: Layer, x: Tensor, name: Axis) -> Dim:
+    """Like `non_batch_axis`, but a `Dim` need not be one of `x`."""
+    return name if isinstance(name, Dim) and name != batch_dim else non_batch_axis(layer, x, name)
+
+
+def input_with_features(layer: Layer, in_dim: Dim | None) -> Tensor:
+    """The layer's input with `in_dim` as its feature dim. For labels it must be the dim of their classes."""
+    x = layer.input
+    if in_dim is None or in_dim == x.type.sparse_dim:
+        return x
+    if in_dim.size is None or x.type.sparse_dim is not None:
+        raise NetworkError(f"in_dim is {in_dim}, which cannot be the features or classes of {x.type}")
+    if in_dim not in x.dims and not (feature_of(x.type).is_automatic or len(layer.sources) > 1):
+        x.type.require(in_dim)
+    return F.broadcast(x, [in_dim]) if in_dim in x.dims else layer.declare_same(x, feature_of(x.type), in_dim)
+
+
 def is_step_axis(layer: Layer, x: Tensor, name: Axis) -> bool:
     """Whether the option names the axis that the enclosing loop runs along, of which `x` is one step."""
     if layer.loop is None:
         return False
     if isinstance(name, Dim):
-        return name == layer.loop.time and name not in x.dims
+        return name == single_step_dim or (name == layer.loop.time and name not in x.dims)
     return x.type.time is None and str(name).lower() in ("t", "time")
 
 

@@ -10,6 +10,7 @@ from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Softmax
 from recipe.returnn.graph.ops.pointwise import Print
 from recipe.returnn.graph.ops.shape import Gather, Slice
+from recipe.returnn.layers.classes.axes import input_with_features
 from recipe.returnn.layers.projection import project, weight_rows
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
@@ -42,7 +43,7 @@ def weight_dims(weights: Tensor, rank: int, option: str) -> tuple[Dim, ...]:
     return weights.dims
 
 
-@layer_class("linear", type_from="options", aliases=("hidden",))
+@layer_class("linear", type_from="options", aliases=("hidden", "forward"))
 def linear(
     layer: Layer,
     *,
@@ -51,9 +52,13 @@ def linear(
     forward_weights_init: Any = "glorot_uniform",
     bias_init: Any = 0.0,
     use_transposed_weights: bool = False,
+    in_dim: Dim | None = None,
 ) -> Tensor:
-    """An affine map of the features, or an embedding of labels (zero for one out of range). Parameters: `W`, `b`."""
-    x, out = layer.input, layer.out_dim()
+    """An affine map of the features, or an embedding of labels (zero for one out of range). Parameters: `W`, `b`.
+
+    `in_dim` names another static axis to map.
+    """
+    x, out = input_with_features(layer, in_dim), layer.out_dim()
     rows = weight_rows(layer, x, out)
     y = project(x, layer.param("W", (out, rows) if use_transposed_weights else (rows, out), forward_weights_init), rows)
     if x.type.sparse_dim is not None:
@@ -69,6 +74,7 @@ def softmax(
     forward_weights_init: Any = "glorot_uniform",
     bias_init: Any = 0.0,
     use_transposed_weights: bool = False,
+    in_dim: Dim | None = None,
 ) -> Tensor:
     """A `linear` layer with a softmax over its features."""
     return linear(
@@ -78,6 +84,7 @@ def softmax(
         forward_weights_init=forward_weights_init,
         bias_init=bias_init,
         use_transposed_weights=use_transposed_weights,
+        in_dim=in_dim,
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from recipe.base.errors import NetworkError
-from recipe.returnn.dims import batch_dim
+from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.layers.loops import initial_output
@@ -51,7 +51,13 @@ def _unit_scope(options: Mapping[str, Any]) -> list[InnerScope]:
 
 @layer_class("masked_computation", rewrite=_unmasked, check=_mask_errors, scopes=_unit_scope)
 def masked_computation(
-    layer: Layer, *, mask: Tensor | None, unit: Mapping[str, Any], masked_from: Tensor | None = None
+    layer: Layer,
+    *,
+    mask: Tensor | None,
+    unit: Mapping[str, Any],
+    masked_from: Tensor | None = None,
+    in_spatial_dim: Dim | None = None,
+    out_spatial_dim: Dim | None = None,
 ) -> Output | Tensor:
     """Runs the layer `unit`, whose `data` is the sources, only where `mask` holds.
 
@@ -59,9 +65,11 @@ def masked_computation(
     the mask is false, the result and the unit's state stay as they were, and the unit raises no error.
 
     `masked_from` names a layer that has the selected frames already. The unit then runs along that whole sequence, also
-    inside a loop.
+    inside a loop. `in_spatial_dim` is the mask's time, and `out_spatial_dim` names the time of the selected frames.
     """
     result = layer.reads["/unit"]
+    if mask is not None and mask.type.time is not None and in_spatial_dim not in (None, mask.type.time):
+        raise NetworkError(f"in_spatial_dim is {in_spatial_dim}, but the mask is {mask.type}")
     if masked_from is not None:
         if result.tensor.node.loop is not masked_from.node.loop:
             raise NetworkError("with 'masked_from', its unit cannot read other layers of the loop")

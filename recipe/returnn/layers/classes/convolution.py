@@ -14,7 +14,7 @@ from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Conv, Pool, Window
 from recipe.returnn.graph.ops.shape import Reshape, Slice
-from recipe.returnn.layers.classes.axes import non_batch_axis, zeros_along
+from recipe.returnn.layers.classes.axes import input_with_features, non_batch_axis, zeros_along
 from recipe.returnn.layers.classes.basic import Activation, activate, add_bias, weight_dims
 from recipe.returnn.layers.projection import project
 from recipe.returnn.netdict.axes import MissingAxis, feature_of
@@ -46,6 +46,9 @@ def conv(
     activation: Activation | None = None,
     forward_weights_init: Any = "glorot_uniform",
     bias_init: Any = 0.0,
+    in_dim: Dim | None = None,
+    filter: Tensor | None = None,
+    bias: Tensor | None = None,
 ) -> Tensor:
     """A convolution along one to three axes. Parameters: `W`, and `bias` (by default from `behavior_version` 10).
 
@@ -53,8 +56,10 @@ def conv(
     `input_split_feature_dim` splits the features into a spatial axis and that many channels. `input_add_feature_dim`
     makes the features a spatial axis with one channel. `auto_use_channel_first` is a hint on the layout in memory,
     which the backend chooses by itself.
+
+    The layers in `filter` and `bias` take the place of the parameters. The filter's axes are as for `convolve`.
     """
-    x, out = layer.input, layer.out_dim()
+    x, out = input_with_features(layer, in_dim), layer.out_dim()
     if input_expand_dims > len(filter_size):
         raise NetworkError(f"input_expand_dims cannot add more than the filter's {len(filter_size)} axes")
     if input_expand_dims:
@@ -70,13 +75,30 @@ def conv(
     channels = feature_of(x.type)
     if channels.fixed_size % groups or out.fixed_size % groups:
         raise NetworkError(f"cannot split dims {channels} and {out} into {groups} groups")
+    if in_spatial_dims is None and (input_expand_dims or input_split_feature_dim or input_add_feature_dim):
+        in_spatial_dims = layer.axes(x, "spatial")  # which no option could name
     windows = _windows(layer, x, filter_size, strides, dilation_rate, padding, in_spatial_dims)
     sizes = [*filter_size, channels.fixed_size // groups]
     filter_dims = (*(layer.dim(f"filter{axis}", size) for axis, size in enumerate(sizes)), out)
-    filters = layer.param("W", filter_dims, forward_weights_init)
-    with_bias = layer.behavior_version >= 10 if with_bias is None else with_bias
-    bias = layer.param("bias", (out,), bias_init) if with_bias else None
+    if filter is None:
+        filters = layer.param("W", filter_dims, forward_weights_init)
+    else:
+        filters = _as_filters(filter, filter_dims)
+    if bias is not None and with_bias is False:
+        raise NetworkError("has a 'bias', but 'with_bias' is False")
+    if bias is None and (layer.behavior_version >= 10 if with_bias is None else with_bias):
+        bias = layer.param("bias", (out,), bias_init)
     return activate(_convolved(layer, x, windows, filters, bias, out_spatial_dims), activation)
+
+
+def _as_filters(x: Tensor, wanted: Sequence[Dim]) -> Tensor:
+    """The weights of another layer with the dims `wanted`, which they must match in order."""
+    dims = weight_dims(x, len(wanted), "filter")
+    if [dim.size for dim in dims] != [dim.size for dim in wanted]:
+        raise NetworkError(f"the filter must have the sizes {[dim.size for dim in wanted]}, unlike {x.type}")
+    for old, new in zip(dims, wanted, strict=True):
+        x = F.rename(x, old, new)
+    return x
 
 
 @layer_class("convolve")
@@ -193,7 +215,7 @@ def pool(
     layer: Layer,
     *,
     mode: Literal["max", "avg", "mean"],
-    pool_size: Sequence[Count],
+    pool_size: Sizes,
     padding: Padding = "valid",
     strides: Sizes | None = None,
     dilation_rate: Sizes = 1,
@@ -206,6 +228,8 @@ def pool(
     `use_channel_first` is a hint on the layout in memory, which the backend chooses by itself.
     """
     x = layer.input
+    if isinstance(pool_size, int):
+        pool_size = [pool_size] * len(in_spatial_dims or layer.axes(x, "spatial"))
     windows = _windows(layer, x, pool_size, strides or pool_size, dilation_rate, padding, in_spatial_dims)
     if moving := tuple(window for window in windows if window.size > 1 or window.stride > 1):
         x = Pool(moving, "max" if mode == "max" else "avg")(x)
@@ -225,8 +249,6 @@ def _windows(
     strides, dilations = ([given] * count if isinstance(given, int) else given for given in (strides, dilations))
     if not 1 <= count <= 3 or len(strides) != count or len(dilations) != count:
         raise NetworkError("sizes, strides and dilations must be given for the same one to three axes")
-    if max(strides) > 1 and max(dilations) > 1:
-        raise NetworkError("strides and dilation_rate cannot both be above 1")
     if axes is None and count > 1 and layer.behavior_version >= 8 and layer.axes(layer.input, "spatial")[1:]:
         raise NetworkError("needs the option 'in_spatial_dims' for more than one axis")
     dims = layer.axes(x, "spatial")[-count:] if axes is None else [layer.axis(x, axis) for axis in axes]

@@ -11,7 +11,8 @@ from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Dot, Window
 from recipe.returnn.graph.ops.shape import Slice, Truncate
-from recipe.returnn.layers.classes.axes import is_step_axis, non_batch_axes, non_batch_axis, zeros_along
+from recipe.returnn.graph.types import TensorType
+from recipe.returnn.layers.classes.axes import any_axis, is_step_axis, non_batch_axes, non_batch_axis, zeros_along
 from recipe.returnn.netdict.extern_data import Dtype
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.matching import conform, pairs_with
@@ -24,17 +25,24 @@ from recipe.returnn.netdict.registry import layer_class
 def length(
     layer: Layer, *, axis: Axis = "T", dtype: Dtype = "int32", sparse: bool = False, add_time_axis: bool = False
 ) -> Tensor:
-    """Each sequence's length along an axis. As in RETURNN, `sparse` has no effect."""
-    x = layer.sources[0]
-    size = F.cast(F.length(non_batch_axis(layer, x, axis), x), dtype)
+    """Each sequence's length along an axis, or along any `Dim`. As in RETURNN, `sparse` has no effect."""
+    size = F.cast(F.length(*_dim_and_like(layer, axis)), dtype)
     return F.broadcast(size, [*size.dims, layer.dim("time", 1)]) if add_time_axis else size
 
 
 @layer_class("range_in_axis", sources="one")
-def range_in_axis(layer: Layer, *, axis: Axis, dtype: Dtype = "int32") -> Tensor:
-    """The positions along an axis."""
+def range_in_axis(layer: Layer, *, axis: Axis, dtype: Dtype = "int32", sparse: bool = False) -> Tensor:
+    """The positions along an axis, or along any `Dim`. With `sparse`, those of a static one are labels."""
+    dim, like = _dim_and_like(layer, axis)
+    if sparse and "int" not in dtype:
+        raise NetworkError("with 'sparse' the dtype must be an integer one")
+    return F.retype(F.positions(dim, like), TensorType((), dtype, dim if sparse and dim.size else None))
+
+
+def _dim_and_like(layer: Layer, axis: Axis) -> tuple[Dim, Tensor]:
     x = layer.sources[0]
-    return F.cast(F.positions(non_batch_axis(layer, x, axis), x), dtype)
+    dim = any_axis(layer, x, axis)
+    return dim, x if dim in x.dims else zeros_along(layer, dim)
 
 
 @layer_class("gather", type_from="sources")
@@ -192,9 +200,10 @@ def pad(
     value: int | float = 0,
     mode: Literal["constant", "replication", "reflect"] = "constant",
     out_dims: Dim | Sequence[Dim] | None = None,
+    handle_dynamic_dims: bool | None = None,
     shape_deps: Sequence[Tensor] = (),
 ) -> Tensor:
-    """Pads axes on the left and on the right of each sequence.
+    """Pads axes on the left and on the right of each sequence, whatever `handle_dynamic_dims` says.
 
     `padding` is one number for both sides, one pair for all axes, or a pair for each axis. A pair may hold dims.
     """

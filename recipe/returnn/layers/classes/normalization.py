@@ -11,7 +11,7 @@ from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Normalize
 from recipe.returnn.graph.ops.pointwise import IfTraining
-from recipe.returnn.layers.classes.axes import non_batch_axes, non_batch_axis
+from recipe.returnn.layers.classes.axes import input_with_features, non_batch_axes, non_batch_axis
 from recipe.returnn.layers.classes.basic import add_bias
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
@@ -24,11 +24,12 @@ Share = Annotated[float, Rule("a number from 0 to 1", lambda x: 0 <= x <= 1)]
 
 
 @layer_class("layer_norm")
-def layer_norm(layer: Layer, *, epsilon: NonNegative = 1e-6) -> Tensor:
-    """Layer normalisation of each frame's features. Parameters: `scale`, `bias`."""
-    features = feature_of(layer.input.type)
+def layer_norm(layer: Layer, *, epsilon: NonNegative = 1e-6, in_dim: Dim | None = None) -> Tensor:
+    """Layer normalisation of each frame's features, or along `in_dim`. Parameters: `scale`, `bias`."""
+    x = input_with_features(layer, in_dim)
+    features = feature_of(x.type)
     scale, bias = layer.param("scale", (features,), 1.0), layer.param("bias", (features,), 0.0)
-    return _normalized(layer.input, features, epsilon, scale, bias)
+    return _normalized(layer.input if features in layer.input.dims else x, features, epsilon, scale, bias)
 
 
 @layer_class("normalize")
@@ -92,6 +93,7 @@ def batch_norm(
     param_version: Literal[0, 1, 2] | None = None,
     gamma_init: Any = 1.0,
     beta_init: Any = 0.0,
+    in_dim: Dim | None = None,
 ) -> Tensor:
     """Batch normalisation: by each feature's statistics over the batch in training, and by running ones otherwise.
 
@@ -108,7 +110,7 @@ def batch_norm(
     version = (2 if modern else 0) if param_version is None else param_version
     blends = not any(modern if flag is None else flag for flag in (update_sample_only_in_training, delay_sample_update))
     prefix = "batch_norm/" + (f"{OWN_NAME}_{OWN_NAME}_output_", "", "v2_")[version]
-    x = layer.input if x is None else x
+    x = input_with_features(layer, in_dim) if x is None else x
     features = feature_of(x.type)
     frames = [dim for dim in x.dims if dim != features and dim not in x.type.batch_dims]
     ones = [layer.dim(f"one{axis}", 1) for axis in range(len(frames) + 1)] if version < 2 else []

@@ -6,13 +6,13 @@ from typing import Any, Literal
 
 from recipe.base.errors import NetworkError
 from recipe.base.options import Count
-from recipe.returnn.dims import batch_dim, provably_equal
+from recipe.returnn.dims import Dim, batch_dim, provably_equal, single_step_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.sequences import Lstm
 from recipe.returnn.graph.ops.shape import Concat
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.layers.classes.axes import non_batch_axis
+from recipe.returnn.layers.classes.axes import input_with_features, non_batch_axis
 from recipe.returnn.layers.classes.basic import weight_dims
 from recipe.returnn.layers.classes.search import Cheating
 from recipe.returnn.layers.loops import build_loop, layers_in_max_seq_len, without_gradient
@@ -26,7 +26,7 @@ from recipe.returnn.netdict.outputs import Output
 from recipe.returnn.netdict.registry import InnerScope, layer_class
 from recipe.returnn.netdict.spec import INITIAL
 
-_CELL_OPTIONS = ("unit_opts", "initial_state", "forward_weights_init", "recurrent_weights_init", "bias_init")
+_CELL_OPTIONS = ("unit_opts", "initial_state", "state", "forward_weights_init", "recurrent_weights_init", "bias_init")
 _LOOP_OPTIONS = ("max_seq_len", "max_seq_len_via", "include_eos", "optimize_move_layers_out")
 
 
@@ -70,6 +70,8 @@ def rec(
     axis: Axis | None = None,
     unit_opts: Mapping[str, Any] | None = None,
     initial_state: InitialState = None,
+    state: InitialState = None,
+    in_dim: Dim | None = None,
     forward_weights_init: Any = None,
     recurrent_weights_init: Any = None,
     bias_init: Any = None,
@@ -82,7 +84,10 @@ def rec(
 ) -> Output:
     """A recurrent layer: a named `unit`, such as an LSTM, along time, or a loop whose body is the net dict in `unit`.
 
-    Inside another loop, a named unit whose input has no time axis takes one step. Outside a search, `size_target` names
+    A named unit takes one step if `axis` is `single_step_dim`, or in another loop if its input has no time axis. With
+    `state` it starts each step from that state, and not from its own last one.
+
+    Outside a search, `size_target` names
     an input whose length is the number of steps. With `back_prop` false, no gradient passes through the results.
     `cheating` has no effect here, as in RETURNN: it is the `choice` that cheats.
     """
@@ -93,15 +98,18 @@ def rec(
         return build_loop(
             layer, axis, direction == -1, limit, include_eos, optimize_move_layers_out, back_prop is not False
         )
-    x = layer.input
+    x = input_with_features(layer, in_dim)
     inits = Inits(forward_weights_init, recurrent_weights_init, bias_init)
     cell = make_cell(layer, "nativelstm2" if unit == "lstmblock" else unit, unit_opts, inits)
-    if layer.loop is not None and x.type.time is None and axis is None:
+    if state is not None and initial_state is not None:
+        raise NetworkError("takes 'state' or 'initial_state', not both")
+    before = initial_state if state is None else state
+    if axis == single_step_dim or (axis is None and x.type.time is None and (layer.loop or state is not None)):
         if direction == -1:
             raise NetworkError("in a step of a loop it cannot run backwards")
-        result = cell.one_step(x, initial_state)
+        result = cell.one_step(x, before) if layer.loop and state is None else cell.from_state(x, before)
     else:
-        result = cell.along(x, non_batch_axis(layer, x, "T" if axis is None else axis), direction == -1, initial_state)
+        result = cell.along(x, non_batch_axis(layer, x, "T" if axis is None else axis), direction == -1, before)
     if back_prop is not False:
         return result
     return Output(without_gradient(result.tensor), state={key: without_gradient(x) for key, x in result.state.items()})

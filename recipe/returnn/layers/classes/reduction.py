@@ -92,17 +92,20 @@ def top_k(layer: Layer, *, axis: Axes, k: Count | Tensor, k_dim: Dim | None = No
 
 
 @layer_class("cumsum")
-def cumsum(layer: Layer, *, axis: Axis = "T") -> Tensor:
+def cumsum(layer: Layer, *, axis: Axis = "T", reverse: bool = False) -> Tensor:
     """The running sum along an axis, or in a loop over the steps. It starts from `initial_output`, by default zero.
 
-    Booleans are counted.
+    With `reverse` it runs from the end. Booleans are counted.
     """
     x = layer.input
     x = F.cast(x, "int32") if x.type.dtype == "bool" else x
     if is_step_axis(layer, x, axis):
+        if reverse:
+            raise NetworkError("in a step of a loop it cannot run backwards")
         (total,) = layer.recur([initial_output(layer, x.type)], lambda before: [F.add(before, x)])
         return total
-    total = Cumsum(non_batch_axis(layer, x, axis))(x)
+    dim = non_batch_axis(layer, x, axis)
+    total = F.reverse(Cumsum(dim)(F.reverse(x, dim)), dim) if reverse else Cumsum(dim)(x)
     return total if layer.common.initial_output is None else F.add(total, initial_output(layer, x.type))
 
 
@@ -139,7 +142,7 @@ def dot(
         raise NetworkError("needs either 'reduce', or 'red1' and 'red2'")
     if (var1 == "auto") != (var2 == "auto"):
         raise NetworkError("needs both of 'var1' and 'var2', or neither")
-    a, b = layer.sources
+    a, b = (_densified(x, reduce if red is None else red) for x, red in zip(layer.sources, (red1, red2), strict=True))
     summed, partners = (non_batch_axes(layer, x, reduce if red is None else red) for x, red in ((a, red1), (b, red2)))
     if len(summed) != len(partners):
         raise NetworkError(f"sums over {len(summed)} axes of {a.type}, but over {len(partners)} of {b.type}")
@@ -165,6 +168,13 @@ def dot(
     shared = [dim for dim in a.dims if dim in result.dims and dim not in first]
     order = [*shared, *(dim for dim in result.dims if dim not in shared)]
     return F.broadcast(result, [*order, *([layer.dim("var2", 1)] if adds_axis else [])])
+
+
+def _densified(x: Tensor, summed: Axes | None) -> Tensor:
+    """Labels as one-hot vectors, if their classes are summed over."""
+    classes = x.type.sparse_dim
+    is_summed = classes is not None and classes in (summed if isinstance(summed, list | tuple) else [summed])
+    return F.one_hot(x, classes) if classes is not None and is_summed and classes not in x.dims else x
 
 
 def _pair_up(a: Tensor, a_taken: list[Dim], b: Tensor, b_taken: list[Dim]) -> list[tuple[Dim, Dim]]:

@@ -1,11 +1,11 @@
-"""Layers that count, and that repeat elements along an axis."""
+"""Layers that count, and that repeat or stretch elements along an axis."""
 
 from collections.abc import Mapping
 from math import ceil
-from typing import Any
+from typing import Any, Literal
 
 from recipe.base.errors import NetworkError
-from recipe.base.options import Count
+from recipe.base.options import Count, NonNegative
 from recipe.returnn.dims import Dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
@@ -90,3 +90,43 @@ def tile(layer: Layer, *, multiples: Mapping[Any, Any], out_dims: Mapping[Any, A
         index = F.apply("mod", F.positions(out, x), F.apply("maximum", F.length(dim, x), 1))
         x = layer.declare_same(F.take(x, dim, index), out, out_dims.get(axis))
     return x
+
+
+@layer_class("resize")
+def resize(
+    layer: Layer,
+    *,
+    factor: Count | NonNegative | Tensor,
+    axis: Axis,
+    kind: Literal["nn", "nearest_neighbor", "linear", "fill"] = "nn",
+    fill_value: int | float | None = None,
+) -> Tensor:
+    """Stretches an axis by `factor`, rounding its length up. `out_dim` names the new axis.
+
+    A new element is the nearest old one before it, or with `linear` a mix of its two neighbours. With `fill` it is
+    `fill_value`, which for labels counts from the last class if it is negative.
+    """
+    x = layer.input
+    dim, wanted = non_batch_axis(layer, x, axis), layer.common.out_dim
+    if (kind == "fill") != (fill_value is not None) or (kind == "fill" and not isinstance(factor, int)):
+        raise NetworkError("the kind 'fill' goes with a 'fill_value' and a whole 'factor'")
+    size = F.length(dim, x)
+    if isinstance(factor, int):
+        out, like = dim * factor, x
+        before, rest = (F.apply(name, F.positions(out, x), factor) for name in ("floordiv", "mod"))
+        share = F.div(rest, factor)
+    else:
+        counts = F.cast(F.apply("ceil", F.mul(F.cast(size, "float32"), factor)), "int32")
+        out, like = counted_dim(layer, "resized", counts, wanted)
+        place = F.mul(F.positions(out, like), F.div(size, F.apply("maximum", counts, 1)))
+        before = F.cast(F.apply("floor", place), "int32")
+        share = F.sub(place, before)
+    y = F.take(x, dim, before)
+    if kind == "linear":
+        after = F.take(x, dim, F.apply("minimum", F.add(before, 1), F.sub(size, 1)))
+        y = F.add(y, F.mul(F.sub(after, y), share))
+    elif fill_value is not None:
+        if (classes := x.type.sparse_dim) is not None and fill_value < 0:
+            fill_value += classes.fixed_size
+        y = F.where(F.equal(share, 0), y, F.cast(fill_value, x.type.dtype))
+    return layer.declare_same(y, out, wanted)

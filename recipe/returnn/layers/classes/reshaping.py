@@ -106,8 +106,11 @@ def expand_dims(
 
 
 @layer_class("squeeze")
-def squeeze(layer: Layer, *, axis: Axes) -> Tensor:
-    """Removes axes of size 1; with `auto`, all static ones. A dynamic axis is checked at run time."""
+def squeeze(layer: Layer, *, axis: Axes, allow_no_op: bool = False) -> Tensor:
+    """Removes axes of size 1; with `auto`, all static ones. A dynamic axis is checked at run time.
+
+    A name such as `auto` may stand for no axis, whatever `allow_no_op` says.
+    """
     x = layer.input
     dims = [dim for dim in x.type.static_dims if dim.size == 1] if axis == "auto" else non_batch_axes(layer, x, axis)
     for number, dim in enumerate(dims):

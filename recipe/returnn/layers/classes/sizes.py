@@ -12,7 +12,7 @@ from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.shape import Concat, Reshape, Slice, Truncate
 from recipe.returnn.graph.ops.sources import RangeUpTo
-from recipe.returnn.layers.classes.axes import non_batch_axes, non_batch_axis, zeros_along
+from recipe.returnn.layers.classes.axes import counted_dim, non_batch_axes, non_batch_axis, zeros_along
 from recipe.returnn.layers.classes.reshaping import flat_index, merged_axes
 from recipe.returnn.netdict.extern_data import Dtype
 from recipe.returnn.netdict.layer import Layer
@@ -38,15 +38,19 @@ def _unzipped(given: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 @layer_class("concat", sources="apart", rewrite=_unzipped)
-def concat(layer: Layer, *, axes: Sequence[Axis]) -> Tensor:
+def concat(layer: Layer, *, axes: Sequence[Axis], allow_broadcast: bool = False) -> Tensor:
     """Joins the sources, each along its entry of `axes`. Along dynamic axes, each sequence's parts follow directly.
 
-    In place of `axes`, `from` may list pairs of a name and an axis.
+    In place of `axes`, `from` may list pairs of a name and an axis. A source is repeated along the dims that it lacks.
+    With `allow_broadcast`, none of them needs to have all.
     """
     if len(axes) != len(layer.sources):
         raise NetworkError(f"needs one axis for each of its {len(layer.sources)} sources, not {len(axes)}")
     dims = [non_batch_axis(layer, x, axis) for x, axis in zip(layer.sources, axes, strict=True)]
-    parts, out = F.promote(*layer.unify(layer.sources, apart=dims)), layer.derived("out", sum(dims[1:], dims[0]))
+    parts, out = (
+        F.promote(*layer.unify(layer.sources, allow_broadcast or None, dims)),
+        layer.derived("out", sum(dims[1:], dims[0])),
+    )
     if out.size is not None:
         return layer.declare_same(Concat(tuple(dims), out)(*parts), out, layer.common.out_dim)
     like = zeros_along(layer, out)
@@ -70,6 +74,7 @@ def slice_nd(
     axis: Axis = "T",
     start: Natural | Dim | Tensor = 0,
     min_size: Natural | None = None,
+    out_spatial_dim: Dim | None = None,
     shape_deps: Sequence[Tensor] = (),
 ) -> Tensor:
     """`size` elements from `start` on, or with None all the rest. What lies outside the sequence is zero."""
@@ -90,16 +95,27 @@ def slice_nd(
         if counts.dims != counts.type.batch_dims or "int" not in counts.type.dtype:
             raise NetworkError(f"its size must be one integer for each sequence, not {counts.type}")
         size = layer.dim("sliced", None)
-        places = RangeUpTo(size)(F.cast(counts, "int32"))
-        return F.take(x, dim, F.add(places, start))
-    if isinstance(start, int) and size.size is not None:
-        return Slice(dim, size, start)(x)
-    return F.take(x, dim, F.add(F.positions(size, zeros_along(layer, size)), start))
+        x = F.take(x, dim, F.add(RangeUpTo(size)(F.cast(counts, "int32")), start))
+    elif isinstance(start, int) and size.size is not None:
+        x = Slice(dim, size, start)(x)
+    else:
+        x = F.take(x, dim, F.add(F.positions(size, zeros_along(layer, size)), start))
+    return layer.declare_same(x, size, out_spatial_dim)
 
 
 @layer_class("reshape")
-def reshape(layer: Layer, *, in_dims: Axes, out_dims: Sequence[Dim], shape_deps: Sequence[Tensor] = ()) -> Tensor:
-    """Regroups `in_dims` as `out_dims`, outermost first. Each sequence must have the same number of elements."""
+def reshape(
+    layer: Layer,
+    *,
+    in_dims: Axes,
+    out_dims: Sequence[Dim],
+    shape_deps: Sequence[Tensor] = (),
+    extra_deps: Sequence[Tensor] = (),
+) -> Tensor:
+    """Regroups `in_dims` as `out_dims`, outermost first. Each sequence must have the same number of elements.
+
+    `extra_deps` is RETURNN's name for `shape_deps`.
+    """
     dims = non_batch_axes(layer, layer.input, in_dims)
     if not dims or not out_dims:
         raise NetworkError("needs at least one dim in each of 'in_dims' and 'out_dims'")
@@ -111,6 +127,38 @@ def reshape(layer: Layer, *, in_dims: Axes, out_dims: Sequence[Dim], shape_deps:
     if all(dim.size is not None for dim in out_dims[1:]):
         return Reshape((merged,), tuple(out_dims))(x)
     return F.take(x, merged, flat_index(out_dims, zeros_along(layer, *out_dims)))
+
+
+@layer_class("unflatten_nd")
+def unflatten_nd(
+    layer: Layer,
+    *,
+    sizes: Tensor,
+    num_axes: Count,
+    in_dim: Axis = "T",
+    out_dims: Sequence[Dim] | None = None,
+    declare_same_sizes_as: dict[int, Tensor] | None = None,
+) -> Tensor:
+    """Splits an axis into `num_axes` dynamic ones, outermost first, whose lengths each sequence has in `sizes`.
+
+    `declare_same_sizes_as` maps the number of a new axis to a layer whose time it is.
+    """
+    x, same = layer.input, declare_same_sizes_as or {}
+    flat, listed = non_batch_axis(layer, x, in_dim), non_batch_axis(layer, sizes, "except_batch")
+    if listed.size not in (None, num_axes) or len(out_dims or range(num_axes)) != num_axes:
+        raise NetworkError(f"'sizes' and 'out_dims' must have one entry for each of the {num_axes} axes")
+    if not same.keys() <= set(range(num_axes)):
+        raise NetworkError(f"'declare_same_sizes_as' has an axis that is not from 0 to {num_axes - 1}")
+    dims, index = [], F.constant(0)
+    for number in range(num_axes):
+        counts = F.take(sizes, listed, number)
+        dim, like = counted_dim(layer, f"axis{number}", counts, out_dims[number] if out_dims else None)
+        if number in same:
+            time = non_batch_axis(layer, same[number], "T")
+            dim, like = time, F.rename(like, dim, time, same[number])
+        dims.append(dim)
+        index = F.add(F.mul(index, F.length(dim, like)), F.positions(dim, like))
+    return F.take(x, flat, F.broadcast(index, dims))
 
 
 def _one_axis(given: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -7,11 +7,15 @@ from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim, provably_equal
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
+from recipe.returnn.graph.ops.contractions import Softmax
+from recipe.returnn.graph.ops.pointwise import Elementwise, Print
 from recipe.returnn.graph.ops.sequences import Ctc, EditDistance, Transducer
 from recipe.returnn.graph.ops.shape import Slice
+from recipe.returnn.layers.losses.framewise import frame_targets
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.losses import Loss, Prediction, total
+from recipe.returnn.netdict.matching import conform
 from recipe.returnn.netdict.options import options_of
 from recipe.returnn.netdict.registry import loss_class
 
@@ -49,12 +53,22 @@ def ctc(
     classes, frames, positions = feature_of(x.type), _time(x, "the layer"), _time(target, "the target")
     labels = _labels_before_blank(x, target, "CTC")
     logits = x if prediction.is_logits or output_in_log_space else F.safe_log(x)
-    losses, feasible = Ctc(frames, classes, positions).outputs(logits, target)
-    if not normalizes and not prediction.is_logits:
-        losses = F.sub(losses, F.where(feasible, F.reduce("sum", F.reduce("logsumexp", logits, classes), frames), 0))
+    if normalizes or prediction.is_logits:
+        losses, feasible = Ctc(frames, classes, positions).outputs(logits, target)
+    else:
+        losses, feasible = unnormalized_ctc(logits, target, frames, classes, positions)
     decoded = _collapse(prediction.layer, F.reduce("argmax", x, classes), frames, labels)
     errors = EditDistance(_time(decoded, ""), positions)(decoded, target)
     return Loss(total(losses), total(errors), total(F.length(positions, target)), total(F.negation(feasible)))
+
+
+def unnormalized_ctc(
+    scores: Tensor, labels: Tensor, frames: Dim, classes: Dim, positions: Dim
+) -> tuple[Tensor, Tensor]:
+    """The outputs of `Ctc` for scores that count as log-probabilities as they are."""
+    losses, feasible = Ctc(frames, classes, positions).outputs(scores, labels)
+    norms = F.reduce("sum", F.reduce("logsumexp", scores, classes), frames)
+    return F.sub(losses, F.where(feasible, norms, 0)), feasible
 
 
 @loss_class("transducer", on_logits=True, adds_blank=True)
@@ -81,9 +95,59 @@ def transducer(
     return Loss(total(losses), None, total(F.length(positions, target)), total(F.negation(feasible)))
 
 
+@loss_class("via_layer", needs_target=False, on_logits=True)
+def via_layer(
+    prediction: Prediction,
+    target: Tensor | None,
+    *,
+    align_layer: Tensor | None = None,
+    error_signal_layer: Tensor | None = None,
+    loss_wrt_to_act_in: bool | str = False,
+) -> Loss:
+    """The loss that another layer computes as its part `loss`, as `fast_bw` does, with a gradient that is given.
+
+    The gradient is `error_signal_layer`, or the output minus the soft alignment in `align_layer`. With
+    `loss_wrt_to_act_in`, which may name the activation, it is that of the activation's input.
+    """
+    given = align_layer or error_signal_layer
+    if given is None or None not in (align_layer, error_signal_layer):
+        raise NetworkError("the loss 'via_layer' needs either 'align_layer' or 'error_signal_layer'")
+    losses = next(read.parts.get("loss") for read in prediction.reads.values() if read.tensor is given)
+    if losses is None:
+        raise NetworkError("the loss 'via_layer' needs a layer that computes a loss, such as 'fast_bw'")
+    x = prediction.values.tensor
+    x = output = Softmax(feature_of(x.type))(x) if prediction.is_logits else x
+    if loss_wrt_to_act_in:
+        op = output.node.op
+        name = (
+            op.function
+            if isinstance(op, Elementwise)
+            else "log_" * op.log + "softmax"
+            if isinstance(op, Softmax)
+            else ""
+        )
+        if not name or len(output.node.inputs) != 1 or loss_wrt_to_act_in not in (True, name):
+            raise NetworkError(
+                f"loss_wrt_to_act_in is {loss_wrt_to_act_in!r}, but the layer ends in no such activation"
+            )
+        x = output.node.inputs[0]
+    signal = conform(given, x.type, "the layer of its loss")
+    signal = F.apply("stop_gradient", signal if align_layer is None else F.sub(output, signal))
+    zero = total(F.mul(signal, F.sub(x, F.apply("stop_gradient", x))))
+    errors = None
+    if target is not None:
+        errors = total(F.apply("not_equal", F.reduce("argmax", output, feature_of(x.type)), frame_targets(target, x)))
+    return Loss(F.add(total(losses), zero), errors, total(F.length(_time(x, "the layer"), x)))
+
+
 @loss_class("edit_distance")
-def edit_distance(prediction: Prediction, target: Tensor, *, ctc_decode: bool = False) -> Loss:
-    """An error count without a gradient, for label sequences or the best label of each frame."""
+def edit_distance(
+    prediction: Prediction, target: Tensor, *, ctc_decode: bool = False, debug_print: bool = False
+) -> Loss:
+    """An error count without a gradient, for label sequences or the best label of each frame.
+
+    `debug_print` prints the labels and the target.
+    """
     x = prediction.values.tensor
     time, positions = _time(x, "the layer"), _time(target, "the target")
     if target.type.sparse_dim is None:
@@ -92,6 +156,10 @@ def edit_distance(prediction: Prediction, target: Tensor, *, ctc_decode: bool = 
         x = F.reduce("argmax", x, feature_of(x.type))
     if ctc_decode:
         x = _collapse(prediction.layer, x, time, target.type.sparse_dim)
+    if debug_print:
+        x, target = (
+            Print(f"{prediction.layer.path}, {role}:", (), -1)(y) for role, y in (("labels", x), ("target", target))
+        )
     errors = EditDistance(_time(x, "the layer"), positions)(x, target)
     return Loss(None, total(errors), total(F.length(positions, target)))
 

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from recipe.returnn.layers.units.cells import BasicLstm, Cell, Gru, Inits, NativeLstm, StandardLstm
+from recipe.returnn.layers.units.simple import BasicRnn, Highway
 from recipe.returnn.layers.units.variants import LayerNormLstm, ZoneoutLstm
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.options import options_of
 
 Unit = Literal[
     "nativelstm2", "nativelstm", "lstm", "lstmp", "lstmblock", "standardlstm", "basiclstm", "gru", "zoneoutlstm",
-    "layernormvariantslstm",
+    "layernormvariantslstm", "basicrnn", "rhn",
 ]  # fmt: skip
 
 UNITS: dict[str, type[Cell]] = {
@@ -20,6 +21,8 @@ UNITS: dict[str, type[Cell]] = {
     "gru": Gru,
     "zoneoutlstm": ZoneoutLstm,
     "layernormvariantslstm": LayerNormLstm,
+    "basicrnn": BasicRnn,
+    "rhn": Highway,
 }
 
 

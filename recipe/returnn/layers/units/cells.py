@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from recipe.base.errors import NetworkError
-from recipe.base.options import Fraction
+from recipe.base.options import Fraction, NonNegative
 from recipe.returnn.dims import Dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
@@ -72,6 +72,11 @@ class Cell(ABC):
             self.layer.hand_on(loop, old, new)
         return Output(after[-1], state=dict(zip(self.state_names, after, strict=False)))
 
+    def from_state(self, x: Tensor, state: InitialState) -> Output:
+        """Runs one step from a given state. It needs no loop, and keeps no state."""
+        after = self.step(self.project(x), self._initial(x, (), state))
+        return Output(after[-1], state=dict(zip(self.state_names, after, strict=False)))
+
     def along(self, x: Tensor, time: Dim, backwards: bool, initial_state: InitialState) -> Output:
         """Runs along a whole sequence."""
         initial = self._initial(x, (time,), initial_state)
@@ -130,18 +135,56 @@ class NativeLstm(_LstmCell):
 
 
 class StandardLstm(_LstmCell):
-    """An LSTM with the parameters `lstm_cell/kernel` and `lstm_cell/bias`."""
+    """An LSTM with the parameters `lstm_cell/kernel` and `lstm_cell/bias`.
+
+    `use_peepholes` lets the gates see the cell, through `w_i_diag`, `w_f_diag` and `w_o_diag` in `lstm_cell`.
+    `cell_clip` bounds the cell's magnitude. With either, the LSTM runs more slowly, without its fused kernel.
+    """
 
     scope = "lstm_cell"
 
-    def __init__(self, layer: Layer, inits: Inits, *, forget_bias: float = 1.0) -> None:
+    def __init__(
+        self,
+        layer: Layer,
+        inits: Inits,
+        *,
+        forget_bias: float = 1.0,
+        use_peepholes: bool = False,
+        cell_clip: NonNegative | None = None,
+    ) -> None:
         super().__init__(layer, inits)
+        self.use_peepholes, self.cell_clip = use_peepholes, cell_clip
         self.op, self.forget_bias = Lstm(layer.joined("gates", *[self.hidden] * 4), self.hidden, "ijfo"), forget_bias
 
     def project(self, x: Tensor) -> Sequence[Tensor]:
         projected, self.weights = self.joint_weights(x, self.scope, self.op.gates, bias=0.0)
+        init = given_or(self.inits.forward, "glorot_uniform")
+        self.peepholes = {
+            gate: self.layer.param(f"{self.scope}/w_{gate}_diag", (self.hidden,), init)
+            for gate in "ifo" * self.use_peepholes
+        }
         extra = np.repeat([0.0, 0.0, self.forget_bias, 0.0], self.hidden.fixed_size)
         return [F.add(projected, F.constant(extra, dims=[self.op.gates])) if self.forget_bias else projected]
+
+    def step(self, inputs: Sequence[Tensor], state: State) -> State:
+        if not self.use_peepholes and self.cell_clip is None:
+            return super().step(inputs, state)
+        (c, h), hidden = state, self.hidden
+        gates = F.add(inputs[0], Dot((hidden,))(h, self.weights))
+
+        def gate(name: str, cell: Tensor) -> Tensor:
+            x = Slice(self.op.gates, hidden, self.op.order.index(name) * hidden.fixed_size)(gates)
+            x = F.add(x, F.mul(cell, self.peepholes[name])) if name in self.peepholes else x
+            return F.apply("tanh" if name == "j" else "sigmoid", x)
+
+        c = F.add(F.mul(gate("f", c), c), F.mul(gate("i", c), gate("j", c)))
+        c = c if self.cell_clip is None else F.clip(c, -self.cell_clip, self.cell_clip)
+        return [c, F.mul(gate("o", c), F.apply("tanh", c))]
+
+    def run(self, inputs: Sequence[Tensor], time: Dim, initial: State) -> State:
+        if self.use_peepholes or self.cell_clip is not None:
+            return Cell.run(self, inputs, time, initial)
+        return super().run(inputs, time, initial)
 
 
 class BasicLstm(StandardLstm):
