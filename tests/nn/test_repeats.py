@@ -51,3 +51,11 @@ def test_dims_of_one_name_and_size_are_still_told_apart():
     add(is_same_dim=True)
     with pytest.raises(NetworkError, match="units"):
         add(is_same_dim=False)
+
+
+def test_a_repeated_call_with_a_reserved_name_is_refused_at_once():
+    with nn.Net():
+        x = nn.get_extern_data("x", [nn.batch_dim, nn.FeatureDim("units", 4)])
+        nn.make_layer({"class": "copy", "from": x}, name="first")
+        with pytest.raises(NetworkError, match="reserved"):
+            nn.make_layer({"class": "copy", "from": x}, name="prev:second")

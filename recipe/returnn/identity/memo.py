@@ -112,7 +112,7 @@ def _pattern(dim: Dim) -> tuple[str, tuple[str, ...]]:
     symbols = sorted(_symbols_in(dim.expression), key=lambda symbol: (symbol.name, symbol.token))
 
     def formula(expression: Expression | None) -> str | None:
-        return expression and expression.render(lambda symbol: f"s{symbols.index(symbol)}")
+        return None if expression is None else expression.render(lambda symbol: f"s{symbols.index(symbol)}")
 
     descriptions = [(symbol.name, symbol.size, symbol.automatic, formula(symbol.definition)) for symbol in symbols]
     return repr((type(dim), formula(dim.expression), descriptions)), tuple(symbol.token for symbol in symbols)

@@ -107,7 +107,7 @@ class Recorder:
         layer_name = name if exact else scope.new_name(call.child(name))
         scope.taken.add(layer_name)
         is_layer_target = isinstance(options.get("target"), Record)
-        signature = Signature(options, scope.checked.loop)
+        signature = Signature(layer_name, options, scope.checked.loop)
         options = self.spelled(options, reads)
         if is_layer_target:
             options["target"] = f"layer:{options['target']}"

@@ -4,6 +4,7 @@ The blocks of a deep model repeat the same calls, and so do a model's nets for t
 them runs its layer class. `Network` later checks every layer of the net dict again.
 """
 
+import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -21,8 +22,9 @@ _CLASSES = """
     activation affine batch_norm combine convolve copy dot dot_self_attention dropout eval merge_dims normalize
     softmax_over_spatial split split_dims variable
 """
-REPEATABLE_CLASSES = frozenset(_CLASSES.split())
+_REPEATABLE_CLASSES = frozenset(_CLASSES.split())
 _LOSS_OPTIONS = ("loss", "target")
+_USUAL_NAME = re.compile(r"(?!data$)[\w.]+")
 _SCALARS = frozenset({bool, int, float, type(None)})
 _MAX_RESULTS = 10_000
 
@@ -58,21 +60,23 @@ class Signature:
     """All that the check of one call depends on.
 
     Args:
+        name: The layer's name. A call with an unusual one is always checked, since the name may be refused.
         options: The layer's options, with a `Record` for each layer that it reads.
         loop: The innermost loop around the call.
     """
 
-    def __init__(self, options: Mapping[str, Any], loop: Spec | None) -> None:
+    def __init__(self, name: str, options: Mapping[str, Any], loop: Spec | None) -> None:
         self.dims: list[Dim] = []
         self._inputs: list[Tensor] = []
         self._option_dims: list[Dim] = []
         self._is_plain = True
         self._key: Hashable = None
         layer_class = options.get("class")
-        if type(layer_class) is str and layer_class in REPEATABLE_CLASSES and options.keys().isdisjoint(_LOSS_OPTIONS):
+        is_repeatable = type(layer_class) is str and layer_class in _REPEATABLE_CLASSES
+        if is_repeatable and options.keys().isdisjoint(_LOSS_OPTIONS) and _USUAL_NAME.fullmatch(name):
             self._key = self._key_of(options, depth=0 if loop is None else len(loop.loops()) + 1)
 
-    def _key_of(self, options: Mapping[str, Any], depth: int) -> Hashable:
+    def _key_of(self, options: Mapping[str, Any], depth: int) -> Any:
         # Each parameter has another name, which has no effect on its type.
         values = [type(value) if name == "param_name" else self._form(value) for name, value in options.items()]
         # A dynamic dim that no source has may get its lengths from this layer, which the checker must then learn.
@@ -81,7 +85,7 @@ class Signature:
         self.dims += self._option_dims
         return depth, tuple(options), tuple(values), dims_pattern(self.dims)
 
-    def _form(self, value: Any) -> Hashable:
+    def _form(self, value: Any) -> Any:
         """The value without its dims, which are collected."""
         kind = type(value)
         if kind is str:
