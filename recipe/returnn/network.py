@@ -14,7 +14,7 @@ from recipe.returnn.graph.parameters import Parameter
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.layers import classes, losses  # noqa: F401 (importing them registers them)
 from recipe.returnn.netdict.build import Builder
-from recipe.returnn.netdict.extern_data import input_types
+from recipe.returnn.netdict.extern_data import input_types, training_inputs
 from recipe.returnn.netdict.losses import Loss
 from recipe.returnn.netdict.plan import BuildSettings, Plan
 from recipe.returnn.netdict.sharing import ParameterTable
@@ -78,8 +78,9 @@ class Network:
         # The hash and further layers are made on request, by when the caller may have changed these dicts.
         self._net_dict, self._extern_data = net_dict, extern_data = _copied([net_dict, extern_data])
         self._outputs = tuple(outputs)
-        self._settings = BuildSettings(target, behavior_version, optimize_move_layers_out, search)
         self.inputs: dict[str, TensorType] = input_types(extern_data)
+        absent = training_inputs(extern_data) if search else frozenset()
+        self._settings = BuildSettings(target, behavior_version, optimize_move_layers_out, search, absent)
         self._plan = plan = Plan(net_dict, self.inputs, self._settings, outputs)
         self._builder = builder = Builder(plan)
         builder.build_block(None)

@@ -131,6 +131,33 @@ def test_stag_knows_the_names_that_returnn_gives_to_dims(tag, sizes):
     assert [dim.size for dim in Network(net, EXTERN_DATA).layer_type("output").dims[1:]] == sizes
 
 
+def test_a_name_under_a_cond_is_that_layer_of_the_branch_that_is_taken():
+    def branch(a):
+        return layer("subnetwork", subnetwork={"a": layer("constant", value=a), "output": layer("constant", value=0)})
+
+    net = {
+        "length": layer("length", "data"),
+        "is_long": layer("compare", "length", kind="greater", value=3),
+        "short": branch(5),
+        "cond": layer("cond", condition="is_long", true_layer=branch(2), false_layer="short"),
+        "output": layer("copy", "cond/a"),
+    }
+    assert make_model(net).forward(make_batch(), ["output"])["output"].values.tolist() == [2, 2, 5, 5]
+    with pytest.raises(NetworkError, match="no layer 'cond/b'"):
+        Network(net | {"output": layer("copy", "cond/b")}, EXTERN_DATA)
+
+
+def test_a_search_leaves_out_the_layers_that_prepare_a_target():
+    net = {
+        "embedded": linear("data:classes", 2, register_as_extern_data="vectors"),
+        "projected": linear("data", 2, register_as_extern_data="features"),
+        "pooled": layer("reduce", "data", mode="mean", axis="T"),
+        "output": linear("pooled", 2, target="vectors"),
+    }
+    for search, owners in ((False, {"embedded", "projected", "output"}), (True, {"projected", "output"})):
+        assert {parameter.layer for parameter in Network(net, EXTERN_DATA, search=search).params.values()} == owners
+
+
 def test_a_subnetwork_needs_no_from_in_the_latest_behavior_version():
     net = {"output": layer("subnetwork", subnetwork={"output": linear("base:data", 2)})}
     assert Network(net, EXTERN_DATA, behavior_version=38).param_shapes["output/output/W"] == (3, 2)

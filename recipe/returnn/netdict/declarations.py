@@ -66,7 +66,11 @@ def _has_shape(layer: Layer, x: TensorType, shape: set[Dim]) -> bool:
     """
     own = {dim.without_priority() for dim in x.dims if dim not in x.batch_dims}
     implicit = {batch_dim, x.sparse_dim, layer.loop and layer.loop.time}
-    return own <= {dim.without_priority() for dim in shape} <= own | implicit
+    listed = {dim.without_priority() for dim in shape}
+    others = listed - own - implicit
+    # Positions along a dynamic dim have that as their sparse dim in RETURNN, and are plain integers here.
+    are_positions = "int" in x.dtype and x.sparse_dim is None and len(others) == 1 and others.pop().is_dynamic
+    return own <= listed and (are_positions or listed <= own | implicit)
 
 
 def _apply_out_type(layer: Layer, x: Tensor, said: Description) -> Tensor:

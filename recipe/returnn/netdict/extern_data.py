@@ -58,7 +58,9 @@ class Description:
         sparse = self.sparse
         if sparse is None:
             inherits = default is not None and default.sparse_dim is not None and self.shape is None
-            sparse = self.sparse_dim is not None or inherits
+            # RETURNN gives booleans two classes.
+            is_flag = (self.dtype, self.dim, self.shape) == ("bool", 2, None) and default and not default.feature
+            sparse = self.sparse_dim is not None or inherits or bool(is_flag and self.dim_tags is None)
         sparse_dim = None
         if sparse:
             sparse_dim = self.sparse_dim or (Dim.automatic(f"{name}:classes", self.dim) if self.dim else None)
@@ -166,7 +168,7 @@ def input_types(extern_data: Mapping[str, Any]) -> dict[str, TensorType]:
     """The types of the inputs. Those that are available for inference come first."""
     if not isinstance(extern_data, Mapping):
         raise NetworkError(f"extern_data must be a dict, not {type(extern_data).__name__}")
-    types, available = {}, {}
+    types = {}
     for key, options in extern_data.items():
         try:
             if not isinstance(key, str) or not isinstance(options, Mapping):
@@ -177,9 +179,6 @@ def input_types(extern_data: Mapping[str, Any]) -> dict[str, TensorType]:
             if options.get("dim", 0) is None and not description.sparse and options.keys().isdisjoint(_SHAPES):
                 description = replace(description, shape=(None, None))  # The features have no fixed size either.
             types[key] = description.type(key)
-            available[key] = (
-                key != "classes" if description.available_for_inference is None else description.available_for_inference
-            )
         except NetworkError as error:
             raise NetworkError(f"extern_data[{key!r}]: {error.cause}") from None
     shared = [key for key in types if batch_dim not in types[key].dims]
@@ -188,4 +187,11 @@ def input_types(extern_data: Mapping[str, Any]) -> dict[str, TensorType]:
     elif shared:
         cause = "'batch_dim_axis' must be an axis. One value for the whole batch is not supported"
         raise NetworkError(f"extern_data[{shared[0]!r}]: {cause}, since each sequence brings its own inputs")
-    return {key: types[key] for key in sorted(types, key=lambda key: (not available[key], key))}
+    targets = training_inputs(extern_data)
+    return {key: types[key] for key in sorted(types, key=lambda key: (key in targets, key))}
+
+
+def training_inputs(extern_data: Mapping[str, Any]) -> frozenset[str]:
+    """The keys of the inputs that aren't `available_for_inference`. By default that is only `classes`."""
+    given = {key: options.get("available_for_inference") for key, options in extern_data.items()}
+    return frozenset(key for key in given if (key == "classes" if given[key] is None else not given[key]))

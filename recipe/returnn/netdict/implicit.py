@@ -60,6 +60,13 @@ def _branch_entry(layer: Layer, value: Tensor, guard: Tensor, owner: str, wanted
     return F.where(guard, value, 1) if wanted else F.where(guard, 1, value)
 
 
+def _branch_part(layer: Layer, guard: Tensor, true: Tensor, false: Tensor) -> Tensor:
+    """`COND/NAME`: the inner layer or part of that name, from the branch that is taken."""
+    if guard.dims != guard.type.batch_dims:
+        raise NetworkError(f"the condition must be one boolean, or one for each sequence, not {guard.type}")
+    return F.where(guard, *layer.unify([true, false], outer=False))
+
+
 INPUT = LayerClass("input", _input)
 SOURCES = LayerClass("sources", lambda layer: layer.input)
 STEP_INDEX = LayerClass("step_index", lambda layer: layer.require_loop().index)
@@ -67,3 +74,4 @@ STEP_SOURCE = LayerClass("step_source", _step_source)
 STEP_OF = LayerClass("step_of", _step_of)
 MASKED_ENTRY = LayerClass("masked_entry", _masked_entry)
 BRANCH_ENTRY = LayerClass("branch_entry", _branch_entry)
+BRANCH_PART = LayerClass("branch_part", _branch_part)

@@ -83,6 +83,8 @@ class Names:
             while spec.inner and spec.inner[0].kind == "unit" and step != "unit":
                 spec = spec.inner[0].layers["unit"]
             inner = {key: layer for scope in spec.inner for key, layer in scope.layers.items()}
+            if "true_layer" in spec.options and step not in inner:
+                return Link(self._of_both_branches(spec, "/".join(rest[index:]), given))
             if not inner:
                 return Link(spec, "/".join(rest[index:]))
             if step not in inner:
@@ -104,6 +106,20 @@ class Names:
                 self._implicit[owner.inner[0], name] = held
             link = Link(self._implicit[owner.inner[0], name])
         return link
+
+    def _of_both_branches(self, owner: Spec, name: str, given: str) -> Spec:
+        """The layer for `COND/NAME`, which chooses between the branches' layers of that name."""
+        links = {"guard": self.guard(owner)}
+        for key in ("true", "false"):
+            if isinstance(branch := owner.options[f"{key}_layer"], Ref):
+                links[key] = self.resolve(owner.scope, f"{branch.name}/{name}")
+            else:
+                scope = next(scope for scope in owner.inner if f"{key}_layer" in scope.layers)
+                links[key] = self._descend(scope, f"{key}_layer/{name}", given)
+        path = f"{owner.path.rpartition('/')[2]}/{name}"
+        spec = self._layer(owner.scope, path, implicit.BRANCH_PART, **{key: Ref(key) for key in links})
+        spec.links = spec.links or links
+        return spec
 
     def _data(self, scope: Scope, name: str) -> Spec | None:
         """The layer that `data`, `data:KEY` or `:i` stands for in this scope, or None if the outer scope decides."""

@@ -39,6 +39,7 @@ class BuildSettings:
     behavior_version: int
     optimize: bool
     search: bool
+    absent_inputs: frozenset[str] = frozenset()  # in a search, those that aren't available for inference
 
 
 class Plan:
@@ -122,11 +123,23 @@ class Plan:
             return False
         if common.only_on_eval and self.settings.search:
             return False
-        if spec.path == spec.extra + "output" or common.is_output_layer or common.register_as_extern_data:
+        if spec.path == spec.extra + "output" or common.is_output_layer:
+            return True
+        if common.register_as_extern_data and not self._reads_absent_input(spec):
             return True
         return common.loss is not None and not (
             self.searches(spec) and (spec.scope.loop or common.loss_only_on_non_search)
         )
+
+    def _reads_absent_input(self, spec: Spec) -> bool:
+        """Whether the layer depends on an input that the search lacks, as one that prepares a target does."""
+
+        def read_by(reader: Spec) -> list[Spec]:
+            with blame(reader.path):
+                return [link.spec for link in (reader.links or dict(self._links(reader))).values()]
+
+        absent = {self.names.input(key) for key in self.settings.absent_inputs} - {*self.names.registered.values()}
+        return bool(absent) and not absent.isdisjoint(post_order([spec], read_by))
 
     def _resolve(self, spec: Spec) -> Iterable[Spec]:
         """Fill in the layer's links, and give all the layers that must exist for it."""
@@ -207,7 +220,10 @@ class Plan:
         elif spec.layer_class.chooses_labels and self.choice_reads_target(spec):
             yield TARGET, resolve(spec.scope, f"data:{key or self.settings.target}")
         elif key in self.names.registered and self.names.registered[key] is not spec:
-            yield TARGET, Link(self.names.registered[key])
+            # A search has no losses, so there the target only gives the layer's size or its labels' type.
+            is_idle = self.settings.search and spec.common.n_out and not spec.layer_class.chooses_labels
+            if not is_idle or spec.is_loop:
+                yield TARGET, Link(self.names.registered[key])
 
     def _read_by_choice(self, choice: Spec) -> Iterable[str]:
         """The layers that a choice's options name, of which some count only in a search and others only outside one."""

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.dims import batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
@@ -55,6 +56,8 @@ def evaluate(layer: Layer, code: Code, names: Mapping[str, Any], outer: bool | N
     if result is None and layer.common.out_type is None and sources:
         sources = layer.unify(sources, outer)
     dims = union([(batch_dim,), *(x.dims for x in sources)])
+    if (layer.common.out_type or {}).get("batch_dim_axis", 0) is None and any(x.type.batch_dims for x in sources):
+        raise NetworkError("its eval code cannot work along the batch dim, as its out_type without that dim says")
     default = sources[0].type.with_dims(dims) if sources else TensorType(dims)
     result = result or declared_type(layer, default, is_layout=True)
     ties = [*layer.step_indices(), *layer.carriers(dim for dim in result.dims if dim not in dims)]

@@ -95,6 +95,9 @@ def scatter_nd(
     x, dim = layer.input, non_batch_axis(layer, position, position_axis)
     if dim not in x.dims:
         x = next((F.rename(x, other, dim) for other in x.dims if pairs_with(other, dim)), x)
+    if out != dim and out in (*position.dims, *x.dims):  # as for a matrix from each frame to each frame
+        out = layer.dim("places", out)
+        like = zeros_along(layer, out)
     dims = [out if other == dim else other for other in dict.fromkeys((*position.dims, *x.dims))]
     summed = layer.dim("scattered", dim)
     values, places = (F.rename(F.broadcast(y, [dim], position), dim, summed) for y in (x, position))
