@@ -80,4 +80,4 @@ class Checker:
         if key is not None and TARGET not in reads and key not in self._inputs:
             raise NetworkError(f"needs a target, and there is no input {key!r}")
         if (prediction := self.builder.predictions.pop(spec, None)) is not None:
-            prediction.loss(reads[TARGET].tensor if TARGET in reads else self.builder.inputs.get(key or ""))
+            prediction.loss(reads[TARGET].tensor if TARGET in reads else self.builder.inputs.get(key or ""), reads)
