@@ -122,3 +122,40 @@ def test_configs_that_differ_only_in_a_scale_are_checked_with_one_network(monkey
     assert built.call_count == 1
     with pytest.raises(NetworkError, match="not a number"):
         check("0.3")
+
+
+WIDTH = 3
+
+
+def first_width(blocks, labels):
+    return keys(labels, width=next(iter(blocks.values()))["width"])
+
+
+def width_by_type(sizes, labels):
+    return keys(labels, width=3 if isinstance(sizes, list) else 4)
+
+
+def first_keyword(labels, **widths):
+    return keys(labels, width=next(iter(widths.values())))
+
+
+def width_by_name(labels):
+    return keys(labels, width=globals()["WIDTH"])
+
+
+def width_by_attribute(labels):
+    return keys(labels, width=width_by_attribute.width)
+
+
+def test_a_model_is_built_again_for_all_that_its_code_can_tell_apart(size, monkeypatch):
+    def identity(build):
+        return sis_hash_helper(ReturnnConfig(with_late_dim(build, size, name="labels")))
+
+    narrow, wide = {"a": {"class": "conv", "width": 3}}, {"b": {"class": "lstm", "width": 4}}
+    assert identity(partial(first_width, narrow | wide)) != identity(partial(first_width, wide | narrow))
+    assert identity(partial(width_by_type, [1])) != identity(partial(width_by_type, (1,)))
+    assert identity(partial(first_keyword, a=3, b=4)) != identity(partial(first_keyword, b=4, a=3))
+    for width in (3, 4):
+        monkeypatch.setitem(globals(), "WIDTH", width)
+        monkeypatch.setattr(width_by_attribute, "width", width, raising=False)
+        assert identity(width_by_name) == identity(width_by_attribute) == identity(partial(keys, width=width))

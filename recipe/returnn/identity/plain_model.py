@@ -12,11 +12,12 @@ from recipe.returnn.identity.delayed import identify
 from recipe.returnn.identity.memo import Fingerprint, Memo, fingerprint
 from recipe.returnn.identity.nodes import Call, CodeWrapper, External, Import, walk
 from recipe.returnn.identity.snapshot import snapshot
+from recipe.returnn.identity.surroundings import WORDS_OF_READS
 from recipe.returnn.identity.writing.source import keys_in_order
 from recipe.workflow import DelayedBase
 
 # Code with one of these words may read the environment, a file or other keys, so the whole config is looked at.
-_WORDS_OF_CODE = (b"environ", b"getenv", b"open(", b"get_config", b"__import__")
+_WORDS_OF_CODE = tuple(word.encode() for word in (*WORDS_OF_READS, "get_config", "__import__"))
 _PLAIN = frozenset({str, int, float, bool, Dim})
 _FORMS = Memo[dict[str, Any]]()
 _VALUES = Memo[dict[str, Any]]()

@@ -28,7 +28,13 @@ from recipe.returnn.identity.nodes import (
     is_net_dict,
 )
 from recipe.returnn.identity.syntax import UnsupportedCode
-from recipe.returnn.identity.user_code.introspection import class_parts, function_parts, instance_parts, library_object
+from recipe.returnn.identity.user_code.introspection import (
+    class_parts,
+    function_parts,
+    has_hidden_inputs,
+    instance_parts,
+    library_object,
+)
 from recipe.returnn.identity.user_code.libraries import is_library_function
 
 # Released `job.save` files look for the nodes in this module.
@@ -48,7 +54,8 @@ def snapshot(value: Any, name: str, *, foreign: Foreign | None = None, within_pr
         name: What errors call the value, as in `config['network']['mix']`.
         foreign: A further type to accept, and a function that gives what takes the place of each such object.
         within_process: The copy is only for comparing with others of this process. Then `recipe.models` counts by
-            name, which is quicker, and libraries' lambdas and inner functions count by their code.
+            name, which is quicker, and libraries' lambdas and inner functions count by their code. Whatever else
+            code could tell apart counts too, such as a list from a tuple, or the order of any dict.
     """
     return _Snapshot(name, foreign, within_process).take(value)
 
@@ -93,6 +100,8 @@ class _Snapshot:
             return value
         if self.foreign and isinstance(value, self.foreign[0]):
             return self.foreign[1](value)
+        if kind is list and self.within_process:
+            return Call(Import("builtins", "list"), (self.take(tuple(value)),))
         if kind in (list, tuple, set, frozenset):
             return kind([self.at(index, item) for index, item in enumerate(value)])
         if kind in (dict, OrderedDict) or (isinstance(value, Mapping) and not self.is_in_code):
@@ -102,7 +111,7 @@ class _Snapshot:
                 items[new_key] = item if type(item) in _SCALARS else self.at(key, item)
             # In a snapshot, an OrderedDict is one whose order counts: a function might loop over it.
             order_counts = self.is_in_code and not is_layer(items) and not is_net_dict(items)
-            return OrderedDict(items) if order_counts else items
+            return OrderedDict(items) if order_counts or self.within_process else items
         if isinstance(value, np.ndarray | np.generic):
             return self.take_numpy(value)
         if isinstance(value, PurePath) and not self.is_in_code:
@@ -127,7 +136,7 @@ class _Snapshot:
 
     def take_named(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Named values, whose order doesn't count unless they come in an OrderedDict."""
-        if isinstance(values, OrderedDict):
+        if isinstance(values, OrderedDict) or self.within_process:
             return OrderedDict((name, self.at(name, value)) for name, value in values.items())
         return {name: self.at(name, values[name]) for name in sorted(values)}
 
@@ -156,6 +165,8 @@ class _Snapshot:
         try:
             if isinstance(value, FunctionType):
                 what = f"the function {value.__name__}"
+                if self.within_process and has_hidden_inputs(value):
+                    raise UnsupportedCode("may read values that it doesn't name.")
                 if self.within_process or not is_library_function(value):
                     return function_parts(value, declares_options=declares_options)
                 raise UnsupportedCode(f"was made by {value.__globals__['__name__']} and can't be hashed or written.")

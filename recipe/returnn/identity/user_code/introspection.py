@@ -69,6 +69,14 @@ def function_parts(function: FunctionType, *, declares_options: bool) -> Functio
     return Function(code, defaults, references, own_names, function.__name__, annotations, declares_options)
 
 
+def has_hidden_inputs(function: FunctionType) -> bool:
+    """Whether the function has attributes of its own, or looks up globals by a computed name."""
+    has_attributes = any(not name.startswith("__") for name in vars(function))
+    code = function_code(function)
+    looks_up = {"eval", "exec", "globals"}.intersection(code.outer_names)
+    return has_attributes or bool(looks_up) or any(path[:2] == ("sys", "modules") for path in code.attribute_paths)
+
+
 def _used_part(value: Any, paths: set[tuple[str, ...]]) -> Any:
     """Of a module of the user's, only the attributes that the function names count."""
     if not isinstance(value, ModuleType | SimpleNamespace):
