@@ -12,10 +12,11 @@ Example:
 from recipe.asr.corpus import Corpus, get_corpus
 from recipe.asr.data import Data, Datasets, parallel_text, prepare
 from recipe.asr.decoders import BeamSearch, CtcDecoder, Decoder, NetDictSearch, Scales, Search, SearchRequest
+from recipe.asr.models import Lm, Model
 from recipe.asr.presets import Preset, preset_for
 from recipe.asr.recognition import Recognition, recognize, report
 from recipe.asr.resources import Resources
-from recipe.asr.systems import Lm, Model, System, TrainedLm, continue_training, train, train_lm
+from recipe.asr.systems import System, TrainedLm, continue_training, train, train_lm
 from recipe.asr.tokenizers import Bpe, Characters, Labels, Tokenizer, Unigram
 from recipe.asr.training import TrainedNetwork, Training, train_network
 from recipe.asr.tuning import pick_best_epoch, sweep

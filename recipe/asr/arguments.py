@@ -1,9 +1,15 @@
 """Checks of the steps' arguments, so that a slip in an experiment gets a sentence and not a traceback."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import fields
 from reprlib import repr as short_repr
 
-from recipe.base.errors import ConfigError
+from recipe.base.errors import BoulderError, ConfigError, near_match
+from recipe.base.options import check_option
+from recipe.compat.configs.translation import TRANSLATED_KEYS
+from recipe.returnn.run.config.options import TASKS
+from recipe.tasks.config import UNHASHED_KEYS
+from recipe.workflow import DelayedBase, tk
 
 
 def require(name: str, value: object, kind: type, such_as: str) -> None:
@@ -12,6 +18,35 @@ def require(name: str, value: object, kind: type, such_as: str) -> None:
         raise ConfigError(f"{name} must be {such_as}, but is the class {value.__name__} itself. Call it.")
     if not isinstance(value, kind):
         raise ConfigError(f"{name} must be {such_as}, not {short_repr(value)}")
+
+
+def require_name(name: object) -> None:
+    """Raises unless `name` can name a step's folder."""
+    if not isinstance(name, str) or not name:
+        raise ConfigError(f"name must be the text under which the results appear, not {short_repr(name)}")
+
+
+def check_fields(record: object, **annotations: object) -> None:
+    """Checks fields of a frozen dataclass, and converts them, so that `5` and `5.0` give the same job id."""
+    for name, annotation in annotations.items():
+        if not isinstance(value := getattr(record, name), DelayedBase):
+            object.__setattr__(record, name, check_option(name, value, annotation))
+
+
+def require_keys_of_task(settings: Mapping[str, object], task: str) -> None:
+    """Raises for a further config key that the task doesn't read. A config would take it for the user's variable."""
+    known = {field.name for field in fields(TASKS[task])} | UNHASHED_KEYS | TRANSLATED_KEYS
+    if unknown := sorted(key for key in settings.keys() - known if not key.startswith("_")):
+        hint = near_match(unknown[0], known) or f" If your own code reads it, name it '_{unknown[0]}'."
+        raise ConfigError(f"settings has {unknown[0]!r}, which is no config key of the task {task!r}.{hint}")
+
+
+def request_output(name: str, file: str, path: tk.Path | tk.Variable) -> None:
+    """Asks for `output/NAME/FILE`."""
+    try:
+        tk.register_output(f"{name}/{file}", path)
+    except BoulderError as error:
+        raise ConfigError(f"{error}. Give each step a name of its own, as in name='{name}-2'.") from None
 
 
 def refuse_settings(settings: Mapping[str, object], keys: Collection[str], reason: str) -> None:

@@ -1,5 +1,6 @@
 """From a corpus to the datasets that a training reads."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ from recipe.asr.arguments import require
 from recipe.asr.corpus import Corpus
 from recipe.asr.tokenizers import Labels, Tokenizer
 from recipe.base.errors import ConfigError
+from recipe.base.options import check_option
 from recipe.returnn.identity.frozen import Frozen
 from recipe.speech.frontends import Frontend
 from recipe.speech.frontends.log_mel import LogMel
@@ -43,6 +45,7 @@ class Data(Datasets):
         tokenizer: What made the labels.
         labels: The label inventory.
         speeds: The speeds at which each training utterance occurs.
+        add_end: Whether each label sequence ends with label 0.
         features: An HDF file for each of "train", "dev" and "test".
         targets: An HDF file of label sequences for each of "train" and "dev".
         text: The training transcripts, one a line.
@@ -54,6 +57,7 @@ class Data(Datasets):
     tokenizer: Tokenizer
     labels: Labels
     speeds: tuple[float, ...]
+    add_end: bool
     features: Mapping[str, tk.Path]
     targets: Mapping[str, tk.Path]
     text: tk.Path
@@ -70,19 +74,21 @@ def prepare(
         frontend: The features, such as `LogMel(40)` or a `Frontend` of your own.
         tokenizer: The labels, such as `Bpe(500)` or `Characters()`.
         speeds: Speed perturbation: each training utterance occurs once at each of these, such as (0.9, 1.0, 1.1).
-        add_end: Whether each transcript ends with label 0, as a decoder that is written as a net dict needs.
+        add_end: Whether each transcript ends with label 0, as an attention decoder or a language model needs
+            if it is a net dict. Modules add that label themselves.
 
     Example:
         data = asr.prepare(asr.get_corpus("an4"), frontend=asr.LogMel(40), tokenizer=asr.Bpe(500))
     """
     require("corpus", corpus, Corpus, "what get_corpus gives")
     require("tokenizer", tokenizer, Tokenizer, "a tokenizer, such as Bpe(500)")
-    require("speeds", speeds, Sequence, "a list of numbers")
-    train = corpus.train if list(speeds) == [1] else PerturbSpeedJob(corpus.train, speeds=speeds).out_manifest
+    speeds, add_end = check_option("speeds", speeds, list[float]), check_option("add_end", add_end, bool)
+    train = corpus.train if speeds == [1] else PerturbSpeedJob(corpus.train, speeds=speeds).out_manifest
     manifests = {"train": train, "dev": corpus.dev, "test": corpus.test}
     features = {split: extract_features(manifest, frontend) for split, manifest in manifests.items()}
     text = CorpusToTxtJob(corpus.train).out_txt
     labels = tokenizer.train(text)
+    require(f"the result of {type(tokenizer).__name__}.train", labels, Labels, "a Labels(...)")
     vocab = {**labels.vocab, "add_eos": True} if add_end else labels.vocab
     targets = {split: LabelsToHDFJob(manifests[split], vocab).out_hdf for split in ("train", "dev")}
     return Data(
@@ -93,10 +99,11 @@ def prepare(
             "classes": {"dim": labels.size, "sparse": True, "vocab": labels.vocab},
         },
         corpus=corpus,
-        frontend=frontend,
+        frontend=copy.deepcopy(frontend),  # Searches need it as it is now.
         tokenizer=tokenizer,
         labels=labels,
         speeds=tuple(speeds),
+        add_end=add_end,
         features=features,
         targets=targets,
         text=text,

@@ -7,12 +7,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-from recipe.asr.arguments import refuse_settings, require
+from recipe.asr.arguments import check_fields, refuse_settings, request_output, require, require_keys_of_task
 from recipe.asr.corpus import Corpus
 from recipe.asr.data import extract_features, hdf_dataset
 from recipe.asr.resources import Resources
-from recipe.asr.systems import System, TrainedLm, recognizer_keys
+from recipe.asr.systems import System, TrainedLm, recognizer_keys, require_unchanged_model
 from recipe.base.errors import ConfigError
+from recipe.base.options import Count
 from recipe.models.encoders import NetDict
 from recipe.models.networks import LM_NAME, MakeLanguageModel, MakeRecognizer, ctc_net, search_net
 from recipe.returnn.identity.frozen import Frozen
@@ -21,7 +22,7 @@ from recipe.tasks.decoding import DecodeJob
 from recipe.tasks.forward import ReturnnForwardJob
 from recipe.tasks.scales import PickScalesJob, with_scales
 from recipe.tasks.search import ReturnnSearchJobV2
-from recipe.workflow import tk
+from recipe.workflow import DelayedBase, tk
 
 if TYPE_CHECKING:
     import numpy as np
@@ -98,10 +99,15 @@ class BeamSearch:
     scales: Scales = field(default_factory=dict)
     settings: Mapping[str, object] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        check_fields(self, beam_size=Count)
+        _check_scales_and_settings(self)
+
     def search(self, request: SearchRequest) -> Search:
         system, lm = request.system, None
         if self.lm is not None:
             _require_same_labels(self.lm, system)
+            require_unchanged_model(self.lm)
             lm = _module(self.lm.model, "BeamSearch"), self.lm.checkpoint
         model = _module(system.model, "BeamSearch")
         config = beam_search_config(model, system.data.extern_data, self.beam_size, lm, self.settings)
@@ -125,11 +131,17 @@ class NetDictSearch:
     scales: Scales = field(default_factory=dict)
     settings: Mapping[str, object] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if self.network is not None:
+            require("network", self.network, Mapping, "a net dict")
+        require("lms", self.lms, Mapping, "a dict from a prefix to what train_lm gives")
+        _check_scales_and_settings(self)
+
     def search(self, request: SearchRequest) -> Search:
         system, keys = request.system, dict[str, object]()
         if not isinstance(system.model, Mapping):
             raise ConfigError(f"NetDictSearch is for a net dict, but {system.model_name} is a module. Use BeamSearch.")
-        keys["network"] = system.model if self.network is None else self.network
+        keys["network"] = system.config.get("network") if self.network is None else self.network
         for lm in self.lms.values():
             _require_same_labels(lm, system)
         if self.lms:
@@ -207,8 +219,13 @@ def with_best_scales(
     if not candidates:
         return config
     job = PickScalesJob(*dev, checkpoint, config, candidates, **arguments)
-    tk.register_output(f"{name}/scales.json", job.add_alias(f"{name}/scales").out_table)
+    request_output(name, "scales.json", job.add_alias(f"{name}/scales").out_table)
     return with_scales(config, job.out_scales)
+
+
+def _check_scales_and_settings(decoder: BeamSearch | NetDictSearch) -> None:
+    check_fields(decoder, scales=dict[str, float | list[float] | DelayedBase], settings=dict[str, Any])
+    require_keys_of_task(decoder.settings, "search")
 
 
 def _search_in_engine(request: SearchRequest, config: ReturnnConfig, scales: Scales) -> Search:

@@ -6,7 +6,7 @@ from functools import partial
 
 from recipe.asr.arguments import require
 from recipe.asr.corpus import Corpus
-from recipe.asr.systems import Model, name_of
+from recipe.asr.models import Model, name_of
 from recipe.models.convolutional import ConvCtc
 from recipe.speech.frontends.log_mel import LogMel
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from recipe.asr.arguments import require
+from recipe.asr.arguments import request_output, require, require_name
 from recipe.asr.corpus import Corpus
 from recipe.asr.data import Data, extract_features
 from recipe.asr.decoders import Decoder, Search, SearchRequest
 from recipe.asr.resources import Resources
-from recipe.asr.systems import System
+from recipe.asr.systems import System, require_unchanged_model
 from recipe.base.errors import ConfigError
 from recipe.speech.frontends.log_mel import LogMel
 from recipe.speech.manifest import SPLITS
@@ -72,7 +72,10 @@ def recognize(
     require("decoder", decoder, Decoder, "a decoder, such as BeamSearch(8)")
     if isinstance(splits, str) or not splits or not set(splits) <= set(SPLITS):
         raise ConfigError(f"splits must be a list of some of {list(SPLITS)}, not {splits!r}")
-    name, corpus = name or system.name, _corpus_of(data, system)
+    name, corpus = system.name if name is None else name, _corpus_of(data, system)
+    require_name(name)
+    require("resources", resources or Resources(), Resources, "a Resources(...)")
+    require_unchanged_model(system)
     request = SearchRequest(
         name=name,
         system=system,
@@ -82,6 +85,7 @@ def recognize(
         num_shards=num_shards,
     )
     search = decoder.search(request)
+    require(f"the result of {type(decoder).__name__}.search", search, Search, "a Search(...)")
     scoring = {split: score(name, split, search.hypotheses[split], getattr(corpus, split)) for split in splits}
     return Recognition(
         name=name,
@@ -105,6 +109,7 @@ def report(name: str, recognitions: Sequence[Recognition] | Mapping[str, Recogni
     Example:
         asr.report("compare", [with_lm, without_lm])
     """
+    require_name(name)
     rows = dict(recognitions) if isinstance(recognitions, Mapping) else _by_title(name, recognitions)
     if not rows:
         raise ConfigError(f"the report {name!r} needs at least one recognition")
@@ -117,7 +122,7 @@ def report(name: str, recognitions: Sequence[Recognition] | Mapping[str, Recogni
         corpus=", ".join(dict.fromkeys(corpus.name for corpus in corpora)),
         synthetic=any(corpus.synthetic for corpus in corpora),
         notes=list(dict.fromkeys(note for corpus in corpora for note in corpus.notes)),
-        histories={each.system.name: each.system.learning_rates for each in rows.values()},
+        histories=_histories(rows),
         models={title: dict.fromkeys(each.scores, each.model) if each.model else {} for title, each in rows.items()},
     )
 
@@ -125,7 +130,7 @@ def report(name: str, recognitions: Sequence[Recognition] | Mapping[str, Recogni
 def score(name: str, split: str, hypotheses: tk.Path, manifest: tk.Path) -> ScoreJob:
     """Makes the job that scores a split, and asks for its alignments."""
     job = ScoreJob(hypotheses, manifest)
-    tk.register_output(f"{name}/{split}.alignments.txt", job.out_alignments)
+    request_output(name, f"{split}.alignments.txt", job.out_alignments)
     return job
 
 
@@ -141,10 +146,10 @@ def request_report(
 ) -> None:
     """Makes the jobs of a report from the arguments of `ResultsJob` and `ReportJob`, and asks for their outputs."""
     results = ResultsJob(scores, synthetic=synthetic, notes=notes, histories=histories)
-    tk.register_output(f"{name}/results.json", results.out_results)
-    tk.register_output(f"{name}/summary.txt", results.out_summary)
+    request_output(name, "results.json", results.out_results)
+    request_output(name, "summary.txt", results.out_summary)
     page = ReportJob(name, scores, corpus=corpus, synthetic=synthetic, models=models, notes=notes)
-    tk.register_output(f"{name}/report.html", page.out_report)
+    request_output(name, "report.html", page.out_report)
 
 
 def _corpus_of(data: Data | Corpus, system: System) -> Corpus:
@@ -171,8 +176,17 @@ def _export(request: SearchRequest, search: Search) -> tk.Path | None:
         training_config=system.config,
         optional=True,
     )
-    tk.register_output(f"{request.name}/model", job.add_alias(f"{request.name}/export").out_model)
+    request_output(request.name, "model", job.add_alias(f"{request.name}/export").out_model)
     return job.out_model
+
+
+def _histories(rows: Mapping[str, Recognition]) -> dict[str, tk.Path]:
+    """Each training's `learning_rates`, by its name. A second one of the same name goes by its recognition's title."""
+    histories: dict[str, tk.Path] = {}
+    for title, each in rows.items():
+        if histories.setdefault(each.system.name, each.system.learning_rates) != each.system.learning_rates:
+            histories[f"{each.system.name} ({title})"] = each.system.learning_rates
+    return histories
 
 
 def _by_title(name: str, recognitions: Sequence[Recognition]) -> dict[str, Recognition]:

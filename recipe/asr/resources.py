@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from recipe.asr.arguments import check_fields
+from recipe.base.options import Count, Positive, check_option
+
 
 @dataclass(frozen=True, kw_only=True)
 class Resources:
@@ -19,6 +22,11 @@ class Resources:
     memory: float = 4
     hours: float = 4
     device: Literal["cpu", "gpu"] | None = None
+
+    def __post_init__(self) -> None:
+        check_fields(self, cpus=Count, device=Literal["cpu", "gpu"] | None)
+        check_option("memory", self.memory, Positive)
+        check_option("hours", self.hours, Positive)
 
     @property
     def job_arguments(self) -> dict[str, Any]:

@@ -1,27 +1,24 @@
 """Training speech recognisers and language models."""
 
-import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from recipe.asr.arguments import require
+from recipe.asr.arguments import request_output, require
 from recipe.asr.data import Data, hdf_dataset
+from recipe.asr.models import Lm, Model, check_model, name_of
 from recipe.asr.training import TrainedNetwork, Training, run_training
-from recipe.base.errors import ConfigError, near_match
-from recipe.models.encoders import NetDict
+from recipe.base.errors import ConfigError
+from recipe.base.options import Count, check_option
 from recipe.models.networks import MakeLanguageModel, MakeRecognizer, language_model_net, training_net
 from recipe.returnn import nn
 from recipe.returnn.identity.late_dims import with_late_dim
 from recipe.speech.frontends import Frontend
+from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.perplexity import PerplexityJob
-from recipe.workflow import tk
+from recipe.workflow import sis_hash_helper, tk
 
-# A `Recognizer` class, usually in a `functools.partial` with its options, or a net dict.
-Model = MakeRecognizer | NetDict
-# A `LanguageModel` class, likewise.
-Lm = MakeLanguageModel | NetDict
 Trained = TypeVar("Trained", bound=TrainedNetwork)
 # Config keys that say where a training starts from.
 _INITIAL_WEIGHTS = ("load", "import_model_train_epoch1", "preload_from_files")
@@ -34,10 +31,12 @@ class System(TrainedNetwork):
     Attributes:
         model: What `train` was given.
         data: What it was trained on, with the front end, the tokenizer and the labels.
+        is_picked: Whether `pick_best_epoch` chose its checkpoint.
     """
 
     model: Model
     data: Data
+    is_picked: bool = False
 
     @property
     def frontend(self) -> Frontend:
@@ -80,10 +79,11 @@ def train(name: str, model: Model, data: Data, training: Training) -> System:
     if training.batch_size is None:  # Small batches give a small corpus enough updates.
         frames = data.train_frames // len(data.speeds)
         training = replace(training, batch_size=(frames // 160 + 500).function(min, 20_000))
-    check_model(model)
+    check_model(model, ("features", "labels"))
     if isinstance(model, Mapping):
         keys = {"network": model, "extern_data": data.extern_data}
     else:
+        _refuse_end_label(model, data)
         keys = recognizer_keys(training_net, model, data.extern_data)
     trained = run_training(name, {"train": data.train, "dev": data.dev, **keys}, training)
     return System(model=model, data=data, **vars(trained))
@@ -102,21 +102,22 @@ def train_lm(name: str, model: Lm, data: Data, training: Training) -> TrainedLm:
         lm = asr.train_lm("lm", partial(asr.LstmLm, dim=128), data, asr.Training(epochs=10, batch_size=300))
     """
     require("data", data, Data, "what prepare gives")
-    check_model(model)
+    check_model(model, ("labels",))
     if isinstance(model, Mapping):
         keys = {"network": model, "extern_data": data.extern_data, "train": data.train, "dev": data.dev}
     else:
+        _refuse_end_label(model, data)
         keys = lm_keys(model, data.extern_data) | label_datasets(data.targets)
     trained = run_training(name, keys, training)
-    perplexity = PerplexityJob(keys["dev"], trained.checkpoint, trained.config, device=training.resources.device)
-    tk.register_output(f"{name}/perplexity.dev", perplexity.out_perplexity)
+    _request_perplexity(trained)
     return TrainedLm(model=model, data=data, **vars(trained))
 
 
 def continue_training(name: str, trained: Trained, *, more_epochs: int, learning_rate: float | None = None) -> Trained:
     """Trains on from the last epoch, with its optimiser's state. The first training is neither changed nor repeated.
 
-    The learning rate has fallen to nothing by then, so it goes through a new cycle.
+    The learning rate has fallen to nothing by then, so it goes through a new cycle. It asks for the same outputs as
+    the step that it continues.
 
     Args:
         name: The folder below `alias/` and `output/`.
@@ -128,12 +129,22 @@ def continue_training(name: str, trained: Trained, *, more_epochs: int, learning
         longer = asr.continue_training("longer", system, more_epochs=10, learning_rate=1e-3)
     """
     require("trained", trained, TrainedNetwork, "what train gives")
-    if type(more_epochs) is not int or more_epochs < 1:
-        raise ConfigError(f"more_epochs must be a whole number above 0, not {more_epochs!r}")
+    if isinstance(trained, System) and trained.is_picked:
+        raise ConfigError(
+            f"a training continues from its last epoch, and not from the one that was picked for {trained.name!r}. "
+            "Continue the system that you gave to pick_best_epoch. Or start a new training from the picked weights, "
+            "with settings={'import_model_train_epoch1': best.checkpoint}."
+        )
     first, last_epoch = trained.training, max(trained.checkpoints)
+    has_newbob = first.settings.get("learning_rate_control") not in (None, "constant")
+    if learning_rate is not None and (has_newbob or first.settings.get("learning_rates")):
+        raise ConfigError(
+            "learning_rate would have no effect: with learning_rates or Newbob in its settings, "
+            f"{trained.name!r} goes on from the rate of its last epoch"
+        )
     training = replace(
         first,
-        epochs=more_epochs,
+        epochs=check_option("more_epochs", more_epochs, Count),
         learning_rate=first.learning_rate if learning_rate is None else learning_rate,
         average_last=None,
         keep_epochs=None if first.keep_epochs is None else (),
@@ -141,26 +152,36 @@ def continue_training(name: str, trained: Trained, *, more_epochs: int, learning
     )
     keys = {key: value for key, value in trained.config.config.items() if key not in first.config_keys()}
     continued = run_training(name, keys | {"load": trained.checkpoints[last_epoch]}, training, last_epoch + 1)
+    if isinstance(trained, TrainedLm):
+        _request_perplexity(continued)
+    elif not isinstance(trained, System):
+        request_output(name, "learning_rates", continued.learning_rates)
     return replace(trained, **vars(continued))
 
 
-def check_model(model: Model | Lm, also_known: Iterable[str] = ()) -> None:
-    """Refuses what can't be a model, and a misspelt option in a `functools.partial`."""
+def require_unchanged_model(trained: System | TrainedLm) -> None:
+    """A search calls the model's code again. Raises if that code now builds another network than was trained."""
+    model: Any = trained.model
     if isinstance(model, Mapping):
         return
-    if not callable(model) or isinstance(model, nn.Module):
-        raise ConfigError(f"model must be a class, such as partial(ConvCtc, dim=192), or a net dict, not {model!r}")
-    if isinstance(model, partial):
-        parameters = inspect.signature(model.func).parameters
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-        if not takes_any and (unknown := sorted(model.keywords.keys() - parameters.keys())):
-            hint = near_match(unknown[0], [*parameters, *also_known])
-            raise ConfigError(f"{name_of(model, 'the model')} has no option {unknown[0]!r}.{hint}")
+    inputs = trained.data.extern_data
+    now = recognizer_keys(training_net, model, inputs) if isinstance(trained, System) else lm_keys(model, inputs)
+    then = {key: trained.config.get(key) for key in now}
+    if sis_hash_helper(ReturnnConfig(now)) != sis_hash_helper(ReturnnConfig(then)):
+        raise ConfigError(
+            f"the model of {trained.name!r} is no longer the one that was trained, since an option or a variable that "
+            "its code reads has changed. In a loop, give each model its values through functools.partial."
+        )
 
 
-def name_of(model: Model, default: str) -> str:
-    """The name of a model's class. A net dict has none."""
-    return getattr(getattr(model, "func", model), "__name__", default)
+def _refuse_end_label(model: Model | Lm, data: Data) -> None:
+    if data.add_end:
+        raise ConfigError(f"add_end=True is for net dicts. {name_of(model, 'A module')} takes the labels without it.")
+
+
+def _request_perplexity(lm: TrainedNetwork) -> None:
+    job = PerplexityJob(lm.config.get("dev"), lm.checkpoint, lm.config, device=lm.training.resources.device)
+    request_output(lm.name, "perplexity.dev", job.out_perplexity)
 
 
 def recognizer_keys(

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import ClassVar, Literal, Protocol, runtime_checkable
 
+from recipe.asr.arguments import check_fields
+from recipe.base.options import Count
 from recipe.tasks.vocabulary import CharacterVocabularyJob, TrainSentencePieceJob
 from recipe.workflow import DelayedBase, tk
 
@@ -30,33 +32,36 @@ class Tokenizer(Protocol):
 
 
 @dataclass(frozen=True)
-class Bpe:
+class _Subwords:
+    size: int
+    _model_type: ClassVar[Literal["bpe", "unigram"]]
+
+    def __post_init__(self) -> None:
+        check_fields(self, size=Count)
+
+    def train(self, text: tk.Path) -> Labels:
+        job = TrainSentencePieceJob(text, vocab_size=self.size, model_type=self._model_type)
+        return Labels(job.vocabulary, job.out_vocab_size)
+
+
+class Bpe(_Subwords):
     """Subwords by SentencePiece's byte-pair encoding.
 
     Args:
         size: The number of labels to aim for. A small text gives fewer.
     """
 
-    size: int
-
-    def train(self, text: tk.Path) -> Labels:
-        job = TrainSentencePieceJob(text, vocab_size=self.size, model_type="bpe")
-        return Labels(job.vocabulary, job.out_vocab_size)
+    _model_type = "bpe"
 
 
-@dataclass(frozen=True)
-class Unigram:
+class Unigram(_Subwords):
     """Subwords by SentencePiece's unigram model.
 
     Args:
         size: The number of labels to aim for. A small text gives fewer.
     """
 
-    size: int
-
-    def train(self, text: tk.Path) -> Labels:
-        job = TrainSentencePieceJob(text, vocab_size=self.size, model_type="unigram")
-        return Labels(job.vocabulary, job.out_vocab_size)
+    _model_type = "unigram"
 
 
 @dataclass(frozen=True)

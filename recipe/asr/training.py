@@ -1,20 +1,30 @@
 """Training any network: the hyperparameters, the jobs, and the record of what they leave."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
-from recipe.asr.arguments import refuse_settings, require
+from recipe.asr.arguments import (
+    check_fields,
+    refuse_settings,
+    request_output,
+    require,
+    require_keys_of_task,
+    require_name,
+)
 from recipe.asr.data import Datasets
 from recipe.asr.resources import Resources
 from recipe.base.errors import ConfigError
+from recipe.base.options import Count, Fraction, NonNegative
 from recipe.models.encoders import NetDict
 from recipe.tasks.checkpoints import AverageTFCheckpointsJob
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.training import ReturnnTrainingJob
 from recipe.workflow import DelayedBase, tk
 
-_WEIGHT_DECAY, _WARMUP = 0.1, 0.2
+_LEARNING_RATE, _WEIGHT_DECAY, _WARMUP = 3e-3, 0.1, 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +52,7 @@ class Training:
     """
 
     epochs: int
-    learning_rate: float = 3e-3
+    learning_rate: float = _LEARNING_RATE
     warmup: float = _WARMUP
     weight_decay: float = _WEIGHT_DECAY
     gradient_clip: float = 5.0
@@ -56,30 +66,37 @@ class Training:
     settings: Mapping[str, object] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if type(self.epochs) is not int or self.epochs < 1:
-            raise ConfigError(f"epochs must be a whole number above 0, not {self.epochs!r}")
-        if self.average_last is not None and self.average_last not in range(1, self.epochs + 1):
+        require("epochs", self.epochs, Real, "a number")
+        check_fields(self, epochs=Count, average_last=Count | None, keep_epochs=list[Count] | None)
+        check_fields(self, learning_rate=NonNegative, weight_decay=NonNegative, gradient_clip=NonNegative)
+        check_fields(self, warmup=Fraction, batch_size=Count | dict[str, Count] | None, settings=dict[str, Any])
+        check_fields(self, seed=int, num_gpus=Count, num_nodes=Count)
+        if self.average_last is not None and self.average_last > self.epochs:
             raise ConfigError(f"average_last must be from 1 to epochs ({self.epochs}), not {self.average_last!r}")
         require("resources", self.resources, Resources, "a Resources(...)")
-        require("settings", self.settings, Mapping, "a dict of config keys")
+        require_keys_of_task(self.settings, "train")
         own = ("learning_rate", "batch_size", "num_epochs", "random_seed", "gradient_clip_global_norm")
         refuse_settings(self.settings, own, "an argument of Training sets")
         if self.weight_decay != _WEIGHT_DECAY:
             refuse_settings(self.settings, ["optimizer"], "would leave weight_decay without effect")
+        if self.learning_rate != _LEARNING_RATE and isinstance(self.settings.get("learning_rates"), Sequence):
+            refuse_settings(self.settings, ["learning_rates"], "would leave learning_rate without effect")
         if self.warmup != _WARMUP:
             refuse_settings(self.settings, ["learning_rate_schedule"], "would leave warmup without effect")
 
     def config_keys(self, first_epoch: int = 1) -> dict[str, object]:
         """The config keys for a training whose cycle begins with `first_epoch`."""
-        continued = {"first_epoch": first_epoch} if first_epoch > 1 else {}
+        schedule = self.settings.get("learning_rate_schedule", {"class": "one_cycle", "peak_at": self.warmup})
+        if first_epoch > 1 and isinstance(schedule, Mapping) and schedule.get("class") == "one_cycle":
+            schedule = {**schedule, "first_epoch": first_epoch}
         return {
             **({} if self.batch_size is None else {"batch_size": self.batch_size}),
             "optimizer": {"class": "adamw", "beta2": 0.98, "epsilon": 1e-8, "weight_decay": self.weight_decay},
             "learning_rate": self.learning_rate,
-            "learning_rate_schedule": {"class": "one_cycle", "peak_at": self.warmup, **continued},
             "gradient_clip_global_norm": self.gradient_clip,
             "random_seed": self.seed,
             **self.settings,
+            "learning_rate_schedule": schedule,
         }
 
 
@@ -113,16 +130,17 @@ def train_network(name: str, network: NetDict, data: Datasets, training: Trainin
         data: What `prepare` or `parallel_text` gave, or `Datasets` of your own.
         training: The hyperparameters.
     """
+    require("network", network, Mapping, "a net dict")
     require("data", data, Datasets, "what prepare gives, or a Datasets(...)")
     keys = {"network": network, "extern_data": data.extern_data, "train": data.train, "dev": data.dev}
     trained = run_training(name, keys, training)
-    tk.register_output(f"{name}/learning_rates", trained.learning_rates)
+    request_output(name, "learning_rates", trained.learning_rates)
     return trained
 
 
 def run_training(name: str, keys: Mapping[str, object], training: Training, first_epoch: int = 1) -> TrainedNetwork:
     """Makes the jobs. `keys` have the network and the datasets, and for a later `first_epoch` what to `load`."""
-    require("name", name, str, "the text under which the results appear")
+    require_name(name)
     require("training", training, Training, "a Training(epochs=...)")
     refuse_settings(training.settings, keys.keys() - {"train", "dev"}, "comes from the model")
     config = ReturnnConfig({**keys, **training.config_keys(first_epoch)})
@@ -139,7 +157,7 @@ def run_training(name: str, keys: Mapping[str, object], training: Training, firs
     return TrainedNetwork(
         name=name,
         training=training,
-        config=config,
+        config=copy.copy(config),  # a snapshot, since the experiment may go on to edit its net dict
         checkpoint=checkpoint,
         checkpoints=job.out_checkpoints,
         learning_rates=job.out_learning_rates,

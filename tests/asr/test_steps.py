@@ -22,6 +22,21 @@ from tests.support.tones import write_corpus
 MODEL = partial(asr.ConvCtc, num_layers=1, dim=16)
 SHORT = asr.Training(epochs=2)
 CTC = {"output": {"class": "softmax", "from": "data", "loss": "ctc"}}
+NEWBOB = replace(SHORT, settings={"learning_rate_control": "newbob", "learning_rate_schedule": None})
+
+
+class Silent(asr.CtcDecoder):
+    text = ""
+
+    def decode(self, log_probs, vocabulary):
+        return self.text
+
+
+class Loudness:
+    sample_rate, dim, window = 16000, 1, 160
+
+    def extract(self, samples):
+        return np.abs(samples[:: self.window, None])
 
 
 @pytest.fixture
@@ -115,6 +130,40 @@ def test_a_language_model_must_have_the_labels_of_the_system(system, data):
         (lambda s, d: asr.continue_training("b", s, more_epochs=0), "more_epochs must be"),
         (lambda s, d: asr.sweep("b", MODEL, d, SHORT, asr.BeamSearch(), {"seeds": [1]}), "Did you mean 'seed'"),
         (lambda s, d: asr.sweep("b", MODEL, d, SHORT, asr.BeamSearch(), {"dim": 8}), "must be a list of the values"),
+        (lambda s, d: asr.sweep("b", MODEL, d, SHORT, asr.BeamSearch, {"beam_size": [1]}), "class BeamSearch itself"),
+        (lambda s, d: asr.sweep("b", MODEL, d, SHORT, Silent(), {"text": ["a"]}), "make Silent a dataclass"),
+        (lambda s, d: asr.prepare(d.corpus, frontend=d.frontend, tokenizer=d.tokenizer, speeds="1"), "speeds must be"),
+        (lambda s, d: asr.Bpe("500"), "size must be a whole number"),
+        (lambda s, d: asr.Resources(cpus="4"), "cpus must be a whole number"),
+        (lambda s, d: asr.Resources(memory=-1), "memory must be a number above 0"),
+        (lambda s, d: asr.Training(epochs=9, keep_epochs=5), "keep_epochs must be a list"),
+        (lambda s, d: asr.Training(epochs=2, warmup=500), "warmup must be a number from 0 to below 1"),
+        (lambda s, d: asr.Training(epochs=2, settings={"dropout": 0.1}), "'dropout', which is no config key"),
+        (lambda s, d: asr.Training(epochs=2, learning_rate=1, settings={"learning_rates": [2]}), "without effect"),
+        (lambda s, d: asr.BeamSearch(settings={"learning_rate": 1}), "no config key of the task 'search'"),
+        (lambda s, d: asr.BeamSearch(scales=0.3), "scales must be a dict"),
+        (lambda s, d: asr.NetDictSearch(lms=s), "lms must be a dict"),
+        (lambda s, d: asr.train("b", asr.ConvCtc, d, SHORT), r"ConvCtc\(features, labels\).*'num_layers'"),
+        (lambda s, d: asr.train_lm("b", MODEL, d, SHORT), r"called as ConvCtc\(labels\)"),
+        (lambda s, d: asr.train("b", partial(MODEL, num_layers=-1), d, SHORT), "num_layers must be a whole number"),
+        (lambda s, d: asr.train("b", partial(MODEL, strides=2), d, SHORT), "ConvCtc: strides must be a list"),
+        (lambda s, d: asr.train("b", partial(asr.ConformerAttention, dims=3), d, SHORT), "Did you mean 'dim'"),
+        (lambda s, d: asr.train("b", MODEL, replace(d, add_end=True), SHORT), "add_end=True is for net dicts"),
+        (lambda s, d: asr.train_lm("b", asr.LstmLm, replace(d, add_end=True), SHORT), "add_end=True is for net dicts"),
+        (lambda s, d: asr.recognize(s, d, asr.BeamSearch(), resources={"cpus": 3}), "resources must be a Resources"),
+        (lambda s, d: [asr.recognize(s, d, asr.BeamSearch(size)) for size in (1, 2)], "a name of its own"),
+        (lambda s, d: asr.report(None, []), "name must be the text"),
+        (lambda s, d: asr.pick_best_epoch(s, d, asr.BeamSearch(1), epochs=2), "epochs must be a list"),
+        (
+            lambda s, d: asr.continue_training("b", asr.pick_best_epoch(s, d, asr.BeamSearch(1)), more_epochs=1),
+            "not from the one that was picked",
+        ),
+        (
+            lambda s, d: asr.continue_training(
+                "c", asr.train("b", MODEL, d, NEWBOB), more_epochs=1, learning_rate=1e-3
+            ),
+            "learning_rate would have no effect",
+        ),
     ],
 )
 def test_a_slip_is_named_when_the_config_loads(system, data, step, message):
@@ -122,8 +171,58 @@ def test_a_slip_is_named_when_the_config_loads(system, data, step, message):
         step(system, data)
 
 
+def test_the_type_of_a_number_changes_no_id(system, data):
+    written_out = asr.Training(epochs=np.int64(2), gradient_clip=5, seed=0.0)
+    assert asr.train("b", MODEL, data, written_out).checkpoint == system.checkpoint
+
+
+def test_a_model_that_has_changed_since_its_training_is_not_searched(data):
+    systems = []
+    for size in (3, 5):
+        systems.append(asr.train(f"k{size}", lambda *dims: MODEL(*dims, strides=[size]), data, SHORT))  # noqa: B023
+    asr.recognize(systems[1], data, asr.BeamSearch(2))
+    with pytest.raises(BoulderError, match="'k3' is no longer the one that was trained"):
+        asr.recognize(systems[0], data, asr.BeamSearch(2))
+
+
+def test_a_record_keeps_its_net_dict_and_its_front_end_as_they_were(data):
+    def later_steps():
+        recognition = asr.recognize(system, data, asr.NetDictSearch(), splits=["dev"])
+        return recognition.scores, asr.continue_training("more", system, more_epochs=1).checkpoint
+
+    frontend = Loudness()
+    network = {"hidden": {"class": "linear", "from": "data", "n_out": 4}, "output": CTC["output"] | {"from": "hidden"}}
+    data = asr.prepare(data.corpus, frontend=frontend, tokenizer=data.tokenizer)
+    system = asr.train("b", network, data, SHORT)
+    before = later_steps()
+    network["hidden"]["activation"], frontend.window = "relu", 320
+    assert later_steps() == before
+
+
+def test_a_continued_training_asks_for_what_the_first_did(data):
+    cycle = {"class": "one_cycle", "peak_at": 0.5}
+    network = asr.train_network("net", CTC, data, replace(SHORT, settings={"learning_rate_schedule": cycle}))
+    twice = asr.continue_training("net3", asr.continue_training("net2", network, more_epochs=2), more_epochs=1)
+    assert targets.outputs["net3/learning_rates"] == twice.learning_rates and list(twice.checkpoints) == [5]
+    assert twice.config.get("learning_rate_schedule") == cycle | {"first_epoch": 5}
+
+    other_dev = {"class": "HDFDataset", "files": [data.targets["train"]]}
+    lm = asr.train_lm("lm", partial(asr.LstmLm, dim=4), data, replace(SHORT, settings={"dev": other_dev}))
+    longer = asr.continue_training("lm2", lm, more_epochs=1)
+    perplexity = targets.outputs["lm2/perplexity.dev"].creator.returnn_config
+    assert (perplexity.get("load"), perplexity.get("eval")) == (longer.checkpoint, other_dev)
+
+
+def test_a_picked_epoch_is_reported_beside_the_average_and_is_kept(data):
+    system = asr.train("b", MODEL, data, asr.Training(epochs=10, keep_epochs=range(2, 3)))
+    best = asr.pick_best_epoch(system, data, asr.BeamSearch(1), epochs=[2, 3], name="b/best")
+    asr.report("both", [asr.recognize(each, data, asr.BeamSearch(1)) for each in (system, best)])
+    assert list(targets.outputs["both/results.json"].creator.scores) == ["b", "b/best"]
+    assert list(system.learning_rates.creator.out_checkpoints) == [2, 3, 9, 10]
+
+
 def test_a_sweep_shares_trainings_and_leaves_the_test_set_alone(data):
-    grid = {"dim": [8, 16], "seed": [0, 1], "beam_size": [1, 4]}
+    grid = {"dim": [8, 16], "seed": np.arange(2), "beam_size": [1, 4]}
     recognitions = asr.sweep("grid", MODEL, data, SHORT, asr.BeamSearch(), grid)
     assert (len(jobs("ReturnnTrainingJob")), len(jobs("ReturnnSearchJobV2"))) == (4, 8)
     alone = asr.recognize(asr.train("b", MODEL, data, replace(SHORT, seed=1)), data, asr.BeamSearch(4), splits=["dev"])
