@@ -10,7 +10,14 @@ from recipe.returnn import NetworkError, nn
 
 
 class NormalizedConv(nn.Module):
-    """A convolution over time, batch normalisation and ReLU."""
+    """A convolution over time, batch normalisation and ReLU.
+
+    Args:
+        in_dim: The input's feature dim.
+        out_dim: The output's.
+        size: The kernel's width in frames.
+        stride: The factor of subsampling.
+    """
 
     def __init__(self, in_dim: nn.Dim, out_dim: nn.Dim, size: int, *, stride: int = 1) -> None:
         self.conv = nn.Conv1d(in_dim, out_dim, size, padding="same", strides=stride, with_bias=False)
@@ -22,7 +29,16 @@ class NormalizedConv(nn.Module):
 
 
 class ConvEncoder(nn.Module):
-    """A convolution for each stride, and then `num_layers` residual ones."""
+    """A convolution for each stride, and then `num_layers` residual ones.
+
+    Args:
+        in_dim: The input's feature dim.
+        out_dim: That of every layer's output.
+        strides: One subsampling convolution for each.
+        num_layers: The number of residual convolutions.
+        kernel_size: Their width in frames.
+        dropout: The rate of dropout on each residual branch.
+    """
 
     def __init__(
         self,

@@ -8,10 +8,12 @@ END = 0
 
 
 def with_start(labels: nn.Tensor, time: nn.Dim) -> tuple[nn.Tensor, nn.Dim]:
+    """A decoder's input: `labels` with `END` before them along `time`, and the longer dim."""
     return nn.pad(labels, axis=time, padding=(1, 0), value=END)
 
 
 def with_end(labels: nn.Tensor, time: nn.Dim) -> tuple[nn.Tensor, nn.Dim]:
+    """A decoder's target: `labels` with `END` after them along `time`, and the longer dim."""
     return nn.pad(labels, axis=time, padding=(0, 1), value=END)
 
 

@@ -16,6 +16,7 @@ LM_NAME = "fused_lm"
 
 
 def training_net(make: MakeRecognizer, features: nn.Dim, labels: nn.Dim) -> nn.Net:
+    """The net with the losses of the recogniser `make(features, labels)`."""
     model = make(features, labels)
     with nn.Net(model) as net:
         (speech, time), (targets, label_time) = _speech(features), _labels(labels)
@@ -26,7 +27,7 @@ def training_net(make: MakeRecognizer, features: nn.Dim, labels: nn.Dim) -> nn.N
 def search_net(
     make: MakeRecognizer, features: nn.Dim, labels: nn.Dim, *, beam_size: int, lm: MakeLanguageModel | None = None
 ) -> nn.Net:
-    """Its `output` has the label sequences of the beam."""
+    """The net that searches with `make(features, labels)`, and with `lm` if given. `output` has the beam's labels."""
     model, fused = make(features, labels), {} if lm is None else {LM_NAME: lm(labels)}
     with nn.Net(model, search=True, modules=fused) as net:
         speech, time = _speech(features)
@@ -36,7 +37,7 @@ def search_net(
 
 
 def ctc_net(make: MakeRecognizer, features: nn.Dim, labels: nn.Dim) -> nn.Net:
-    """Its `output` has the log-probabilities of the model's CTC layer."""
+    """The net whose `output` has the CTC log-probabilities of the recogniser `make(features, labels)`."""
     if not isinstance(model := make(features, labels), CtcRecognizer):
         raise ConfigError(f"{type(model).__name__} has no CTC output to decode, since it is no CtcRecognizer")
     with nn.Net(model) as net:
@@ -46,7 +47,7 @@ def ctc_net(make: MakeRecognizer, features: nn.Dim, labels: nn.Dim) -> nn.Net:
 
 
 def language_model_net(make: MakeLanguageModel, labels: nn.Dim) -> nn.Net:
-    """Its one input, `data`, has the labels of a sentence."""
+    """The net that trains the language model `make(labels)`. Its one input, `data`, has a sentence's labels."""
     lm = make(labels)
     with nn.Net(lm) as net:
         targets, time = _labels(labels, "data")

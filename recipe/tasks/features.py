@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -135,10 +135,21 @@ def require_same_frontend(checkpoint: object, frontends: Iterable[LogMel | Froze
 
     Only the job graph tells that, so a checkpoint from elsewhere, or a training on files from elsewhere, passes.
     """
-    trained = frontends_behind(path for job in trainings_behind([checkpoint]) for path in inputs_of(job))
+    trained = training_frontends(checkpoint)
     for frontend in frontends:
-        if trained and frontend not in trained and sis_hash_helper(frontend) not in map(sis_hash_helper, trained):
+        if differ_in_frontend(trained, [frontend]):
             raise ConfigError(f"the model was trained on {trained[0]!r:.200}, but is now given {frontend!r:.200}")
+
+
+def differ_in_frontend(first: Sequence[LogMel | Frozen], second: Sequence[LogMel | Frozen]) -> bool:
+    """Whether the second has a front end that the first lacks. With none known for the first, nothing differs."""
+    hashes = set(map(sis_hash_helper, first))
+    return bool(first) and any(each not in first and sis_hash_helper(each) not in hashes for each in second)
+
+
+def training_frontends(checkpoint: object) -> list[LogMel | Frozen]:
+    """The front ends whose features the training of a checkpoint read."""
+    return frontends_behind(path for job in trainings_behind([checkpoint]) for path in inputs_of(job))
 
 
 def frontends_behind(paths: Iterable[object]) -> list[LogMel | Frozen]:

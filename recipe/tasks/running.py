@@ -27,12 +27,14 @@ def given(**values: Any) -> dict[str, Any]:
 
 
 def require_count(job: str, name: str, value: object) -> int:
+    """The argument `name` of a job as an `int`, which must be above 0."""
     if not isinstance(value, Integral) or isinstance(value, bool) or value < 1:
         raise ConfigError(f"{job} needs {name} as a whole number above 0, not {value!r}")
     return int(value)
 
 
 def require_config(returnn_config: object) -> ReturnnConfig:
+    """The argument itself, which must be a `ReturnnConfig`."""
     if not isinstance(returnn_config, ReturnnConfig):
         raise ConfigError(f"returnn_config must be a ReturnnConfig, not a {type(returnn_config).__name__}")
     return returnn_config

@@ -11,10 +11,13 @@ from typing import Any, Literal, Protocol, runtime_checkable
 from recipe.base.errors import BoulderError, ConfigError, DataError
 from recipe.base.options import parse_options
 from recipe.returnn.checkpoints.history import History, criterion, read_history, saved_position
+from recipe.returnn.identity.delayed import delayed_values
+from recipe.returnn.identity.snapshot import snapshot
 from recipe.returnn.run.config.options import Cleanup, TrainOptions
 from recipe.returnn.run.config.step_schedules import OneCycle, StepSchedule, parse_step_schedule
 from recipe.returnn.run.train.retention import claim
 from recipe.tasks.config import ReturnnConfig
+from recipe.tasks.features import differ_in_frontend, frontends_behind, training_frontends
 from recipe.tasks.running import ReturnnJob, given, require_config, require_count, warn
 from recipe.workflow import DelayedBase, on_cluster, sis_hash_helper, tk
 
@@ -103,6 +106,16 @@ class ReturnnTrainingJob(ReturnnJob):
         }
         self._set_up(config, own_keys, cpu=cpu_rqmt, mem=mem_rqmt, time=time_rqmt)
         self._warn_of_rate_jump()
+        self._warn_of_other_features(config)
+
+    def _warn_of_other_features(self, config: ReturnnConfig) -> None:
+        """Only a warning, since adapting a model to other features may be the point of the experiment."""
+        train, dev = (_frontends_of(config.config.get(key)) for key in ("train", "dev"))
+        if differ_in_frontend(train, dev):
+            warn(f"{self.job_id()} trains on {train[0]!r:.200}, but its dev set has {dev[0]!r:.200}")
+        for key in ("load", "import_model_train_epoch1"):
+            if differ_in_frontend(before := training_frontends(config.config.get(key)), train):
+                warn(f"{self.job_id()} trains on {train[0]!r:.200}, but `{key}` was trained on {before[0]!r:.200}")
 
     def _ask_for_devices(self) -> None:
         super()._ask_for_devices()
@@ -342,6 +355,10 @@ def claim_checkpoints(model_dir: tk.Path, what: int | str) -> None:
         if isinstance(what, int):
             model_dir.creator._require_saved(what)
         model_dir.creator._claim(str(what))
+
+
+def _frontends_of(dataset: object) -> list[Any]:
+    return frontends_behind(delayed_values(snapshot(dataset, "a dataset", foreign=(DelayedBase, lambda path: path))))
 
 
 def _stored_epoch(checkpoint: str) -> int:

@@ -95,6 +95,17 @@ def test_a_system_is_searched_only_with_its_own_features(system, data):
         system.data = other
 
 
+def test_a_training_that_mixes_kinds_of_features_gets_a_warning(system, data, capsys):
+    other = asr.prepare(data.corpus, frontend=asr.LogMel(20, normalization="none"), tokenizer=data.tokenizer)
+    tuning = replace(SHORT, settings={"import_model_train_epoch1": system.checkpoint})
+    asr.train("b", MODEL, data, tuning)
+    assert "Warning" not in capsys.readouterr().err
+    asr.train("c", MODEL, other, tuning)
+    assert "`import_model_train_epoch1` was trained on LogMel" in capsys.readouterr().err
+    asr.train("d", MODEL, data, replace(SHORT, settings={"dev": other.dev}))
+    assert "but its dev set has LogMel" in capsys.readouterr().err
+
+
 def test_a_language_model_must_have_the_labels_of_the_system(system, data):
     letters = asr.prepare(data.corpus, frontend=data.frontend, tokenizer=asr.Characters())
     lm = asr.train_lm("lm", partial(asr.LstmLm, dim=4), letters, SHORT)

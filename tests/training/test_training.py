@@ -127,6 +127,13 @@ def test_the_objective_and_the_rate_that_was_used_are_recorded(tmp_path, data, c
     assert rates == [(0.05, 0.0125), (0.05, 0.025)] and history == checkpoint(tmp_path, 2).history
 
 
+@pytest.mark.parametrize(("rule", "name"), [("objective", "dev-clean_score"), ("returnn", "train_score")])
+def test_a_single_loss_is_ranked_on_a_dev_set_of_another_name(tmp_path, data, rule, name):
+    datasets = {"train": data["train"], "eval_datasets": {"devtrain": data["train"], "dev-clean": data["dev"]}}
+    run_config(tmp_path, **datasets, network=AUTOENCODER, rank_epochs_by=rule, num_epochs=1)
+    assert criterion(read_history(tmp_path / "learning_rates")).name == name
+
+
 def test_a_training_that_can_align_nothing_fails_and_such_a_dev_set_has_no_score(tmp_path):
     impossible = {f"short-{number}": (np.ones((2, 4)), "abc") for number in range(2)}
     nothing = write_dataset(tmp_path / "nothing", impossible)

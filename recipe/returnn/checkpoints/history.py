@@ -100,9 +100,9 @@ def best_epochs(
 
 
 def main_dataset(scores: Iterable[str]) -> str:
-    """The dataset whose scores rank the epochs: "dev", or else the first such as "dev_clean", or else "train"."""
+    """The dataset whose scores rank the epochs: "dev", or else the first such as "dev-clean", or else "train"."""
     datasets = {match["dataset"] for match in map(_LOSS_KEY.fullmatch, scores) if match}
-    return min((name for name in datasets if name.partition("_")[0] == "dev"), default="train")
+    return min((name for name in datasets if re.match(r"dev(\W|_|$)", name)), default="train")
 
 
 def main_loss_keys(scores: Mapping[str, float]) -> list[str]:
@@ -165,6 +165,7 @@ def position_file(model: FilePath) -> Path:
 
 
 def save_position(model: FilePath, epochs: float) -> None:
+    """Writes what `saved_position` reads."""
     _write_with_checksum(position_file(model), f"{epochs!r}\n")
 
 

@@ -38,4 +38,5 @@ def _named(prefix: str, values: Mapping[str, float]) -> dict[str, float]:
 
 
 def format_scores(scores: Mapping[str, float]) -> str:
+    """The scores as a part of a log line."""
     return ", ".join(f"{key} {value:.4g}" for key, value in scores.items())

@@ -81,6 +81,7 @@ def dim_numbers(values: Mapping[str, Any]) -> dict[Symbol, int]:
 
 
 def digest(form: Any) -> str:
+    """The SHA-256 of a canonical form."""
     return sha256(as_text(form).encode()).hexdigest()
 
 

@@ -30,6 +30,7 @@ def variables_in(delayed: DelayedBase) -> list[str]:
 
 
 def delayed_values(snapshot: Any) -> list[DelayedBase]:
+    """The paths, variables and other delayed values anywhere in a snapshot."""
     return [part for part in walk(snapshot) if isinstance(part, DelayedBase)]
 
 

@@ -143,4 +143,5 @@ def is_layer(value: Any) -> bool:
 
 
 def is_net_dict(value: Any) -> bool:
+    """Whether the value is a dict with at least one layer."""
     return isinstance(value, Mapping) and any(map(is_layer, value.values()))

@@ -79,6 +79,7 @@ def render(tree: Any, label: Label) -> Any:
 
 
 def as_text(form: Any) -> str:
+    """The one JSON text of a form, which is what gets hashed."""
     return json.dumps(form, sort_keys=True, separators=(",", ":"))
 
 
@@ -119,6 +120,7 @@ def _user_symbols(place: Dim | Unordered) -> set[Symbol]:
 
 
 def user_symbols(expression: Expression) -> Iterator[Symbol]:
+    """The dims of the user's own that an expression is made of, also through those that layers derived from them."""
     for symbol in expression.symbols():
         if not symbol.automatic:
             yield symbol

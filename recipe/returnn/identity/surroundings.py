@@ -47,7 +47,7 @@ _SEEDING = ("seed", "default_rng", "Random", "RandomState", "Generator", "SeedSe
 
 @dataclass
 class Reads:
-    """`unrepeatable` are the calls that read the clock or draw unseeded random numbers."""
+    """The names of what code reads. `unrepeatable` has the calls of the clock and of unseeded random numbers."""
 
     variables: set[str] = field(default_factory=set)
     files: set[str] = field(default_factory=set)

@@ -39,6 +39,7 @@ class FunctionCode:
 
 
 def syntax_digest(tree: ast.AST) -> str:
+    """The SHA-256 of a syntax tree, without what has no effect, such as docstrings and annotations."""
     return sha256(json.dumps(_essence(tree), sort_keys=True).encode()).hexdigest()
 
 
@@ -84,6 +85,7 @@ def _does_nothing(node: Any) -> bool:
 
 
 def imported_modules(tree: ast.AST) -> tuple[str, ...]:
+    """The modules that the code imports. A relative import keeps its dots."""
     modules = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
@@ -120,6 +122,7 @@ def function_tree(code: FunctionCode) -> ast.Module:
 
 
 def function_code(function: FunctionType) -> FunctionCode:
+    """The code of a live function, read from its source file."""
     code = function.__code__
     linecache.checkcache(code.co_filename)
     lines = linecache.getlines(code.co_filename)

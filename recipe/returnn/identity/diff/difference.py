@@ -22,6 +22,8 @@ ABSENT = _Absent()
 
 @dataclass(frozen=True)
 class Difference:
+    """A place in two forms, and its value in each. A form that lacks the place has `ABSENT`."""
+
     place: str
     old: Any
     new: Any

@@ -36,6 +36,7 @@ _HEAP_TYPE = 1 << 9  # the flag of a class that was made while the program ran
 
 
 def refuse_own_imports(modules: tuple[str, ...]) -> None:
+    """Raises if one of the modules that some code imports is the user's, since its edits would not be hashed."""
     for module in modules:
         if is_library(module) is False:
             raise UnsupportedCode(
@@ -48,6 +49,7 @@ def refuse_own_imports(modules: tuple[str, ...]) -> None:
 
 
 def function_parts(function: FunctionType, *, declares_options: bool) -> Function:
+    """The function's code and the values that it names. `declares_options`: it is a layer class or a loss."""
     code, compiled = function_code(function), function.__code__
     refuse_own_imports(code.imports)
     scope = {name: function.__globals__[name] for name in code.outer_names if name in function.__globals__}
@@ -110,6 +112,7 @@ def _option_annotations(function: FunctionType, declares_options: bool) -> tuple
 
 
 def class_parts(kind: type) -> Class:
+    """The class's bases and attributes, without those that Python generates."""
     if not kind.__flags__ & _HEAP_TYPE or is_boulders(kind):
         raise UnsupportedCode("can't be imported by its name.")
     if not import_path(type(kind)) and type(kind).__module__ != "typing":

@@ -61,6 +61,7 @@ def run_source(source: str, variables: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_key(key: Any) -> None:
+    """Raises unless a config key can be a variable of the written file."""
     if not (isinstance(key, str) and key.isidentifier() and not keyword.iskeyword(key)):
         raise UnsupportedValue(f"the config key {key!r} is not a Python name")
 

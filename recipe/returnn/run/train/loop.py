@@ -17,6 +17,7 @@ from recipe.returnn.checkpoints.history import (
     SkipReason,
     criterion,
     main_dataset,
+    main_loss_keys,
     returnn_score_key,
     save_position,
 )
@@ -160,12 +161,13 @@ class _Training:
         return {layer: 0.0 if loss.only_on_eval else float(loss.scale) for layer, loss in losses.items()}
 
     def _objective(self, scores: dict[str, float], main: DatasetScores) -> dict[str, float]:
-        """The weights of the scores by which epochs are ranked. A single loss needs none."""
+        """The weights of the scores by which epochs are ranked. A single loss on the main dataset needs none."""
         scales = self._loss_scales()
+        if self._options.rank_epochs_by == "returnn":
+            key = returnn_score_key(scores)
+            return {} if [key] == main_loss_keys(scores) else {key: 1.0}
         if len(scales) == 1:
             return {}
-        if self._options.rank_epochs_by == "returnn":
-            return {returnn_score_key(scores): 1.0}
         counted = [layer for layer in sorted(scales) if scales[layer] and main.unaligned.get(layer, 0) < 1]
         return {f"{main_dataset(scores)}_score_{layer}": scales[layer] for layer in counted}
 

@@ -22,6 +22,7 @@ def claim(model: FilePath, what: str) -> None:
 
 
 def claims(model: FilePath) -> set[str]:
+    """What has been claimed of the checkpoints of `model`."""
     folder, prefix = os.path.split(model)
     pattern = re.compile(re.escape(prefix) + r"\.(all|(?:lowest-|highest-)?[0-9]+)\.keep")
     return {match[1] for match in map(pattern.fullmatch, os.listdir(folder or ".")) if match}
