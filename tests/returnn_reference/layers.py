@@ -9,6 +9,7 @@ from tests.support.networks import linear, make_model, probe
 
 RECORDED = Recordings(RECORDINGS / "layers.jsonl")
 CLASS_NAMES = ("names of the classes", Question("class_names"))
+OPTIONS = ("names of the options", Question("options"))
 # By the name of its recording, a case and a behavior version.
 RUNS = {name: (name, 0) for name in CASES} | {f"{name}, version 21": (name, 21) for name in VERSIONED}
 
@@ -64,4 +65,4 @@ def question(name, version, model):
 
 
 def questions():
-    return dict([CLASS_NAMES]) | {case: question(*run, our_model(*run)) for case, run in RUNS.items()}
+    return dict([CLASS_NAMES, OPTIONS]) | {case: question(*run, our_model(*run)) for case, run in RUNS.items()}

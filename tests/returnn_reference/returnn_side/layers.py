@@ -1,11 +1,16 @@
 """Builds a small network in RETURNN, and computes its outputs, losses and gradients."""
 
+import inspect
+
 import returnn.tf.compat as tf_compat
 import tensorflow as tf
 from returnn.config import Config
 from returnn.log import log
 from returnn.tensor import Dim
-from returnn.tf.layers.basic import get_layer_class_name_list
+from returnn.tf.layers import basic
+from returnn.tf.layers.base import LayerBase, Loss
+from returnn.tf.layers.basic import get_layer_class, get_layer_class_name_list
+from returnn.tf.layers.rec import RecLayer
 from returnn.tf.network import TFNetwork
 from returnn.util.basic import BehaviorVersion
 
@@ -16,6 +21,27 @@ tf_compat.v1.disable_control_flow_v2()
 
 def class_names():
     return get_layer_class_name_list()
+
+
+def options():
+    """The names of all layer classes, losses and units, each with those of its options."""
+
+    def arguments(classes):
+        inits = [vars(each)["__init__"] for each in classes if inspect.isfunction(vars(each).get("__init__"))]
+        given = [p for init in inits for p in inspect.signature(init).parameters.values()]
+        return sorted({p.name for p in given if p.kind != p.VAR_KEYWORD and p.kind != p.VAR_POSITIONAL} - {"self"})
+
+    def own(subclass, base):
+        return arguments(each for each in subclass.__mro__ if each not in base.__mro__)
+
+    basic.get_loss_class("ce"), RecLayer.get_rnn_cell_class("lstm")  # These fill the tables.
+    return {
+        "every layer": arguments([LayerBase]),
+        "every loss": arguments([Loss]),
+        "classes": {name: own(get_layer_class(name), LayerBase) for name in class_names()},
+        "losses": {name: own(each, Loss) for name, each in sorted(basic._LossClassDict.items())},
+        "units": {name: arguments([each]) for name, each in sorted(RecLayer._rnn_cells_dict.items())},
+    }
 
 
 def with_dims(value, dims):
