@@ -45,6 +45,35 @@ def test_cum_concat_gives_causal_attention():
     on_and_off({"x": linear("data", 3), "y": net["output"] | {"from": "x"}, "z": probe("y")}, BATCH, (), EXTERN_DATA)
 
 
+@pytest.mark.parametrize("search", [False, True])
+def test_weights_whose_length_grows_are_padded_as_an_output_and_refused_as_an_input(search):
+    unit = attention("data:source")
+    unit["weights"] |= {"is_output_layer": True}
+    unit["label"] = layer("choice", "data:source", beam_size=2, search=True, is_output_layer=search)
+    net = {"output": layer("rec", "data", unit=unit)}
+    weights = results_of(net, "output/weights").values
+    for row, x in enumerate(SEQUENCES):
+        expected = np.tril(np.exp(x @ x.T))
+        expected = np.pad(expected / expected.sum(1, keepdims=True), (0, 5 - len(x)))
+        assert_close(weights[row, 0] if search else weights[row], expected)
+    with pytest.raises(NetworkError, match="differs from step to step"):
+        Network(net | {"reader": probe("output/weights")}, EXTERN_DATA)
+
+
+def test_two_masks_may_name_the_selected_frames_alike():
+    masked = layer("masked_computation", "data", mask="mask", unit=layer("copy", "data"), out_spatial_dim=STEPS)
+    net = {
+        "mask": layer("compare", "classes", kind="greater", value=1),
+        "classes": layer("reinterpret_data", "data:classes", size_base="data"),
+        "a": masked,
+        "b": masked,
+        "output": layer("combine", ["a", "b"], kind="add"),
+    }
+    assert Network(net, EXTERN_DATA).layer_type("output").time == STEPS
+    result = results_of(net)
+    assert_close(result.values[0, : result.lengths[0]], 2 * SEQUENCES[0][BATCH["classes"][0][0] > 1])
+
+
 def test_cum_concat_under_a_mask_holds_only_the_steps_that_ran():
     unit = {
         "mask": layer("eval", ":i", eval="tf.equal(source(0) % 2, 0)", out_type={"dtype": "bool"}),
@@ -148,7 +177,6 @@ def test_a_window_may_start_at_the_peak_of_the_weights_before():
 @pytest.mark.parametrize(
     ("unit", "words"),
     [
-        ({"output": layer("cum_concat", "data:source", out_spatial_dim=KEYS)}, "differs from step to step"),
         ({"output": layer("cum_concat", "data:source", out_spatial_dim=TIME)}, "lengths from outside the loop"),
         ({"output": layer("cum_concat", "data:source", out_spatial_dim=KEYS + 1)}, "a dynamic dim of its own"),
         ({"output": layer("cumsum", "data:source", initial_output="apply(0)")}, "only for 'prev:'"),

@@ -3,7 +3,7 @@
 Only nodes on a cycle through `prev:` run step by step. All others are hoisted out, and run once over all steps.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from recipe.base.errors import NetworkError
@@ -36,6 +36,7 @@ class Hoisting:
         ending: How the loop ends, if its length isn't known beforehand.
         include_eos: Whether the step in which it ends is kept.
         optimize: Without it nothing is hoisted.
+        may_pad: Whether a result may be padded with zeros along a dim whose length differs between steps.
 
     Attributes:
         sequences: Each of the results for all steps.
@@ -50,6 +51,7 @@ class Hoisting:
         ending: Ending | None = None,
         include_eos: bool = False,
         optimize: bool = True,
+        may_pad: Callable[[Tensor], bool] = lambda x: False,
     ) -> None:
         self._loop, self._ending, self._include_eos = loop, ending, include_eos
         self._axis = loop.axis
@@ -69,11 +71,21 @@ class Hoisting:
         if self._choices and not any(isinstance(node.op, Choice) for node in self._choices):
             raise NetworkError("its source depends on no choice, so it has no beam", self._choices[0].layer)
         self._step_dims = _step_dims(needs)
+        self._padded: dict[Dim, Dim] = {}
+        self._step_lengths: dict[Dim, Tensor] = {}
         for x in (*results, *loop.carries):
-            self._require_no_step_dims(x)
+            for dim in filter(self._is_step_dim, x.dims):
+                if x in loop.carries or not may_pad(x):
+                    cause = f"dim {dim} differs from step to step, so {x.type} cannot leave a step"
+                    raise NetworkError(cause, x.node.layer)
+                self._padded[dim] = Dim.automatic(f"{loop.name}:{dim.name}:padded", None)
+                self._step_lengths[dim] = F.length(dim, x)
+        if self._padded:
+            attribute(self._step_lengths.values(), loop.name)
+            needs = step_nodes([*roots, *self._step_lengths.values()], loop.carries, self._pending)
         groups = self._groups(needs) if optimize else [list(needs)]
         group_of = {node: number for number, group in enumerate(groups) for node in group}
-        read_later = set(results)
+        read_later = {*results, *self._step_lengths.values()}
         for node in needs:
             reads = (*node.inputs, *([loop.carries[node.outputs[0]]] if isinstance(node.op, Carried) else []))
             read_later.update(x for x in reads if group_of.get(x.node) != group_of[node])
@@ -87,12 +99,8 @@ class Hoisting:
         """Whether the node depends on the step, and hasn't been computed for all steps yet."""
         return node.loop is self._loop.id and not any(x in self._sequences for x in node.outputs)
 
-    def _require_no_step_dims(self, x: Tensor) -> None:
-        for dim in x.type.dynamic_dims:
-            if any(symbol in self._step_dims for symbol in dim.expression.symbols()):
-                raise NetworkError(
-                    f"dim {dim} differs from step to step, so {x.type} cannot leave a step", x.node.layer
-                )
+    def _is_step_dim(self, dim: Dim) -> bool:
+        return dim.is_dynamic and any(symbol in self._step_dims for symbol in dim.expression.symbols())
 
     def _groups(self, needs: dict[Node, list[Node]]) -> list[list[Node]]:
         """The strongly connected components of the step, in topological order. Each is hoisted or not as a whole."""
@@ -122,6 +130,8 @@ class Hoisting:
         """Compute the group for all steps without a loop, if that is possible."""
         carried = [node for node in group if isinstance(node.op, Carried)]
         if any(node.op.stepwise or (isinstance(node.op, History) and node.op.exact) for node in group):
+            return False
+        if any(x.node in group for x in self._step_lengths.values()):
             return False
         if carried and (len(group) > 1 or group[0] in needs[group[0]]):
             cell = group[-1]
@@ -198,7 +208,8 @@ class Hoisting:
         else:
             assert self._ending is not None
             out, limit = Dim.automatic(f"{self._loop.name}:steps", None), self._ending.limit
-        op = Loop(self._axis, out, self._loop.so_far, list(body), captured, carries, results, done, beams)
+        padded = {dim: self._padded[dim] for x in results for dim in x.dims if dim in self._padded}
+        op = Loop(self._axis, out, self._loop.so_far, list(body), captured, carries, results, done, beams, padded)
         return list(op.outputs(limit, *(self._sequences.get(x, x) for x in captured))), out
 
     def _cut_at_end(self, sequences: dict[Tensor, Tensor], ended: Tensor, steps: Dim) -> list[Tensor]:
@@ -216,8 +227,12 @@ class Hoisting:
     def _finished(self, x: Tensor) -> Tensor:
         assert self._like is not None
         beam = () if self.scores is None else self.scores.type.batch_dims
-        dims = list(dict.fromkeys((batch_dim, *beam, self._axis, *x.dims)))
+        dims = list(dict.fromkeys((batch_dim, *beam, self._axis, *(self._padded.get(dim, dim) for dim in x.dims))))
         sequence = self._sequences[x] if x in self._raw else F.broadcast(self._sequences.get(x, x), dims, self._like)
+        for dim in filter(self._padded.__contains__, x.dims):
+            longest = F.reduce("max", self._sequences[self._step_lengths[dim]], self._axis)
+            own = Dim.automatic(f"{self._loop.name}:{dim.name}:longest", None)
+            sequence = Truncate(self._padded[dim], own)(sequence, F.apply("maximum", longest, 0))
         time = self._loop.time
         return sequence if self._ending or time is None or time in dims else F.rename(sequence, self._axis, time)
 

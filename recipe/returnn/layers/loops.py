@@ -73,7 +73,17 @@ def build_loop(
     stacked = builder.to_stack[first_stacked:]
     state = builder.outputs[exports[0].spec].state
     results = [*(_read(builder, link) for link in exports), *(item.tensor for item in stacked), *state.values()]
-    hoisted = Hoisting(loop, results, ending, include_eos, plan.settings.optimize if optimize is None else optimize)
+
+    def is_unread(x: Tensor) -> bool:
+        """Whether `x` is a mere output of the network, so that no layer could take its padding for values."""
+        layers = {link.spec for link in exports if _read(builder, link) is x}
+        layers |= {spec} if exports[0].spec in layers else set()
+        readers = (other for other in plan.needed if other is not spec and spec not in other.loops())
+        is_read = any(link.spec in layers for reader in readers for link in reader.links.values())
+        return bool(layers) and not is_read and not any(map(plan.has_loss, layers))
+
+    optimize = plan.settings.optimize if optimize is None else optimize
+    hoisted = Hoisting(loop, results, ending, include_eos, optimize, may_pad=is_unread)
     if hoisted.scores is not None and hoisted.scores.type.beam is not None:
         builder.scores[hoisted.scores.type.beam] = hoisted.scores if back_prop else without_gradient(hoisted.scores)
     builder.notes.append(_note(spec, plan.blocks[spec], hoisted))

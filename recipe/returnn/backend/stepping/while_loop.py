@@ -42,7 +42,12 @@ class WhileLoop:
         steps = tf.maximum(tf.reduce_max(self.limit), 1)
         # A stack of a fixed size is much faster than a growing one.
         stacks = [
-            tf.TensorArray(x.type.dtype, size=steps if op.done is None else 0, dynamic_size=op.done is not None)
+            tf.TensorArray(
+                x.type.dtype,
+                size=steps if op.done is None else 0,
+                dynamic_size=op.done is not None,
+                infer_shape=op.padded.keys().isdisjoint(x.dims),
+            )
             for x in op.results
         ]
         shapes = [
@@ -59,10 +64,28 @@ class WhileLoop:
             matmul.finish(last)
         if op.done is not None:
             context.bind(op.out, Named(lengths, self.batch))
-        return tuple(
-            context.ungrouped(stack.stack()[: context.size(op.out)], (op.out, *self.layout(x)))
-            for x, stack in zip(op.results, stacks, strict=True)
-        )
+        return tuple(map(self._stacked, op.results, stacks))
+
+    def _stacked(self, x: Tensor, stack: tf.TensorArray) -> Named:
+        """A result's values at all steps. Where their sizes differ, they are padded to the largest."""
+        op, context, layout = self.op, self.context, self.layout(x)
+        if op.padded.keys().isdisjoint(layout):
+            return context.ungrouped(stack.stack()[: context.size(op.out)], op.stacked(layout))
+        steps = tf.range(stack.size())
+
+        def read(step: tf.Tensor) -> tf.Tensor:
+            return tf.ensure_shape(stack.gather([step])[0], [dim.size for dim in layout])
+
+        largest = tf.reduce_max(tf.map_fn(lambda step: tf.shape(read(step)), steps), 0)
+
+        def padded(step: tf.Tensor) -> tf.Tensor:
+            lacking = largest - tf.shape(read(step))
+            return tf.pad(read(step), tf.stack([0 * lacking, lacking], 1))
+
+        for dim in filter(op.padded.__contains__, layout):
+            context.bind(op.padded[dim], Named(largest[layout.index(dim)]))
+        tensor = tf.map_fn(padded, steps, fn_output_signature=tf.as_dtype(x.type.dtype))
+        return context.ungrouped(tensor[: context.size(op.out)], op.stacked(layout))
 
     def _all_steps(self, state: tuple, shapes: tuple) -> tuple:
         return repeat(self._step, state, shapes, until=tf.reduce_max)
@@ -106,7 +129,8 @@ class WhileLoop:
             else:
                 context.run([node])
 
-        def laid_out(value: Named, like: Tensor) -> tf.Tensor:
+        def laid_out(value: Named, like: Tensor, is_result: bool = False) -> tf.Tensor:
+            value = context.fill_padding(value, filter(op.padded.__contains__, like.dims)) if is_result else value
             tensor = context.laid_out(value, self.layout(like))
             tensor.set_shape([dim.size for dim in self.layout(like)])
             return tensor
@@ -120,7 +144,7 @@ class WhileLoop:
             [laid_out(select(active, values[new], values[x]), x) for x, new in op.carries.items()],
             [laid_out(values[node.outputs[0]], node.outputs[0]) for node in self.histories],
             [
-                stack.write(index, self._for_whole_batch(laid_out(values[x], x)))
+                stack.write(index, self._for_whole_batch(laid_out(values[x], x, is_result=True)))
                 for x, stack in zip(op.results, stacks, strict=True)
             ],
             list(lists_of.values()),

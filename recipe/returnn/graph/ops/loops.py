@@ -1,6 +1,6 @@
 """Primitives of loops and of beam search."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -68,7 +68,8 @@ class Loop(Op):
 
     The inputs are the number of steps allowed, and then the values of `captured`. A step sees its own
     element of those that have the dim `axis`. Without `done`, `out` is `axis`. With it, a sequence's
-    last step is the one where it holds.
+    last step is the one where it holds. A dim of a result whose length differs between steps is padded with zeros,
+    and becomes its entry in `padded`.
     """
 
     axis: Dim
@@ -79,12 +80,17 @@ class Loop(Op):
     carries: dict[Tensor, Tensor]
     results: list[Tensor]
     done: Tensor | None
-    beams: Sequence[Dim] = ()  # those of its own search
+    beams: Sequence[Dim]  # those of its own search
+    padded: Mapping[Dim, Dim]
     stepwise = True
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         batch = self.batch(dim for x in inputs for dim in x.dims)
-        return tuple(x.type.with_dims(dict.fromkeys((*batch, self.out, *x.dims))) for x in self.results)
+        return tuple(x.type.with_dims(self.stacked(dict.fromkeys((*batch, *x.dims)))) for x in self.results)
+
+    def stacked(self, dims: Iterable[Dim]) -> tuple[Dim, ...]:
+        """The dims that a step's result with `dims` has for all steps."""
+        return (self.out, *(self.padded.get(dim, dim) for dim in dims))
 
     def batch(self, input_dims: Iterable[Dim]) -> tuple[Dim, ...]:
         """The batch dim, and the beam of any search around or before this loop."""
@@ -92,7 +98,7 @@ class Loop(Op):
         return tuple(dict.fromkeys((batch_dim, *others)))
 
     def defines(self) -> tuple[Dim, ...]:
-        return () if self.done is None else (self.out,)
+        return (*self.padded.values(), *(() if self.done is None else (self.out,)))
 
 
 @dataclass(eq=False)

@@ -75,7 +75,7 @@ def rec(
     forward_weights_init: Any = None,
     recurrent_weights_init: Any = None,
     bias_init: Any = None,
-    max_seq_len: Count | str | None = None,
+    max_seq_len: Count | Literal[2147483647] | str | None = None,  # generated configs write that for no limit
     max_seq_len_via: Tensor | None = None,
     include_eos: bool = False,
     back_prop: bool | None = None,
