@@ -10,6 +10,7 @@ import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 from recipe.base.errors import DataError
@@ -18,6 +19,7 @@ FilePath = str | os.PathLike[str]
 
 MAX_WHOLE_FILE_BYTES = 256 * 2**20
 MAX_LINE_CHARACTERS = 2**20
+_BLOCK_CHARACTERS = 2**14
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _UNDECODED = re.compile("[\udc80-\udcff]")  # What "surrogateescape" makes of bytes that aren't UTF-8.
 
@@ -78,26 +80,43 @@ def open_text(path: FilePath, *, max_line: int = MAX_LINE_CHARACTERS) -> Iterato
             for number, line in enumerate(lines, 1):
                 ...
     """
+    with open_text_blocks(path, max_line=max_line) as blocks:
+        yield chain.from_iterable(blocks)
+
+
+@contextmanager
+def open_text_blocks(path: FilePath, *, max_line: int = MAX_LINE_CHARACTERS) -> Iterator[Iterator[list[str]]]:
+    """Like `open_text`, but gives the lines in lists, so that a reader of large files can check many at once."""
     with open_bytes(path) as raw:
         with reading(path):
             encoding = _encoding(raw.peek(2))
         with io.TextIOWrapper(raw, encoding, "surrogateescape") as file:
-            yield _checked_lines(file, path, max_line)
+            yield _checked_blocks(file, path, max_line)
 
 
-def _checked_lines(file: io.TextIOBase, path: FilePath, max_line: int) -> Iterator[str]:
+def _checked_blocks(file: io.TextIOBase, path: FilePath, max_line: int) -> Iterator[list[str]]:
     number = 0
     with reading(path):
         try:
-            while line := file.readline(max_line + 1):
-                number += 1
-                if "\0" in line or (not line.isascii() and _UNDECODED.search(line)):
-                    raise not_utf8(path, number)
-                if len(line) > max_line:
-                    raise DataError(f"{path}, line {number}: is longer than {max_line} characters")
-                yield line
+            while text := file.read(_BLOCK_CHARACTERS) + file.readline(max_line + 1):
+                lines = io.StringIO(text).readlines()
+                if len(text) <= max_line and _is_text(text):
+                    number += len(lines)
+                    yield lines
+                    continue
+                for line in lines:  # one by one, so that the reader gets all that comes before a bad line
+                    number += 1
+                    if not _is_text(line):
+                        raise not_utf8(path, number)
+                    if len(line) > max_line:
+                        raise DataError(f"{path}, line {number}: is longer than {max_line} characters")
+                    yield [line]
         except UnicodeError:
             raise not_utf8(path, number + 1) from None
+
+
+def _is_text(text: str) -> bool:
+    return "\0" not in text and (text.isascii() or not _UNDECODED.search(text))
 
 
 def read_bytes(path: FilePath) -> bytes:

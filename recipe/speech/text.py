@@ -6,6 +6,7 @@ from typing import Literal
 
 # Unicode normalisation sorts each run of accents in quadratic time. No script has a run this long, so we may cut there.
 _LONG_RUN = re.compile(r"([^\w\s]{100})")
+_PRINTABLE_ASCII = bytes(range(0x20, 0x7F))  # Deleting these is several times faster than `isprintable`.
 
 
 def normalized(text: str, form: Literal["NFC", "NFD"] = "NFC") -> str:
@@ -22,4 +23,5 @@ def tidy(text: str) -> str:
 
 def is_tidy(text: str) -> bool:
     """Whether `text` is printable, and `tidy` would leave it as it is."""
-    return text.isprintable() and "  " not in text and normalized(text).strip() == text
+    is_printable = not text.encode().translate(None, _PRINTABLE_ASCII) if text.isascii() else text.isprintable()
+    return is_printable and "  " not in text and normalized(text).strip() == text

@@ -93,3 +93,13 @@ def test_a_file_that_is_replaced_while_it_is_verified_is_not_damaged(tmp_path, m
     write_text(tmp_path / "file", "old", checksum=True)
     monkeypatch.setattr(files, "sha256_of", overtaken)
     assert read_text(tmp_path / "file") == "new"
+
+
+@pytest.mark.parametrize("bad", ["\0", "x" * 200])
+def test_lines_are_whole_and_counted_across_blocks(tmp_path, monkeypatch, bad):
+    monkeypatch.setattr(files, "_BLOCK_CHARACTERS", 16)
+    good, read = [f"{'ü' * (number % 23)}\x0c\u2028\n" for number in range(99)], []
+    (tmp_path / "file").write_text("".join(good) + bad, encoding="utf-8", newline="\r\n")
+    with pytest.raises(DataError, match="line 100:"), open_text(tmp_path / "file", max_line=100) as lines:
+        read.extend(lines)
+    assert read == good

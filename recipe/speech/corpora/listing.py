@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import repeat
+from itertools import chain, repeat
 from pathlib import Path
 from typing import NamedTuple
 
 from recipe.base.errors import DataError, first_few, raise_problems
-from recipe.base.files import MAX_LINE_CHARACTERS, open_text, reading
+from recipe.base.files import MAX_LINE_CHARACTERS, open_text_blocks, reading
 from recipe.speech.text import is_tidy, normalized
 
 MAX_LIST_BYTES = 2**32
@@ -94,21 +94,28 @@ class Listing:
 
     def lines(self, name: str, max_line: int = MAX_LINE_CHARACTERS) -> Iterator[tuple[int, str]]:
         """Streams the number and the text of each line of a list that is not blank."""
+        return chain.from_iterable(self._blocks_of_lines(name, max_line))
+
+    def _blocks_of_lines(self, name: str, max_line: int) -> Iterator[Iterable[tuple[int, str]]]:
         self.files.add(name)
         path = os.path.join(self.folder, name)
         too_large = f"{name} is over the limit of {MAX_LIST_LINES:,} lines or {MAX_LIST_BYTES / 2**30:g} GiB"
         with reading(path):
             if os.path.getsize(path) > MAX_LIST_BYTES:
                 raise DataError(too_large)
-        unpacked = 0
-        with open_text(path, max_line=max_line) as lines:
-            for number, line in enumerate(lines, start=1):
-                unpacked += len(line)
-                if number > MAX_LIST_LINES or unpacked > MAX_LIST_BYTES:
+        count = unpacked = 0
+        with open_text_blocks(path, max_line=max_line) as blocks:
+            for lines in blocks:
+                numbered: Iterable[tuple[int, str]] = enumerate(lines, start=count + 1)
+                text = "".join(lines)
+                count, unpacked = count + len(lines), unpacked + len(text)
+                if count > MAX_LIST_LINES or unpacked > MAX_LIST_BYTES:
                     raise DataError(too_large)
                 # Files that were joined with cat have byte-order marks in the middle too.
-                if (line := line.replace("\ufeff", "")) and not line.isspace():
-                    yield number, line
+                if "\ufeff" in text or any(map(str.isspace, lines)):
+                    unmarked = ((number, line.replace("\ufeff", "")) for number, line in numbered)
+                    numbered = [(number, line) for number, line in unmarked if line.strip()]
+                yield numbered
 
     def find_audio(self, written: str, folders: Sequence[str] = ("",)) -> str:
         """The name of the audio file in the first of the `folders` that has it. Raises ValueError if none does."""
@@ -158,7 +165,10 @@ class Listing:
             return False
         speakers = map(sys.intern, block.speakers) if block.speakers else repeat(None)
         places = [f"{block.file}, line {number}" for number in block.line_numbers]
-        entries = dict(zip(ids, map(Entry, ids, audio, block.texts, speakers, places), strict=True))
+        rows = zip(
+            ids, audio, block.texts, speakers, places, *map(repeat, Entry._field_defaults.values()), strict=False
+        )
+        entries = dict(zip(ids, map(tuple.__new__, repeat(Entry), rows), strict=True))  # twice as fast as `Entry(...)`
         if len(entries) < len(ids) or not self.splits[split].keys().isdisjoint(entries.keys()):
             return False
         self.splits[split].update(entries)
@@ -171,10 +181,13 @@ class Listing:
             return None
         for folder in folders:
             names = [name if name[:1] == "/" else f"{folder}/{name}" for name in written] if folder else written
-            parts = (name.rpartition("/") for name in names)
-            found = [file in self.files_in(parent or slash) for parent, slash, file in parts]
+            parents, _, files = zip(*map(str.rpartition, names, repeat("/")), strict=True)
+            if "" in parents:  # "/a.wav" is in the root folder, and "a.wav" in the corpus folder.
+                parents = tuple(parent or "/" * (name[:1] == "/") for parent, name in zip(parents, names, strict=True))
+            listed = {parent: self.files_in(parent) for parent in set(parents)}
+            found = list(map(set.__contains__, map(listed.__getitem__, parents), files))
             if any(found):
-                return [name.removeprefix("./") for name in names] if all(found) else None
+                return list(map(str.removeprefix, names, repeat("./"))) if all(found) else None
         return None
 
     def reject(self, place: str, cause: object) -> None:
