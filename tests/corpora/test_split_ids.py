@@ -117,6 +117,24 @@ def test_a_file_that_changes_while_its_command_runs_is_not_stored(folder):
         imported(get_corpus(folder, train="train.tsv", test="calls", run_commands=True).test)
 
 
+@pytest.mark.parametrize("command", ["dd if=6.wav", "cat 6.w*", 'cat "$AUDIO"/6.wav', "cat ~/6.wav"])
+def test_audio_counts_however_a_command_names_it(folder, monkeypatch, command):
+    for variable in ("AUDIO", "HOME"):
+        monkeypatch.setenv(variable, str(folder))
+    save(folder, {"wav.scp": f"u {command} |\n", "text": "u hi\n"})
+    options = {"train": "train.tsv", "test": ".", "run_commands": True}
+    before = ids(folder, **options)
+    write_tone(folder / "6.wav", hertz=50)
+    assert changed(before, ids(folder, **options)) == ["test"]
+    assert [row.duration for row in imported(get_corpus(folder, **options).test)] == [0.2]
+
+
+def test_training_audio_that_the_test_set_reads_through_a_command_is_noted(folder):
+    save(folder, {"calls/wav.scp": "u sox 0.wav -t wav - speed 0.9 |\n", "calls/text": "u hi\n"})
+    (note,) = get_corpus(folder, train="train.tsv", test="calls", run_commands=True).notes
+    assert "1 of the same audio files through different commands, such as '0.wav'" in note
+
+
 def test_every_field_but_the_place_and_the_name_of_the_audio_counts():
     entry = Entry("u", "a.wav", "hi", None, "line 1")
     others = {"id": "v", "text": "", "speaker": "None", "start": 1, "end": 1, "channel": 0, "recording": "r"}

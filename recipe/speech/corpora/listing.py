@@ -19,6 +19,7 @@ MAX_LIST_BYTES = 2**32
 MAX_LIST_LINES = 5_000_000
 MAX_TRANSCRIPT_CHARACTERS = 10_000
 MAX_REPEATS = 1000
+AUDIO_NAME = re.compile(r"\.(wav|flac|ogg|opus|mp3|sph)\b", re.IGNORECASE)
 _SHOWN_PLACES = 10
 _CONTROL_CHARACTER = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -26,12 +27,14 @@ _CONTROL_CHARACTER = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 class Command(NamedTuple):
     """A shell command that writes audio to its standard output.
 
-    It runs in `folder`, which is relative to the corpus folder. `files` are those of its words that name a file.
+    It runs in `folder`, which is relative to the corpus folder. `files` are those of its words that name a file, and
+    `other_files` those that it names in a part of a word, through a variable or by a pattern.
     """
 
     line: str
     folder: str
     files: tuple[str, ...]
+    other_files: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return self.line

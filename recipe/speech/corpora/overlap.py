@@ -1,18 +1,22 @@
 """Finding audio and speakers that two splits share, which would make a model look better than it is."""
 
 import math
+import os
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import accumulate, combinations
 
 from recipe.base.errors import first_few
-from recipe.speech.corpora.listing import Entry
+from recipe.speech.corpora.listing import AUDIO_NAME, Command, Entry
+from recipe.speech.corpora.splits import audio_files
 
 
 def overlap_notes(splits: Mapping[str, Sequence[Entry]], audio_digests: Mapping[str, Sequence[str]]) -> Iterator[str]:
     """A sentence for each kind of overlap between two splits. `audio_digests` has one digest for each entry."""
     speakers = {split: {entry.speaker for entry in entries if entry.speaker} for split, entries in splits.items()}
+    has_commands = any(isinstance(entry.audio, Command) for entries in splits.values() for entry in entries)
+    files = {split: _audio_names(entries) if has_commands else set() for split, entries in splits.items()}
     for first, second in combinations(splits, 2):
         if shared := list(shared_audio(splits[second], audio_digests[second], splits[first], audio_digests[first])):
             entry, other = shared[0]
@@ -20,11 +24,22 @@ def overlap_notes(splits: Mapping[str, Sequence[Entry]], audio_digests: Mapping[
                 f"The {second} set shares audio with the {first} set in {len(shared):,} of its {len(splits[second]):,}"
                 f" utterances. For example, {entry.id[:200]!r} overlaps with {other.id[:200]!r}."
             )
+        elif common := sorted(files[first] & files[second]):
+            yield (
+                f"The {second} set and the {first} set read {len(common):,} of the same audio files through different"
+                f" commands, such as {os.path.basename(common[0])[:200]!r}."
+            )
         if names := [repr(name[:30]) for name in sorted(speakers[first] & speakers[second])]:
             yield (
                 f"The {second} set shares {len(names):,} of its {len(speakers[second]):,} speakers with the {first}"
                 f" set: {first_few(names, 3)}."
             )
+
+
+def _audio_names(entries: Sequence[Entry]) -> set[str]:
+    """The recordings that are read whole. What a command does to one is unknown, so it may give the same speech."""
+    whole = (entry for entry in entries if entry.end is None)
+    return {os.path.normpath(name) for name in audio_files(whole) if AUDIO_NAME.search(name)}
 
 
 def shared_audio(

@@ -84,7 +84,7 @@ def audio_files(entries: Iterable[Entry]) -> list[str]:
     files = []
     for entry in entries:
         if isinstance(audio := entry.audio, Command):
-            files += [os.path.join(audio.folder, word) for word in audio.files]
+            files += [os.path.join(audio.folder, word) for word in audio.files + audio.other_files]
         else:
             files.append(audio)
     return files
@@ -95,7 +95,8 @@ def audio_digest(audio: Audio, file_digests: Mapping[str, str]) -> str:
     if isinstance(audio, str):
         return file_digests[audio]
     digests = {word: file_digests[os.path.join(audio.folder, word)] for word in audio.files}
-    return hashlib.sha256(ascii(with_files_replaced(audio.line, digests)).encode()).hexdigest()
+    others = "".join(file_digests[os.path.join(audio.folder, name)] for name in audio.other_files)
+    return hashlib.sha256((ascii(with_files_replaced(audio.line, digests)) + others).encode()).hexdigest()
 
 
 def split_digest(entries: Iterable[Entry], audio_digests: Iterable[str]) -> str:

@@ -3,15 +3,19 @@
 Most such commands only decode a file, resample it or pick one of its channels. We recognise those, and read the file.
 """
 
+import glob
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from recipe.speech.corpora.listing import Audio, Command, Listing
 
 MAX_COMMAND_CHARACTERS = 10_000
 _WORD = re.compile(r""""[^"]*"|'[^']*'|\||[^\s|]+""")
 _SHELL_WORD = re.compile(r""""[^"]+"|'[^']+'|[^\s|<>;&()]+""")
+_JOINED_WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|[^\s|<>;&()"'])+""")  # with its quoted parts, as in "$DATA"/a.wav
+_INDIRECT = re.compile(r"[=:,$~*?[]")
 _STANDARD_INPUT = ("-", "pipe:", "pipe:0", "/dev/stdin")
 
 # In these patterns, `index` is a channel counted from 0, and `number` is one counted from 1.
@@ -112,4 +116,14 @@ def _command(listing: Listing, line: str, folders: Sequence[str]) -> Command:
     found = {folder: [word for word in words if os.path.isfile(listing.folder / folder / word)] for folder in folders}
     folder = max(found, key=lambda folder: len(found[folder]))
     listing.files.update(os.path.join(folder, word) for word in found[folder])
-    return Command(line.strip(), folder, tuple(found[folder]))
+    others = [word for word in _JOINED_WORD.findall(line) if _INDIRECT.search(word) and word not in found[folder]]
+    other_files = tuple(_files_named_indirectly(others, listing.folder / folder))
+    return Command(line.strip(), folder, tuple(found[folder]), other_files)
+
+
+def _files_named_indirectly(words: Sequence[str], folder: Path) -> Iterator[str]:
+    """The files behind words such as `if=a.raw`, `a.ark:123`, `$DATA/a.wav` and `part*.wav`."""
+    for word in words:
+        for part in re.split("[=:,]", os.path.expandvars(word.replace('"', "").replace("'", ""))):
+            matches = glob.glob(os.path.expanduser(part), root_dir=folder) if part else []
+            yield from sorted(name for name in matches if os.path.isfile(folder / name))

@@ -10,7 +10,7 @@ from itertools import chain, islice, zip_longest
 
 from recipe.base.errors import DataError, near_match
 from recipe.speech.corpora.formats.rows import TIME_COLUMNS, row_entry
-from recipe.speech.corpora.listing import Block, Listing
+from recipe.speech.corpora.listing import AUDIO_NAME, Block, Listing
 from recipe.speech.corpora.values import has_decimal_commas
 from recipe.speech.text import tidy
 
@@ -27,7 +27,6 @@ MAX_LINES_PER_ROW = 20
 ROWS_PER_BLOCK = 100
 _TOP_LINES = 1000  # The header is sought in these.
 _SEGMENT_COLUMN = re.compile(r"(^|_)(start|begin|onset|offset|end|stop|channel|track)(time|s)?($|[^a-z])")
-_AUDIO_NAME = re.compile(r"\.(wav|flac|ogg|opus|mp3|sph)\b", re.IGNORECASE)
 
 Line = tuple[int, str]
 Row = tuple[int, list[str]]  # The number of its first line, and its cells.
@@ -185,7 +184,7 @@ def _quoted_row(lines: Iterable[Line], delimiter: str) -> tuple[list[str], int] 
 
 def _holds_rows(cell: str, delimiter: str) -> bool:
     """Whether a quoted cell has swallowed the rows between two stray quotation marks."""
-    return "\n" in cell and delimiter in cell and (delimiter == "\t" or bool(_AUDIO_NAME.search(cell)))
+    return "\n" in cell and delimiter in cell and (delimiter == "\t" or bool(AUDIO_NAME.search(cell)))
 
 
 def _unquoted(cell: str) -> str:
