@@ -146,3 +146,15 @@ def test_an_outer_product_needs_permission():
     with nn.Net():
         y = nn.combine(data(), "+", nn.cast(classes(), "float32"), allow_broadcast_all_sources=True)
         assert y.dims == (nn.batch_dim, TIME, LABEL_TIME, FEATURES)
+
+
+def test_a_loss_option_that_names_a_layer_takes_a_tensor():
+    def network(make_count):
+        with nn.Net() as net:
+            x = nn.get_extern_data("x", [nn.batch_dim])
+            x.mark_as_loss("mine", custom_inv_norm_factor=make_count(x))
+        return net.network()
+
+    assert list(network(lambda x: x * 2).losses) == ["mine"]
+    with pytest.raises(NetworkError, match="needs a Tensor where it gets 'x'"):
+        network(lambda x: "x")

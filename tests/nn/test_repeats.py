@@ -9,6 +9,7 @@ from recipe.models.conformer import ConformerAttention, ConformerTransducer
 from recipe.models.language_models import TransformerLm
 from recipe.models.networks import search_net, training_net
 from recipe.returnn import nn
+from recipe.returnn.netdict.losses import Prediction
 from recipe.returnn.nn.checker import Checker
 from recipe.returnn.nn.repeats import Signature
 
@@ -59,3 +60,10 @@ def test_a_repeated_call_with_a_reserved_name_is_refused_at_once():
         nn.make_layer({"class": "copy", "from": x}, name="first")
         with pytest.raises(NetworkError, match="reserved"):
             nn.make_layer({"class": "copy", "from": x}, name="prev:second")
+
+
+def test_a_repeated_copy_of_a_softmax_still_shows_its_logits():
+    with nn.Net():
+        x = nn.get_extern_data("x", [nn.batch_dim, units := nn.FeatureDim("units", 4)])
+        copies = [nn.make_layer({"class": "copy", "from": each}) for each in (x, nn.softmax(x, axis=units))]
+        assert [Prediction.logits_of(each._recorded().output.tensor) is None for each in copies] == [True, False]

@@ -10,6 +10,7 @@ from recipe.returnn.graph.ops.sources import Input, Source
 from recipe.returnn.graph.recurrence import Recurrence
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.netdict.build import Builder
+from recipe.returnn.netdict.losses import loss_options
 from recipe.returnn.netdict.options import refs_in
 from recipe.returnn.netdict.outputs import Output
 from recipe.returnn.netdict.parsing import parse
@@ -61,7 +62,8 @@ class Checker:
             if spec.inner:
                 raise NetworkError("layers within a layer are written with nn.Loop, nn.Cond or nn.MaskedComputation")
             spec = replace(spec, path=prefix + name, scope=scope)
-            names = {ref.name: ref.name for ref in (*spec.sources, *refs_in(spec.options))}
+            in_loss = loss_options(spec.loss, spec.common)[:2] if spec.loss else ()
+            names = {ref.name: ref.name for ref in (*spec.sources, *refs_in([spec.options, in_loss]))}
             for ref in refs_in(spec.common.initial_output):
                 names[INITIAL] = ref.name
             if (target := spec.common.target) is not None and target.startswith("layer:"):

@@ -99,6 +99,7 @@ class Signature:
             return Dim
         if isinstance(output := getattr(value, "output", None), Output):
             self._inputs.append(x := output.tensor)
+            self._is_plain &= not isinstance(x.node.op, Softmax)  # See `remember`. A `copy` hands that op on.
             self.dims += x.type.dims
             if x.type.sparse_dim is not None:
                 self.dims.append(x.type.sparse_dim)
