@@ -405,6 +405,19 @@ CASES = {
         **_SUMMARY,
         "y": layer("rec", "summary", unit="lstm", n_out=6, state={"h": "summary", "c": "summary"}),
     },
+    "istft": {
+        "samples": linear("x", 1),
+        "spectrum": layer("stft", "samples", frame_size=3, frame_shift=2, fft_size=4),
+        "y": layer("istft", "spectrum", frame_size=4, frame_shift=2),
+    },
+    "multichannel_stft_layer": {
+        "spectra": layer("multichannel_stft_layer", "x", frame_size=4, frame_shift=1, fft_size=4, nr_of_channels=6),
+        "y": layer("activation", "spectra", activation="abs"),
+    },
+    "activation, a formula": layer("activation", "x", activation="3 + 2 * sigmoid"),
+    "transposed_conv, output_padding": layer(
+        "transposed_conv", "x", n_out=2, filter_size=[3], strides=[2], output_padding=[0]
+    ),
     "choice and decide": {
         "fed": layer(
             "rec",

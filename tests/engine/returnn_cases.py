@@ -143,23 +143,27 @@ CASES = {name: case for name, case in LAYER_CASES.items() if name not in _OURS} 
     },
     "fast_bw": {
         "scores": linear("x", 5),
-        "y": layer("fast_bw", "scores", align_target="ctc", target="classes", am_scale=0.7),
+        "y": layer("fast_bw", "scores", align_target="ctc", align_target_key="classes", am_scale=0.7),
     },
     "via_layer": {
+        "scores": layer("softmax", "x", n_out=5),
+        "soft": layer("fast_bw", "scores", align_target="ctc", align_target_key="classes", input_type="prob"),
         "y": layer(
-            "softmax",
-            "x",
-            n_out=5,
-            loss="via_layer",
-            loss_opts={"align_layer": "soft", "loss_wrt_to_act_in": "softmax"},
+            "copy", "scores", loss="via_layer", loss_opts={"align_layer": "soft", "loss_wrt_to_act_in": "softmax"}
         ),
-        "soft": layer("fast_bw", "y", align_target="ctc", target="classes", input_type="prob"),
     },
     "as_is with a count": {
         "count": layer("length", "data:classes"),
         "y": linear("x", 2, loss="as_is", loss_opts={"custom_inv_norm_factor": "count", "use_normalized_loss": True}),
     },
-    "shift_axis, left": {"z": LAYER_CASES["shift_axis, left"], "y": layer("reduce", "z", mode="mean", axis="T")},
+    # RETURNN's tensor keeps the frames that its lengths leave out.
+    "shift_axis, left": {
+        "z": LAYER_CASES["shift_axis, left"],
+        "first": layer("gather", "z", axis="T", position=0),
+        "length": layer("length", "z", dtype="float32"),
+        "y": layer("combine", ["first", "length"], kind="mul"),
+    },
+    **_stricter("edit_distance_table and optimal_completions", "y", optimize_move_layers_out=False),
     "top_k of two axes": LAYER_CASES["top_k of two axes"]
     | {
         "image": layer("split_dims", "x", axis="F", dims=[3, 2]),

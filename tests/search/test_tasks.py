@@ -128,6 +128,28 @@ def test_output_may_be_packed(tmp_path):
     assert gzip.decompress((tmp_path / "out.gz").read_bytes()).decode().splitlines() == list(TEXTS.values())
 
 
+def test_hdf_dump_writes_further_layers_as_data_keys(tmp_path):
+    network = {
+        "best": {"class": "reduce", "from": "data", "mode": "argmax", "axis": "F"},
+        "count": {"class": "length", "from": "data"},
+        "dump": {
+            "class": "hdf_dump",
+            "from": "data",
+            "filename": f"{tmp_path}/dump.hdf",
+            "extra": {"labels": "best", "copy": "data", "length": "count"},
+            "is_output_layer": True,
+        },
+    }
+    dataset = write_dataset(tmp_path / "data", CORPUS)
+    run_config(tmp_path, task="eval", dev=dataset, allow_random_model_init=True, network=AUTOENCODER | network)
+    with HDFDataset([tmp_path / "dump.hdf"]) as written:
+        for index in range(len(CORPUS)):
+            features = written.read(index, "data")
+            np.testing.assert_array_equal(written.read(index, "copy"), features)
+            assert written.read(index, "labels").tolist() == features.argmax(1).tolist()
+            assert written.read(index, "length").tolist() == [len(features)]
+
+
 def test_hdf_dump_writes_in_eval_and_is_refused_where_it_would_not(tmp_path):
     dump = {
         "class": "hdf_dump",

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from recipe.base.errors import NetworkError, near_match
 from recipe.returnn.backend import feed as feeding
-from recipe.returnn.backend import lowerings  # noqa: F401
+from recipe.returnn.backend import lowerings, stepping  # noqa: F401
 from recipe.returnn.backend.checks import network_errors
 from recipe.returnn.backend.context import Context
 from recipe.returnn.backend.feed import Feed

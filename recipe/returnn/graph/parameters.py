@@ -64,6 +64,7 @@ class Parameter:
     dtype: str = "float32"
     # For each axis, the sizes of the blocks that it concatenates, such as an LSTM's gates.
     parts: tuple[tuple[int, ...], ...] = ()
+    optional: bool = False  # whether a checkpoint that is loaded may lack it
 
     def initial_value(self, seed: int) -> np.ndarray:
         """The value before training. It depends only on the seed and the name, so adding a layer changes no other's."""

@@ -188,7 +188,13 @@ class Layer:
     # Parameters
 
     def param(
-        self, name: str, dims: Sequence[Dim], initializer: Initializer, trainable: bool = True, dtype: str = "float32"
+        self,
+        name: str,
+        dims: Sequence[Dim],
+        initializer: Initializer,
+        trainable: bool = True,
+        dtype: str = "float32",
+        optional: bool = False,
     ) -> Tensor:
         """A parameter, which checkpoints call `LAYER/name`. The layer's `L2`, `trainable` and `reuse_params` apply.
 
@@ -198,6 +204,7 @@ class Layer:
             initializer: Its start, such as 0.0 or "glorot_uniform".
             trainable: False for a statistic, which gets no gradient.
             dtype: Only float32 parameters are trained.
+            optional: Whether a checkpoint that is loaded may lack it. It then keeps its start.
         """
         if isinstance(dims, Dim) or not all(isinstance(dim, Dim) for dim in dims):
             raise NetworkError(f"a parameter's shape is a list of Dims, not {dims!r}. `layer.dim` makes a new one.")
@@ -213,7 +220,7 @@ class Layer:
         l2 = scope.l2 + (self.common.L2 or 0)
         start = initializer if isinstance(initializer, Tensor) else parse_initializer(initializer, shape)
         parts = tuple(map(self.parts, dims))
-        parameter = Parameter(name, shape, start, self.path, trainable, l2, dtype, parts)
+        parameter = Parameter(name, shape, start, self.path, trainable, l2, dtype, parts, optional)
         op = Param(TensorType(tuple(dims), dtype), name)
         self.builder.requests.append(Request(self.spec, pattern, parameter, op))
         if not is_weight or len(dims) < (self.common.param_dropout_min_ndim or 0):
@@ -232,9 +239,9 @@ class Layer:
         """Has a config's tasks load the parameters of this layer and its inner ones from a checkpoint."""
         self.builder.preloads.append((self.spec.params, checkpoint))
 
-    def dump(self, filename: str | Callable[..., str], per_dataset: bool) -> None:
-        """Has the tasks `eval` and `forward` write this layer's results to an HDF file."""
-        self.builder.dumps.append(Dump(self.path, filename, per_dataset))
+    def dump(self, filename: str | Callable[..., str], per_dataset: bool, extra: Iterable[str] = ()) -> None:
+        """Has the tasks `eval` and `forward` write this layer's results, and its parts in `extra`, to an HDF file."""
+        self.builder.dumps.append(Dump(self.path, filename, per_dataset, tuple(extra)))
 
     def dropout(self, x: Tensor, rate: float, dims: Sequence[Dim] | None = None, name: str = "dropout") -> Tensor:
         """`x` with dropout in training.

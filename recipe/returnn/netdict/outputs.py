@@ -58,3 +58,4 @@ class Dump:
     layer: str
     filename: str | Callable[..., str]
     per_dataset: bool
+    extra: tuple[str, ...] = ()  # the layer's parts to write too, each as a data key of its name

@@ -127,7 +127,8 @@ def _load(path: FilePath, shapes: Shapes, network: Network) -> Params:
     log.info("Loading %s", path)
     stored = with_present_names(read_checkpoint(path, optimizer=False).params, shapes)
     stored |= _load_on_init(network, {name: shape for name, shape in shapes.items() if name not in stored})
-    return _take(stored, path, shapes, {name: name for name in shapes})
+    wanted = [name for name in shapes if name in stored or not network.params[name].optional]
+    return _take(stored, path, shapes, {name: name for name in wanted})
 
 
 def _load_on_init(network: Network, shapes: Shapes) -> Params:

@@ -11,7 +11,7 @@ from recipe.returnn.backend.kernels.precision import in_precision
 from recipe.returnn.backend.named import Named, conjunction, pointwise, select
 from recipe.returnn.backend.scopes import custom_gradient
 from recipe.returnn.dims import Dim, batch_dim
-from recipe.returnn.graph.ops.contractions import Cumsum, Dot, Largest, Normalize, Reduce, Rfft, Softmax
+from recipe.returnn.graph.ops.contractions import Cumsum, Dot, InverseRfft, Largest, Normalize, Reduce, Rfft, Softmax
 from recipe.returnn.graph.scores import LOG_ZERO
 
 _TYPICAL_LENGTH = 100
@@ -99,6 +99,13 @@ def _rfft(op: Rfft, context: Context, x: Named) -> Named:
     others = x.others(op.samples)
     frames = context.grouped(x, others, [op.samples])
     return context.ungrouped(tf.signal.rfft(frames, [op.size]), (*others, op.bins))
+
+
+@lowers(InverseRfft)
+def _inverse_rfft(op: InverseRfft, context: Context, x: Named) -> Named:
+    others = x.others(op.bins)
+    spectra = context.grouped(x, others, [op.bins])
+    return context.ungrouped(tf.signal.irfft(spectra, [op.samples.fixed_size]), (*others, op.samples))
 
 
 @lowers(Dot)

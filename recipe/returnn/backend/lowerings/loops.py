@@ -1,4 +1,4 @@
-"""Lowerings of loops and beam search."""
+"""Lowerings of a loop's inputs and of beam search. That of the `Loop` itself is in `stepping`."""
 
 from types import SimpleNamespace
 
@@ -8,19 +8,11 @@ from recipe.base.errors import NetworkError
 from recipe.returnn.backend.context import Context, lowers
 from recipe.returnn.backend.kernels.scan import scan
 from recipe.returnn.backend.named import Named, select
-from recipe.returnn.backend.stepping.shrinking import ShrinkingLoop
-from recipe.returnn.backend.stepping.while_loop import Tensors, WhileLoop
 from recipe.returnn.dims import batch_dim
-from recipe.returnn.graph.ops.loops import Backtrack, CombineScores, Loop, StepOf, TopK
+from recipe.returnn.graph.ops.loops import Backtrack, CombineScores, StepOf, TopK
 from recipe.returnn.graph.scores import LOG_ZERO
 from recipe.returnn.graph.types import TensorType, union
 from recipe.returnn.layers.eval_code.source_data import SourceData
-
-
-@lowers(Loop)
-def _loop(op: Loop, context: Context, limit: Named, *inputs: Named) -> tuple[Named, ...]:
-    kind = ShrinkingLoop if ShrinkingLoop.applies_to(op, (limit, *inputs)) else WhileLoop
-    return kind(op, context, limit, dict(zip(op.captured, inputs, strict=True))).run()
 
 
 @lowers(StepOf)
@@ -86,7 +78,7 @@ def _backtrack(op: Backtrack, context: Context, parents: Named) -> Named:
     dims = (op.axis, batch_dim, op.beam)
     steps = context.laid_out(select(context.mask(op.axis), parents, context.range(op.beam)), dims)
 
-    def step(places: tf.Tensor, inputs: Tensors) -> tuple[tf.Tensor, Tensors]:
+    def step(places: tf.Tensor, inputs: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
         return tf.gather(inputs[0], places, batch_dims=1), [places]
 
     _, (places,) = scan(step, context.laid_out(context.range(op.beam), dims[1:]), [steps], [steps], reverse=True)

@@ -1,1 +1,13 @@
 """How a `Loop` runs: as a plain while loop, with its weights' gradients deferred, or on a shrinking batch."""
+
+from recipe.returnn.backend.context import Context, lowers
+from recipe.returnn.backend.named import Named
+from recipe.returnn.backend.stepping.shrinking import ShrinkingLoop
+from recipe.returnn.backend.stepping.while_loop import WhileLoop
+from recipe.returnn.graph.ops.loops import Loop
+
+
+@lowers(Loop)
+def _loop(op: Loop, context: Context, limit: Named, *inputs: Named) -> tuple[Named, ...]:
+    kind = ShrinkingLoop if ShrinkingLoop.applies_to(op, (limit, *inputs)) else WhileLoop
+    return kind(op, context, limit, dict(zip(op.captured, inputs, strict=True))).run()

@@ -1,7 +1,7 @@
 """Writing HDF datasets, with a checksum for each sequence."""
 
 from array import array as typed_array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, Self
 
@@ -44,6 +44,8 @@ class HDFWriter:
         self._tags, self._lengths, self._checksums = PackedStrings(), typed_array("i"), typed_array("Q")
         self._buffer: list[np.ndarray] = []
         self._buffered_bytes = 0
+        self._extra_buffers: dict[str, list[np.ndarray]] = {}
+        self._extra_lengths: dict[str, typed_array[int]] = {}
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -58,12 +60,13 @@ class HDFWriter:
             self._stack = stack.pop_all()
         return self
 
-    def add(self, tag: str, array: ArrayLike) -> None:
+    def add(self, tag: str, array: ArrayLike, extra: Mapping[str, np.ndarray] | None = None) -> None:
         """Appends a sequence.
 
         Args:
             tag: The sequence's name, which must be unique in the file.
             array: Its values. It may have no frames, as the labels of a silent utterance.
+            extra: The frames of further data keys. All sequences have the same keys, frame shapes and dtypes.
         """
         values = np.asarray(array)
         values = values.reshape(0, *self._frame_shape) if values.shape == (0,) else values
@@ -76,6 +79,7 @@ class HDFWriter:
         if self._sparse and values.size and not _are_labels(values, self._dim):
             raise DataError(f"{where} must hold whole numbers from 0 to {self._dim - 1}")
         values = values.astype(self._dtype)
+        self._add_extra(extra or {}, where)
         self._tags.append(tag)
         self._lengths.append(len(values))
         self._checksums.append(sequence_checksum(values))
@@ -83,6 +87,29 @@ class HDFWriter:
         self._buffered_bytes += values.nbytes + _ARRAY_OVERHEAD_BYTES
         if self._buffered_bytes >= _BUFFER_BYTES:
             self._flush()
+
+    def _add_extra(self, extra: Mapping[str, np.ndarray], where: str) -> None:
+        if not len(self._tags):
+            for key, frames in sorted(extra.items()):
+                self._create_extra(key, frames)
+        if extra.keys() != self._extra_buffers.keys() or any(
+            frames.shape[1:] != self._file["targets/data"][key].shape[1:] for key, frames in extra.items()
+        ):
+            raise DataError(f"{where} has other data keys or frame shapes than the first")
+        for key, frames in extra.items():
+            self._extra_buffers[key].append(frames)
+            self._extra_lengths[key].append(len(frames))
+            self._buffered_bytes += frames.nbytes + _ARRAY_OVERHEAD_BYTES
+
+    def _create_extra(self, key: str, frames: np.ndarray) -> None:
+        shape = frames.shape[1:]
+        self._file.create_dataset(
+            f"targets/data/{key}", (0, *shape), frames.dtype, maxshape=(None, *shape), fletcher32=True
+        )
+        # RETURNN looks up each key's dim, number of axes and labels.
+        self._file.require_group("targets/size").attrs[key] = [shape[-1] if shape else 1, frames.ndim]
+        self._file.create_dataset(f"targets/labels/{key}", data=[b"dummy-label"], dtype="S12")
+        self._extra_buffers[key], self._extra_lengths[key] = [], typed_array("i")
 
     def __exit__(self, *exception: Any) -> None:
         if exception[0] is not None:
@@ -99,16 +126,20 @@ class HDFWriter:
     def _flush(self) -> None:
         if not self._buffer:
             return
-        frames, start = np.concatenate(self._buffer), len(self._inputs)
-        self._buffer, self._buffered_bytes = [], 0
-        self._inputs.resize(start + len(frames), axis=0)
-        self._inputs[start:] = frames
+        extra = [(self._file["targets/data"][key], buffer) for key, buffer in self._extra_buffers.items()]
+        for array, buffer in [(self._inputs, self._buffer), *extra]:
+            frames, start = np.concatenate(buffer), len(array)
+            buffer.clear()
+            array.resize(start + len(frames), axis=0)
+            array[start:] = frames
+        self._buffered_bytes = 0
 
     def _write_tables(self) -> None:
         count = len(self._tags)
         self._table(CHECKSUMS, "<u8")[:] = np.array(self._checksums)
         # RETURNN wants a second column of lengths, even without targets.
-        self._table("seqLengths", "<i4", 2)[:] = np.column_stack([self._lengths, np.zeros(count, np.int32)])
+        columns = [self._lengths, *(self._extra_lengths.values() or [np.zeros(count, np.int32)])]
+        self._table("seqLengths", "<i4", len(columns))[:] = np.column_stack(columns)
         # Of fixed length, because HDF5 keeps strings of variable length in a heap that has no checksum.
         dtype = h5py.string_dtype(length=max((len(tag.encode()) for tag in self._tags), default=0) + 1)
         tags = self._table("seqTags", dtype)

@@ -177,3 +177,16 @@ class Rfft(Op):
     def infer(self, x: TensorType) -> TensorType:
         require_float(x)
         return TensorType((*x.replacing(self.samples).dims, self.bins), "complex64")
+
+
+@dataclass(eq=False)
+class InverseRfft(Op):
+    """The real signal along `samples` whose spectrum lies along `bins`."""
+
+    bins: Dim
+    samples: Dim
+
+    def infer(self, x: TensorType) -> TensorType:
+        if x.dtype != "complex64" or self.bins.size != self.samples.fixed_size // 2 + 1:
+            raise NetworkError(f"needs a complex spectrum of {self.samples.fixed_size // 2 + 1} bins, not {x}")
+        return TensorType((*x.replacing(self.bins).dims, self.samples))

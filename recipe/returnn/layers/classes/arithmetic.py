@@ -141,12 +141,14 @@ def variable(
     """A parameter, named like the layer unless `param_name` is given.
 
     It starts at `init`, or as the layer `init_by_layer`, which is computed from constants and random numbers alone.
-    `add_time_axis` adds a first axis of size 1.
+    `add_time_axis` adds a first axis of size 1. With `non_critical_for_restore`, a checkpoint may lack it.
     """
     dims = shape_dims(layer, shape)
     if init_by_layer is not None:
         init = _as_initializer(conform(init_by_layer, TensorType(tuple(dims)), "'init_by_layer'"), dims)
-    x = layer.param(param_name or OWN_NAME, dims, 0.0 if init is None else init, dtype=dtype)
+    x = layer.param(
+        param_name or OWN_NAME, dims, 0.0 if init is None else init, dtype=dtype, optional=non_critical_for_restore
+    )
     return F.broadcast(x, [*[batch_dim] * add_batch_axis, *[layer.dim("time", 1)] * add_time_axis, *x.dims])
 
 

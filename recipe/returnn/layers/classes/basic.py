@@ -1,7 +1,8 @@
 """Feed-forward layers."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, get_args
 
 from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
@@ -11,16 +12,18 @@ from recipe.returnn.graph.ops.contractions import Softmax
 from recipe.returnn.graph.ops.pointwise import Print
 from recipe.returnn.graph.ops.shape import Gather, Slice
 from recipe.returnn.layers.classes.axes import input_with_features
+from recipe.returnn.layers.eval_code.tracing import parse_expression, trace
 from recipe.returnn.layers.projection import project, weight_rows
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.matching import conform
+from recipe.returnn.netdict.outputs import Output
 from recipe.returnn.netdict.registry import layer_class
 
 Activation = Literal[
     "identity", "relu", "relu6", "elu", "selu", "gelu", "swish", "silu", "tanh", "sigmoid", "softplus", "softsign",
     "softmax", "log_softmax", "log_sigmoid", "exp", "log", "safe_log", "abs", "square", "sqrt", "rsqrt", "sin", "cos",
-    "negative", "leaky_relu",
+    "negative", "leaky_relu", "log1p", "floor", "ceil", "round", "sign", "logical_not", "stop_gradient",
 ]  # fmt: skip
 
 
@@ -115,14 +118,22 @@ def copy(layer: Layer, *, extra_deps: Sequence[Tensor] = ()) -> Tensor:
 
 
 @layer_class("hdf_dump", sources="one")
-def hdf_dump(layer: Layer, *, filename: str | Callable[..., str], dump_per_run: bool = False) -> Tensor:
+def hdf_dump(
+    layer: Layer,
+    *,
+    filename: str | Callable[..., str],
+    dump_per_run: bool = False,
+    extra: dict[str, Tensor] | None = None,
+) -> Output:
     """Passes its source on. The tasks `eval` and `forward` also write it to the HDF file `filename`.
 
     With `dump_per_run`, `{dataset_name}` in the name is replaced by the dataset's name. `filename` may also be a
-    function, which is called with the keyword `dataset_name`.
+    function, which is called with the keyword `dataset_name`. `extra` maps further data keys of the file to layers.
     """
-    layer.dump(filename, dump_per_run or callable(filename))
-    return layer.sources[0]
+    if wrong := [key for key in extra or () if key in ("", ".", "data") or "/" in key]:
+        raise NetworkError(f"{wrong[0]!r} cannot be a data key in 'extra'")
+    layer.dump(filename, dump_per_run or callable(filename), extra or ())
+    return Output(layer.sources[0], extra or {})
 
 
 @layer_class("print", sources="one")
@@ -134,13 +145,31 @@ def print_(layer: Layer, *, summarize: int = 99, extra_print_args: Sequence[str 
     return Print(f"{layer.path}:", tuple(map(str, extra_print_args)), summarize)(layer.sources[0])
 
 
-@layer_class("activation")
-def activation(layer: Layer, *, activation: Activation | None, opts: dict[str, float] | None = None) -> Tensor:
-    """An activation function.
+def _formula_apart(given: Mapping[str, Any]) -> Mapping[str, Any]:
+    is_formula = isinstance(text := given.get("activation"), str) and re.search(r"[-+*/]", text)
+    return {**given, "activation": None, "formula": text} if is_formula else given
+
+
+def _by_formula(x: Tensor, formula: str) -> Tensor:
+    names = [name for name in get_args(Activation) if re.search(rf"\b{name}\b", formula)]
+    for number, name in enumerate(names):
+        formula = re.sub(rf"\b{name}\b", f"source({number})", formula)
+    if (expression := parse_expression(formula, {}, len(names))) is None:
+        raise NetworkError("its activation must be arithmetic on numbers and the names of activations")
+    return trace(expression, [activate(x, name) for name in names], {})
+
+
+@layer_class("activation", rewrite=_formula_apart)
+def activation(
+    layer: Layer, *, activation: Activation | None, opts: dict[str, float] | None = None, formula: str | None = None
+) -> Tensor:
+    """An activation function, or a `formula` of some, such as "2 * sigmoid - 1", which `activation` may hold too.
 
     `opts` may give `safe_log` its floor `eps` (1e-20), and `leaky_relu` its slope `alpha` (0.2).
     """
     if opts:
+        if formula is not None:
+            raise NetworkError("a formula takes no 'opts'")
         x = layer.input
         if (activation, *opts) == ("safe_log", "eps"):
             fixed = F.apply("stop_gradient", x)
@@ -149,7 +178,8 @@ def activation(layer: Layer, *, activation: Activation | None, opts: dict[str, f
         if (activation, *opts) == ("leaky_relu", "alpha"):
             return F.where(F.less(0, x), x, F.mul(x, opts["alpha"]))
         raise NetworkError(f"the activation {activation!r} does not take the opts {list(opts)}")
-    return activate(layer.input, activation)
+    x = activate(layer.input, activation)
+    return x if formula is None else _by_formula(x, formula)
 
 
 @layer_class("gating")

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from itertools import zip_longest
 from math import ceil
 from typing import Any, Literal
 
@@ -148,7 +147,11 @@ def transposed_conv(
     filter_size: Sequence[Count],
     strides: Sizes | None = None,
     padding: Padding = "same",
-    remove_padding: Natural = 0,
+    remove_padding: Natural | Sequence[Natural] = 0,
+    output_padding: Natural | Sequence[Natural | None] | None = None,
+    in_dim: Dim | None = None,
+    filter: Tensor | None = None,
+    bias: Tensor | None = None,
     in_spatial_dims: Sequence[Axis] | None = None,
     out_spatial_dims: Sequence[Dim] | None = None,
     with_bias: bool = True,
@@ -162,28 +165,47 @@ def transposed_conv(
     entry of `out_spatial_dims` whose lengths are known already sets the output's length. That may be any length that
     the `conv` would reduce to the input's, or that a `pool` by the stride did. So it can undo the pooling of an odd
     number of frames.
+
+    With `output_padding`, the length is that of the frames' overlapping filters, less half a filter at each end for
+    `same`, plus that padding. The layers in `filter` and `bias` take the place of the parameters. The filter has an
+    axis for each spatial axis, then the output channels, and then the input channels.
     """
-    x, out = layer.input, layer.out_dim()
+    x, out = input_with_features(layer, in_dim), layer.out_dim()
+    cuts, extras = (
+        each if isinstance(each, Sequence) else [each] * len(filter_size) for each in (remove_padding, output_padding)
+    )
+    if not len(cuts) == len(extras) == len(filter_size):
+        raise NetworkError("remove_padding and output_padding must have one entry for each axis")
     if len(filter_size) > 2 or (out_spatial_dims and len(out_spatial_dims) != len(filter_size)):
         raise NetworkError("filter_size, and out_spatial_dims if given, must be for the same one or two axes")
     windows = _windows(layer, x, filter_size, strides or filter_size, 1, padding, in_spatial_dims)
     taps = [layer.dim(f"filter{axis}", size) for axis, size in enumerate([*filter_size, 1][:2])]
     rows = layer.dim("rows", feature_of(x.type))
-    weights = layer.param("W_native_transposed_conv", (*taps, out, rows), forward_weights_init)
-    y = project(x, squeeze(weights, *taps[len(windows) :]), rows)
+    if filter is None:
+        weights = layer.param("W_native_transposed_conv", (*taps, out, rows), forward_weights_init)
+    else:
+        weights = _as_filters(filter, (*taps[: max(len(filter.dims) - 2, len(windows))], out, rows))
+    y = project(x, squeeze(weights, *(tap for tap in taps[len(windows) :] if tap in weights.dims)), rows)
     longer = {}
-    for window, tap, declared in zip_longest(windows, taps[: len(windows)], out_spatial_dims or ()):
-        if declared is not None and not remove_padding and layer.has_lengths(declared):
+    names = out_spatial_dims or [None] * len(windows)
+    for window, tap, declared, cut, extra in zip(windows, taps, names, cuts, extras, strict=False):
+        if declared is not None and not cut and layer.has_lengths(declared):
             y, longer[window.dim] = _upsampled_to(layer, y, window, tap, declared), declared
         else:
-            overhang = max(window.size - window.stride, 0)
-            whole = window.dim * window.stride + (0 if window.same else overhang) - 2 * remove_padding
-            y, spread = _overlap_add(layer, y, window, tap)
-            start = remove_padding + (overhang // 2 if window.same else 0)
-            y = layer.declare_same(y if whole == spread else Slice(spread, whole, start)(y), whole, declared)
+            overhang = window.size - window.stride
+            if extra is None:
+                added = 0 if window.same else max(overhang, 0)
+            else:
+                added = overhang - window.size // 2 * 2 * window.same + extra
+            whole = window.dim * window.stride + (added - 2 * cut)
+            y, spread = overlap_add(layer, y, window, tap)
+            start = cut + (max(overhang - added, 0) // 2 if window.same else 0)
+            y = layer.declare_same(Slice(spread, whole, start)(y) if start or whole != spread else y, whole, declared)
             longer[window.dim] = declared or whole
     y = F.broadcast(y, [*(longer.get(dim, dim) for dim in x.dims[:-1]), out])
-    return activate(add_bias(y, layer.param("bias", (out,), bias_init) if with_bias else None), activation)
+    if bias is not None and not with_bias:
+        raise NetworkError("has a 'bias', but 'with_bias' is False")
+    return activate(add_bias(y, bias or (layer.param("bias", (out,), bias_init) if with_bias else None)), activation)
 
 
 def _upsampled_to(layer: Layer, x: Tensor, window: Window, taps: Dim, out: Dim) -> Tensor:
@@ -192,7 +214,7 @@ def _upsampled_to(layer: Layer, x: Tensor, window: Window, taps: Dim, out: Dim) 
     rounded_down = window.same and provably_equal(window.dim, out // window.stride)
     shorter = window.dim if rounded_down else replace(window, dim=out).out
     x = layer.declare_same(x, window.dim, shorter)
-    x, spread = _overlap_add(layer, x, replace(window, dim=shorter), taps)
+    x, spread = overlap_add(layer, x, replace(window, dim=shorter), taps)
     # How much `same` pads on the left depends on how many frames each sequence has in its last stride.
     like = zeros_along(layer, out)
     in_last_stride = F.add(F.apply("mod", F.sub(F.length(out, like), 1), window.stride), 1)
@@ -201,7 +223,7 @@ def _upsampled_to(layer: Layer, x: Tensor, window: Window, taps: Dim, out: Dim) 
     return F.take(x, spread, F.add(F.positions(out, like), start))
 
 
-def _overlap_add(layer: Layer, x: Tensor, window: Window, taps: Dim) -> tuple[Tensor, Dim]:
+def overlap_add(layer: Layer, x: Tensor, window: Window, taps: Dim) -> tuple[Tensor, Dim]:
     """The sum of the frames' `taps`, each frame laid `stride` after the one before, and the dim of that sum."""
     count = ceil(window.size / window.stride)
     blocks, block = window.dim + (count - 1), layer.dim("block", window.stride)

@@ -40,7 +40,7 @@ def range_in_axis(layer: Layer, *, axis: Axis, dtype: Dtype = "int32", sparse: b
 
 
 def _dim_and_like(layer: Layer, axis: Axis) -> tuple[Dim, Tensor]:
-    x = layer.sources[0]
+    x = F.constant(0) if isinstance(axis, Dim) and not layer.spec.sources else layer.sources[0]
     dim = any_axis(layer, x, axis)
     return dim, x if dim in x.dims else zeros_along(layer, dim)
 

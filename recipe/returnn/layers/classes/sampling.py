@@ -64,7 +64,7 @@ def random(
     elif auto_update_state is bool(static):
         raise NetworkError("without an 'explicit_state', 'auto_update_state' must be the opposite of 'static'")
     elif not static:
-        layer.param("random_generator/StateVar", [layer.dim("state", _STATE_SIZE)], 0, trainable=False, dtype="int64")
+        layer.param("random_generator/StateVar", [layer.dim("state", _STATE_SIZE)], 0, dtype="int64", optional=True)
     mean, stddev, bound, minval, maxval = (
         F.apply("stop_gradient", x) if stop_grad and isinstance(x, Tensor) else x
         for x in (mean, stddev, bound, minval, maxval)

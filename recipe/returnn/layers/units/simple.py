@@ -1,15 +1,17 @@
 """Recurrent units without a memory cell: the plain RNN and the recurrent highway network."""
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
+from recipe.base.errors import NetworkError
 from recipe.base.options import Count, Fraction
 from recipe.returnn.dims import batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Dot
+from recipe.returnn.graph.ops.pointwise import UNARY
 from recipe.returnn.graph.ops.shape import Slice
 from recipe.returnn.layers.projection import project, weight_rows
 from recipe.returnn.layers.units.cells import Cell, Inits, State, given_or
@@ -18,13 +20,17 @@ from recipe.returnn.netdict.layer import Layer
 
 
 class BasicRnn(Cell):
-    """An Elman RNN, with its parameters under `basic_rnn_cell`."""
+    """An Elman RNN, with its parameters under `basic_rnn_cell`. `activation` is a name, or TensorFlow's function."""
 
     state_names = ("h",)
 
-    def __init__(self, layer: Layer, inits: Inits, *, activation: Literal["tanh", "relu", "sigmoid"] = "tanh") -> None:
+    def __init__(self, layer: Layer, inits: Inits, *, activation: str | Callable[..., Any] = "tanh") -> None:
         super().__init__(layer, inits)
-        self.activation, self.new = activation, layer.dim("new", self.hidden)
+        self.activation = activation if isinstance(activation, str) else getattr(activation, "__name__", "")
+        is_own = callable(activation) and not getattr(activation, "__module__", "").startswith("tensorflow.")
+        if is_own or self.activation not in UNARY:
+            raise NetworkError(f"the activation {activation!r} is not supported. Name one such as 'tanh' or 'relu'.")
+        self.new = layer.dim("new", self.hidden)
 
     def project(self, x: Tensor) -> Sequence[Tensor]:
         projected, self.weights = self.joint_weights(x, "basic_rnn_cell", self.new, bias=0.0)
