@@ -1,7 +1,7 @@
 """Attention and positional encodings. In a step of a loop, the keys of self-attention are the steps so far."""
 
 from math import log
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -114,11 +114,13 @@ def self_attention(
     key_shift: Tensor | None = None,
     attention_left_only: bool = False,
     attention_dropout: Fraction = 0.0,
+    initial_state: Literal["placeholder"] | None = None,
     forward_weights_init: Any = "glorot_uniform",
 ) -> Tensor:
     """Multi-head self-attention, without an output projection. Parameter: `QKV`.
 
     `attention_left_only` makes it causal, as it must be in a loop. `key_shift` takes a `relative_positional_encoding`.
+    The cache starts empty, as it does in RETURNN if nobody feeds the `initial_state` "placeholder".
     """
     x, out = layer.input, layer.out_dim()
     if total_key_dim % num_heads or out.fixed_size % num_heads:
