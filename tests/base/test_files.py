@@ -30,7 +30,7 @@ def test_text_is_the_same_however_it_was_saved(tmp_path, name, line_end, encodin
     [
         ("text", b"a\ngr\xf6\xdfe\n", "text, line 2: is not UTF-8"),
         ("text", b"a\nb\n\0\n", "text, line 3: is not UTF-8"),
-        ("text.gz", gzip.compress(b"a\n" * 100)[:-9], "text.gz: can't be read"),
+        ("text.gz", gzip.compress(b"a\n" * 100, mtime=0)[:-9], "text.gz: can't be read"),
         ("text.gz", b"a\n", "text.gz: can't be read"),
     ],
 )
