@@ -120,7 +120,7 @@ def _job_cost(folder: Path, make_job: Callable[[Path], Any]) -> Cost:
     os.chdir(folder)
     gs.BASE_DIR = str(folder)
     for job in map(make_job, [folder.with_name(str(WARM_UP_UTTERANCES)), folder]):
-        Path(job._sis_path(gs.JOB_OUTPUT)).mkdir(parents=True)
+        Path(job._sis_file(gs.JOB_OUTPUT)).mkdir(parents=True)
         started, cpu_started = time.perf_counter(), time.process_time()
         for task in job.tasks():
             for arguments in (call for task_id in task.task_ids() for call in task.calls(task_id)):

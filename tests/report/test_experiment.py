@@ -263,6 +263,6 @@ def test_the_links_to_jobs_work_from_the_link_and_from_the_file_behind_it(run, p
         links = page.execute_script("return [...document.querySelectorAll('#job-list a')].map((link) => link.href)")
         paths = [Path(url2pathname(urlsplit(link).path)) for link in links]
         assert all(path.exists() and path.is_relative_to(run.setup / "work") for path in paths)
-        assert Path(run.checkpoint.creator._sis_path("log.run.1")) in paths
+        assert Path(run.checkpoint.creator._sis_file("log.run.1")) in paths
     page.find_element("link text", "log.run.1").click()
     WebDriverWait(page, 120).until(lambda page: "the log of tasks/" in page.page_source)

@@ -19,7 +19,7 @@ def make(*paths):
     """Runs what the paths need, as a worker would."""
     for job in jobs_behind(paths, stop_at=lambda job: job._sis_finished()):
         set_up(job)
-        with contextlib.chdir(job._sis_path("work")):
+        with contextlib.chdir(job._sis_file("work")):
             run(job)
         _finish(job)
 
@@ -46,5 +46,5 @@ def skip_training(checkpoint, *arrays):
 
 
 def _finish(job):
-    Path(job._sis_path("log.run.1")).write_text(f"the log of {job.job_id()}")
-    Path(job._sis_path("finished")).touch()
+    Path(job._sis_file("log.run.1")).write_text(f"the log of {job.job_id()}")
+    Path(job._sis_file("finished")).touch()

@@ -20,7 +20,7 @@ def enter_setup(monkeypatch, folder):
 
 
 def run(job):
-    Path(job._sis_path(gs.JOB_OUTPUT)).mkdir(parents=True, exist_ok=True)
+    Path(job._sis_file(gs.JOB_OUTPUT)).mkdir(parents=True, exist_ok=True)
     for task in job.tasks():
         for task_id in task.task_ids():
             for arguments in task.calls(task_id):

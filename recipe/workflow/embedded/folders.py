@@ -36,7 +36,7 @@ class Run:
 
     def file(self, kind: str) -> Path:
         """`kind` is log, usage, finished or error."""
-        return Path(self.job._sis_path(f"{kind}.{self.task.name()}.{self.task_id}"))
+        return Path(self.job._sis_file(f"{kind}.{self.task.name()}.{self.task_id}"))
 
     def has(self, kind: str) -> bool:
         return self.file(kind).exists()
@@ -50,7 +50,7 @@ class Run:
 
     def command(self) -> list[str]:
         """The worker's command, but for the task id, which the caller appends."""
-        return gs.worker_wrapper(self.job, self.task.name(), worker_command(self.job._sis_path(), self.task.name()))
+        return gs.worker_wrapper(self.job, self.task.name(), worker_command(self.job._sis_file(), self.task.name()))
 
     def put_error_aside(self) -> None:
         if self.has("error"):
@@ -70,17 +70,17 @@ class Run:
         return False
 
     def _submit_log(self) -> Path:
-        return Path(self.job._sis_path(f"submit_log.{self.task.name()}"))
+        return Path(self.job._sis_file(f"submit_log.{self.task.name()}"))
 
 
 def set_up(job: Job) -> None:
     """Makes the folder, or refreshes it: the job's unhashed arguments may have changed since the last attempt."""
-    folder = Path(job._sis_path())
+    folder = Path(job._sis_file())
     for name in (gs.JOB_WORK_DIR, gs.JOB_OUTPUT, "input", "engine", *(d.get_path() for d in job._sis_output_dirs)):
         (folder / name).mkdir(parents=True, exist_ok=True)
     for creator in {path.creator for path in job._sis_inputs if path.creator}:
         # Relative, so that they hold when the setup moves.
-        target = os.path.relpath(os.path.realpath(creator._sis_path()), (folder / "input").resolve())
+        target = os.path.relpath(os.path.realpath(creator._sis_file()), (folder / "input").resolve())
         link(folder / "input" / creator.job_id().replace("/", "_")[-255:], target)
     lines = [
         *(f"TAG: {tag}" for tag in sorted(job._sis_tags)),
@@ -97,8 +97,8 @@ def set_up(job: Job) -> None:
 
 
 def move_aside(job: Job) -> str:
-    aside = _unused(f"{job._sis_path()}.cleared", digits=4)
-    os.rename(job._sis_path(), aside)
+    aside = _unused(f"{job._sis_file()}.cleared", digits=4)
+    os.rename(job._sis_file(), aside)
     return aside
 
 

@@ -7,7 +7,7 @@ import inspect
 import os
 import re
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import cache
 from typing import Any, ClassVar, Self
 
@@ -18,6 +18,7 @@ from recipe.workflow.embedded.paths import AbstractPath, NoBackup, Path, Variabl
 from recipe.workflow.embedded.task import Task
 
 _jobs_by_id: dict[str, Job] = {}
+created_jobs = _jobs_by_id  # Sisyphus's name. i6_experiments takes its placeholder jobs out of it.
 _signature = cache(inspect.signature)
 
 
@@ -26,7 +27,9 @@ def all_jobs() -> list[Job]:
     return list(_jobs_by_id.values())
 
 
-class _OnePerId(type):
+class JobSingleton(type):
+    """Makes one job for each id. It has Sisyphus's name, which is hashed where a job class is an argument."""
+
     def __call__(cls: Any, *args: Any, sis_tags: Iterable[str] = (), **kwargs: Any) -> Any:
         arguments = _argument_dict(cls, args, kwargs)
         digest = cls.hash(dict(arguments))
@@ -52,7 +55,7 @@ def _argument_dict(cls: type[Job], args: tuple[Any, ...], kwargs: dict[str, Any]
     return dict(list(bound.arguments.items())[1:])
 
 
-class Job(metaclass=_OnePerId):
+class Job(metaclass=JobSingleton):
     """A step of an experiment, with a folder of its own under work/. Its id is a hash of its class and arguments.
 
     A subclass stores its arguments and declares its outputs in `__init__`, and computes them in `run` or in the
@@ -202,6 +205,8 @@ class Job(metaclass=_OnePerId):
         """Sets the priority `value`, from 0 to 99, for Sisyphus's cleaner. The embedded manager keeps everything."""
         return self
 
+    set_keep_value = keep_value
+
     def hold(self) -> None:
         """Keeps the manager from starting the job."""
         self._sis_held = True
@@ -210,25 +215,44 @@ class Job(metaclass=_OnePerId):
         """The job's folder below work/: its module's path, its class and its hash."""
         return self._sis_job_id
 
-    def sh(self, command: str, capture_output: bool = False, **fields: Any) -> str | None:
+    def sh(
+        self,
+        command: str,
+        capture_output: bool = False,
+        *,
+        except_return_codes: Container[int] = (),
+        **fields: Any,
+    ) -> str | None:
         """Runs a command in bash, and raises `CalledProcessError` if any part of it fails.
 
         Args:
             command: Its `{name}` fields are filled from the job's attributes, without quoting.
             capture_output: Return the standard output, which otherwise goes to the log.
+            except_return_codes: Exit statuses that are no failure, such as 141 for a pipe that `head` closes.
             **fields: Further values for the fields.
         """
         call = ["bash", "-euo", "pipefail", "-c", command.format(**{**vars(self), **fields})]
-        return subprocess.run(call, check=True, text=True, stdout=subprocess.PIPE if capture_output else None).stdout
+        done = subprocess.run(call, text=True, stdout=subprocess.PIPE if capture_output else None)
+        if done.returncode not in except_return_codes:
+            done.check_returncode()
+        return done.stdout
 
     # For the manager
 
+    def _sis_id(self) -> str:
+        return self._sis_job_id
+
     def _sis_path(self, name: str = "") -> str:
-        return os.path.join(gs.BASE_DIR, gs.WORK_DIR, f"{self._sis_job_id}/{name}" if name else self._sis_job_id)
+        """Relative to the setup, as in Sisyphus, since i6_core puts this into job ids. See `_sis_file`."""
+        return os.path.join(gs.WORK_DIR, f"{self._sis_job_id}/{name}" if name else self._sis_job_id)
+
+    def _sis_file(self, name: str = "") -> str:
+        """The absolute name of the job's folder, or of a file in it."""
+        return os.path.join(gs.BASE_DIR, self._sis_path(name))
 
     def _sis_finished(self) -> bool:
         if not self._sis_known_finished:
-            folder = self._sis_path()
+            folder = self._sis_file()
             self._sis_known_finished = any(os.path.exists(f"{folder}/{m}") for m in ("finished", "finished.tar.gz"))
         return self._sis_known_finished
 

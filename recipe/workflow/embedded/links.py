@@ -21,7 +21,7 @@ def link_aliases(jobs: Iterable[Job], warn: Callable[[str], None]) -> None:
                 warn(f"the alias {alias} stays with {owners[alias].job_id()}, and is not given to {job.job_id()}")
     _refuse_nesting(gs.ALIAS_DIR, owners)
     for alias, job in owners.items():
-        link(_link_path(gs.ALIAS_DIR, alias), job._sis_path())
+        link(_link_path(gs.ALIAS_DIR, alias), job._sis_file())
 
 
 def unlink_stale_outputs(outputs: dict[str, AbstractPath]) -> None:

@@ -8,25 +8,16 @@ import sys
 import traceback
 import types
 from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
 from recipe.base.errors import BoulderError, near_match
 from recipe.base.garbage_collection import make_full_collections_rare
-from recipe.workflow.embedded import delayed, hashing, job, paths, task
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded import toolkit as tk
+from recipe.workflow.embedded.sisyphus_modules import offer_sisyphus
 from recipe.workflow.imports import put_setup_first
-
-_SISYPHUS_MODULES = {
-    "delayed_ops": delayed,
-    "global_settings": gs,
-    "hash": hashing,
-    "job": job,
-    "job_path": paths,
-    "task": task,
-    "toolkit": tk,
-}
 
 
 class NoSuchConfig(BoulderError):
@@ -37,14 +28,29 @@ class NoSuchConfig(BoulderError):
 
 def prepare_imports() -> None:
     """Makes `from sisyphus import ...` work, and the packages of IMPORT_PATHS importable."""
-    names = {"Job": job.Job, "Task": task.Task, "Path": paths.Path, "tk": tk, "gs": gs, "setup_path": tk.setup_path}
-    sisyphus = sys.modules["sisyphus"] = types.ModuleType("sisyphus")
-    vars(sisyphus).update(names, **_SISYPHUS_MODULES, __all__=list(names), __path__=[])
-    sys.modules.update({f"sisyphus.{name}": module for name, module in _SISYPHUS_MODULES.items()})
+    offer_sisyphus()
     put_setup_first()
     # "recipe" offers that package, and "recipe/" the packages inside it.
     folders = (os.path.normpath(os.path.join(gs.BASE_DIR, os.path.dirname(entry))) for entry in gs.IMPORT_PATHS)
-    sys.path.extend(folder for folder in folders if folder not in sys.path)
+    added = [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
+    sys.path.extend(added)
+    sys.meta_path.insert(0, _ReturnnFinder(added))
+
+
+class _ReturnnFinder:
+    """Prefers any other `returnn` to a checkout's recipe/returnn, as Sisyphus does.
+
+    i6_core's jobs import from their `returnn_root` by appending it to sys.path, where it follows IMPORT_PATHS.
+    """
+
+    def __init__(self, import_paths: Sequence[str]) -> None:
+        self._import_paths = import_paths
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if name != "returnn":
+            return None
+        spec = PathFinder.find_spec(name, [folder for folder in sys.path if folder not in self._import_paths])
+        return spec if spec and spec.origin else None  # A folder without __init__.py, such as a clone, is no package.
 
 
 def load_configs(configs: Sequence[str]) -> None:

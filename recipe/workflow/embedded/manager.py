@@ -108,7 +108,7 @@ class Manager:
         except BoulderError as error:
             self._fail(job, Failure(str(error)))
         except Exception as error:
-            self._fail(job, Failure(full_disk_message(error, job._sis_path()) or traceback.format_exc().rstrip()))
+            self._fail(job, Failure(full_disk_message(error, job._sis_file()) or traceback.format_exc().rstrip()))
 
     # The graph
 
@@ -192,7 +192,7 @@ class Manager:
 
     def _needs_fresh_folder(self, runs: list[Run], attempt: Run, failed: bool) -> bool:
         """A task without `resume` gets a clean folder, unless that would discard the work of a finished task."""
-        if (failed and self._policy.clear_failed) or os.path.exists(attempt.job._sis_path(TAINTED_MARKER)):
+        if (failed and self._policy.clear_failed) or os.path.exists(attempt.job._sis_file(TAINTED_MARKER)):
             return True
         if attempt.task.resumeable():
             return False
@@ -208,7 +208,7 @@ class Manager:
                     if run not in state.submitted:
                         self._submit(run)
                 return
-        Path(job._sis_path("finished")).touch()
+        Path(job._sis_file("finished")).touch()
         gs.on_job_finished(job)
         write_inventory(job)
         del self._started[job]
@@ -264,7 +264,7 @@ class Manager:
 
 
 def _is_held(job: Job) -> bool:
-    return job._sis_held or os.path.exists(job._sis_path("hold"))
+    return job._sis_held or os.path.exists(job._sis_file("hold"))
 
 
 def _count_attempt(run: Run) -> bool:

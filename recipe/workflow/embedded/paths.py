@@ -62,7 +62,7 @@ class AbstractPath(DelayedBase):
 
     def get_path(self) -> str:
         """The absolute file name."""
-        folder = gs.BASE_DIR if self.creator is None else self.creator._sis_path(gs.JOB_OUTPUT)
+        folder = gs.BASE_DIR if self.creator is None else self.creator._sis_file(gs.JOB_OUTPUT)
         return os.path.join(folder, self.path)
 
     def get_cached_path(self) -> str:
@@ -132,6 +132,12 @@ class Path(AbstractPath):
     def join_right(self, other: str) -> Self:
         """The path of `other` within this folder."""
         return self.copy_append(f"/{other}")
+
+    def estimate_text_size(self) -> int:
+        """Roughly the bytes of text in the file, for choosing requirements. Gzip is taken to pack 3.5 bytes into 1."""
+        with open(self.get_path(), "rb") as file:
+            is_gzipped = file.read(2) == b"\x1f\x8b"
+        return int(os.path.getsize(self.get_path()) * (3.5 if is_gzipped else 1))
 
     def __fspath__(self) -> str:
         return self.get_cached_path()

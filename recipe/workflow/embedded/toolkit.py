@@ -3,7 +3,8 @@
 import importlib
 import os
 import pprint
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,14 +13,16 @@ from recipe.base.errors import BoulderError
 from recipe.base.files import write_bytes
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.delayed import Delayed
-from recipe.workflow.embedded.job import name_below
+from recipe.workflow.embedded.job import Job, name_below
 from recipe.workflow.embedded.paths import AbstractPath, Path, Variable, extract_paths
 
 __all__ = [
     "AbstractPath",
     "Delayed",
+    "Job",
     "Path",
     "Variable",
+    "block",
     "extract_paths",
     "gs",
     "is_path",
@@ -93,6 +96,12 @@ def _resolved(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _resolved(item) for key, item in value.items()}
     return [_resolved(item) for item in value] if isinstance(value, list | tuple) else Delayed(value).get()
+
+
+@contextmanager
+def block(name: str | None = None) -> Iterator[None]:
+    """A `with` block or decorator that groups jobs as `name` in Sisyphus's web interface. Here it has no effect."""
+    yield
 
 
 def is_path(value: object) -> bool:

@@ -100,14 +100,16 @@ def _load(saved: Path, task_name: str, task_id: int) -> Run:
 
 
 def _execute(run: Run) -> None:
+    # A job's `info` may read from `_sis_path`, and must find its files after the change of folder below too.
+    gs.WORK_DIR = os.path.join(gs.BASE_DIR, gs.WORK_DIR)
     if _is_first(run):
         threading.Thread(target=_record_usage, args=(run,), daemon=True).start()
-        keep_recording(run.job, Path(run.job._sis_path()))
+        keep_recording(run.job, Path(run.job._sis_file()))
     for output in run.job._sis_outputs:
         output.cached = False
     AbstractPath.use_file_caching = True
     os.environ.update(run.job._sis_environment)
-    os.chdir(run.job._sis_path(gs.JOB_WORK_DIR))
+    os.chdir(run.job._sis_file(gs.JOB_WORK_DIR))
     for arguments in run.task.calls(run.task_id):
         getattr(run.job, run.task.name())(*arguments)
 

@@ -43,7 +43,7 @@ class Display:
     def _show(self, running: list[Run], finished: int, total: int) -> None:
         for run in running:
             if run not in self._running:
-                self._line("started", f"{title(run.job)}: {step(run)}, in {os.path.relpath(run.job._sis_path())}")
+                self._line("started", f"{title(run.job)}: {step(run)}, in {os.path.relpath(run.job._sis_file())}")
         self._running = {run: self._running.get(run, "") for run in running}
         if time.monotonic() - self._progress_shown > _SECONDS_BETWEEN_PROGRESS_LINES:
             self._progress_shown = time.monotonic()

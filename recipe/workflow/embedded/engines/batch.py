@@ -52,7 +52,7 @@ def sbatch_command(runs: list[Run]) -> list[str]:
     """Writes the script for runs that differ only in their ids, and gives the command that submits them."""
     run, rqmt = runs[0], runs[0].rqmt
     nodes = rqmt.get("multi_node_slots") or 1
-    script = Path(run.job._sis_path(f"engine/{run.task.name()}.sh"))
+    script = Path(run.job._sis_file(f"engine/{run.task.name()}.sh"))
     write_bytes(script, os.fsencode(_script(run, nodes)))
     gpus = ":".join(filter(None, ["gpu", rqmt["gpu_name"], str(rqmt["gpu"])]))
     own = [
@@ -78,7 +78,7 @@ def sbatch_command(runs: list[Run]) -> list[str]:
 
 
 def log_of(run: Run, slurm_id: str) -> Path:
-    return Path(run.job._sis_path(f"engine/{name(run)}.{slurm_id}.{run.task_id}.batch"))
+    return Path(run.job._sis_file(f"engine/{name(run)}.{slurm_id}.{run.task_id}.batch"))
 
 
 def read_attempt(log: Path) -> Attempt | None:
@@ -115,7 +115,7 @@ def raised_rqmt(run: Run) -> dict[str, Any]:
 def _script(run: Run, nodes: int) -> str:
     srun = ["srun", *srun_options(run.rqmt), "--open-mode=append"]
     variables = [f"{variable}={value}" for variable, value in task_environment(run.rqmt["cpu"]).items()]
-    log, finished = (run.job._sis_path(f"{kind}.{run.task.name()}.") for kind in ("log", "finished"))
+    log, finished = (run.job._sis_file(f"{kind}.{run.task.name()}.") for kind in ("log", "finished"))
     return _SCRIPT.format(
         time=run.rqmt["time"],
         mem=run.rqmt["mem"],

@@ -59,7 +59,7 @@ class SlurmEngine:
         return for_slurm(gs.check_engine_limits(batch.raised_rqmt(run), run.task), resumable=run.task.resumeable())
 
     def adopt(self, run: Run) -> bool:
-        slurm.refresh_view_of(run.job._sis_path())
+        slurm.refresh_view_of(run.job._sis_file())
         if entry := self._queue.get((batch.name(run), run.task_id)):
             self._submitted[run] = _Submitted(entry)
             if not run.was_submitted_to("slurm"):  # sbatch's answer was lost, to a kill or a timeout
@@ -165,7 +165,7 @@ class SlurmEngine:
             self._submitted[run] = _Submitted(entry)
             return False
         submitted.gone_since = submitted.gone_since or time.monotonic()
-        slurm.refresh_view_of(run.job._sis_path())
+        slurm.refresh_view_of(run.job._sis_file())
         waited = time.monotonic() - submitted.gone_since >= gs.WAIT_PERIOD_JOB_FS_SYNC
         return waited or run.has("finished") or run.has("error")
 
