@@ -4,6 +4,7 @@ import ast
 import copy
 import json
 import os
+import symtable
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,10 @@ from typing import Any, Self
 from recipe.base.errors import ConfigError, near_match
 from recipe.base.files import FilePath, write_text
 from recipe.compat.configs.embedding import ConfigFile, needs_translation
+from recipe.compat.configs.imports import OLD_MODULES
+from recipe.compat.configs.staged import staged_networks
 from recipe.compat.configs.translation import TRANSLATED_KEYS
+from recipe.compat.i6_core_objects import adopted
 from recipe.returnn.identity.canonical import canonical_form, digest, readable_form
 from recipe.returnn.identity.delayed import delayed_values, identify, paths_in, resolve
 from recipe.returnn.identity.memo import Memo, dims_pattern, fingerprint
@@ -61,23 +65,40 @@ class ReturnnConfig:
         config: The keys that count for the job's id. Values may hold dims, NumPy arrays, your own functions, classes
             and instances, `CodeWrapper`, paths, variables and other delayed values.
         post_config: Keys that can't change results and are not hashed: those in `UNHASHED_KEYS`, such as `device`.
+        staged_network_dict: In place of the key `network`, the network from each epoch on, as a net dict or as source
+            text that assigns `network`. It becomes the key `get_network`.
         python_prolog: Source text to put first in the written file, such as the imports that a `CodeWrapper` needs.
+        python_epilog: Source text to put last. It may read the keys, and assign others.
 
     Example:
         ReturnnConfig({"network": network, "extern_data": inputs, "learning_rate": 1e-3}, {"log_verbosity": 4})
     """
 
+    python_epilog = ""  # for configs that the first release pickled
     _file: ConfigFile | None = None
     _captured = Surroundings()  # when the config was copied
 
     def __init__(
-        self, config: Mapping[str, Any], post_config: Mapping[str, Any] | None = None, *, python_prolog: str = ""
+        self,
+        config: Mapping[str, Any],
+        post_config: Mapping[str, Any] | None = None,
+        staged_network_dict: Mapping[int, Mapping[str, Any] | str] | None = None,
+        *,
+        python_prolog: str = "",
+        python_epilog: str = "",
     ) -> None:
         self.config = dict(config)
         self.post_config = dict(post_config or {})
         self.python_prolog = python_prolog
+        self.python_epilog = python_epilog
         self._check_keys()
-        self._prolog()
+        self._code()
+        if staged_network_dict:
+            if taken := self.config.keys() & {"network", "get_network"}:
+                raise ConfigError(f"give either staged_network_dict or {min(taken)}")
+            self.config["get_network"], definitions = staged_networks(staged_network_dict)
+            self.python_prolog = _joined(python_prolog, definitions)
+            self._code()
 
     @classmethod
     def from_file(
@@ -95,27 +116,32 @@ class ReturnnConfig:
         return result
 
     def get(self, key: str, default: Any = None) -> Any:
-        """The value of a key, also of one that the config's file sets."""
-        if self._file is None or key in self._values():
-            return self.post_config.get(key, self.config.get(key, default))
+        """The value of a key, also of one that the config's file or its epilog sets."""
+        values = self.config | self.post_config
+        if key not in self._epilog_keys() and (self._file is None or key in values):
+            return adopted(values[key], ReturnnConfig) if key in values else default
         return self._evaluated(stand_in())[0].get(key, default)
 
     def update(self, other: "ReturnnConfig") -> None:
-        """Takes over the keys of `other`, and appends its prolog."""
+        """Takes over the keys of `other`, and appends its prolog and its epilog."""
+        other = adopted(other, ReturnnConfig)
         for key in (*other.config, *other.post_config):
             self.config.pop(key, None)
             self.post_config.pop(key, None)
         self.config |= other.config
         self.post_config |= other.post_config
-        self.python_prolog = "\n".join(filter(None, [self.python_prolog, other.python_prolog]))
+        self.python_prolog = _joined(self.python_prolog, other.python_prolog)
+        self.python_epilog = _joined(self.python_epilog, other.python_epilog)
         if self._file and other._file:
             raise ConfigError(f"two config files can't be merged: {self._file.name} and {other._file.name}")
         self._file = self._file or other._file
 
     def updated(self, values: Mapping[str, Any], *, without: tuple[str, ...] = ()) -> "ReturnnConfig":
         """A new config that has `values`, and lacks the keys `without`."""
+        if overridden := self._epilog_keys() & values.keys():
+            raise ConfigError(f"{min(overridden)!r} can't be set, since python_epilog assigns it. Take it out of that.")
         kept = {key: value for key, value in self._values().items() if key not in without}
-        result = ReturnnConfig(kept | dict(values), python_prolog=self.python_prolog)
+        result = ReturnnConfig(kept | dict(values), python_prolog=self.python_prolog, python_epilog=self.python_epilog)
         result._file = self._file and self._file.lacking(without)
         result._captured = self._captured
         return result
@@ -151,7 +177,7 @@ class ReturnnConfig:
 
         hashed = _hashed(self._snapshot(identify_and_note))
         hashed |= self._surroundings(hashed).hashed(identify_and_note)
-        form = readable_form(hashed) | {"python_prolog": {"$source": plain_source(self._prolog())}}
+        form = readable_form(hashed) | {name: {"$source": plain_source(tree)} for name, tree in self._code().items()}
         if self._file is not None:
             form["from_file"] = {"$source": plain_source(self._file.tree(UNHASHED_KEYS))}
         record = {"version": RECORD_VERSION, "config": form, "externals": externals}
@@ -159,14 +185,14 @@ class ReturnnConfig:
 
     def _values(self) -> dict[str, Any]:
         self._check_keys()
-        return self.config | self.post_config
+        return adopted(self.config | self.post_config, ReturnnConfig)
 
     def _snapshot(self, convert: Callable[[Any], Any] = lambda delayed: delayed) -> dict[str, Any]:
         return _converted(self._values(), convert)
 
     def _surroundings(self, values: Mapping[str, Any]) -> Surroundings:
-        """The environment variables and files that a snapshot's hashed keys, the prolog and the file read."""
-        code = {"python_prolog": self._prolog()}
+        """The environment variables and files that a snapshot's hashed keys and the config's code read."""
+        code = self._code()
         if self._file is not None:
             code[self._file.name] = self._file.code_for_results(UNHASHED_KEYS, {*KEY_TYPES, *TRANSLATED_KEYS})
         return self._captured.captured(reads_of(_hashed(values), code))
@@ -174,7 +200,8 @@ class ReturnnConfig:
     def _source(self, values: Mapping[str, Any], environment: str = "") -> str:
         source = config_source(values, prolog=environment + self.python_prolog)
         if self._file is not None:
-            return source + self._file.inclusion(values)
+            return _joined(source + self._file.inclusion(values), self.python_epilog)
+        source = _joined(source, self.python_epilog)
         # The engine itself takes none of RETURNN's old keys and imports.
         return ConfigFile("config", source).inclusion({}) if needs_translation(values, source) else source
 
@@ -182,7 +209,8 @@ class ReturnnConfig:
         """The values as the engine will find them in the written file, and the names that its code reads."""
         model, rest = PlainModel.split_off(self._values())
         rest = _converted(rest, numbers)
-        if self._file or needs_translation(rest, source := config_source(rest, prolog=self.python_prolog)):
+        source = config_source(rest, prolog=self.python_prolog)
+        if self._file or self.python_epilog or needs_translation(rest, source):
             return _run(self._source(self._snapshot(numbers)), {})
         with _reporting_failures():
             given = model.evaluated(numbers)
@@ -200,23 +228,24 @@ class ReturnnConfig:
             if key in self.config:
                 raise ConfigError(f"{key!r} is in both config and post_config")
 
-    def _prolog(self) -> ast.Module:
-        if not isinstance(self.python_prolog, str):
-            raise ConfigError("python_prolog must be source text. Functions go into config, as values.")
-        try:
-            tree = ast.parse(self.python_prolog)
-            refuse_own_imports(imported_modules(tree))
-        except SyntaxError as error:
-            raise ConfigError(f"python_prolog, line {error.lineno}: {error.msg}") from None
-        except UnsupportedCode as error:
-            raise ConfigError(f"python_prolog {error}") from None
-        return tree
+    def _code(self) -> dict[str, ast.Module]:
+        """The prolog, and the epilog if there is one. Released job ids count an empty prolog, and no epilog."""
+        code = {"python_prolog": _parsed("python_prolog", self.python_prolog)}
+        if self.python_epilog != "" and (epilog := _parsed("python_epilog", self.python_epilog)).body:
+            code["python_epilog"] = epilog
+        return code
+
+    def _epilog_keys(self) -> set[str]:
+        if not self.python_epilog:
+            return set()
+        symbols = symtable.symtable(self.python_epilog, "python_epilog", "exec").get_symbols()
+        return {symbol.get_name() for symbol in symbols if symbol.is_assigned()}
 
     def _sis_hash(self) -> bytes:
         model, rest = PlainModel.split_off(self._values())
         hashed = _hashed(_converted(rest, identify))
         form = model.form() | canonical_form(hashed | self._surroundings(rest).hashed())
-        parts = [form, syntax_digest(self._prolog())]
+        parts = [form, *map(syntax_digest, self._code().values())]
         if self._file is not None:
             left_out = self._file.without - hashed.keys() - model.values.keys()
             parts += [syntax_digest(self._file.tree(UNHASHED_KEYS)), sorted(left_out)]
@@ -232,13 +261,31 @@ class ReturnnConfig:
         model, rest = PlainModel.split_off(self._values())
         values = rest | model.copied()
         parts = {name: {key: values[key] for key in getattr(self, name)} for name in ("config", "post_config")}
-        return parts | {"python_prolog": self.python_prolog, "_file": self._file, "_captured": self._surroundings(rest)}
+        code = {"python_prolog": self.python_prolog, "python_epilog": self.python_epilog}
+        return parts | code | {"_file": self._file, "_captured": self._surroundings(rest)}
 
     def __deepcopy__(self, memo: object) -> Self:
         return copy.copy(self)
 
     def __repr__(self) -> str:
         return f"<ReturnnConfig with {', '.join(sorted([*self.config, *self.post_config]))}>"
+
+
+def _joined(*sources: str) -> str:
+    return "\n".join(filter(None, sources))
+
+
+def _parsed(name: str, source: object) -> ast.Module:
+    if not isinstance(source, str):
+        raise ConfigError(f"{name} must be source text. Functions go into config, as values.")
+    try:
+        tree = ast.parse(source)
+        refuse_own_imports(tuple(each for each in imported_modules(tree) if each.partition(".")[0] not in OLD_MODULES))
+    except SyntaxError as error:
+        raise ConfigError(f"{name}, line {error.lineno}: {error.msg}") from None
+    except UnsupportedCode as error:
+        raise ConfigError(f"{name} {error}") from None
+    return tree
 
 
 def _converted(values: Mapping[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:
@@ -263,7 +310,9 @@ def _reporting_failures() -> Iterator[None]:
     except ConfigError:
         raise
     except Exception as error:
-        raise ConfigError(f"a CodeWrapper or python_prolog fails: {type(error).__name__}: {error}") from None
+        raise ConfigError(
+            f"a CodeWrapper, python_prolog or python_epilog fails: {type(error).__name__}: {error}"
+        ) from None
 
 
 def _shared_network(options: Options) -> Network:
@@ -282,7 +331,21 @@ def _without_scale(layer: Any) -> Any:
     return layer
 
 
-class WriteReturnnConfigJob(Job):
+class _AdoptsArguments(type(Job)):  # type: ignore[misc]
+    """Lets a job take i6_core's `ReturnnConfig`, `Checkpoint` and `CodeWrapper`, and have the id that ours give."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return super().__call__(*adopted(args, ReturnnConfig), **adopted(kwargs, ReturnnConfig))
+
+
+_metaclass: Any = _AdoptsArguments  # Its base depends on the manager, which a type checker can't follow.
+
+
+class ConfigJob(Job, metaclass=_metaclass):
+    """The base of jobs that take a config or a checkpoint."""
+
+
+class WriteReturnnConfigJob(ConfigJob):
     """Writes a config as a Python file for `boulder run`, to `out_returnn_config_file`.
 
     Args:

@@ -14,11 +14,12 @@ from typing import Any
 
 from recipe.base.errors import ConfigError
 from recipe.base.files import writing
+from recipe.compat.i6_core_objects import adopted
 from recipe.returnn.run.config.load import load_config
 from recipe.returnn.run.search.journal import Shard
-from recipe.tasks.config import ReturnnConfig
+from recipe.tasks.config import ConfigJob, ReturnnConfig
 from recipe.tasks.features import frontends_behind, require_same_frontend
-from recipe.workflow import Job, Task, default_device, on_cluster
+from recipe.workflow import Task, default_device, on_cluster
 
 
 def given(**values: Any) -> dict[str, Any]:
@@ -34,7 +35,8 @@ def require_count(job: str, name: str, value: object) -> int:
 
 
 def require_config(returnn_config: object) -> ReturnnConfig:
-    """The argument itself, which must be a `ReturnnConfig`."""
+    """The argument as our `ReturnnConfig`. It must be that, or i6_core's."""
+    returnn_config = adopted(returnn_config, ReturnnConfig)
     if not isinstance(returnn_config, ReturnnConfig):
         raise ConfigError(f"returnn_config must be a ReturnnConfig, not a {type(returnn_config).__name__}")
     return returnn_config
@@ -59,7 +61,7 @@ def warn(text: str) -> None:
     print(f"Warning: {text}", file=sys.stderr)
 
 
-class _MergesRequests(type(Job)):  # type: ignore[misc]
+class _MergesRequests(type(ConfigJob)):  # type: ignore[misc]
     """A manager calls `__init__` only for the first request of an id. This shows the job the later requests too."""
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
@@ -68,7 +70,7 @@ class _MergesRequests(type(Job)):  # type: ignore[misc]
             kwargs.pop("sis_tags", None)
             arguments = inspect.signature(job.__init__).bind(*args, **kwargs)
             arguments.apply_defaults()
-            request = arguments.arguments | kwargs
+            request = adopted(arguments.arguments | kwargs, ReturnnConfig)
             if isinstance(request.get("returnn_config"), ReturnnConfig):  # A user's subclass may take others.
                 job._merge(request)
         job._is_requested = True
@@ -78,7 +80,7 @@ class _MergesRequests(type(Job)):  # type: ignore[misc]
 _metaclass: Any = _MergesRequests  # Its base depends on the manager, which a type checker can't follow.
 
 
-class ReturnnJob(Job, metaclass=_metaclass):
+class ReturnnJob(ConfigJob, metaclass=_metaclass):
     """The base of jobs that write `out_returnn_config_file`, and do with it what `boulder run` does.
 
     Requests that differ only in unhashed arguments are one job, which then does what any of them asks for.

@@ -13,7 +13,7 @@ from recipe.base.files import read_text, write_text
 from recipe.returnn.run.config.load import load_config
 from recipe.returnn.run.runtime import prepare_environment
 from recipe.tasks.config import ReturnnConfig
-from recipe.tasks.running import ReturnnJob, for_inference, given
+from recipe.tasks.running import ReturnnJob, for_inference, given, require_config
 from recipe.workflow import tk
 
 MAX_SETTINGS = 1000
@@ -114,6 +114,7 @@ def with_scales(returnn_config: ReturnnConfig, scales: Mapping[str, object]) -> 
         returnn_config: The config.
         scales: A number or a variable for each layer, such as a `PickScalesJob`'s `out_scales`.
     """
+    returnn_config = require_config(returnn_config)
     network = dict(returnn_config.get("network", {}))
     constants = [name for name, layer in network.items() if layer.get("class") == "constant" and not layer.get("shape")]
     for name, value in scales.items():

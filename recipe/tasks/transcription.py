@@ -10,7 +10,7 @@ from recipe.base.files import write_text
 from recipe.returnn.run.config.load import load_config, run_file
 from recipe.speech.frontends.log_mel import LogMel
 from recipe.speech.manifest import read_manifest
-from recipe.tasks.config import ReturnnConfig
+from recipe.tasks.config import ConfigJob, ReturnnConfig
 from recipe.tasks.features import LogMelFeaturesJob, require_same_frontend, trainings_behind
 from recipe.tasks.running import for_inference
 from recipe.workflow import Job, Task, tk
@@ -20,7 +20,7 @@ LEAST_MAX_SECONDS = 10
 _TRAINING_OUTPUTS = ("model", "learning_rate_file", "tf_log_dir")
 
 
-class ExportModelJob(Job):
+class ExportModelJob(ConfigJob):
     """Exports a model for `boulder transcribe`. `out_model` is a folder with all that its search needs.
 
     Give either `features`, or `frontend` and `manifests`.

@@ -7,7 +7,7 @@ from typing import Any
 
 from recipe.base.errors import ConfigError
 from recipe.returnn.identity.canonical import digest
-from recipe.returnn.identity.nodes import External, walk
+from recipe.returnn.identity.nodes import CodeWrapper, External, walk
 from recipe.returnn.identity.snapshot import snapshot
 from recipe.workflow import DelayedBase, sis_hash_helper, tk
 
@@ -21,7 +21,7 @@ def evaluate_with(delayed: DelayedBase, number_for: Callable[[str], int], defaul
         value = substituted.get() if isinstance(substituted, DelayedBase) else substituted
     except Exception:  # It needs a real file, or a variable that is no number.
         return default
-    return value if type(value) in (int, float, bool, str) else default
+    return value if type(value) in (int, float, bool, str, CodeWrapper) else default
 
 
 def variables_in(delayed: DelayedBase) -> list[str]:
