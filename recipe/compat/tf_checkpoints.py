@@ -25,7 +25,7 @@ _EXTENSION = re.compile(r"\.(index|meta|data-[0-9]{5}-of-[0-9]{5})$")
 
 
 class TensorFlowFormat:
-    """Lets the engine read RETURNN's checkpoints wherever it reads its own."""
+    """Lets the engine read RETURNN's checkpoints wherever it reads its own, and save them beside its own."""
 
     def read(self, path: FilePath) -> Checkpoint | None:
         prefix = returnn_prefix(path)
@@ -33,6 +33,14 @@ class TensorFlowFormat:
 
     def existing(self, model: FilePath) -> dict[int, Path]:
         return returnn_checkpoints(model)
+
+    def write(self, model: FilePath, checkpoint: Checkpoint) -> None:
+        write_variables(f"{os.fspath(model)}.{checkpoint.epoch:03d}", checkpoint.params, checkpoint.step)
+
+    def remove(self, model: FilePath, epoch: int) -> None:
+        for extension in (".index", ".meta", _DATA):  # Without its index, the rest is no checkpoint.
+            with writing(path := Path(f"{os.fspath(model)}.{epoch:03d}{extension}")):
+                path.unlink(missing_ok=True)
 
 
 def returnn_prefix(path: FilePath) -> str | None:

@@ -53,7 +53,7 @@ def recognition(*, beam_size=1, num_epochs=2, device="cpu", **hidden):
     test_data = {"class": "HDFDataset", "files": ["test.hdf"]}
     config = config.updated({"beam_size": beam_size})
     search = prepared(ReturnnSearchJobV2(test_data, training.out_checkpoints[2], config))
-    return Path(training._sis_file()), Path(search._sis_path())
+    return Path(training._sis_file()), Path(search._sis_file())
 
 
 def test_it_names_the_layer_and_option_and_nothing_unhashed(setup, diff):

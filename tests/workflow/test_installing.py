@@ -13,6 +13,7 @@ import pytest
 
 from tests.support.main_experiment import Experiment
 from tests.support.setup_folder import ROOT
+from tests.support.toy import AUTOENCODER, utterances, write_config, write_dataset
 
 pytestmark = pytest.mark.slow
 
@@ -59,6 +60,12 @@ def test_a_new_setup_runs_the_main_experiment_beside_a_users_own_job(wheel, tmp_
         return done.stdout
 
     assert str(ROOT) not in run("python -c 'import recipe; print(recipe.__path__)'", tmp_path)
+    root = Path(run("boulder root", tmp_path).strip())
+    assert root.is_relative_to(environment.resolve())
+    assert "--subset_segment_file" in run(f"python {root}/tools/bliss-to-ogg-zip.py --help", tmp_path)
+    write_config(tmp_path / "toy", train=write_dataset(tmp_path / "toy-data", utterances(4, 0)), network=AUTOENCODER)
+    run(f"python {root}/rnn.py toy/returnn.config", tmp_path)
+    assert (tmp_path / "toy/models/epoch.002.index").exists()
     assert "cd 'my $etup' && sis manager config/asr.py" in run("boulder init 'my $etup'", tmp_path)
     setup = tmp_path / "my $etup"
     for file in [ROOT / "settings.py", *ROOT.glob("config/**/*.py")]:

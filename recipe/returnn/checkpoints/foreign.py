@@ -20,5 +20,11 @@ class ForeignFormat(Protocol):
     def existing(self, model: FilePath) -> dict[int, Path]:
         """The files that exist for the config's `model`, by epoch."""
 
+    def write(self, model: FilePath, checkpoint: Checkpoint) -> None:
+        """Writes the files of a finished epoch for the config's `model`."""
+
+    def remove(self, model: FilePath, epoch: int) -> None:
+        """Removes what `write` wrote for an epoch, as far as it exists."""
+
 
 FOREIGN_FORMATS: list[ForeignFormat] = []

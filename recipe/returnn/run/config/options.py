@@ -204,6 +204,7 @@ class TrainOptions(DataOptions, OptimizerOptions, LearningRateOptions):
     num_replicas: Count = 1
     save_interval: Count = 1
     save_interval_minutes: NonNegative | None = 15
+    save_returnn_checkpoints: bool = False
     cleanup_old_models: bool | Cleanup | None = None
     import_model_train_epoch1: str | None = None
     stop_on_nonfinite_train_score: bool = False

@@ -18,7 +18,7 @@ from recipe.returnn.run.config.options import Config, InferenceOptions, Options,
 from recipe.returnn.run.runtime import choose_devices, prepare_environment, reporting_out_of_memory, start_tensorflow
 from recipe.returnn.run.search.journal import Shard
 from recipe.returnn.run.train.distribution.workers import Interrupted, Worker, terminate
-from recipe.returnn.run.train.saving import tidy_up
+from recipe.returnn.run.train.saving import complete_returnn_checkpoint, tidy_up
 from recipe.returnn.run.weights import config_of_checkpoint, start_of_training, trained_params
 
 if TYPE_CHECKING:
@@ -89,6 +89,8 @@ def _train(config: Config[TrainOptions], worker: Worker) -> None:
     if worker.is_chief:
         tidy_up(options, start)
     if start.finished_epochs >= options.num_epochs:
+        if worker.is_chief:
+            complete_returnn_checkpoint(options, start)
         log.info("The training has finished already: num_epochs is %d. Raise it to go on.", options.num_epochs)
         return
     config = config.at(max(start.epoch, 1))
@@ -98,7 +100,10 @@ def _train(config: Config[TrainOptions], worker: Worker) -> None:
     from recipe.returnn.run.train.loop import train
 
     replicas = Replicas.connect(worker, device_type, options.model, start.position)
-    train(config, _model(config, start.params), start, replicas)
+    model = _model(config, start.params)
+    if worker.is_chief:
+        complete_returnn_checkpoint(options, start)
+    train(config, model, start, replicas)
 
 
 def _use_model(config: Config, profile: bool, shard: Shard | None) -> None:

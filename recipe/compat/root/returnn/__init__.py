@@ -1,0 +1,1 @@
+"""What jobs of i6_core import from their `returnn_root`."""

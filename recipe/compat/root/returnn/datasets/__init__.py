@@ -1,0 +1,1 @@
+"""Of RETURNN's dataset modules, only `hdf` is here."""
