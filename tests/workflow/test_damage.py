@@ -6,7 +6,7 @@ import pytest
 
 from recipe.base.errors import DataError
 from recipe.tasks.config import ReturnnConfig
-from recipe.workflow import Job
+from recipe.workflow import Job, tk
 from recipe.workflow.cleaning import trash
 from recipe.workflow.embedded import folders, worker
 from recipe.workflow.graph import folder_of
@@ -48,3 +48,10 @@ def test_restoring_by_a_damaged_list_deletes_nothing(job_folder):
     with pytest.raises(DataError, match=r"contents\.json: .* by hand"):
         trash.restore()
     assert list(contents.parent.rglob("job.save"))
+
+
+@pytest.mark.parametrize("pickle", [False, True])
+def test_a_variable(tmp_path, pickle):
+    variable = tk.Variable(str(tmp_path / "value"), pickle=pickle)
+    variable.set({"epoch": 17, "scales": [0.25, 1 + 2j]})
+    assert_flips_are_caught(tmp_path / "value", variable.get)

@@ -205,6 +205,6 @@ def test_a_variable_keeps_its_value(tmp_path, pickle):
 
 def test_a_variables_file_is_never_run(tmp_path):
     (tmp_path / "value").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    with pytest.raises(BoulderError, match="value holds no plain Python literal"):
+    with pytest.raises(BoulderError, match=r"value, line 1: .* is never run"):
         Variable(str(tmp_path / "value")).get()
     assert not (tmp_path / "ran").exists()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import enum
 import gzip
 import os
@@ -12,7 +11,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 from recipe.base.errors import BoulderError
-from recipe.base.files import write_bytes
+from recipe.base.files import decode_text, reading, verify_checksum, write_bytes
+from recipe.base.literals import parse_literal
 from recipe.workflow.embedded import settings as gs
 from recipe.workflow.embedded.delayed import DelayedBase
 from recipe.workflow.embedded.hashing import COLLECTIONS, SCALARS, object_state, sis_hash_helper
@@ -170,24 +170,15 @@ class Variable(AbstractPath):
             if self.backup is NoBackup:
                 raise VariableNotSet(f"the variable {self.get_path()} is not set yet")
             return self.backup
-        if self.pickle:
-            with gzip.open(self.get_path()) as stream:
-                return pickle.load(stream)
-        try:
-            with open(self.get_path(), "rb") as file:
-                return ast.literal_eval(_NamedNumbers().visit(ast.parse(file.read().strip(), mode="eval")))
-        except (SyntaxError, ValueError, TypeError, RecursionError):
-            raise BoulderError(f"the variable {self.get_path()} holds no plain Python literal") from None
+        verify_checksum(path := self.get_path())
+        with reading(path), open(path, "rb") as file:
+            content = gzip.decompress(file.read()) if self.pickle else file.read()  # all of it, so gzip checks its CRC
+        return pickle.loads(content) if self.pickle else parse_literal(decode_text(content, path), path, limited=False)
 
     def set(self, value: Any) -> None:
         """Writes `value`, atomically."""
         content = gzip.compress(pickle.dumps(value)) if self.pickle else f"{value!r}\n".encode()
-        write_bytes(self.get_path(), content, shared=True)
-
-
-class _NamedNumbers(ast.NodeTransformer):
-    def visit_Name(self, node: ast.Name) -> ast.expr:
-        return ast.Constant(float(node.id)) if node.id in ("nan", "inf") else node
+        write_bytes(self.get_path(), content, shared=True, checksum=True)
 
 
 _WITHOUT_PATHS = (*SCALARS, bytes, types.NoneType, enum.Enum, type, types.FunctionType)
