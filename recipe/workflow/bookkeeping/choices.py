@@ -37,7 +37,7 @@ def watching() -> Iterator[None]:
         return get_variable(environment, name)
 
     sys.addaudithook(on_event)
-    type(os.environ).__getitem__ = on_variable  # type: ignore[method-assign,assignment]
+    type(os.environ).__getitem__ = on_variable  # type: ignore[method-assign]
     try:
         yield
     finally:

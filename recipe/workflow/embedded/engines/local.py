@@ -78,10 +78,9 @@ class LocalEngine:
         log = run.file("log")
         holders = lock_holders(log)
         worker = _Worker(run, gpus=[], adopted=worker_among(holders, log) or recorded_process(run.file("usage")))
-        if holders and not worker.adopted:  # the orphans of a killed worker, such as its pool
-            worker.send(signal.SIGKILL)
-            return False
-        if not worker.alive():
+        if (holders and not worker.adopted) or not worker.alive():
+            if holders:  # the orphans of a worker that was killed, perhaps just now, such as its pool
+                worker.send(signal.SIGKILL)
             return False
         with suppress(psutil.Error):
             if worker.adopted:
