@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.support.setup_folder import ROOT
+from tests.support.setup_folder import ROOT, real_sisyphus
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # Tests run side by side, and threads within an op would only spin against each other.
@@ -51,3 +51,17 @@ def shared():
     if not (folder / "conformance").is_dir():
         pytest.skip("the reference material (a folder named shared beside the checkout) is absent")
     return folder
+
+
+@pytest.fixture
+def real():
+    """The environment that makes `sis` hand over."""
+    if not real_sisyphus():
+        pytest.skip("the real Sisyphus is absent: set SISYPHUS_CHECKOUT to a checkout of it")
+    return {"PYTHONPATH": real_sisyphus(), "SIS_MANAGER": ""}
+
+
+@pytest.fixture(params=["embedded", "sisyphus"])
+def either(request):
+    """The environment for each manager in turn."""
+    return request.getfixturevalue("real") if request.param == "sisyphus" else {}

@@ -10,9 +10,9 @@ from recipe.models.networks import search_net, training_net
 from recipe.returnn import nn
 from recipe.returnn.layers.reference import reference
 from recipe.workflow.embedded.toolkit import targets
-from tests.conftest import ROOT
 from tests.support.jobs import enter_setup
 from tests.support.manual import examples
+from tests.support.setup_folder import ROOT
 from tests.support.tones import write_corpus
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

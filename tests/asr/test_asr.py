@@ -7,7 +7,6 @@ import pytest
 
 from recipe.speech.inference.folder import read_model
 from tests.support.main_experiment import Experiment
-from tests.support.setup_folder import real_sisyphus
 
 pytestmark = pytest.mark.slow
 
@@ -73,10 +72,7 @@ def test_a_typo_fails_at_load_without_tensorflow(tmp_path):
     assert not experiment.jobs()
 
 
-def test_the_real_sisyphus_runs_the_same_jobs_and_each_accepts_the_others(moved, tmp_path):
-    if not real_sisyphus():
-        pytest.skip("the real Sisyphus is absent: set SISYPHUS_CHECKOUT to a checkout of it")
-    real = {"PYTHONPATH": real_sisyphus(), "SIS_MANAGER": "sisyphus"}
+def test_the_real_sisyphus_runs_the_same_jobs_and_each_accepts_the_others(real, moved, tmp_path):
     theirs = Experiment(tmp_path / "theirs")
     theirs.run(**real)
     for experiment, manager in ((theirs, {}), (moved, real)):

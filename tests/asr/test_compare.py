@@ -6,8 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.conftest import ROOT
-from tests.support.setup_folder import SetupFolder
+from tests.support.setup_folder import ROOT, SetupFolder
 from tests.support.tones import write_corpus
 
 CONFIG = """

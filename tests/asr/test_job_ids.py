@@ -10,8 +10,8 @@ from recipe.tasks.config import ReturnnConfig, WriteReturnnConfigJob
 from recipe.tasks.forward import ReturnnForwardJob
 from recipe.tasks.training import ReturnnTrainingJob
 from recipe.workflow.embedded import job as embedded_job
-from tests.conftest import ROOT
 from tests.support.jobs import enter_setup
+from tests.support.setup_folder import ROOT
 from tests.support.tones import write_corpus
 
 PINNED = """

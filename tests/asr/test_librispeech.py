@@ -8,9 +8,8 @@ from contextlib import closing
 import pytest
 
 from recipe.workflow.embedded import job as embedded_job
-from tests.conftest import ROOT
 from tests.support.jobs import enter_setup, write_librispeech
-from tests.support.setup_folder import SetupFolder
+from tests.support.setup_folder import ROOT, SetupFolder
 
 
 def test_it_loads_at_full_size(tmp_path, monkeypatch):

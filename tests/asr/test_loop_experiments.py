@@ -7,8 +7,7 @@ import shutil
 import pytest
 
 from recipe.returnn.checkpoints.history import read_history
-from tests.conftest import ROOT
-from tests.support.setup_folder import SetupFolder
+from tests.support.setup_folder import ROOT, SetupFolder
 from tests.support.tones import write_corpus
 
 pytestmark = pytest.mark.slow

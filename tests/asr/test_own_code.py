@@ -7,7 +7,7 @@ import pytest
 
 from recipe.returnn.checkpoints.history import read_history
 from tests.support.manual import examples
-from tests.support.setup_folder import SetupFolder, real_sisyphus
+from tests.support.setup_folder import SetupFolder
 from tests.support.tones import write_corpus
 
 pytestmark = pytest.mark.slow
@@ -93,12 +93,9 @@ def own_setup(path):
     return setup
 
 
-@pytest.mark.parametrize("manager", ["embedded", "sisyphus"])
-def test_all_of_it_runs_in_jobs(tmp_path, manager):
-    if manager == "sisyphus" and not real_sisyphus():
-        pytest.skip("the real Sisyphus is absent: set SISYPHUS_CHECKOUT to a checkout of it")
+def test_all_of_it_runs_in_jobs(tmp_path, either):
     with closing(own_setup(tmp_path)) as setup:
-        setup.run(SIS_MANAGER=manager, PYTHONPATH=real_sisyphus() or "")
+        setup.run(**either)
     (row,) = json.loads((tmp_path / "output/speech/results.json").read_text())
     assert row["words"] == 10 and row["wer"] <= 10
     for name in ("layer", "module"):

@@ -15,7 +15,6 @@ from recipe.speech.scoring.hypotheses import paired, read_hypotheses
 from recipe.tasks import features, scoring
 from recipe.workflow import input_path, tk
 from tests.support.jobs import enter_setup, run, text_manifest, write_tone
-from tests.workflow.conftest import either, real  # noqa: F401
 
 
 def write_inputs(folder, count):
@@ -55,7 +54,7 @@ def test_tasks_can_be_listed_before_the_manifest_exists():
         assert [task.name() for task in job.tasks()] == ["run"]
 
 
-def test_arrays_under_a_manager_that_makes_the_manifest_first(launched, either):  # noqa: F811
+def test_arrays_under_a_manager_that_makes_the_manifest_first(launched, either):
     write_inputs(launched.path, 5)
     with (launched / "recipe/mine/jobs.py").open("a") as file:
         file.write("\nfrom recipe.tasks import corpus, features, scoring\n")

@@ -8,10 +8,10 @@ import pytest
 from recipe.asr import get_corpus
 from recipe.speech.manifest import read_manifest
 from recipe.workflow import input_path, tk
-from tests.conftest import ROOT
 from tests.corpora import formats
 from tests.support.jobs import run, text_manifest, write_tone
 from tests.support.manual import examples
+from tests.support.setup_folder import ROOT
 
 
 def texts(manifest):

@@ -5,23 +5,10 @@ import pytest
 
 from recipe.base.errors import ConfigError, DataError
 from recipe.returnn.data.batching import InputFormat, collate, plan_batches, prefetched, within_lengths
-from recipe.returnn.data.dataset import Dataset, Stream
 from recipe.returnn.data.ordering import Ordering
+from tests.data.in_memory import InMemory
 
 LENGTHS = np.random.default_rng(0).integers(0, 50, 101)
-
-
-class InMemory(Dataset):
-    def __init__(self, **sequences):
-        self.sequences = sequences
-        self.streams = {key: Stream(np.array([len(s) for s in values])) for key, values in sequences.items()}
-        self.tags = [f"seq-{index}" for index in range(len(sequences["data"]))]
-
-    def read(self, index, key):
-        return np.asarray(self.sequences[key][index])
-
-    def close(self):
-        pass
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from recipe.returnn.data.batching import InputFormat, collate, plan_batches
 from recipe.returnn.data.chunking import cut
 from recipe.returnn.data.options import parse_dataset
 from recipe.returnn.data.ordering import Ordering
-from tests.data.test_batches import InMemory
+from tests.data.in_memory import InMemory
 
 
 def chunks_of(lengths, chunking, min_size=None, context_window=None):

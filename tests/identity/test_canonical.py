@@ -14,8 +14,9 @@ import pytest
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.identity.canonical import canonical_form, network_hash
 from recipe.returnn.identity.snapshot import CodeWrapper, UnsupportedValue, snapshot
-from tests.conftest import ROOT
+from tests.identity.random_configs import PLACES, SIZES, build, random_plan
 from tests.identity.samples import SAMPLES, fingerprints, hash_of, plain
+from tests.support.setup_folder import ROOT
 
 # Users' job ids depend on these. Never update them.
 GOLDEN = {
@@ -100,29 +101,6 @@ def test_stag_names_stand_for_the_users_dims():
     assert hash_of(config("a", "b", "stag:conv1")) != hash_of(config("a", "b", "stag:conv2"))
     assert hash_of(config("a", "b", "stag-single:0:a")) != hash_of(config("b", "a", "stag-single:0:a"))
     assert hash_of(config("a", "b", "stag-single:0:a")) != hash_of(config("a", "b", "stag-single:1:a"))
-
-
-SIZES = [None, None, 4, 4, 4, 4]
-PLACES = {
-    "one": lambda a, b, c: a,
-    "list": lambda a, b, c: [a, b],
-    "set": lambda a, b, c: {a, b, c},
-    "keys": lambda a, b, c: {a: 1, b: [c]},
-    "sum": lambda a, b, c: a + b,
-    "sets": lambda a, b, c: {a * b, c + 1},
-}
-
-
-def random_plan(rng):
-    return [(rng.choice(list(PLACES)), rng.sample(range(len(SIZES)), 3)) for _ in range(rng.randint(1, 6))]
-
-
-def build(plan, rng):
-    """The planned layers in a random order, with fresh dims of random names."""
-    dims = [Dim(size, name=str(rng.random())) for size in SIZES]
-    layers = [(f"layer{i}", PLACES[kind](*(dims[j] for j in used))) for i, (kind, used) in enumerate(plan)]
-    rng.shuffle(layers)
-    return dict(layers), dims
 
 
 def test_names_and_making_of_dims_never_count():

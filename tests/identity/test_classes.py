@@ -15,9 +15,9 @@ from recipe.returnn.identity.diff.difference import differences
 from recipe.returnn.identity.frozen import Frozen
 from recipe.returnn.identity.snapshot import UnsupportedValue, snapshot
 from recipe.workflow import sis_hash_helper, tk
-from tests.conftest import ROOT
 from tests.identity import own_classes
 from tests.identity.samples import hash_of, source_of
+from tests.support.setup_folder import ROOT
 
 ORIGINAL = Path(own_classes.__file__).read_text()
 FINGERPRINT = """

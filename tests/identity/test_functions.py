@@ -10,8 +10,8 @@ import pytest
 
 from recipe.returnn.identity.canonical import network_hash
 from recipe.returnn.identity.snapshot import UnsupportedValue
-from tests.conftest import ROOT
 from tests.identity.samples import hash_of, source_of
+from tests.support.setup_folder import ROOT
 
 ORIGINAL = """
 import numpy as np

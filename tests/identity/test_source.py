@@ -5,8 +5,8 @@ import pytest
 
 from recipe.returnn.dims import Dim
 from recipe.returnn.identity.snapshot import MAX_DEPTH, UnsupportedValue
+from tests.identity.random_configs import build, random_plan
 from tests.identity.samples import SAMPLES, functions, hash_of, plain, source_of
-from tests.identity.test_canonical import build, random_plan
 
 
 @pytest.fixture

@@ -11,10 +11,10 @@ import pytest
 
 from recipe.returnn import Dim, Network, batch_dim
 from recipe.returnn.identity.canonical import network_hash
-from tests.conftest import ROOT
 from tests.engine.layer_cases import CASES
 from tests.identity.experiment import make_values
 from tests.support.networks import EXTERN_DATA
+from tests.support.setup_folder import ROOT
 
 # Users' work folders are found by these. Never update them.
 PINNED = [

@@ -1,6 +1,6 @@
 import re
 
-from tests.conftest import ROOT
+from tests.support.setup_folder import ROOT
 
 
 def examples(page, language="python"):

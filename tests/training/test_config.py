@@ -12,7 +12,7 @@ from recipe.returnn.run.config.load import load_config
 from recipe.returnn.run.config.options import KEY_TYPES
 from recipe.returnn.run.config.update_rules import SGD, Adam, AdamW, Momentum, Nadam
 from recipe.returnn.run.runtime import import_tensorflow
-from tests.conftest import ROOT
+from tests.support.setup_folder import ROOT
 from tests.support.toy import NETWORK, config_values, write_config
 
 SEARCH = {"task": "search", "search_data": "train", "search_output_file": "out"}
