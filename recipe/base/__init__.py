@@ -1,5 +1,6 @@
 """What every other package needs: errors, files, literals and the option checker."""
 
-from recipe.base import former_names
+from recipe.base import former_names, stand_ins
 
-__all__ = ["former_names"]  # Importing it makes the former names importable, whichever package of ours comes first.
+# Importing these makes the former names and returnn_common importable, whichever package of ours comes first.
+__all__ = ["former_names", "stand_ins"]

@@ -7,6 +7,7 @@ from recipe.returnn.nn.arithmetic import (
     constant,
     cos,
     cross_entropy,
+    ctc_loss,
     cumsum,
     dot,
     dropout,
@@ -33,6 +34,7 @@ from recipe.returnn.nn.arithmetic import (
     stop_gradient,
     swish,
     tanh,
+    top_k,
     train_flag,
     where,
     zeros,
@@ -46,7 +48,6 @@ from recipe.returnn.nn.attention import (
     sinusoidal_encoding,
     sinusoidal_positional_encoding,
 )
-from recipe.returnn.nn.augmentation import specaugment
 from recipe.returnn.nn.cond import Cond
 from recipe.returnn.nn.conformer import (
     ConformerConvBlock,
@@ -63,6 +64,7 @@ from recipe.returnn.nn.masked import MaskedComputation
 from recipe.returnn.nn.module import Module, ModuleList, Sequential
 from recipe.returnn.nn.net import Net, get_extern_data, is_searching
 from recipe.returnn.nn.normalization import BatchNorm, LayerNorm, RMSNorm
+from recipe.returnn.nn.randomness import random_normal, random_uniform, specaugment, weight_dropout, weight_noise
 from recipe.returnn.nn.recurrent import LSTM, LstmState
 from recipe.returnn.nn.shapes import (
     as_feature,
@@ -73,6 +75,7 @@ from recipe.returnn.nn.shapes import (
     merge_dims,
     pad,
     range_over_dim,
+    repeat,
     replace_dim,
     reshape,
     reverse_sequence,
@@ -131,6 +134,7 @@ __all__ = [
     "constant",
     "cos",
     "cross_entropy",
+    "ctc_loss",
     "cumsum",
     "decide",
     "dot",
@@ -156,9 +160,12 @@ __all__ = [
     "pad",
     "pool",
     "pool1d",
+    "random_normal",
+    "random_uniform",
     "range_over_dim",
     "reduce",
     "relu",
+    "repeat",
     "replace_dim",
     "reshape",
     "reverse_sequence",
@@ -182,7 +189,10 @@ __all__ = [
     "stop_gradient",
     "swish",
     "tanh",
+    "top_k",
     "train_flag",
+    "weight_dropout",
+    "weight_noise",
     "where",
     "window",
     "zeros",

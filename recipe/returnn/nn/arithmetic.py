@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from recipe.returnn.dims import Dim
-from recipe.returnn.nn.dims import listed
-from recipe.returnn.nn.mistakes import mistake, require
+from recipe.returnn.nn.dims import SpatialDim, listed
+from recipe.returnn.nn.errors import nn_error, require
 from recipe.returnn.nn.recording import recorder
 from recipe.returnn.nn.tensor import Operand, Tensor, as_number, combine, elementwise, layer, make_layer
 
@@ -115,13 +115,40 @@ def cross_entropy(*, target: Tensor, estimated: Tensor, estimated_type: str, axi
     """For each frame. `estimated_type` is logits, log-probs or probs; `axis` defaults to the target's classes."""
     axis = axis or target.sparse_dim or target.feature_dim
     if estimated_type not in ("logits", "log-probs", "probs") or axis is None:
-        raise mistake(
+        raise nn_error(
             f"needs a target with classes and logits, log-probs or probs, not {target} and {estimated_type!r}"
         )
     if estimated_type != "log-probs":
         estimated = log_softmax(estimated, axis=axis) if estimated_type == "logits" else safe_log(estimated)
     if stray := [dim for dim in target.dims if dim not in estimated.dims]:
-        raise mistake(f"the target has the dim {stray[0]}, which the estimate {estimated.type} lacks")
+        raise nn_error(f"the target has the dim {stray[0]}, which the estimate {estimated.type} lacks")
     if target.sparse_dim is None:
         return -dot(target, estimated, reduce=axis)
     return -layer("gather", estimated, axis=axis, position=target)
+
+
+def ctc_loss(logits: Tensor, *, targets: Tensor, blank_index: int = -1) -> Tensor:
+    """Each sequence's CTC loss as a tensor, or zero if it has too few frames for its targets.
+
+    To train on it as it is, `mark_as_loss(loss="ctc")` is better, since that also counts labels and errors.
+
+    Args:
+        logits: For each frame, the scores of the labels and the blank along the feature dim.
+        targets: The labels.
+        blank_index: The blank's class. A negative one counts from the end.
+    """
+    return layer("ctc_loss", logits=logits, targets=targets, blank_index=blank_index)
+
+
+def top_k(x: Tensor, *, axis: Dim, k: int | Tensor, k_dim: Dim | None = None) -> tuple[Tensor, Tensor, Dim]:
+    """The `k` largest values in descending order, their positions, and the dim of both.
+
+    Args:
+        x: The values.
+        axis: The dim to choose along. Where a sequence has fewer than `k` elements, the rest is zero.
+        k: How many to choose: a number, or a tensor with one for each sequence.
+        k_dim: The dim for the result, by default a new one.
+    """
+    k_dim = k_dim or SpatialDim("top-k", k if isinstance(k, int) else None)
+    values = layer("top_k", x, axis=require(axis, Dim, "axis"), k=k, k_dim=k_dim)
+    return values, values.part("indices"), k_dim

@@ -1,10 +1,12 @@
 """Attention and positional encodings."""
 
+from collections.abc import Sequence
+
 from recipe.returnn.dims import Dim
 from recipe.returnn.nn.arithmetic import dot, dropout, softmax
 from recipe.returnn.nn.dims import FeatureDim, as_dim, divided, static, step_axis
+from recipe.returnn.nn.errors import nn_error
 from recipe.returnn.nn.linear import Linear
-from recipe.returnn.nn.mistakes import mistake
 from recipe.returnn.nn.module import Module
 from recipe.returnn.nn.shapes import length, merge_dims, range_over_dim, replace_dim, split, split_dims
 from recipe.returnn.nn.tensor import Parameter, Tensor, layer, make_layer
@@ -26,7 +28,9 @@ def dot_attention(
         att_dropout: The dropout rate of the attention weights.
     """
     if axis in query.dims:
-        raise mistake(f"the query {query.type} has the keys' dim {axis}. Give one of them its own with nn.replace_dim.")
+        raise nn_error(
+            f"the query {query.type} has the keys' dim {axis}. Give one of them its own with nn.replace_dim."
+        )
     # These layers are in job ids. They build the same primitives as `attend` in layers/classes/attention.py does.
     energy = dot(query * static(key_dim, "key_dim") ** -0.5, keys, reduce=key_dim)
     return dot(dropout(softmax(energy, axis=axis), att_dropout), values, reduce=axis)
@@ -52,6 +56,14 @@ def sinusoidal_positional_encoding(*, spatial_dim: Dim, feat_dim: Dim) -> Tensor
     if step_axis(spatial_dim) is None:
         return layer("positional_encoding", layer("constant", value=0), out_dim=feat_dim)
     return sinusoidal_encoding(range_over_dim(spatial_dim), feat_dim=feat_dim)
+
+
+def self_attention(
+    qkv: Sequence[Tensor], key_dim: Dim, axis: Dim, causal: bool, att_dropout: float, **distances: Tensor | Dim
+) -> Tensor:
+    """The layer class `dot_self_attention`, on queries, keys and values."""
+    options = {"class": "dot_self_attention", "from": list(qkv), "key_dim": key_dim, "axis": step_axis(axis)}
+    return make_layer(options | {"causal": causal, "attention_dropout": att_dropout, **distances}, name="attention")
 
 
 class _MultiHead(Module):
@@ -118,16 +130,7 @@ class SelfAttention(_MultiHead):
         return q, k, v
 
     def _attend(self, q: Tensor, k: Tensor, v: Tensor, axis: Dim, **distances: Tensor | Dim) -> Tensor:
-        options = {
-            "class": "dot_self_attention",
-            "from": [q, k, v],
-            "key_dim": self.key_dim,
-            "axis": step_axis(axis),
-            "causal": self._causal,
-            "attention_dropout": self.att_dropout,
-            **distances,
-        }
-        return self._joined(make_layer(options, name="attention"))
+        return self._joined(self_attention((q, k, v), self.key_dim, axis, self._causal, self.att_dropout, **distances))
 
 
 class CausalSelfAttention(SelfAttention):

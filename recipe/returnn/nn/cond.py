@@ -7,10 +7,10 @@ from typing import Any, Self
 from recipe.returnn.dims import batch_dim
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.nn.checker import placeholder
-from recipe.returnn.nn.mistakes import mistake, require
+from recipe.returnn.nn.errors import nn_error, require
 from recipe.returnn.nn.recording import Record, Scope, recorder
 from recipe.returnn.nn.structures import map_structure
-from recipe.returnn.nn.tensor import Tensor, layer
+from recipe.returnn.nn.tensor import Tensor, layer, tensor_of
 
 
 class Cond:
@@ -33,7 +33,7 @@ class Cond:
         current = self._recorder = recorder()
         self._condition, self._outside = require(condition, Tensor, "the condition"), current.scope
         if condition.dtype != "bool" or set(condition.dims) - {batch_dim}:
-            raise mistake(f"the condition must be one boolean, or one for each sequence, not {condition.type}")
+            raise nn_error(f"the condition must be one boolean, or one for each sequence, not {condition.type}")
         parent, reads = current.scope, dict[str, Record]()
         name = parent.new_name(current.calls[-1].child("branches"))
         options = current.spelled({"class": "cond", "condition": condition._recorded()}, reads)
@@ -47,7 +47,7 @@ class Cond:
 
     def __enter__(self) -> Self:
         if self._values or recorder().scope is not self._outside:
-            raise mistake("a Cond is entered once, where it was made")
+            raise nn_error("a Cond is entered once, where it was made")
         self._recorder.scope = self._branches[0]
         return self
 
@@ -80,13 +80,13 @@ class Cond:
 
     def _leaving(self, branch: Scope, value: Any) -> Any:
         if recorder().scope is not branch:
-            raise mistake("assign cond.true and then cond.false, each once and directly in the `with` block")
+            raise nn_error("assign cond.true and then cond.false, each once and directly in the `with` block")
 
         def export(_: str, x: Tensor) -> Tensor:
-            return Tensor(self._recorder.export(branch, require(x, Tensor, "a branch's value")._recorded(), x.type))
+            return tensor_of(self._recorder.export(branch, require(x, Tensor, "a branch's value")._recorded(), x.type))
 
         return map_structure(export, value)
 
     def _require_complete(self) -> None:
         if len(self._values) < 2:
-            raise mistake("a Cond needs both cond.true and cond.false")
+            raise nn_error("a Cond needs both cond.true and cond.false")

@@ -8,8 +8,8 @@ from recipe.returnn.nn.arithmetic import Activation, dropout, relu, sigmoid, swi
 from recipe.returnn.nn.attention import RelPosSelfAttention
 from recipe.returnn.nn.convolution import Conv1d, Conv2d
 from recipe.returnn.nn.dims import FeatureDim, static
+from recipe.returnn.nn.errors import nn_error
 from recipe.returnn.nn.linear import Linear
-from recipe.returnn.nn.mistakes import mistake
 from recipe.returnn.nn.module import Module
 from recipe.returnn.nn.normalization import LayerNorm
 from recipe.returnn.nn.shapes import expand_dim, merge_dims, split
@@ -57,7 +57,7 @@ class ConformerConvSubsample(Module):
         activation: Activation = relu,
     ) -> None:
         if not out_dims or not len(out_dims) == len(filter_sizes) == len(strides):
-            raise mistake("out_dims, filter_sizes and strides need one entry for each convolution")
+            raise nn_error("out_dims, filter_sizes and strides need one entry for each convolution")
         self.in_dim, self.activation = in_dim, activation
         layers = zip([FeatureDim("channel", 1), *out_dims], out_dims, filter_sizes, strides, strict=False)
         self.convs = [Conv2d(a, b, size, padding="same", strides=stride) for a, b, size, stride in layers]

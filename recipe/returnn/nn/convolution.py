@@ -6,7 +6,7 @@ from typing import Literal
 from recipe.returnn.dims import Dim
 from recipe.returnn.graph.ops.contractions import Window
 from recipe.returnn.nn.dims import FeatureDim, divided, listed, static
-from recipe.returnn.nn.mistakes import mistake
+from recipe.returnn.nn.errors import nn_error
 from recipe.returnn.nn.module import Module
 from recipe.returnn.nn.tensor import Parameter, Tensor, layer
 
@@ -34,7 +34,7 @@ class _Conv(Module):
         static(out_dim, "out_dim")
         self.in_dim, self.out_dim, self.padding, self.groups = in_dim, out_dim, padding, groups
         self.filter_size, self.strides, self.dilation_rate = (
-            _for_each_axis(sizes, self._rank) for sizes in (filter_size, strides, dilation_rate)
+            for_each_axis(sizes, self._rank) for sizes in (filter_size, strides, dilation_rate)
         )
         taps = [FeatureDim("filter", size) for size in self.filter_size]
         self.filter = Parameter((*taps, divided(in_dim, groups, "channels"), out_dim), initial="glorot_uniform")
@@ -53,7 +53,7 @@ class _Conv(Module):
             dilation_rate=self.dilation_rate,
             groups=self.groups,
         )
-        return y, _out_dims(dims, self.filter_size, self.strides, self.dilation_rate, self.padding)
+        return y, window_dims(dims, self.filter_size, self.strides, self.dilation_rate, self.padding)
 
 
 class Conv1d(_Conv):
@@ -123,11 +123,9 @@ def pool(
         strides: The distance between two windows. By default `pool_size`.
     """
     dims = listed(in_spatial_dims)
-    sizes, steps = (
-        _for_each_axis(given, len(dims)) for given in (pool_size, pool_size if strides is None else strides)
-    )
+    sizes, steps = (for_each_axis(given, len(dims)) for given in (pool_size, pool_size if strides is None else strides))
     y = layer("pool", x, mode=mode, pool_size=sizes, strides=steps, padding=padding, in_spatial_dims=dims)
-    return y, _out_dims(dims, sizes, steps, [1] * len(dims), padding)
+    return y, window_dims(dims, sizes, steps, [1] * len(dims), padding)
 
 
 def pool1d(
@@ -155,14 +153,14 @@ def pool1d(
     return y, dim
 
 
-def _for_each_axis(sizes: Sizes, rank: int) -> list[int]:
+def for_each_axis(sizes: Sizes, rank: int) -> list[int]:
     each = list(sizes) if isinstance(sizes, Sequence) else [sizes] * rank
     if len(each) != rank:
-        raise mistake(f"needs one size, or one for each of {rank} axes, not {sizes!r}")
+        raise nn_error(f"needs one size, or one for each of {rank} axes, not {sizes!r}")
     return each
 
 
-def _out_dims(
+def window_dims(
     dims: list[Dim], sizes: list[int], strides: list[int], dilations: list[int], padding: Padding
 ) -> list[Dim]:
     windows = zip(dims, sizes, strides, dilations, strict=True)

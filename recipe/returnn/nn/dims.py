@@ -1,12 +1,12 @@
 """Making dims, and what modules need to know about them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import replace
 
 from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
 from recipe.returnn.dims.expression import Expression, Symbol
-from recipe.returnn.nn.mistakes import locate, mistake, require
+from recipe.returnn.nn.errors import locate, nn_error, require
 from recipe.returnn.nn.recording import recorder
 
 # Given as a `spatial_dim`, it says that the input is one step of a loop.
@@ -16,7 +16,7 @@ single_step_dim = Dim.automatic("single-step", None)
 def FeatureDim(name: str, size: int) -> Dim:
     """A new static dim."""
     if size is None:
-        raise mistake(f"the feature dim {name!r} needs a size")
+        raise nn_error(f"the feature dim {name!r} needs a size")
     return SpatialDim(name, size)
 
 
@@ -31,7 +31,7 @@ def SpatialDim(name: str, size: int | None = None) -> Dim:
 def static(dim: Dim, what: str) -> int:
     """The size of a dim that must have one."""
     if (size := require(dim, Dim, what).size) is None:
-        raise mistake(f"{what} must have a fixed size, unlike {dim}")
+        raise nn_error(f"{what} must have a fixed size, unlike {dim}")
     return size
 
 
@@ -56,12 +56,12 @@ def divided(total: Dim, parts: Dim | int, name: str) -> Dim:
         static(parts, "the number of parts") if isinstance(parts, Dim) else require(parts, int, "the number of parts")
     )
     if count < 1 or static(total, "the dim") % count:
-        raise mistake(f"dim {total} cannot be divided into {count} equal parts")
+        raise nn_error(f"dim {total} cannot be divided into {count} equal parts")
     return FeatureDim(name, static(total, "the dim") // count)
 
 
-def listed(dims: Dim | Sequence[Dim]) -> list[Dim]:
-    return [require(dim, Dim, "an axis") for dim in (dims if isinstance(dims, list | tuple) else [dims])]
+def listed(dims: Dim | Collection[Dim]) -> list[Dim]:
+    return [require(dim, Dim, "an axis") for dim in (dims if isinstance(dims, list | tuple | set) else [dims])]
 
 
 def step_axis(spatial_dim: Dim) -> Dim | None:
@@ -69,5 +69,5 @@ def step_axis(spatial_dim: Dim) -> Dim | None:
     if require(spatial_dim, Dim, "spatial_dim") != single_step_dim:
         return spatial_dim
     if recorder().scope.checked.loop is None:
-        raise mistake("here single_step_dim works only inside an nn.Loop")
+        raise nn_error("here single_step_dim works only inside an nn.Loop")
     return None

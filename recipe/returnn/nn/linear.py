@@ -2,7 +2,7 @@
 
 from recipe.returnn.dims import Dim
 from recipe.returnn.nn.dims import apart_from, static
-from recipe.returnn.nn.mistakes import mistake, require
+from recipe.returnn.nn.errors import nn_error, require
 from recipe.returnn.nn.module import Module
 from recipe.returnn.nn.tensor import Parameter, Tensor, layer
 
@@ -28,5 +28,5 @@ class Embedding(Linear):
 
     def __call__(self, x: Tensor) -> Tensor:
         if require(x, Tensor, "the input").sparse_dim is None:
-            raise mistake(f"an embedding needs labels of {self.in_dim}, but gets {x.type}")
+            raise nn_error(f"an embedding needs labels of {self.in_dim}, but gets {x.type}")
         return super().__call__(x)

@@ -10,12 +10,12 @@ from recipe.returnn.graph.types import TensorType
 from recipe.returnn.nn.arithmetic import where
 from recipe.returnn.nn.checker import placeholder
 from recipe.returnn.nn.dims import SpatialDim
+from recipe.returnn.nn.errors import nn_error, require
 from recipe.returnn.nn.masked import MaskedComputation
-from recipe.returnn.nn.mistakes import mistake, require
 from recipe.returnn.nn.recording import Record, Scope, recorder
 from recipe.returnn.nn.shapes import gather, range_over_dim
 from recipe.returnn.nn.structures import map_structure
-from recipe.returnn.nn.tensor import Tensor, add_layer, layer
+from recipe.returnn.nn.tensor import Tensor, add_layer, layer, tensor_of
 
 
 class Loop:
@@ -30,10 +30,10 @@ class Loop:
     ) -> None:
         current = self._recorder = recorder()
         if axis is not None and (target is not None or max_seq_len is not None):
-            raise mistake("a loop along an axis takes no target or max_seq_len")
+            raise nn_error("a loop along an axis takes no target or max_seq_len")
         if target is not None:
             if len(require(target, Tensor, "the target").type.dynamic_dims) != 1:
-                raise mistake(f"the target must have one time dim, unlike {target.type}")
+                raise nn_error(f"the target must have one time dim, unlike {target.type}")
             axis = None if current.search else target.type.time
         self._target, self._is_open = target, axis is None
         parent = current.scope
@@ -43,11 +43,12 @@ class Loop:
             options |= {"from": range_over_dim(axis)._recorded(), "axis": axis}
         reads: dict[str, Record] = {}
         self._options = options = current.spelled(options, reads)
-        if max_seq_len is not None and self._is_open:
-            options["max_seq_len"] = _step_limit(max_seq_len, reads)
         self._scope = Scope(current.checker.loop(parent.checked, parent.prefix + name, axis), parent, name, self)
         options["unit"] = self._scope
-        self._scope.needs.append(Record(name, parent, placeholder(TensorType(())), options, list(reads.values())))
+        self._layer = Record(name, parent, placeholder(TensorType(())), options, list(reads.values()))
+        self._scope.needs.append(self._layer)
+        if max_seq_len is not None:
+            self._limit_steps(max_seq_len)
         self.axis = axis or SpatialDim("steps")
         self._state, self._has_end, self._entered = LoopState(self._scope), False, False
 
@@ -58,7 +59,7 @@ class Loop:
 
     def __enter__(self) -> Self:
         if self._entered or recorder().scope is not self._scope.parent:
-            raise mistake("a Loop is entered once, where it was made")
+            raise nn_error("a Loop is entered once, where it was made")
         self._entered, self._recorder.scope = True, self._scope
         return self
 
@@ -68,19 +69,19 @@ class Loop:
         if error is None:
             self._state._require_assigned()
             if self._is_open and not self._has_end and "max_seq_len" not in self._options:
-                raise mistake("the loop never ends. Give it an axis or max_seq_len, or call loop.end.")
+                raise nn_error("the loop never ends. Give it an axis or max_seq_len, or call loop.end.")
 
     @property
     def iter_idx(self) -> Tensor:
         """The number of this step, from 0."""
         self._require_inside("iter_idx", directly=False)
-        return Tensor(Record(":i", self._scope, placeholder(TensorType((), "int32"))))
+        return tensor_of(Record(":i", self._scope, placeholder(TensorType((), "int32"))))
 
     def unstack(self, x: Tensor) -> Tensor:
         """This step's element of a sequence from outside the loop."""
         self._require_inside("unstack", directly=False)
         if self._is_open:
-            raise mistake("a loop of unknown length has no axis to unstack. Use nn.gather with loop.iter_idx.")
+            raise nn_error("a loop of unknown length has no axis to unstack. Use nn.gather with loop.iter_idx.")
         with self._recorder.within(self._scope):
             return layer("rec_unstack", x, axis=self.axis)
 
@@ -91,9 +92,9 @@ class Loop:
         """
         self._require_inside("end")
         if self._has_end or not (self._is_open or self._target is not None):
-            raise mistake("a loop takes one end, and none if it runs along an axis")
+            raise nn_error("a loop takes one end, and none if it runs along an axis")
         if require(condition, Tensor, "the condition").dtype != "bool" or set(condition.dims) - {batch_dim}:
-            raise mistake(f"the condition must be one boolean for each sequence, not {condition.type}")
+            raise nn_error(f"the condition must be one boolean for each sequence, not {condition.type}")
         self._has_end = True
         if self._is_open:
             self._scope.needs.append(add_layer("end", {"class": "copy", "from": condition}, exact=True)._recorded())
@@ -103,10 +104,10 @@ class Loop:
         """The values of `x` at all steps, along `loop.axis`, for use after the loop."""
         self._require_inside("stack")
         if self.axis in require(x, Tensor, "what is stacked").dims:
-            raise mistake(f"{x.type} has the loop's own axis. Give it another with nn.replace_dim.")
+            raise nn_error(f"{x.type} has the loop's own axis. Give it another with nn.replace_dim.")
         steps = Dim.automatic(f"{self._scope.prefix[:-1]}:time", None) if self._is_open else self.axis
         type_ = x.type.with_dims(dict.fromkeys((batch_dim, steps, *x.dims)))
-        stacked = Tensor(self._recorder.export(self._scope, x._recorded(), type_))
+        stacked = tensor_of(self._recorder.export(self._scope, x._recorded(), type_))
         if not self._is_open:
             return stacked
         with self._recorder.within(stacked._recorded().scope):
@@ -118,12 +119,19 @@ class Loop:
         with self._recorder.within(stacked._recorded().scope):
             return gather(stacked, position=layer("length", stacked, axis=self.axis) - 1, axis=self.axis)
 
+    def _limit_steps(self, limit: int | Dim) -> None:
+        if self._is_open:
+            reads: dict[str, Record] = {}
+            with self._recorder.within(self._layer.scope):
+                self._options["max_seq_len"] = _step_limit(limit, reads)
+            self._layer.needs += reads.values()
+
     def _require_inside(self, what: str, directly: bool = True) -> None:
         scope: Scope | None = recorder().scope
         while not directly and scope is not None and scope is not self._scope:
             scope = scope.parent
         if scope is not self._scope:
-            raise mistake(f"loop.{what} belongs {'directly ' * directly}in the loop's `with` block")
+            raise nn_error(f"loop.{what} belongs {'directly ' * directly}in the loop's `with` block")
 
 
 def _step_limit(limit: int | Dim, reads: dict[str, Record]) -> int | str:
@@ -131,7 +139,7 @@ def _step_limit(limit: int | Dim, reads: dict[str, Record]) -> int | str:
         return f"max_len_from({recorder().spelled(range_over_dim(limit)._recorded(), reads)!r})"
     size = limit.size if isinstance(limit, Dim) else limit
     if type(size) is not int or size < 1:
-        raise mistake(f"max_seq_len must be a positive integer or a dim, not {limit!r}")
+        raise nn_error(f"max_seq_len must be a positive integer or a dim, not {limit!r}")
     return size
 
 
@@ -142,7 +150,7 @@ class _Carried:
         self.name, self.initial = scope.new_name(name), require(initial, Tensor, f"loop.{name}")
         type_ = initial.type.with_dims(dict.fromkeys((batch_dim, *initial.dims)))
         self.previous = Record(f"prev:{self.name}", scope, placeholder(type_))
-        self.value = Tensor(self.previous)
+        self.value = tensor_of(self.previous)
 
     def assign(self, value: Tensor) -> None:
         current = recorder()
@@ -150,8 +158,8 @@ class _Carried:
         scope = current.scope
         while scope is not self.previous.scope:
             if not isinstance(scope.owner, MaskedComputation) or scope.parent is None:
-                raise mistake(f"loop.{self.name} is assigned in its loop's own block, or in a MaskedComputation there")
-            outside = Tensor(current.export(scope, value._recorded(), value.type))
+                raise nn_error(f"loop.{self.name} is assigned in its loop's own block, or in a MaskedComputation there")
+            outside = tensor_of(current.export(scope, value._recorded(), value.type))
             with current.within(scope.parent):
                 value = where(scope.owner.mask, outside, self.value)
             scope = scope.parent
@@ -174,7 +182,9 @@ class LoopState:
         if name.startswith("__"):
             raise AttributeError(name)
         if name not in self._carried:
-            raise mistake(f"loop.state.{name} needs an initial value before the loop.{near_match(name, self._carried)}")
+            raise nn_error(
+                f"loop.state.{name} needs an initial value before the loop.{near_match(name, self._carried)}"
+            )
         is_before = not self._loop._entered
         return map_structure(lambda _, carried: carried.initial if is_before else carried.value, self._carried[name])
 
@@ -195,7 +205,7 @@ class LoopState:
     def _require_assigned(self) -> None:
         def check(_: str, carried: _Carried) -> None:
             if not carried.previous.needs:
-                raise mistake(f"loop.{carried.name} is never assigned in the loop")
+                raise nn_error(f"loop.{carried.name} is never assigned in the loop")
 
         map_structure(check, self._carried)
 
@@ -207,15 +217,15 @@ def choice(scores: Tensor, *more_scores: Tensor, input_type: str, beam_size: int
     """
     current = recorder()
     if not isinstance(loop := current.scope.owner, Loop):
-        raise mistake("nn.choice belongs directly in a loop's `with` block")
+        raise nn_error("nn.choice belongs directly in a loop's `with` block")
     options |= {"input_type": input_type, "beam_size": beam_size, "search": True}
     chosen = layer("choice", [scores, *more_scores], **options)
     if loop._target is not None and loop._target.sparse_dim != chosen.sparse_dim:
-        raise mistake(f"the scores {scores.type} are not over the classes of the target {loop._target.type}")
+        raise nn_error(f"the scores {scores.type} are not over the classes of the target {loop._target.type}")
     if current.search:
         return chosen
     if loop._target is None:
-        raise mistake("nn.choice needs nn.Net(search=True), or nn.Loop(target=...) to take its labels from")
+        raise nn_error("nn.choice needs nn.Net(search=True), or nn.Loop(target=...) to take its labels from")
     return loop.unstack(loop._target)
 
 

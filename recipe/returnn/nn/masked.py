@@ -9,9 +9,9 @@ from recipe.returnn.graph.types import TensorType
 from recipe.returnn.nn.arithmetic import constant, where
 from recipe.returnn.nn.checker import placeholder
 from recipe.returnn.nn.dims import SpatialDim, single_step_dim
-from recipe.returnn.nn.mistakes import mistake, require
+from recipe.returnn.nn.errors import nn_error, require
 from recipe.returnn.nn.recording import Record, Scope, recorder
-from recipe.returnn.nn.tensor import Tensor, add_layer, layer
+from recipe.returnn.nn.tensor import Tensor, add_layer, layer, tensor_of
 
 
 class MaskedComputation:
@@ -25,14 +25,14 @@ class MaskedComputation:
         current = self._recorder = recorder()
         self.mask, self._time = require(mask, Tensor, "the mask"), mask.type.time
         if mask.dtype != "bool" or set(mask.dims) - {batch_dim, self._time}:
-            raise mistake(f"the mask must be one boolean for each frame or step, not {mask.type}")
+            raise nn_error(f"the mask must be one boolean for each frame or step, not {mask.type}")
         self._outside = self._scope = current.scope
         self.spatial_dim = single_step_dim if self._time is None else SpatialDim("masked")
         if self._time is None:
             self._loop = parent = current.scope
             while self._loop.checked.kind != "loop":
                 if self._loop.parent is None:
-                    raise mistake(f"outside a loop the mask needs a time dim, unlike {mask.type}")
+                    raise nn_error(f"outside a loop the mask needs a time dim, unlike {mask.type}")
                 self._loop = self._loop.parent
             name, reads = parent.new_name(current.calls[-1].child("masked")), dict[str, Record]()
             self._scope = Scope(current.checker.guarded(parent.checked, name), parent, f"{name}/unit", self)
@@ -42,7 +42,7 @@ class MaskedComputation:
 
     def __enter__(self) -> Self:
         if recorder().scope is not self._outside:
-            raise mistake("a MaskedComputation is entered where it was made")
+            raise nn_error("a MaskedComputation is entered where it was made")
         self._recorder.scope = self._scope
         return self
 
@@ -60,20 +60,20 @@ class MaskedComputation:
         current = recorder()
         if self._time is not None:
             if require(x, Tensor, "the result").type.time != self.spatial_dim:
-                raise mistake(f"the result must run along {self.spatial_dim}, unlike {x.type}")
+                raise nn_error(f"the result must run along {self.spatial_dim}, unlike {x.type}")
             return layer("unmask", x, mask=self.mask)
         if current.scope is not self._scope:
-            raise mistake("masked.output belongs directly in the `with` block")
+            raise nn_error("masked.output belongs directly in the `with` block")
         if self._outside is not self._loop:
-            raise mistake("masked.output needs its MaskedComputation to stand directly in the loop")
-        new = Tensor(current.export(self._scope, require(x, Tensor, "the result")._recorded(), x.type))
+            raise nn_error("masked.output needs its MaskedComputation to stand directly in the loop")
+        new = tensor_of(current.export(self._scope, require(x, Tensor, "the result")._recorded(), x.type))
         assert self._loop.parent is not None
         with current.within(self._loop.parent):
             initial = constant(0, list(dict.fromkeys((batch_dim, *x.dims))), dtype=x.dtype, sparse_dim=x.sparse_dim)
         with current.within(self._loop):
             name = self._loop.new_name(current.calls[-1].child("latest"))
             previous = Record(f"prev:{name}", self._loop, placeholder(initial.type))
-            options = {"class": "state", "from": where(self.mask, new, Tensor(previous)), "initial_output": initial}
+            options = {"class": "state", "from": where(self.mask, new, tensor_of(previous)), "initial_output": initial}
             latest = add_layer(name, options, exact=True)
         previous.needs.append(latest._recorded())
         return latest

@@ -7,9 +7,9 @@ from functools import wraps
 from types import FunctionType
 from typing import Any, Generic, TypeVar
 
-from recipe.returnn.nn.mistakes import mistake
+from recipe.returnn.nn.errors import nn_error
 from recipe.returnn.nn.recording import Call, active
-from recipe.returnn.nn.tensor import Parameter, Tensor
+from recipe.returnn.nn.tensor import Parameter, PerturbedWeight, Tensor
 
 M = TypeVar("M")
 
@@ -63,12 +63,14 @@ def members(roots: Mapping[str, Module]) -> Iterator[tuple[str, Module | Paramet
     pending: list[tuple[str, Any]] = list(roots.items())[::-1]
     while pending:
         path, item = pending.pop()
+        while isinstance(item, PerturbedWeight):
+            item = item.original
         if id(item) in seen or not isinstance(item, Module | Parameter | list | tuple | dict):
             continue
         seen.add(id(item))
         if isinstance(item, Module | Parameter):
             if path in paths or "/" in path or ":" in path:
-                raise mistake(f"the attribute path {path!r} is taken, or has a '/' or ':' in it")
+                raise nn_error(f"the attribute path {path!r} is taken, or has a '/' or ':' in it")
             paths.add(path)
             yield path, item
         if not isinstance(item, Parameter):
@@ -104,7 +106,7 @@ class Sequential(ModuleList[Callable[..., Tensor]]):
 
     def __init__(self, *modules: Callable[..., Tensor]) -> None:
         if stray := [module for module in modules if not callable(module)]:
-            raise mistake(f"Sequential takes each module as an argument of its own, not a {type(stray[0]).__name__}")
+            raise nn_error(f"Sequential takes each module as an argument of its own, not a {type(stray[0]).__name__}")
         super().__init__(modules)
 
     def __call__(self, x: Tensor, **keywords: Any) -> Tensor:

@@ -12,10 +12,10 @@ from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
 from recipe.returnn.netdict.extern_data import input_types
 from recipe.returnn.network import Network
-from recipe.returnn.nn.mistakes import locate, mistake, require
+from recipe.returnn.nn.errors import locate, nn_error, require
 from recipe.returnn.nn.module import Module, members
 from recipe.returnn.nn.recording import Record, Recorder, active, recorder
-from recipe.returnn.nn.tensor import Tensor
+from recipe.returnn.nn.tensor import Tensor, tensor_of
 
 
 class Net:
@@ -37,7 +37,7 @@ class Net:
 
     def __enter__(self) -> Self:
         if self._state != "new":
-            raise mistake("a Net records once. Make a new one.")
+            raise nn_error("a Net records once. Make a new one.")
         self._state, self._token = "open", active.set(self._recorder)
         return self
 
@@ -54,9 +54,9 @@ class Net:
     def net_dict(self) -> dict[str, Any]:
         """The layers that the losses and outputs need."""
         if self._state != "complete":
-            raise mistake("the net dict is there once the `with` block has ended")
+            raise nn_error("the net dict is there once the `with` block has ended")
         if not self._recorder.marked:
-            raise mistake("nothing is marked as a loss or an output")
+            raise nn_error("nothing is marked as a loss or an output")
         return self._recorder.net_dict()
 
     @property
@@ -94,10 +94,15 @@ def get_extern_data(
     vocab: Any = None,
 ) -> Tensor:
     """The input `name`. `dims` are the batch dim, at most one dynamic dim, and static dims."""
-    current = recorder()
     given = {"sparse_dim": sparse_dim, "dtype": dtype, "available_for_inference": available_for_inference}
     entry: dict[str, Any] = {"dim_tags": list(dims) if isinstance(dims, list | tuple) else dims}
     entry |= {key: value for key, value in (given | {"vocab": vocab}).items() if value is not None}
+    return add_input(name, entry)
+
+
+def add_input(name: str, entry: dict[str, Any]) -> Tensor:
+    """The input with this entry of `extern_data`."""
+    current = recorder()
     if name not in current.inputs:
         try:
             output = current.checker.input(name, input_types({name: entry})[name])
@@ -106,5 +111,5 @@ def get_extern_data(
         current.extern_data[name] = entry
         current.inputs[name] = current.noted(Record(f"data:{name}", current.root, output))
     elif entry != current.extern_data[name]:
-        raise mistake(f"the input {name!r} was described differently before")
-    return Tensor(current.inputs[name])
+        raise nn_error(f"the input {name!r} was described differently before")
+    return tensor_of(current.inputs[name])

@@ -3,7 +3,7 @@
 from recipe.returnn.dims import Dim
 from recipe.returnn.nn.arithmetic import reduce, rsqrt, square
 from recipe.returnn.nn.dims import static
-from recipe.returnn.nn.mistakes import mistake
+from recipe.returnn.nn.errors import nn_error
 from recipe.returnn.nn.module import Module
 from recipe.returnn.nn.recording import recorder
 from recipe.returnn.nn.shapes import as_feature
@@ -47,7 +47,7 @@ class BatchNorm(Module):
 
     def __call__(self, x: Tensor) -> Tensor:
         if (path := recorder().path_of(self)) is None:
-            raise mistake("this BatchNorm has no name, as no attribute of the model leads to it")
+            raise nn_error("this BatchNorm has no name, as no attribute of the model leads to it")
         x = layer(
             "batch_norm",
             as_feature(x, self.in_dim),

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, ClassVar
 
 from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
@@ -18,7 +18,7 @@ from recipe.returnn.graph.types import TensorType
 from recipe.returnn.netdict import spec as engine
 from recipe.returnn.netdict.outputs import Output
 from recipe.returnn.nn.checker import Checker, placeholder
-from recipe.returnn.nn.mistakes import locate, mistake
+from recipe.returnn.nn.errors import locate, nn_error
 from recipe.returnn.nn.repeats import Signature
 
 
@@ -67,7 +67,7 @@ class Scope:
         if scope is None:
             where = "another nn.Net" if record.scope.parent is None else f"{record.scope.prefix[:-1]!r}"
             hint = "" if record.scope.parent is None else " Take it out with stack, last, output or result."
-            raise mistake(f"the tensor {record.name!r} belongs to {where}, and cannot be used here.{hint}")
+            raise nn_error(f"the tensor {record.name!r} belongs to {where}, and cannot be used here.{hint}")
         return "base:" * depth + record.name
 
 
@@ -90,6 +90,15 @@ class Call:
 
 
 class Recorder:
+    """Collects the layers of one net, and checks each as it is added.
+
+    Args:
+        path_of: Gives a module's or a parameter's attribute path from the model, or None if it has none.
+        search: Whether the net is a search.
+    """
+
+    tensor_class: ClassVar[Any] = None  # a subclass of `Tensor` for all results, if they need more methods
+
     def __init__(self, path_of: Callable[[object], str | None], search: bool) -> None:
         self.path_of, self.search = path_of, search
         self.checker = Checker()
@@ -98,6 +107,7 @@ class Recorder:
         self.inputs: dict[str, Record] = {}
         self.extern_data: dict[str, dict[str, Any]] = {}
         self.marked: dict[str, Record] = {}
+        self.weights: dict[int, tuple[object, Record]] = {}  # each `PerturbedWeight` and its value, by its id
         self.on_finish: list[Callable[[], None]] = []
         self._carriers: dict[Symbol, Record] = {}
 
@@ -117,6 +127,17 @@ class Recorder:
         if owns_parameters and "name_scope" not in options:
             options["name_scope"] = call.parameter_scope(name)
         return self.noted(Record(layer_name, scope, output, options, list(reads.values())))
+
+    def add_variable(self, parameter: object, dims: Sequence[Dim], settings: Callable[[], dict[str, Any]]) -> Record:
+        """Add the layer of a parameter. `settings` gives the options that may change until the net is complete."""
+        if (path := self.path_of(parameter)) is None:
+            raise unnamed_parameter(dims)
+        name = self.scope.new_name(path) if path in self.scope.taken else path
+        options = {"class": "variable", "shape": dims, "name_scope": "/"}
+        options |= {} if name == path else {"param_name": path}
+        record = self.add(name, options | settings(), exact=True)
+        self.on_finish.append(lambda: setattr(record, "options", self.spelled(options | settings(), {})))
+        return record
 
     def _check(self, name: str, options: dict[str, Any], reads: dict[str, Record]) -> tuple[Output, bool]:
         outputs = {key: record.output for key, record in reads.items()}
@@ -173,6 +194,10 @@ class Recorder:
         finally:
             self.scope = before
 
+    def needed(self) -> Iterable[Record]:
+        """The marked records and all that they need, each after what it reads."""
+        return post_order(self.marked.values(), lambda record: [*record.needs, *record.scope.needs])
+
     def net_dict(self) -> dict[str, Any]:
         """The marked layers and all that they need."""
         layers: dict[Scope, dict[str, Any]] = defaultdict(dict)
@@ -184,10 +209,14 @@ class Recorder:
                 return [plain(item) for item in value]
             return layers[value] if isinstance(value, Scope) else value
 
-        for record in post_order(self.marked.values(), lambda record: [*record.needs, *record.scope.needs]):
+        for record in self.needed():
             if record.options is not None:
                 layers[record.scope][record.name] = plain(record.options)
         return layers[self.root]
+
+
+def unnamed_parameter(dims: Sequence[Dim]) -> NetworkError:
+    return nn_error(f"the parameter {TensorType(tuple(dims))} has no name, as no attribute of the model leads to it")
 
 
 @lru_cache(maxsize=1024)
@@ -200,5 +229,5 @@ active: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 
 def recorder() -> Recorder:
     if (current := active.get()) is None:
-        raise mistake("tensors are made and used inside `with nn.Net(model) as net:`")
+        raise nn_error("tensors are made and used inside `with nn.Net(model) as net:`")
     return current

@@ -5,7 +5,7 @@ from math import prod
 
 from recipe.returnn.dims import Dim
 from recipe.returnn.nn.dims import SpatialDim, as_dim, listed, sized_like
-from recipe.returnn.nn.mistakes import mistake, require
+from recipe.returnn.nn.errors import nn_error, require
 from recipe.returnn.nn.recording import recorder
 from recipe.returnn.nn.tensor import Tensor, layer
 
@@ -50,7 +50,7 @@ def expand_dim(x: Tensor, dim: Dim) -> Tensor:
     if require(dim, Dim, "the dim").size is not None:
         return layer("expand_dims", x, axis="feature", dim=dim)
     if dim in x.dims:
-        raise mistake(f"{x.type} has the dim {dim} already")
+        raise nn_error(f"{x.type} has the dim {dim} already")
     everywhere = layer("constant", value=True, shape=[*x.dims, dim], **recorder().shape_deps([dim, *x.dims]))
     return layer("switch", condition=everywhere, true_from=x, false_from=x)
 
@@ -71,7 +71,7 @@ def reverse_sequence(x: Tensor, *, axis: Dim) -> Tensor:
 def concat(*sources: tuple[Tensor, Dim], out_dim: Dim | None = None) -> tuple[Tensor, Dim]:
     """Join each tensor along its dim, static or dynamic. The new dim is the sum of those."""
     if not sources or not all(isinstance(pair, tuple) and len(pair) == 2 for pair in sources):
-        raise mistake("concat takes pairs of a Tensor and the dim to join it along")
+        raise nn_error("concat takes pairs of a Tensor and the dim to join it along")
     dims = listed([dim for _, dim in sources])
     out_dim = out_dim or sum(dims[1:], dims[0])
     return layer("concat", [x for x, _ in sources], axes=dims, out_dim=out_dim), out_dim
@@ -94,7 +94,7 @@ def pad(
 ) -> tuple[Tensor, Dim]:
     """Pad on the left and right, by numbers or dims. `mode` is constant, replication or reflect."""
     if not isinstance(padding, list | tuple) or len(padding) != 2:
-        raise mistake(f"padding is a pair for the left and the right, not {padding!r}")
+        raise nn_error(f"padding is a pair for the left and the right, not {padding!r}")
     options = {"value": value, "mode": mode, "out_dims": out_dim, **recorder().shape_deps(padding)}
     return layer("pad", x, axes=axis, padding=padding, **options), out_dim or axis + padding[0] + padding[1]
 
@@ -120,7 +120,7 @@ def slice(
             out_dim = SpatialDim(f"{axis.name}-sliced", dim.size)
         return replace_dim(y, in_dim=dim, out_dim=out_dim or dim)
     if step != 1 or (size is not None and end is not None) or (size is None and isinstance(start, Tensor)):
-        raise mistake("a slice by dims takes 'end' or 'size' and no 'step', and a Tensor as its start needs 'size'")
+        raise nn_error("a slice by dims takes 'end' or 'size' and no 'step', and a Tensor as its start needs 'size'")
     if not isinstance(start, Tensor):
         start = _from_the_front(start, axis)
         size = (axis if end is None else _from_the_front(end, axis)) - start if size is None else size
@@ -144,7 +144,7 @@ def split_dims(x: Tensor, *, axis: Dim, dims: Sequence[Dim]) -> Tensor:
 def merge_dims(x: Tensor, *, axes: Sequence[Dim], out_dim: Dim | None = None) -> tuple[Tensor, Dim]:
     """Merge axes into one, outermost first. The new dim is their product."""
     if not (axes := listed(axes)):
-        raise mistake("merge_dims needs axes to merge")
+        raise nn_error("merge_dims needs axes to merge")
     out_dim = out_dim or prod(axes[1:], start=axes[0])
     if len(axes) == 1:
         return replace_dim(x, in_dim=axes[0], out_dim=out_dim)
@@ -171,3 +171,16 @@ def window(
     return y, next(
         (dim for dim in y.dims if dim not in (*x.dims, window_dim) and dim not in y.type.batch_dims), spatial_dim
     )
+
+
+def repeat(x: Tensor, *, repetitions: Tensor | int, axis: Dim, out_dim: Dim | None = None) -> tuple[Tensor, Dim]:
+    """Repeats each element, as durations stretch phonemes to frames. Returns the result and its new dim.
+
+    Args:
+        x: The input.
+        repetitions: One number for all elements, or integers along `axis`.
+        axis: The dim of the elements.
+        out_dim: A dim to declare the same as the new one.
+    """
+    out_dim = out_dim or (axis * repetitions if isinstance(repetitions, int) else SpatialDim("repeated"))
+    return layer("repeat", x, repetitions=repetitions, axis=axis, out_dim=out_dim), out_dim

@@ -1,10 +1,11 @@
 """Tensors nested in tuples, lists and dicts, as states and results are."""
 
 from collections.abc import Callable
+from copy import copy
 from reprlib import repr as short_repr
 from typing import Any
 
-from recipe.returnn.nn.mistakes import mistake
+from recipe.returnn.nn.errors import nn_error
 
 
 def map_structure(function: Callable[..., Any], first: Any, *others: Any, path: str = "") -> Any:
@@ -12,7 +13,7 @@ def map_structure(function: Callable[..., Any], first: Any, *others: Any, path: 
     keys = _keys(first)
     for other in others:
         if _keys(other) != keys:
-            raise mistake(f"{path or 'the value'} must be nested like {short_repr(first)}, unlike {short_repr(other)}")
+            raise nn_error(f"{path or 'the value'} must be nested like {short_repr(first)}, unlike {short_repr(other)}")
     if keys is None:
         return function(path, first, *others)
     names = getattr(first, "_fields", keys)
@@ -21,7 +22,10 @@ def map_structure(function: Callable[..., Any], first: Any, *others: Any, path: 
         for key, name in zip(keys, names, strict=True)
     ]
     if isinstance(first, dict):
-        return dict(zip(keys, items, strict=True))
+        result = copy(first)  # keeps a subclass
+        result.clear()
+        result.update(zip(keys, items, strict=True))
+        return result
     return type(first)(*items) if hasattr(first, "_fields") else type(first)(items)
 
 

@@ -15,7 +15,7 @@ from recipe.returnn.graph.types import TensorType
 from recipe.returnn.netdict.initializers import parse_initializer
 from recipe.returnn.netdict.outputs import Output
 from recipe.returnn.netdict.user_code import name_of
-from recipe.returnn.nn.mistakes import locate, mistake, require
+from recipe.returnn.nn.errors import locate, nn_error, require
 from recipe.returnn.nn.recording import Record, recorder
 
 
@@ -68,9 +68,9 @@ class Tensor:
         """A further result of the layer, which a net dict calls `LAYER/name`."""
         whole = self._recorded()
         if name not in whole.output.parts:
-            raise mistake(f"{whole.name!r} has no part {name!r}.{near_match(name, whole.output.parts)}")
+            raise nn_error(f"{whole.name!r} has no part {name!r}.{near_match(name, whole.output.parts)}")
         output = Output(whole.output.parts[name])
-        return Tensor(Record(f"{whole.name}/{name}", whole.scope, output, needs=[whole]))
+        return tensor_of(Record(f"{whole.name}/{name}", whole.scope, output, needs=[whole]))
 
     def mark_as_loss(
         self,
@@ -86,14 +86,14 @@ class Tensor:
         With `loss` and `target` it is any of the engine's losses, which also count labels and errors.
         """
         if isinstance(loss, str) and (target is None) != (loss == "as_is"):
-            raise mistake(f"the loss {loss!r} {'needs a' if target is None else 'takes no'} target")
+            raise nn_error(f"the loss {loss!r} {'needs a' if target is None else 'takes no'} target")
         options = {"loss_scale": scale} if scale != 1 else {}
         marked = self._mark(name, target, loss=loss, **options, **({"loss_opts": loss_opts} if loss_opts else {}))
         if isinstance(loss, str) and loss in _INPUT_OPTIONS and not self._is_softmax():
             # Logits taken for probabilities would train without any error, and learn little or nothing.
             option, logits, probabilities = _INPUT_OPTIONS[loss]
             if option not in loss_opts:
-                raise mistake(
+                raise nn_error(
                     f"the loss {loss!r} takes the result of nn.softmax over {self.feature_dim}. Give "
                     f"{option}={logits!r} for logits or log-probabilities, or {probabilities!r} for probabilities."
                 )
@@ -118,12 +118,12 @@ class Tensor:
     def _mark(self, name: str, target: Tensor | None, **options: Any) -> Tensor:
         current = recorder()
         if current.scope is not current.root:
-            raise mistake(f"{name!r} must be marked outside of {current.scope.prefix[:-1]!r}")
+            raise nn_error(f"{name!r} must be marked outside of {current.scope.prefix[:-1]!r}")
         if require(name, str, "the name") in current.marked or name in current.root.taken - {"output", "end"}:
-            raise mistake(f"the name {name!r} is taken")
+            raise nn_error(f"the name {name!r} is taken")
         options = {"class": "copy", "from": self, **options, **({} if target is None else {"target": target})}
         current.marked[name] = add_layer(name, options, exact=True)._recorded()
-        return Tensor(current.marked[name])
+        return tensor_of(current.marked[name])
 
     __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", swapped=True)
@@ -149,16 +149,21 @@ class Tensor:
         return elementwise("logical_not", self)
 
     def __bool__(self) -> NoReturn:
-        raise mistake("a Tensor has no value for Python to test. Use nn.where or nn.Cond, or `is None`.")
+        raise nn_error("a Tensor has no value for Python to test. Use nn.where or nn.Cond, or `is None`.")
 
     def __getitem__(self, index: object) -> NoReturn:
-        raise mistake(f"{self} cannot be indexed or unpacked. For a part of it, use nn.gather or nn.slice.")
+        raise nn_error(f"{self} cannot be indexed or unpacked. For a part of it, use nn.gather or nn.slice.")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.type}>"
 
 
 Operand = Tensor | float
+
+
+def tensor_of(record: Record) -> Tensor:
+    tensor: Tensor = (recorder().tensor_class or Tensor)(record)
+    return tensor
 
 
 class Parameter(Tensor):
@@ -171,7 +176,7 @@ class Parameter(Tensor):
         self, dims: Sequence[Dim], *, initial: Any = 0.0, trainable: bool = True, weight_decay: float = 0.0
     ) -> None:
         if isinstance(dims, Dim) or not all(isinstance(dim, Dim) and dim.size for dim in dims):
-            raise mistake(f"a parameter needs a list of static dims, not {dims!r}")
+            raise nn_error(f"a parameter needs a list of static dims, not {dims!r}")
         try:
             self._type = TensorType(tuple(dims))
             parse_initializer(initial, tuple(dim.size or 0 for dim in dims))
@@ -188,20 +193,30 @@ class Parameter(Tensor):
         current = recorder()
         scope = current.scope
         if id(self) not in scope.variables:
-            if (path := current.path_of(self)) is None:
-                raise mistake(f"the parameter {self.type} has no name, as no attribute of the model leads to it")
-            name = scope.new_name(path) if path in scope.taken else path
-            options = {"class": "variable", "shape": self.dims, "name_scope": "/"}
-            options |= {} if name == path else {"param_name": path}
-            record = scope.variables[id(self)] = current.add(name, options | self._settings(), exact=True)
-            current.on_finish.append(
-                lambda: setattr(record, "options", current.spelled(options | self._settings(), {}))
-            )
+            scope.variables[id(self)] = current.add_variable(self, self.dims, self._settings)
         return scope.variables[id(self)]
 
     def _settings(self) -> dict[str, Any]:
         decay = {"L2": self.weight_decay} if self.weight_decay else {}
         return {"init": self.initial, **({} if self.trainable else {"trainable": False}), **decay}
+
+
+class PerturbedWeight(Tensor):
+    """A parameter with noise or dropout. One draw serves a whole training step, in all calls and steps of loops."""
+
+    def __init__(self, original: Parameter | PerturbedWeight, perturb: Callable[[Tensor], Tensor]) -> None:
+        self.original, self._perturb = original, perturb
+
+    @property
+    def type(self) -> TensorType:
+        return self.original.type
+
+    def _recorded(self) -> Record:
+        current = recorder()
+        if id(self) not in current.weights:
+            with current.within(current.root):
+                current.weights[id(self)] = self, self._perturb(self.original)._recorded()
+        return current.weights[id(self)][1]
 
 
 def make_layer(layer: dict[str, Any], *, name: str | None = None) -> Tensor:
@@ -210,17 +225,17 @@ def make_layer(layer: dict[str, Any], *, name: str | None = None) -> Tensor:
     Parameters that it makes are named after the running module, its method, and `name`, by default the class.
     """
     if "loss" in require(layer, dict, "a layer") or "is_output_layer" in layer:
-        raise mistake("losses and outputs are made with mark_as_loss and mark_as_output")
+        raise nn_error("losses and outputs are made with mark_as_loss and mark_as_output")
     return add_layer(name or name_of(layer.get("class")), layer)
 
 
 def add_layer(name: str, options: dict[str, Any], *, exact: bool = False) -> Tensor:
-    current, options = recorder(), _with_records(options)
+    current, options = recorder(), with_records(options)
     target = options.get("target")
     if isinstance(target, Record):
         key = next((key for key, record in current.inputs.items() if record is target), None)
         options["target"] = key or target
-    return Tensor(current.add(name, options, exact=exact))
+    return tensor_of(current.add(name, options, exact=exact))
 
 
 def layer(class_: str, source: Tensor | list[Tensor] | None = None, /, **options: Any) -> Tensor:
@@ -231,13 +246,13 @@ def layer(class_: str, source: Tensor | list[Tensor] | None = None, /, **options
     return add_layer(class_, {"class": class_, **given})
 
 
-def _with_records(value: Any) -> Any:
+def with_records(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value._recorded()
     if isinstance(value, (list, tuple)):
-        return [_with_records(item) for item in value]
+        return [with_records(item) for item in value]
     if isinstance(value, dict):
-        return {key: item if type(item) is str else _with_records(item) for key, item in value.items()}
+        return {key: item if type(item) is str else with_records(item) for key, item in value.items()}
     return value
 
 
@@ -257,14 +272,14 @@ def combine(a: Operand, kind: str, b: Operand, *, allow_broadcast_all_sources: b
     """
     kind = _KINDS.get(kind, kind)
     if kind not in _SYMBOLS and kind not in _NAMED_KINDS:
-        raise mistake(f"there is no operation {kind!r}.{near_match(kind, [*_SYMBOLS, *_NAMED_KINDS])}")
+        raise nn_error(f"there is no operation {kind!r}.{near_match(kind, [*_SYMBOLS, *_NAMED_KINDS])}")
     sources = [x for x in (a, b) if isinstance(x, Tensor)]
     if len(sources) == 2:
         class_ = "compare" if kind.endswith(("equal", "less", "greater")) else "combine"
         outer = {"allow_broadcast_all_sources": True} if allow_broadcast_all_sources else {}
         return add_layer(kind, {"class": class_, "from": sources, "kind": kind, **outer})
     if not sources:
-        raise mistake(f"{kind} needs a Tensor, but gets {a!r} and {b!r}")
+        raise nn_error(f"{kind} needs a Tensor, but gets {a!r} and {b!r}")
     number = as_number(b if isinstance(a, Tensor) else a)
     text, names = (repr(number), {}) if math.isfinite(number) else ("c", {"eval_locals": {"c": number}})
     left, right = ("source(0)", text) if isinstance(a, Tensor) else (f"({text})" if number < 0 else text, "source(0)")
@@ -282,5 +297,5 @@ def as_number(value: object) -> float:
         return bool(value)
     if not isinstance(value, Real):
         hint = {Dim: " Use nn.length for its size.", np.ndarray: " Use nn.constant."}.get(type(value), "")
-        raise mistake(f"needs a Tensor or a number, not a {type(value).__name__}.{hint}")
+        raise nn_error(f"needs a Tensor or a number, not a {type(value).__name__}.{hint}")
     return int(value) if isinstance(value, Integral) else float(value)

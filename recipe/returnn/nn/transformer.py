@@ -11,8 +11,8 @@ from recipe.returnn.nn.attention import (
     sinusoidal_positional_encoding,
 )
 from recipe.returnn.nn.dims import sized_like, static
+from recipe.returnn.nn.errors import nn_error, require
 from recipe.returnn.nn.linear import Embedding, Linear
-from recipe.returnn.nn.mistakes import mistake, require
 from recipe.returnn.nn.module import Module
 from recipe.returnn.nn.normalization import LayerNorm
 from recipe.returnn.nn.tensor import Tensor
@@ -63,7 +63,7 @@ class TransformerLayer(Module):
         self, x: Tensor, *, spatial_dim: Dim, encoder: Tensor | None = None, encoder_spatial_dim: Dim | None = None
     ) -> Tensor:
         if len({self.cross_att is None, encoder is None, encoder_spatial_dim is None}) > 1:
-            raise mistake("encoder and encoder_spatial_dim are given exactly if the module has an encoder_dim")
+            raise nn_error("encoder and encoder_spatial_dim are given exactly if the module has an encoder_dim")
         x += self._dropped(self.self_att(self.self_att_norm(x), axis=spatial_dim))
         if self.cross_att is not None and encoder is not None and encoder_spatial_dim is not None:
             x += self._dropped(self.cross_att(self.cross_att_norm(x), encoder, axis=encoder_spatial_dim))

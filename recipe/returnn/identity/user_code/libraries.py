@@ -9,6 +9,7 @@ from pathlib import Path
 from types import FunctionType
 
 from recipe.base.former_names import released_name
+from recipe.base.stand_ins import stands_in_for
 
 _LIBRARY_PACKAGES = tuple(
     f"recipe.{name}." for name in ("asr", "base", "commands", "compat", "returnn", "speech", "tasks", "workflow")
@@ -21,6 +22,8 @@ _FUNCTIONS_BY_SYNTAX = ("recipe.tasks.", "recipe.asr.released.")
 def is_library(module: str) -> bool | None:
     """Whether a module is a part of Boulder, of Python or of an installed package. None if there is no such module."""
     top = module.partition(".")[0]
+    if stands_in_for(module):
+        return True
     if top in ("", "recipe", "config", "__main__"):  # the same answer from a checkout and from a wheel
         return f"{module}.".startswith(_LIBRARY_PACKAGES) and not f"{module}.".startswith(_FUNCTIONS_BY_SYNTAX)
     try:

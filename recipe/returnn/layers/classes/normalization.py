@@ -123,18 +123,25 @@ def batch_norm(
     if blends:
         own = _moments(x, frames, None)
         running = [F.add(old, F.mul(F.sub(new, old), momentum)) for old, new in zip(running, own, strict=True)]
-    mean, variance = running
-    # Batch statistics would tie the hypotheses of a search together, and a search is never trained.
-    if not layer.searches:
-        batch = _moments(F.broadcast(x, [batch_dim]), [batch_dim, *frames], layer.guard)
-        for statistic, value in zip(stored, batch, strict=True):
-            layer.moving_average(statistic, value, momentum)
-        mean, variance = (IfTraining()(*pair) for pair in zip(batch, running, strict=True))
+    mean, variance = batch_statistics(layer, x, stored, running, momentum)
     scale = F.apply("rsqrt", F.add(variance, epsilon))
     if use_std:
         scale = F.mul(scale, squeeze(param("gamma", gamma_init), *ones))
     x = F.mul(F.sub(x, mean), scale)
     return F.add(x, squeeze(param("beta", beta_init), *ones)) if use_shift else x
+
+
+def batch_statistics(
+    layer: Layer, x: Tensor, stored: list[Tensor], running: list[Tensor], momentum: float
+) -> list[Tensor]:
+    """The mean and variance of the batch in training, which the parameters `stored` follow, and else `running`."""
+    if layer.searches:  # Batch statistics would tie the hypotheses of a search together, and a search is never trained.
+        return running
+    frames = [dim for dim in x.dims if dim != x.type.feature and dim not in x.type.batch_dims]
+    batch = _moments(F.broadcast(x, [batch_dim]), [batch_dim, *frames], layer.guard)
+    for statistic, value in zip(stored, batch, strict=True):
+        layer.moving_average(statistic, value, momentum)
+    return [IfTraining()(*pair) for pair in zip(batch, running, strict=True)]
 
 
 @layer_class("accumulate_mean")
