@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 from recipe.asr.arguments import check_fields, refuse_settings, request_output, require, require_keys_of_task
 from recipe.asr.corpus import Corpus
 from recipe.asr.data import extract_features, hdf_dataset
+from recipe.asr.models import has_choice
 from recipe.asr.resources import Resources
 from recipe.asr.systems import System, TrainedLm, recognizer_keys, require_unchanged_model
 from recipe.base.errors import ConfigError
@@ -141,7 +142,9 @@ class NetDictSearch:
         system, keys = request.system, dict[str, object]()
         if not isinstance(system.model, Mapping):
             raise ConfigError(f"NetDictSearch is for a net dict, but {system.model_name} is a module. Use BeamSearch.")
-        keys["network"] = system.config.get("network") if self.network is None else self.network
+        keys["network"] = network = system.config.get("network") if self.network is None else self.network
+        if has_choice(network):
+            refuse_settings(self.settings, ["beam_size"], "is for CTC. The net dict's choice layer has its own.")
         for lm in self.lms.values():
             _require_same_labels(lm, system)
         if self.lms:

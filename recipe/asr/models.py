@@ -10,6 +10,7 @@ from recipe.base.options import Natural, check_option
 from recipe.models.encoders import NetDict
 from recipe.models.networks import MakeLanguageModel, MakeRecognizer
 from recipe.returnn import nn
+from recipe.returnn.identity.nodes import is_layer, walk
 
 # A `Recognizer` class, usually in a `functools.partial` with its options, or a net dict.
 Model = MakeRecognizer | NetDict
@@ -20,6 +21,23 @@ Lm = MakeLanguageModel | NetDict
 def name_of(model: Model | Lm, default: str) -> str:
     """The name of a model's class. A net dict has none."""
     return getattr(getattr(model, "func", model), "__name__", default)
+
+
+def has_choice(network: Mapping[str, Any]) -> bool:
+    """Whether a net dict searches by itself."""
+    return any(is_layer(part) and part["class"] == "choice" for part in walk(network))
+
+
+def predicts_end_label(network: Mapping[str, Any]) -> bool:
+    """Whether a loop of a net dict is trained on `classes`, and ends when its `choice` has picked label 0."""
+    units = (part for part in walk(network) if isinstance(part, dict) and is_layer(part.get("end")))
+    return any(
+        (unit["end"]["class"], unit["end"].get("value")) == ("compare", 0)
+        and any(
+            is_layer(each) and (each["class"], each.get("target")) == ("choice", "classes") for each in unit.values()
+        )
+        for unit in units
+    )
 
 
 def check_model(model: Model | Lm, dims: Sequence[str], also_known: Iterable[str] = ()) -> None:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from recipe.asr.arguments import request_output, require
 from recipe.asr.data import Data, hdf_dataset
-from recipe.asr.models import Lm, Model, check_model, name_of
+from recipe.asr.models import Lm, Model, check_model, name_of, predicts_end_label
 from recipe.asr.training import TrainedNetwork, Training, run_training
 from recipe.base.errors import ConfigError
 from recipe.base.options import Count, check_option
@@ -17,6 +17,7 @@ from recipe.returnn.identity.late_dims import with_late_dim
 from recipe.speech.frontends import Frontend
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.perplexity import PerplexityJob
+from recipe.tasks.running import warn
 from recipe.workflow import sis_hash_helper, tk
 
 Trained = TypeVar("Trained", bound=TrainedNetwork)
@@ -86,6 +87,8 @@ def train(name: str, model: Model, data: Data, training: Training) -> System:
         _refuse_end_label(model, data)
         keys = recognizer_keys(training_net, model, data.extern_data)
     trained = run_training(name, {"train": data.train, "dev": data.dev, **keys}, training)
+    if isinstance(model, Mapping) and not data.add_end and predicts_end_label(model):
+        warn(f"the decoder of {name!r} stops at label 0, which it can't learn unless prepare has add_end=True")
     return System(model=model, data=data, **vars(trained))
 
 

@@ -11,6 +11,8 @@ import pytest
 
 from recipe import asr
 from recipe.base.errors import BoulderError
+from recipe.models.blstm_attention import attention_network, attention_search_network
+from recipe.models.encoders import blstm_encoder
 from recipe.returnn.checkpoints.checkpoint import read_checkpoint
 from recipe.returnn.checkpoints.history import read_history
 from recipe.workflow.embedded import job as embedded_job
@@ -180,6 +182,18 @@ def test_a_language_model_must_have_the_labels_of_the_system(system, data):
 def test_a_slip_is_named_when_the_config_loads(system, data, step, message):
     with pytest.raises(BoulderError, match=message):
         step(system, data)
+
+
+def test_an_attention_net_dict_needs_the_end_label_and_has_its_own_beam_size(data, capsys):
+    network = attention_network(blstm_encoder(num_layers=1, dim=4), dim=4)
+    ended = asr.prepare(data.corpus, frontend=data.frontend, tokenizer=data.tokenizer, add_end=True)
+    system = asr.train("b", network, ended, SHORT)
+    assert "add_end" not in capsys.readouterr().err
+    asr.train("c", network, data, SHORT)
+    assert "'c' stops at label 0, which it can't learn unless prepare has add_end=True" in capsys.readouterr().err
+    decoder = asr.NetDictSearch(attention_search_network(network, beam_size=2), settings={"beam_size": 12})
+    with pytest.raises(BoulderError, match="'beam_size', which is for CTC"):
+        asr.recognize(system, ended, decoder)
 
 
 def test_the_type_of_a_number_changes_no_id(system, data):

@@ -146,3 +146,15 @@ def test_paths_in_frozen_are_inputs_and_stay_paths():
     assert frozen.__sis_state__() == [path]
     assert frozen.thaw().owner.get_path() == "/data/table"
     assert sis_hash_helper(frozen) != sis_hash_helper(Frozen(own_classes.Partner(tk.Path("/data/other"))))
+
+
+class Chain:
+    def __init__(self, steps):
+        self.steps = steps
+
+
+def test_an_objects_dicts_keep_their_order_even_if_they_look_like_net_dicts():
+    window, fft = {"window": {"class": "hann"}}, {"fft": {"class": "real"}}
+    first, second = Frozen(Chain(window | fft)), Frozen(Chain(fft | window))
+    assert list(first.thaw().steps) == ["window", "fft"]
+    assert first._sis_hash() != second._sis_hash()

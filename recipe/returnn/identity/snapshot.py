@@ -73,16 +73,18 @@ class _Snapshot:
         # By the id of the original, which is held too so that its id stays its own.
         self.definitions: dict[tuple[int, bool], tuple[Any, Definition]] = {}
         self.is_in_code = False  # whether the user's code will see the value, and not only the engine
+        self.is_in_object = False  # whether it is an attribute of a class or an instance
 
     def error(self, cause: str, path: list[Any] | None = None) -> UnsupportedValue:
         steps = (f"[{key!r}]" for key in (self.path if path is None else path))
         return UnsupportedValue(f"{self.name}{''.join(steps)} {cause}")
 
     @contextmanager
-    def in_code(self) -> Iterator[None]:
-        before, self.is_in_code = self.is_in_code, True
+    def in_code(self, *, is_object: bool | None = None) -> Iterator[None]:
+        before = self.is_in_code, self.is_in_object
+        self.is_in_code, self.is_in_object = True, self.is_in_object if is_object is None else is_object
         yield
-        self.is_in_code = before
+        self.is_in_code, self.is_in_object = before
 
     def at(self, key: Any, value: Any) -> Any:
         if type(value) in _SCALARS:
@@ -110,7 +112,8 @@ class _Snapshot:
                 new_key = key if type(key) is str else self.take(key)
                 items[new_key] = item if type(item) in _SCALARS else self.at(key, item)
             # In a snapshot, an OrderedDict is one whose order counts: a function might loop over it.
-            order_counts = self.is_in_code and not is_layer(items) and not is_net_dict(items)
+            # Released ids leave out the order of a net dict that a function names.
+            order_counts = self.is_in_object or (self.is_in_code and not is_layer(items) and not is_net_dict(items))
             return OrderedDict(items) if order_counts or self.within_process else items
         if isinstance(value, np.ndarray | np.generic):
             return self.take_numpy(value)
@@ -147,7 +150,7 @@ class _Snapshot:
             return self.definitions[key][1]
         taken = replace(value) if isinstance(value, Definition) else self.parts_of(value, declares_options=key[1])
         self.definitions[key] = value, taken  # before its parts, which may lead back to it
-        with self.in_code():
+        with self.in_code(is_object=not isinstance(taken, Function)):
             if isinstance(taken, Function):
                 taken.defaults, taken.references = self.take_named(taken.defaults), self.take_named(taken.references)
                 taken.annotations = taken.annotations and self.take_named(taken.annotations)
