@@ -160,6 +160,11 @@ EFFECTS = {
     "name_scope": ("/elsewhere", {}, lambda x: all(name.startswith("elsewhere/") for name in x.params)),
     "reuse_params": ("twin", {}, lambda x: not x.params),
     "param_dropout": (0.5, {}, drops_its_weights),
+    "param_variational_noise": (
+        0.5,
+        {},
+        lambda x: all(x.masks(f":noise:{n}") for n, p in x.params.items() if p.trainable),
+    ),
     "param_dropout_min_ndim": (9, {"param_dropout": 0.5}, lambda x: not any(x.masks(f":{name}") for name in x.params)),
     "batch_norm": (
         {"masked_time": True, "param_version": 1},
@@ -221,6 +226,14 @@ def test_a_scale_that_is_given_twice_counts_once(options):
     twice = {"loss_scale": 0.5, "loss_opts": {"scale": 0.5}}
     for given in (options, twice):
         assert Network({"output": linear("data", 2, loss="as_is", **given)}, INPUTS).losses["output"].scale == 0.5
+
+
+def test_weight_noise_has_its_deviation_in_training_alone():
+    model = make_model({"output": layer("variable", shape=[4000], param_variational_noise=0.25)})
+    (weights,) = model.get_params().values()
+    clean, noisy = (model.forward(make_batch(), ["output"], train=flag)["output"].values for flag in (False, True))
+    assert_close(clean, weights)
+    assert_close([(noisy - weights).mean(), (noisy - weights).std()], [0, 0.25], tolerance=0.015)
 
 
 def test_an_empty_batch_norm_is_off():

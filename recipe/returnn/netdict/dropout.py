@@ -1,4 +1,4 @@
-"""Dropout. By default one mask over the features serves the whole batch and all time steps, as in RETURNN."""
+"""Dropout and weight noise. By default one mask over the features serves the whole batch and all time steps."""
 
 from __future__ import annotations
 
@@ -35,6 +35,15 @@ def dropout(
     keep = Random(tuple(dims), f"{layer.path}:{key}", len(counters), below=1 - rate)(*counters, *like)
     dropped = F.mul(x, F.mul(keep, 1 / (1 - rate)))
     return dropped if always else IfTraining()(dropped, x)
+
+
+def with_noise(layer: Layer, weights: Tensor, stddev: float | None, key: str) -> Tensor:
+    """The weights plus, in training, Gaussian noise that is drawn once for each batch. `key` seeds it."""
+    if not stddev:
+        return weights
+    # The normal distribution's quantile function is infinite at zero.
+    uniform = F.apply("maximum", Random(weights.dims, f"{layer.path}:noise:{key}")(), 2.0**-25)
+    return IfTraining()(F.add(weights, F.mul(F.apply("ndtri", uniform), stddev)), weights)
 
 
 def input_dropout(layer: Layer, x: Tensor) -> Tensor:

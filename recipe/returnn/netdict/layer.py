@@ -18,7 +18,7 @@ from recipe.returnn.graph.parameters import Parameter
 from recipe.returnn.graph.recurrence import Recurrence
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.netdict.axes import MissingAxis, feature_of, resolve_axes
-from recipe.returnn.netdict.dropout import dropout, input_dropout
+from recipe.returnn.netdict.dropout import dropout, input_dropout, with_noise
 from recipe.returnn.netdict.initializers import parse_initializer
 from recipe.returnn.netdict.matching import conform, unify
 from recipe.returnn.netdict.options import Axes
@@ -223,9 +223,10 @@ class Layer:
         parameter = Parameter(name, shape, start, self.path, trainable, l2, dtype, parts, optional)
         op = Param(TensorType(tuple(dims), dtype), name)
         self.builder.requests.append(Request(self.spec, pattern, parameter, op))
+        x = with_noise(self, op(), self.common.param_variational_noise, key=name) if is_weight else op()
         if not is_weight or len(dims) < (self.common.param_dropout_min_ndim or 0):
-            return op()
-        return dropout(self, op(), self.common.param_dropout or 0, dims, per_step=False, key=name)
+            return x
+        return dropout(self, x, self.common.param_dropout or 0, dims, per_step=False, key=name)
 
     def moving_average(self, param: Tensor, value: Tensor, momentum: float) -> None:
         """Has each training step move `param` by the share `momentum` towards `value`, unless the layer is frozen."""

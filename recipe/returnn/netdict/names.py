@@ -76,6 +76,8 @@ class Names:
         if scope is self.root and first not in scope.layers and EXTRA.sub("", first) in self._defined:
             self._add_extra(first)
         if (spec := scope.layers.get(first)) is None:
+            if first.startswith("keep_over_epoch"):
+                raise NetworkError(f"{first!r} is not supported, since a result must not depend on earlier batches")
             outer = scope.owner is not None and first in scope.owner.scope.layers
             hint = f" Did you mean 'base:{name}'?" if outer else near_match(first, scope.layers)
             raise NetworkError(f"there is no layer {given!r}.{hint}")

@@ -126,8 +126,9 @@ def _unusable_options(spec: Spec, given: Mapping[str, Any]) -> Iterator[str]:
     owner, common = f"class {spec.layer_class.name!r}", spec.common
     if spec.layer_class.sources != "joined" and (option := next((o for o in DROPOUT_OPTIONS if given.get(o)), None)):
         yield f"{owner} has no option {option!r}. Put a 'dropout' layer before it."
-    if spec.inner and common.param_dropout:
-        yield "'param_dropout' doesn't reach inner layers. Set it on those."
+    for option in ("param_dropout", "param_variational_noise"):
+        if spec.inner and getattr(common, option):
+            yield f"{option!r} doesn't reach inner layers. Set it on those."
     # Configs switch a loss off with None, and leave its options.
     if "loss" not in given and (common.loss_opts or common.loss_scale != 1):
         yield "has 'loss_opts' or 'loss_scale', but no 'loss'"

@@ -52,6 +52,7 @@ class Common:
     trainable: bool = True
     param_dropout: Fraction | None = None
     param_dropout_min_ndim: Natural | None = None
+    param_variational_noise: NonNegative | None = None
     reuse_params: str | Mapping[str, Any] | None = None
     name_scope: str | None = None
     batch_norm: bool | Mapping[str, Any] = False

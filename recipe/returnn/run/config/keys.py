@@ -48,7 +48,7 @@ _ADVICE = {
     "num_inputs": " (use extern_data)",
     "num_outputs": " (use extern_data)",
     "pretrain": " (use get_network)",
-    "param_dropout": " (set it on the layers)",
+    **dict.fromkeys(("param_dropout", "param_variational_noise"), " (set it on the layers)"),
     "load_ignore_missing_vars": " (use preload_from_files with ignore_missing)",
     **dict.fromkeys(("use_horovod", "torch_distributed", "distributed_tf"), " (use num_replicas: see docs/workers.md)"),
     "gradient_nan_inf_filter": " (batches with such gradients are always left out)",
