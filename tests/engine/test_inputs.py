@@ -82,6 +82,16 @@ def test_an_out_type_may_be_time_major_unless_the_users_code_makes_the_array():
         Network({"output": layer("eval", "data", eval="tf.zeros_like(source(0))", out_type=out_type)}, EXTERN_DATA)
 
 
+def test_eval_code_with_one_result_runs_for_each_sequence_alone():
+    out_type = {"shape": (), "batch_dim_axis": None}
+    code = "tf.reduce_sum(source(0)) * tf.cast(tf.shape(source(0))[1], tf.float32)"
+    net = {"x": linear("data", 2, None), "output": layer("eval", "x", eval=code, out_type=out_type, loss="as_is")}
+    model, batch = make_model(net), make_batch(junk=9.0)
+    lengths, results = batch["data"][1], model.forward(batch, ["x", "output"])
+    assert_close(results["output"].values, results["x"].values.sum(axis=(1, 2)) * lengths)
+    assert_close(model.losses_and_gradients(batch)[1]["x/b"], [(lengths**2).sum()] * 2)
+
+
 def test_out_shape_may_have_implicit_dims_but_no_others():
     labels = {"data": {"dims": (batch_dim, TIME), "sparse_dim": FEATURES}}
     Network({"output": layer("copy", "data", out_shape={batch_dim, TIME, FEATURES})}, labels)

@@ -150,13 +150,17 @@ def test_weights_that_do_not_fit_are_refused(rules, message):
 
 
 def test_a_layers_output_takes_the_place_of_a_parameter():
-    net = tied({"map": {"W": {"layer_output": "squared"}}})
-    net |= {"root": layer("variable", shape=[4, 3]), "squared": layer("activation", "root", activation="square")}
+    rows, columns = Dim(4, name="rows"), Dim(3, name="columns")
+    net = tied({"map": {"W": {"layer_output": "squared", "shape": (rows, columns)}, "b": None}})
+    net |= {
+        "root": layer("variable", shape=[columns, rows]),
+        "squared": layer("activation", "root", activation="square"),
+    }
     model, plain, batch = make_model(net), make_model(tied(None)), make_batch()
     root = model.get_params()["root/root"]
-    plain.set_params({"map1/W": root**2})
+    plain.set_params({"map1/W": root.T**2})
     expected = plain.losses_and_gradients(batch)[1]
-    expected["root/root"] = 2 * root * expected.pop("map1/W")
+    expected["root/root"] = 2 * root * expected.pop("map1/W").T
     assert_close(model.losses_and_gradients(batch)[1], expected)
 
 

@@ -94,3 +94,13 @@ network["hidden"] = {"class": "eval", "eval": lambda source, **kwargs: source(0)
 """
     hashes = [load(tmp_path, text).network.hash for text in (lines, lines, lines.replace("* Scale", "+ Scale"))]
     assert hashes[0] == hashes[1] != hashes[2]
+
+
+def test_the_cross_entropy_between_alignments_leaves_out_padding(tmp_path):
+    lines = """
+code = "softmax_cross_entropy_over_size(source(0, as_data=True, auto_convert=False), source(0, as_data=True))"
+out_type = lambda sources, **_: sources[0].output.copy_template_excluding_spatial_dim(-1)
+network["source"] = {"class": "eval", "eval": code, "out_type": out_type}
+"""
+    expected = [-(x * (x - np.log(np.exp(x).sum(axis=0)))).sum(axis=0) for x in (X[0], X[1], X[2, :2])]
+    np.testing.assert_allclose(forward(tmp_path, lines), expected, rtol=1e-5)

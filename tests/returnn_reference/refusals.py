@@ -34,8 +34,8 @@ def search(**options):
 BY_VALUE = {
     "Reducing, merging, splitting or indexing along the batch dim": {"output": layer("reduce", mode="sum", axis="B")},
     "Counting along the batch dim": {"output": {"class": "range_over_dim", "dim": batch_dim}},
-    "`eval` code with one result for the whole batch": {
-        "output": layer("eval", eval="tf.size(source(0))", out_type={"shape": (), "batch_dim_axis": None})
+    "A unit's `activation` that is no plain function's name": {
+        "output": layer("rec", unit="basicrnn", n_out=2, unit_opts={"activation": "softmax"})
     },
     "`eval` code whose `out_type` isn't batch-major": {
         "output": layer("eval", eval="tf.zeros_like(source(0))", out_type={"shape": (None, 4), "batch_dim_axis": 1})

@@ -60,6 +60,15 @@ def dropout(
     return dropped if apply_correction_factor else dropped * keep_prob
 
 
+def softmax_cross_entropy_over_size(logits: Any, labels: Any, stable_gradient: bool = True) -> Any:
+    """The cross entropy between soft alignments, along the last dynamic axis. Both are sources with `as_data`."""
+    axis, scores = logits.get_dynamic_axes()[-1], logits.placeholder
+    mask = tf.sequence_mask(logits.get_dynamic_size(axis), tf.shape(scores)[axis])
+    mask = mask[(slice(None), *[None] * (axis - 1), slice(None), *[None] * (logits.batch_ndim - axis - 1))]
+    log_probs = tf.nn.log_softmax(tf.where(mask, scores, -1e30), axis)
+    return -tf.reduce_sum(tf.where(mask, labels.placeholder * log_probs, 0.0), axis)
+
+
 def py_print(pass_through_value: Any, print_args: Any, message: str | None = None, **_: Any) -> Any:
     with tf.control_dependencies([tf.print(*filter(None, [message]), *print_args)]):
         return tf.identity(pass_through_value)
@@ -73,6 +82,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
         *(where_bc, safe_log, safe_exp, get_shape, get_shape_dim),
-        *(expand_dims_unbroadcast, tile_transposed, nd_indices, dropout, py_print),
+        *(expand_dims_unbroadcast, tile_transposed, nd_indices, dropout, py_print, softmax_cross_entropy_over_size),
     )
 }

@@ -212,9 +212,10 @@ class Layer:
             raise NetworkError(f"a parameter has fixed sizes, unlike {TensorType(tuple(dims))}")
         shape = tuple(dim.fixed_size for dim in dims)
         scope, pattern, name = self.spec.scope, name, parameter_name(self.spec, name)
-        if (given := self.reads.get(PARAMETER + name.removeprefix(self.spec.params))) is not None:
+        if (given := self.reads.get(PARAMETER + (local := name.removeprefix(self.spec.params)))) is not None:
             self.builder.replaced_params.add(name)
-            return _as_parameter(given.tensor, TensorType(tuple(dims), dtype), pattern)
+            order = (self.builder.plan.sharing[self.spec].by_name or {})[local].shape
+            return _as_parameter(given.tensor, order, TensorType(tuple(dims), dtype), local)
         is_weight = trainable and dtype == "float32"  # unlike a running statistic
         trainable = is_weight and scope.trainable and self.common.trainable
         l2 = scope.l2 + (self.common.L2 or 0)
@@ -327,13 +328,11 @@ class Layer:
         return [self.builder.loops[loop].index for loop in self.spec.loops() if loop not in self.spec.scope.beside]
 
 
-def _as_parameter(x: Tensor, wanted: TensorType, name: str) -> Tensor:
-    """A layer's result with the dims of the parameter that it replaces. Dims that differ pair in their order."""
-    spare = iter(dim for dim in x.dims if dim not in wanted.dims)
-    # The twin of a dim is not that dim, but both name the same axis of a square matrix.
-    is_named = not any(dim != dim.without_priority() for dim in x.dims)
-    sources = [dim if dim in x.dims else next(spare, None) for dim in wanted.dims] if is_named else list(x.dims)
-    sizes = [dim and dim.size for dim in sources]
-    if len(x.dims) != len(wanted.dims) or sizes != [dim.size for dim in wanted.dims] or x.type.dtype != wanted.dtype:
-        raise NetworkError(f"its parameter {name!r} is {wanted}, but reuse_params gives it {x.type}")
-    return Reshape(tuple(filter(None, sources)), wanted.dims)(x) if x.dims != wanted.dims else x
+def _as_parameter(x: Tensor, order: Sequence[Dim] | None, wanted: TensorType, name: str) -> Tensor:
+    """A layer's result as the parameter that it replaces. Their dims pair by place, after any new `order`."""
+    dims = x.dims if order is None else tuple(order)
+    fits = set(dims) == set(x.dims) and [dim.size for dim in dims] == [dim.size for dim in wanted.dims]
+    if not fits or x.type.dtype != wanted.dtype:
+        seen = "" if order is None else f" as [{', '.join(map(str, dims))}]"
+        raise NetworkError(f"its parameter {name!r} is {wanted}, but reuse_params gives it {x.type}{seen}")
+    return x if dims == x.dims == wanted.dims else Reshape(dims, wanted.dims)(x)

@@ -62,6 +62,8 @@ def _parse_layer(scope: Scope, name: str, path: str, given: Any, version: int) -
         raise NetworkError("a layer is a dict with a 'class'")
     layer_class, shared = find_layer_class(given["class"]), options_of(Common)
     owner, given = f"class {layer_class.name!r}", layer_class.rewrite(given)
+    if given.get("loss_scale", 1) is None:  # as configs write beside a loss of None
+        given = {**given, "loss_scale": 1}
     own = {key: value for key, value in given.items() if key not in shared.types and key != "class"}
     options, errors = layer_class.options.parse(own, owner, also_known=list(shared.types))
     if errors and not layer_class.is_built_in:

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from recipe.base.errors import NetworkError, near_match
+from recipe.returnn.dims import Dim
 from recipe.returnn.graph.ops.sources import Param
 from recipe.returnn.graph.parameters import Parameter
 from recipe.returnn.netdict.options import options_of
@@ -69,6 +70,7 @@ class _Options:
     map: dict[str, str | Mapping[str, Any] | None] | None = None
     custom: Callable[..., Any] | None = None
     layer_output: str | None = None
+    shape: Sequence[Dim] | None = None
     auto_create_missing: bool = False
 
 
@@ -76,7 +78,7 @@ class _Options:
 class Sharing:
     """A parsed `reuse_params`: the layer to take from, rules by parameter name, or the user's function.
 
-    `output` names a layer whose result takes the place of a parameter.
+    `output` names a layer whose result takes the place of a parameter, and `shape` may give the order of its dims.
     """
 
     layer: Spec | None = None
@@ -84,11 +86,12 @@ class Sharing:
     custom: Callable[..., Any] | None = None
     create_missing: bool = False
     output: str | None = None
+    shape: Sequence[Dim] | None = None
 
     @staticmethod
     def parse(given: str | Mapping[str, Any] | None, layer_named: Callable[[str], Spec]) -> Sharing:
         if given is None or isinstance(given, str):
-            return Sharing(create_missing=True) if given is None else Sharing(layer_named(given))
+            return _OWN if given is None else Sharing(layer_named(given))
         options = _Options(**options_of(_Options).check(given, "reuse_params"))
         by_name = {
             name.removeprefix("rec/"): Sharing.parse(rule, layer_named) for name, rule in (options.map or {}).items()
@@ -96,7 +99,10 @@ class Sharing:
         layer = None if options.reuse_layer is None else layer_named(options.reuse_layer)
         if options.layer_output is not None and (layer or by_name or options.custom):
             raise NetworkError("in reuse_params, 'layer_output' takes no 'reuse_layer', 'map' or 'custom' beside it")
-        return Sharing(layer, by_name or None, options.custom, options.auto_create_missing, options.layer_output)
+        if options.shape is not None and options.layer_output is None:
+            raise NetworkError("in reuse_params, 'shape' goes with 'layer_output'")
+        given_output = options.layer_output, options.shape
+        return Sharing(layer, by_name or None, options.custom, options.auto_create_missing, *given_output)
 
     def outputs(self) -> dict[str, str]:
         """By a parameter's name within the layer, the layer whose result takes its place."""
@@ -109,6 +115,9 @@ class Sharing:
             *([self.layer] if self.layer else []),
             *(x for rule in (self.by_name or {}).values() for x in rule.layers()),
         ]
+
+
+_OWN = Sharing(create_missing=True)  # It shares nothing, so it may also stand for a parameter that the layer lacks.
 
 
 @dataclass(eq=False)
@@ -139,7 +148,11 @@ class ParameterTable:
             if request.parameter.l2 > first.parameter.l2:  # Layers with one `name_scope` own a parameter together.
                 first.parameter = replace(first.parameter, l2=request.parameter.l2)
         unused = {
-            spec: {name for name in rule.by_name or () if spec.params + name not in self.replaced}
+            spec: {
+                name
+                for name, own_rule in (rule.by_name or {}).items()
+                if spec.params + name not in self.replaced and own_rule != _OWN
+            }
             for spec, rule in self.sharing.items()
         }
         borrowed: dict[str, Variable] = {}

@@ -26,7 +26,22 @@ def _opaque(op: Opaque, context: Context, *inputs: Named) -> Named:
     batch = [dim for dim in dims if dim == batch_dim or isinstance(dim, BeamDim)]
     out_dims = [dim for dim in op.type.dims if dim not in batch]
     layer = _layer(context, inputs[op.sources :])
-    if (guard := context.guard_along(batch)) is None:
+    guard = context.guard_along(batch)
+    if op.one_by_one:
+        count, shape = context.volume(batch), context.shape(out_dims)
+        taken = tf.ones([count], tf.bool) if guard is None else context.grouped(guard, batch)
+
+        def run_row(row: tf.Tensor) -> tf.Tensor:
+            rows = _Rows(context.inner(), batch, tf.range(count) == row)
+            with_own_seed = _layer(context, [*inputs[op.sources :], Named(row)])
+            return rows.spread(_run_code(op, rows, sources, out_dims, with_own_seed), out_dims)[0]
+
+        result = tf.map_fn(
+            lambda row: tf.cond(taken[row], lambda: run_row(row), lambda: tf.zeros(shape, op.type.dtype)),
+            tf.range(count),
+            fn_output_signature=tf.TensorSpec([dim.size for dim in out_dims], op.type.dtype),
+        )
+    elif guard is None:
         result = _run_code(op, _Rows(context, batch), sources, out_dims, layer)
     else:
         # The code might fail on a sequence that takes another branch, so it never sees one.
@@ -107,6 +122,8 @@ def _run_code(op: Opaque, rows: _Rows, sources: Sequence[Named], out_dims: list[
         cause = "\n".join(f"{type(error).__name__}: {error}".splitlines()[:6] + getattr(error, "__notes__", []))
         raise NetworkError(f"its eval code failed with {cause}", path) from error
 
+    if op.one_by_one and result.shape.rank == len(out_dims):
+        result = result[None]
     shape = [None] * len(batch) + [dim.size for dim in out_dims]
     if result.dtype != op.type.dtype or not result.shape.is_compatible_with(shape):
         found = f"{result.dtype.name} of shape {result.shape}"

@@ -118,6 +118,7 @@ class Opaque(Op):
     type: TensorType
     sources: int  # how many inputs the code can read; the others give it step indices and lengths
     sparse_dims: tuple[Dim | None, ...] = ()  # of the sources
+    one_by_one: bool = False  # whether the code gives one result for all that it sees, and so must see one sequence
     stepwise = True
 
     def infer(self, *inputs: TensorType) -> TensorType:

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from recipe.base.errors import NetworkError
 from recipe.returnn.dims import batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
@@ -41,7 +40,8 @@ def eval_(
     Arithmetic and known elementwise functions become primitives. Any other code, and any function, runs as
     TensorFlow code on batch-major tensors, and has the type of the sources unless `out_type` says otherwise.
     Such code also has `source(i, as_data=True)`, `self.network.train_flag`, `self.network.global_train_step`, and
-    `self.random_seed()` for TensorFlow's stateless generators.
+    `self.random_seed()` for TensorFlow's stateless generators. If its `out_type` lacks the batch dim, as for a loss
+    that it sums, it runs for each sequence alone.
     """
     return activate(evaluate(layer, eval, eval_locals or {}, allow_broadcast_all_sources), activation)
 
@@ -56,9 +56,9 @@ def evaluate(layer: Layer, code: Code, names: Mapping[str, Any], outer: bool | N
     if result is None and layer.common.out_type is None and sources:
         sources = layer.unify(sources, outer)
     dims = union([(batch_dim,), *(x.dims for x in sources)])
-    if (layer.common.out_type or {}).get("batch_dim_axis", 0) is None and any(x.type.batch_dims for x in sources):
-        raise NetworkError("its eval code cannot work along the batch dim, as its out_type without that dim says")
     default = sources[0].type.with_dims(dims) if sources else TensorType(dims)
     result = result or declared_type(layer, default, is_layout=True)
     ties = [*layer.step_indices(), *layer.carriers(dim for dim in result.dims if dim not in dims)]
-    return Opaque(code, dict(names), result, len(sources), tuple(x.type.sparse_dim for x in sources))(*sources, *ties)
+    one_by_one = not result.batch_dims and any(x.type.batch_dims for x in sources)
+    sparse_dims = tuple(x.type.sparse_dim for x in sources)
+    return Opaque(code, dict(names), result, len(sources), sparse_dims, one_by_one)(*sources, *ties)

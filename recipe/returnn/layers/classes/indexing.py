@@ -30,9 +30,11 @@ def length(
     return F.broadcast(size, [*size.dims, layer.dim("time", 1)]) if add_time_axis else size
 
 
-@layer_class("range_in_axis", sources="one")
+@layer_class("range_in_axis", sources="apart")
 def range_in_axis(layer: Layer, *, axis: Axis, dtype: Dtype = "int32", sparse: bool = False) -> Tensor:
     """The positions along an axis, or along any `Dim`. With `sparse`, those of a static one are labels."""
+    if len(layer.spec.sources) > 1:
+        raise NetworkError(f"takes at most one source in 'from', not {len(layer.spec.sources)}")
     dim, like = _dim_and_like(layer, axis)
     if sparse and "int" not in dtype:
         raise NetworkError("with 'sparse' the dtype must be an integer one")

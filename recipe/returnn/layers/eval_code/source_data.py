@@ -1,7 +1,7 @@
 """What `source(i, as_data=True)` gives in `eval` code."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from recipe.returnn.dims import Dim, batch_dim
@@ -89,6 +89,12 @@ class SourceData:
 
     def copy_as_batch_major(self) -> Self:
         return self
+
+    def copy_template_excluding_spatial_dim(self, spatial_axis_num: int, name: str | None = None) -> Self:
+        """For an `out_type` function: the type without one of its dynamic dims, which count from 0."""
+        gone = self.type.dynamic_dims[spatial_axis_num]
+        axes = [dim for dim in self.axes if dim != gone]
+        return replace(self, placeholder=None, type=self.type.replacing(gone), axes=axes)
 
     def _axis(self, dim: Dim | None) -> int | None:
         return self.axes.index(dim) if dim is not None and dim in self.axes else None
