@@ -6,6 +6,7 @@ A case is its layer `y`, or a net dict that has one. It may read `x`, which is [
 import numpy as np
 
 from recipe.returnn import Dim, batch_dim
+from tests.engine.loop_cases import STEP_CASES
 from tests.support.networks import layer, linear
 
 _IMAGE = {"image": layer("split_dims", "x", axis="F", dims=[3, 2])}
@@ -42,6 +43,7 @@ def _attention(**options):
 
 
 CASES = {
+    **STEP_CASES,
     "linear": linear("x", 5, "swish"),
     "linear of two, transposed": {"z": linear("x", 2), "y": linear(["x", "z"], 5, use_transposed_weights=True)},
     "embedding": {**_LABELS, "y": linear("labels", 5)},

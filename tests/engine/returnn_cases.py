@@ -4,6 +4,7 @@ import numpy as np
 
 from recipe.returnn import Dim
 from tests.engine.layer_cases import CASES as LAYER_CASES
+from tests.engine.loop_cases import BEAM_CASES
 from tests.support.networks import layer, linear
 
 TIME = Dim(None, "time")
@@ -293,6 +294,7 @@ CASES = {name: case for name, case in LAYER_CASES.items() if name not in _OURS} 
     "expected_loss, plain": _minimum_error_rate(
         divide_beam_size=False, norm_scores_stop_gradient=False, subtract_average_loss=False
     ),
+    **BEAM_CASES,
     "search_score": {
         **decoder(target=None),
         "best": layer("copy", "extra.search:decoder", loss="search_score"),
@@ -303,6 +305,7 @@ CASES = {name: case for name, case in LAYER_CASES.items() if name not in _OURS} 
 # Not compared in training, where the two engines draw other masks, or RETURNN has no gradient.
 FORWARD_ONLY = {"copy with dropout", "self_attention, causal", "rec, zoneout", "rnn_cell, zoneout"}
 FORWARD_ONLY |= {"fast_bw", "forced_align, ctc", "forced_align, rna"}
+FORWARD_ONLY |= BEAM_CASES.keys()
 # These differ between behavior versions, and are compared under a late one too.
 VERSIONED = ["batch_norm", "conv", "dot, nothing kept", "merge_dims, time inside", "pad", "rec, zoneout"]
 # RETURNN's name changes when it moves the layer out of its loop, and ours never does.

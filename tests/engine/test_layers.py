@@ -6,6 +6,7 @@ import pytest
 from recipe.returnn.backend import Model
 from recipe.returnn.netdict.registry import LAYER_CLASSES
 from tests.engine.layer_cases import CASES, TIED_TO_THE_BATCH_IN_TRAINING, WITH_ANOTHER_GRADIENT
+from tests.engine.loop_cases import BEAM_CASES
 from tests.support.networks import (
     alone,
     assert_close,
@@ -28,8 +29,7 @@ def layers_of(name):
 
 
 def test_every_class_has_a_case():
-    # The scores of a beam exist only after a search, which no loop can hold. test_extra_search.py has them.
-    assert classes_in(CASES) | {"choice_get_beam_scores"} == {entry.name for entry in LAYER_CLASSES.values()}
+    assert classes_in(CASES) | classes_in(BEAM_CASES) == {entry.name for entry in LAYER_CLASSES.values()}
 
 
 @pytest.mark.parametrize("name", CASES)
