@@ -64,7 +64,9 @@ def datasets(train_corpus: tk.Path, test_corpus: tk.Path, vocab: dict[str, Any])
     return result
 
 
-def py(epochs: int = 30, dim: int = 160, num_layers: int = 4, num_labels: int = 250) -> dict[str, Any]:
+def py(
+    epochs: int = 30, dim: int = 160, num_layers: int = 4, num_labels: int = 250, batch_size: int = 2000
+) -> dict[str, Any]:
     """Returns the data, the model's keys and the training, for a config that goes on from here."""
     train_corpus, test_corpus = tk.Path("bliss/train.xml"), tk.Path("bliss/test.xml")
     text = CorpusToTxtJob(train_corpus).out_txt
@@ -80,7 +82,7 @@ def py(epochs: int = 30, dim: int = 160, num_layers: int = 4, num_labels: int = 
     schedule = {
         "train": data["train"] | {"seq_ordering": "laplace:.100"},
         "dev": data["dev"],
-        "batch_size": 2000,
+        "batch_size": batch_size,
         "optimizer": {"class": "adam"},
         "learning_rates": np.interp(range(epochs), [0, epochs / 5, epochs], [5e-4, 2e-3, 0]).round(6).tolist(),
     }

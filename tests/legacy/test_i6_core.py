@@ -31,7 +31,7 @@ EVERY_JOB = """
     from recipe.tasks.forward import ReturnnForwardJob
 
     def py():
-        made = i6_an4.py(epochs=80, dim=32, num_layers=0, num_labels=30)
+        made = i6_an4.py(epochs=40, dim=32, num_layers=1, num_labels=30, batch_size=150)
         data, model, training = made["data"], made["model"], made["training"]
         engine, small = i6_an4.ENGINE, {"device": "cpu", "cpu_rqmt": 1, "mem_rqmt": 1}
         best = i6.GetBestTFCheckpointJob(training.out_model_dir, training.out_learning_rates, "dev_score")
