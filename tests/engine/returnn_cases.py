@@ -157,13 +157,8 @@ CASES = {name: case for name, case in LAYER_CASES.items() if name not in _OURS} 
         "count": layer("length", "data:classes"),
         "y": linear("x", 2, loss="as_is", loss_opts={"custom_inv_norm_factor": "count", "use_normalized_loss": True}),
     },
-    # RETURNN's tensor keeps the frames that its lengths leave out.
-    "shift_axis, left": {
-        "z": LAYER_CASES["shift_axis, left"],
-        "first": layer("gather", "z", axis="T", position=0),
-        "length": layer("length", "z", dtype="float32"),
-        "y": layer("combine", ["first", "length"], kind="mul"),
-    },
+    # Otherwise RETURNN's tensor keeps the frames that its lengths leave out.
+    **_stricter("shift_axis, left", None, adjust_size_info=False),
     **_stricter("edit_distance_table and optimal_completions", "y", optimize_move_layers_out=False),
     "top_k of two axes": LAYER_CASES["top_k of two axes"]
     | {

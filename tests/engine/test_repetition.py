@@ -46,3 +46,15 @@ def test_the_longest_length_in_the_batch_is_each_sequences_own():
     assert Model(Network(net, EXTERN_DATA)).forward(make_batch(), ["output"])["output"].lengths.tolist() == [7, 4, 1, 0]
     with pytest.raises(NetworkError, match="along the batch dim"):
         Network(net | {"longest": net["longest"] | {"mode": "sum"}}, EXTERN_DATA)
+
+
+def test_a_shift_to_the_left_shortens_each_sequence():
+    model = Model(Network({"output": layer("shift_axis", "data", axis="T", amount=-1)}, SYNTHESIS))
+    result = model.forward(BATCH, ["output"])["output"]
+    assert (result.values[..., 0].tolist(), result.lengths.tolist()) == ([[7, 1], [8, 0]], [2, 1])
+
+
+def test_print_shows_its_source_without_the_padding(capfd):
+    model = Model(Network({"output": layer("print", "data:durations", extra_print_args=["frames"])}, SYNTHESIS))
+    model.forward(BATCH, ["output"])
+    assert capfd.readouterr().out.split() == ["output:", "[[1", "0", "3]", "[2", "1", "0]]", "frames"]
