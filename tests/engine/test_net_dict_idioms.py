@@ -229,3 +229,10 @@ def test_changing_a_net_dict_afterwards_does_not_change_its_network():
     net["spare"]["from"].append("output")
     assert first.hash == expected != Network(net, EXTERN_DATA).hash
     assert first.layer_type("spare").feature.size == 2
+
+
+def test_print_shows_its_source_without_the_padding(capfd):
+    net = {"output": layer("print", "data", extra_print_args=["frames"])}
+    model = make_model(net, {"data": {"dim": 10, "sparse": True}})
+    model.forward({"data": (np.int32([[1, 0, 3], [2, 1, 9]]), [3, 2])}, ["output"])
+    assert " ".join(capfd.readouterr().out.split()) == "output: [[1 0 3] [2 1 0]] frames"

@@ -7,7 +7,7 @@ from recipe.returnn import Dim, Network, NetworkError
 from recipe.returnn.backend import Model
 from tests.support.networks import EXTERN_DATA, layer, make_batch
 
-PHONES, FRAMES = Dim(None, "phones"), Dim(None, "frames")
+PHONES, FRAMES, KEPT = Dim(None, "phones"), Dim(None, "frames"), Dim(None, "kept")
 SYNTHESIS = {
     "data": {"dim": 1, "same_dim_tags_as": {"t": PHONES}},
     "durations": {"shape": (None,), "dtype": "int32", "same_dim_tags_as": {"t": PHONES}},
@@ -54,7 +54,13 @@ def test_a_shift_to_the_left_shortens_each_sequence():
     assert (result.values[..., 0].tolist(), result.lengths.tolist()) == ([[7, 1], [8, 0]], [2, 1])
 
 
-def test_print_shows_its_source_without_the_padding(capfd):
-    model = Model(Network({"output": layer("print", "data:durations", extra_print_args=["frames"])}, SYNTHESIS))
-    model.forward(BATCH, ["output"])
-    assert capfd.readouterr().out.split() == ["output:", "[[1", "0", "3]", "[2", "1", "0]]", "frames"]
+def test_a_mask_gives_the_dim_that_it_names_its_lengths():
+    unit = layer("copy", "data")
+    net = {
+        "spoken": layer("compare", "data:durations", kind="greater", value=0),
+        "kept": layer(
+            "masked_computation", "data", mask="spoken", unit=unit, in_spatial_dim=PHONES, out_spatial_dim=KEPT
+        ),
+        "output": layer("reduce", "kept", mode="mean", axis=KEPT),
+    }
+    assert Model(Network(net, SYNTHESIS)).forward(BATCH, ["output"])["output"].values.tolist() == [[3], [5]]

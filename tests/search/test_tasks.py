@@ -128,6 +128,26 @@ def test_output_may_be_packed(tmp_path):
     assert gzip.decompress((tmp_path / "out.gz").read_bytes()).decode().splitlines() == list(TEXTS.values())
 
 
+def test_a_checkpoint_may_lack_a_variable_that_is_not_critical(tmp_path):
+    dataset = write_dataset(tmp_path / "data", CORPUS)
+    run_config(tmp_path, network=AUTOENCODER, num_epochs=1, train=dataset, dev=None)
+    variable = {"class": "variable", "shape": [], "init": 0.5}
+    network = AUTOENCODER | {
+        "half": {"class": "combine", "kind": "mul", "from": ["data", "new"], "is_output_layer": True}
+    }
+    settings = {
+        "task": "forward",
+        "forward_data": dataset,
+        "forward_output_layer": "half",
+        "output_file": f"{tmp_path}/new.hdf",
+    }
+    with pytest.raises(BoulderError, match="lacks the parameter 'new/new'"):
+        run_config(tmp_path, **settings, network=network | {"new": variable})
+    run_config(tmp_path, **settings, network=network | {"new": variable | {"non_critical_for_restore": True}})
+    with HDFDataset([tmp_path / "new.hdf"]) as written:
+        np.testing.assert_allclose(written.read(2, "data"), 0.5 * np.asarray(CORPUS["seq-2"][0]), atol=1e-6)
+
+
 def test_hdf_dump_writes_further_layers_as_data_keys(tmp_path):
     network = {
         "best": {"class": "reduce", "from": "data", "mode": "argmax", "axis": "F"},

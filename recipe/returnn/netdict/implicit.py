@@ -43,9 +43,8 @@ def _masked_entry(layer: Layer, value: Tensor, guard: Tensor, owner: str, wanted
         guard = conform(guard, TensorType(value.dims), "the mask")
         time = value.type.time
     kept, masker = Dim.automatic(f"{owner}:masked", None), layer.spec.scope.owner
-    return layer.declare_same(
-        F.compress(value, guard, time, kept), kept, masker and masker.options.get("out_spatial_dim")
-    )
+    assert masker is not None
+    return layer.declare_same(F.compress(value, guard, time, kept), kept, masker.options.get("out_spatial_dim"))
 
 
 def _branch_entry(layer: Layer, value: Tensor, guard: Tensor, owner: str, wanted: bool) -> Tensor:

@@ -171,9 +171,8 @@ def transposed_conv(
     axis for each spatial axis, then the output channels, and then the input channels.
     """
     x, out = input_with_features(layer, in_dim), layer.out_dim()
-    cuts, extras = (
-        each if isinstance(each, Sequence) else [each] * len(filter_size) for each in (remove_padding, output_padding)
-    )
+    cuts = remove_padding if isinstance(remove_padding, Sequence) else [remove_padding] * len(filter_size)
+    extras = output_padding if isinstance(output_padding, Sequence) else [output_padding] * len(filter_size)
     if not len(cuts) == len(extras) == len(filter_size):
         raise NetworkError("remove_padding and output_padding must have one entry for each axis")
     if len(filter_size) > 2 or (out_spatial_dims and len(out_spatial_dims) != len(filter_size)):
@@ -187,7 +186,7 @@ def transposed_conv(
         weights = _as_filters(filter, (*taps[: max(len(filter.dims) - 2, len(windows))], out, rows))
     y = project(x, squeeze(weights, *(tap for tap in taps[len(windows) :] if tap in weights.dims)), rows)
     longer = {}
-    names = out_spatial_dims or [None] * len(windows)
+    names = [out_spatial_dims[axis] if out_spatial_dims else None for axis in range(len(windows))]
     for window, tap, declared, cut, extra in zip(windows, taps, names, cuts, extras, strict=False):
         if declared is not None and not cut and layer.has_lengths(declared):
             y, longer[window.dim] = _upsampled_to(layer, y, window, tap, declared), declared
