@@ -180,6 +180,7 @@ EFFECTS = {
         DROPOUT,
         lambda x: len(x.ops(IfTraining)) < len(x.having(options=DROPOUT).ops(IfTraining)),
     ),
+    "need_last": (True, {}, is_unchanged),
     "collocate_with": ("x", {}, is_unchanged),
     "param_device": ("CPU", {}, is_unchanged),
 }
