@@ -1,5 +1,6 @@
 """Parameters shared across a loop's boundary."""
 
+import numpy as np
 import pytest
 
 from recipe.returnn import Dim, Network, NetworkError, get_variable
@@ -169,7 +170,15 @@ def test_a_loops_name_scope_replaces_rec_and_released_checkpoints_still_fit():
     network = Network(net, EXTERN_DATA)
     assert network.param_shapes == {"output/W": (3, 2)}
     assert "output" in network.layers()
-    assert with_present_names({"rec/output/W": "stored"}, network.param_shapes)["output/W"] == "stored"
+    stored = np.ones((3, 2))
+    assert with_present_names({"rec/output/W": stored}, network.param_shapes)["output/W"] is stored
+    assert "output/W" not in with_present_names({"rec/output/W": stored.T}, network.param_shapes)
+
+
+@pytest.mark.parametrize(("scope", "ours", "other"), [("lm", "lm/b", "lm/rec/b"), ("/lm", "lm/rec/b", "lm/b")])
+def test_a_units_checkpoints_fit_with_and_without_rec_after_its_name_scope(scope, ours, other):
+    net = {"output": layer("rec", "data", unit="nativelstm2", n_out=2, name_scope=scope)}
+    assert ours in with_present_names({other: np.ones(8)}, Network(net, EXTERN_DATA).param_shapes)
 
 
 def test_a_parameter_can_start_at_the_norm_of_anothers_start():

@@ -18,7 +18,9 @@ def with_present_names(stored: Params, wanted: Mapping[str, Sequence[int]]) -> d
     """`stored`, plus the `wanted` parameters (name to shape) that it holds under another name or layout."""
     found = dict(stored)
     for name in wanted.keys() - stored.keys():
-        if (value := _find(stored, returnn_name(name), wanted[name])) is not None:
+        value = _find(stored, returnn_name(name), wanted[name])
+        value = _under_name_scope(stored, name, wanted[name]) if value is None else value
+        if value is not None:
             found[name] = value
     return found
 
@@ -38,14 +40,15 @@ def _find(stored: Params, name: str, shape: Sequence[int]) -> np.ndarray | None:
         return _batch_norm(stored, match.groups(), shape)
     if match := _INITIAL_STATE.fullmatch(name):  # RETURNN's name depends on whether the layer left its loop.
         return stored.get("/".join(match.groups()), stored.get("/rec/".join(match.groups())))
-    return _under_name_scope(stored, name)
+    return None
 
 
-def _under_name_scope(stored: Params, name: str) -> np.ndarray | None:
-    """The first release put `rec/` after the `name_scope` of a loop, which RETURNN doesn't."""
+def _under_name_scope(stored: Params, name: str, shape: Sequence[int]) -> np.ndarray | None:
+    """The first release put `rec/` after the `name_scope` of a `rec` layer, which RETURNN doesn't."""
     parts = name.split("/")
-    former = ("/".join([*parts[:place], "rec", *parts[place:]]) for place in range(len(parts) - 1))
-    return next((stored[each] for each in former if each in stored), None)
+    longer = ["/".join([*parts[:place], "rec", *parts[place:]]) for place in range(len(parts))]
+    others = [*longer, re.sub("(.*)/rec/", r"\1/", name)]
+    return next((stored[each] for each in others if each in stored and stored[each].shape == tuple(shape)), None)
 
 
 def _lstm(stored: Params, scope: str) -> dict[str, np.ndarray]:

@@ -80,8 +80,9 @@ def _parse_layer(scope: Scope, name: str, path: str, given: Any, version: int) -
     params = scope.params if scope.kind in ("unit", "branch") else f"{scope.params}{EXTRA.sub('', name)}/"
     if (given_scope := common.name_scope) is not None:
         params = ("" if given_scope.startswith("/") else scope.params) + f"{given_scope.strip('/')}/".lstrip("/")
-    # As in RETURNN, a loop's `name_scope` also takes the place of the `rec/` before its layers' names.
-    if given_scope is None or not any(inner.kind == "loop" for inner in layer_class.scopes(options)):
+    # As in RETURNN, a `name_scope` also takes the place of the `rec/` in the names. But `nn` gives a recurrent unit an
+    # absolute one, and its checkpoints have that part.
+    if given_scope is None or (given_scope.startswith("/") and not layer_class.scopes(options)):
         params += layer_class.param_scope
     return Spec(path, layer_class, scope, common, options, params), errors
 
