@@ -116,12 +116,6 @@ def test_a_dot_sums_over_the_axis_of_a_square_matrix_that_has_priority():
     assert model.network.hash == Network(*square(Dim(3, name="renamed"))).hash
 
 
-def test_div_left_leaves_no_remainder():
-    assert (2 * FEATURES).div_left(HEADS).size == 3
-    with pytest.raises(NetworkError, match="not divisible"):
-        FEATURES.div_left(2)
-
-
 @pytest.mark.parametrize(
     ("tag", "sizes"),
     [

@@ -11,6 +11,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
 from recipe.base.errors import ConfigError
+from recipe.compat import dim_methods  # noqa: F401 (importing it gives dims RETURNN's methods)
 from recipe.compat.configs import tf_util
 from recipe.compat.configs.injected import InjectedConfig
 from recipe.compat.configs.pretrain import WrapEpochValue

@@ -110,21 +110,6 @@ class Dim:
         """
         return self._divide(other, round_up=True)
 
-    def div_left(self, other: Dim | int) -> Dim:
-        """Division without a remainder. RETURNN tells a left from a right division, which are equal here.
-
-        Args:
-            other: A positive integer or a static dim.
-        """
-        quotient = self // other
-        if self.size is not None and (quotient * other).size != self.size:
-            raise NetworkError(f"dim {self} is not divisible by {other}")
-        return quotient
-
-    div_right = div_left
-    ceildiv_left = ceildiv_right = ceildiv
-    floordiv_left = floordiv_right = __floordiv__
-
     def copy(self, *, match_priority: int = 0) -> Dim:
         """The dim itself, or with a `match_priority` its twin, as for the rows of a square matrix.
 
