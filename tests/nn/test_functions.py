@@ -199,3 +199,33 @@ def test_dropout_and_specaugment_act_only_in_training():
     each, frames, masked = (result.values for result in map(model.forward(batch, names, train=True).get, names))
     assert set(each.ravel()) == set(frames.ravel()) == {0, 2} and 0 in masked
     assert (frames == frames[:1, :, :1]).all() and all(each.std(axis).any() for axis in range(3))
+
+
+def test_weight_noise_and_dropout_act_only_in_training_and_keep_the_names():
+    wide = nn.FeatureDim("wide", 400)
+    model = Holder(noisy=nn.Parameter([wide]), dropped=nn.Parameter([wide]))
+    nn.weight_noise(model, "noisy", 0.5)
+    nn.weight_dropout(model, "dropped", 0.25)
+    with nn.Net(model) as net:
+        for name in ("noisy", "dropped"):
+            (getattr(model, name) + nn.zeros([nn.batch_dim])).mark_as_output(f"{name}_values")
+        data().mark_as_default_output()
+    compiled, layers = model_of(net), ["noisy_values", "dropped_values", "output"]
+    weights = compiled.get_params()
+    assert weights.keys() == model.named_parameters().keys() == {"noisy", "dropped"}
+    trained, evaluated = (compiled.forward(make_batch(), layers, train=flag) for flag in (True, False))
+    for name in weights:
+        np.testing.assert_array_equal(evaluated[f"{name}_values"].values[0], weights[name])
+    assert 0.45 < np.std(trained["noisy_values"].values[0] - weights["noisy"]) < 0.55
+    assert 0.18 < np.mean(trained["dropped_values"].values[0] == 0) < 0.32
+
+
+def test_repeat_stretches_what_top_k_has_chosen():
+    def function():
+        values, places, k_dim = nn.top_k(data(), axis=FEATURES, k=2)
+        first = nn.gather(places, position=0, axis=k_dim)
+        return {"y": nn.repeat(values, repetitions=first, axis=TIME)[0]}
+
+    batch = make_batch()
+    expected = [np.repeat(-np.sort(-x)[:, :2], x.argmax(1), axis=0) for x in sequences(*batch["data"])]
+    assert_sequences(outputs(function, batch)["y"], expected)

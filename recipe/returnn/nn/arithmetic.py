@@ -1,11 +1,14 @@
 """Functions of the values of tensors."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from recipe.returnn.dims import Dim
+from recipe.returnn.graph.ops.contractions import Reduction
+from recipe.returnn.netdict.extern_data import Dtype
 from recipe.returnn.nn.dims import SpatialDim, listed
 from recipe.returnn.nn.errors import nn_error, require
 from recipe.returnn.nn.recording import recorder
@@ -20,6 +23,7 @@ def _activation(name: str) -> Activation:
         return make_layer(options, name=name)
 
     function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"The activation function {name}, element by element.\n\nArgs:\n    x: The input."
     return function
 
 
@@ -29,81 +33,180 @@ square, sqrt, rsqrt, sin, cos = map(_activation, ("square", "sqrt", "rsqrt", "si
 
 
 def stop_gradient(x: Tensor) -> Tensor:
+    """`x`, through which no gradient flows.
+
+    Args:
+        x: The input.
+    """
     return make_layer({"class": "eval", "from": x, "eval": "tf.stop_gradient(source(0))"}, name="stop_gradient")
 
 
 def floor(x: Tensor) -> Tensor:
+    """The largest whole number that is not above `x`, as a float.
+
+    Args:
+        x: The input.
+    """
     return elementwise("floor", x)
 
 
 def ceil(x: Tensor) -> Tensor:
+    """The smallest whole number that is not below `x`, as a float.
+
+    Args:
+        x: The input.
+    """
     return elementwise("ceil", x)
 
 
 def maximum(a: Operand, b: Operand) -> Tensor:
+    """The larger of two values, element by element.
+
+    Args:
+        a: A tensor or a number.
+        b: A tensor or a number.
+    """
     return combine(a, "maximum", b)
 
 
 def minimum(a: Operand, b: Operand) -> Tensor:
+    """The smaller of two values, element by element.
+
+    Args:
+        a: A tensor or a number.
+        b: A tensor or a number.
+    """
     return combine(a, "minimum", b)
 
 
 def where(condition: Tensor, true: Operand, false: Operand) -> Tensor:
+    """Chooses between two values, element by element.
+
+    Args:
+        condition: A boolean for each element.
+        true: The value where the condition holds: a tensor or a number.
+        false: The value elsewhere.
+    """
     true, false = (x if isinstance(x, Tensor) else as_number(x) for x in (true, false))
     return layer("switch", condition=require(condition, Tensor, "the condition"), true_from=true, false_from=false)
 
 
-def cast(x: Tensor, dtype: str) -> Tensor:
+def cast(x: Tensor, dtype: Dtype) -> Tensor:
+    """`x` in another dtype. Labels stay labels if that is an integer type.
+
+    Args:
+        x: The input.
+        dtype: The dtype of the result.
+    """
     return layer("cast", x, dtype=dtype)
 
 
 def constant(
-    value: Any, dims: Sequence[Dim] = (), *, dtype: str | None = None, sparse_dim: Dim | None = None
+    value: ArrayLike, dims: Sequence[Dim] = (), *, dtype: Dtype | None = None, sparse_dim: Dim | None = None
 ) -> Tensor:
-    """A number repeated along any dims, or an array with static ones."""
+    """A tensor of fixed values.
+
+    Args:
+        value: A number, which is repeated along `dims`, or an array of their shape.
+        dims: The dims of the result. Those of an array are static.
+        dtype: By default "bool", "int32" or "float32", as the value is.
+        sparse_dim: Makes the values labels of this dim.
+    """
     value = np.array(value) if np.ndim(value) else as_number(value)
     dims = listed(dims)
     return layer("constant", value=value, shape=dims, dtype=dtype, sparse_dim=sparse_dim, **recorder().shape_deps(dims))
 
 
-def zeros(dims: Sequence[Dim], *, dtype: str = "float32") -> Tensor:
+def zeros(dims: Sequence[Dim], *, dtype: Dtype = "float32") -> Tensor:
+    """A tensor of zeros.
+
+    Args:
+        dims: Its dims, which may be dynamic.
+        dtype: Its dtype.
+    """
     return constant(0, dims, dtype=dtype)
 
 
-def ones(dims: Sequence[Dim], *, dtype: str = "float32") -> Tensor:
+def ones(dims: Sequence[Dim], *, dtype: Dtype = "float32") -> Tensor:
+    """A tensor of ones.
+
+    Args:
+        dims: Its dims, which may be dynamic.
+        dtype: Its dtype.
+    """
     return constant(1, dims, dtype=dtype)
 
 
 def train_flag() -> Tensor:
+    """A boolean without dims: whether the network is being trained."""
     return layer("train_flag")
 
 
-def reduce(x: Tensor, *, mode: str, axis: Dim | Sequence[Dim]) -> Tensor:
-    """`mode` is sum, mean, max, min, logsumexp, any, all, argmax or argmin. Padding never counts."""
+def reduce(x: Tensor, *, mode: Reduction, axis: Dim | Sequence[Dim]) -> Tensor:
+    """Reduces `x` along dims. Padding never counts.
+
+    Args:
+        x: The input.
+        mode: How to reduce. "argmax" and "argmin" take one dim, and give positions along it.
+        axis: The dim or dims to remove.
+    """
     return make_layer({"class": "reduce", "from": x, "mode": mode, "axes": listed(axis)}, name=str(mode))
 
 
 def cumsum(x: Tensor, *, axis: Dim) -> Tensor:
+    """The running sum, which includes each element itself.
+
+    Args:
+        x: The input.
+        axis: The dim to sum along.
+    """
     return layer("cumsum", x, axis=axis)
 
 
 def dot(a: Tensor, b: Tensor, *, reduce: Dim | Sequence[Dim]) -> Tensor:
-    """The sum of products over `reduce`. Other dims go in step if both have them."""
+    """A matmul of two tensors. Dims that both have and that are not summed over are batch dims.
+
+    Args:
+        a: The first tensor.
+        b: The second tensor.
+        reduce: The dim or dims to sum over, which both must have.
+
+    Example:
+        >>> energies = nn.dot(queries, keys, reduce=key_dim)
+    """
     return layer("dot", [a, b], reduce=listed(reduce))
 
 
 def softmax(x: Tensor, *, axis: Dim) -> Tensor:
+    """Probabilities from scores. Padding gets no weight.
+
+    Args:
+        x: The scores.
+        axis: The dim along which the result sums to one.
+    """
     require(axis, Dim, "axis")
     return make_layer({"class": "softmax_over_spatial", "from": x, "axis": axis}, name="softmax")
 
 
 def log_softmax(x: Tensor, *, axis: Dim) -> Tensor:
+    """The logarithm of `softmax`, computed without underflow.
+
+    Args:
+        x: The scores.
+        axis: The dim along which the probabilities sum to one.
+    """
     require(axis, Dim, "axis")
     return make_layer({"class": "softmax_over_spatial", "from": x, "axis": axis, "log_space": True}, name="log_softmax")
 
 
 def dropout(x: Tensor, rate: float, *, axis: Dim | Sequence[Dim] | None = None) -> Tensor:
-    """In training, zeroes values at random. The mask varies along `axis`: by default along all, and between steps."""
+    """In training, zeroes values at random and scales the others up, so that their mean stays the same.
+
+    Args:
+        x: The input.
+        rate: The probability of dropping a value.
+        axis: The dims along which the mask varies. By default all, and in a loop the steps too.
+    """
     if as_number(rate) == 0:
         return x
     if axis is None:
@@ -111,8 +214,21 @@ def dropout(x: Tensor, rate: float, *, axis: Dim | Sequence[Dim] | None = None) 
     return layer("dropout", x, dropout=rate, dropout_axis=listed(axis))
 
 
-def cross_entropy(*, target: Tensor, estimated: Tensor, estimated_type: str, axis: Dim | None = None) -> Tensor:
-    """For each frame. `estimated_type` is logits, log-probs or probs; `axis` defaults to the target's classes."""
+def cross_entropy(
+    *,
+    target: Tensor,
+    estimated: Tensor,
+    estimated_type: Literal["logits", "log-probs", "probs"],
+    axis: Dim | None = None,
+) -> Tensor:
+    """The cross entropy of each frame, as a tensor.
+
+    Args:
+        target: Labels, or probabilities along `axis`.
+        estimated: The model's scores.
+        estimated_type: What those scores are.
+        axis: The dim of the classes, by default that of the target.
+    """
     axis = axis or target.sparse_dim or target.feature_dim
     if estimated_type not in ("logits", "log-probs", "probs") or axis is None:
         raise nn_error(

@@ -1,7 +1,7 @@
 """The Conformer of Gulati et al. Dropout masks vary along the features, as is RETURNN's default."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from recipe.returnn.dims import Dim
 from recipe.returnn.nn.arithmetic import Activation, dropout, relu, sigmoid, swish
@@ -27,8 +27,23 @@ _RELATIVE_POSITIONS = {
 }
 
 
+class Subsampling(Protocol):
+    """What `ConformerEncoder` needs of its `input_layer`."""
+
+    out_dim: Dim
+
+    def __call__(self, x: Tensor, /, *, in_spatial_dim: Dim) -> tuple[Tensor, Dim]: ...
+
+
 class Conv1dSubsample(Module):
-    """For each stride a convolution over time, of `2 * stride + 1` frames. It is the cheap front end."""
+    """Subsamples by convolutions over time alone, which is cheaper than `ConformerConvSubsample`.
+
+    Args:
+        in_dim: The feature dim of the input.
+        out_dim: The channels of each convolution.
+        strides: The stride of each convolution, whose filter has `2 * stride + 1` taps.
+        activation: The activation function after each convolution.
+    """
 
     def __init__(self, in_dim: Dim, out_dim: Dim, *, strides: Sequence[int] = (2, 2), activation: Activation = relu):
         self.out_dim, self.activation = out_dim if strides else in_dim, activation
@@ -45,7 +60,15 @@ class Conv1dSubsample(Module):
 
 
 class ConformerConvSubsample(Module):
-    """Convolutions over time and frequency, with `out_dims` as their channels. Sizes are pairs for those two axes."""
+    """Subsamples by convolutions over time and frequency, and merges frequency and channels into `out_dim`.
+
+    Args:
+        in_dim: The feature dim of the input.
+        out_dims: The channels of each convolution.
+        filter_sizes: The filter of each convolution: one size, or a pair for time and frequency.
+        strides: The strides of each convolution, given likewise.
+        activation: The activation function after each convolution.
+    """
 
     def __init__(
         self,
@@ -74,7 +97,13 @@ class ConformerConvSubsample(Module):
 
 
 class ConformerConvBlock(Module):
-    """A gated linear unit, a depthwise convolution, a norm, swish and a linear map."""
+    """The Conformer's convolution module: a gated linear unit, a depthwise convolution, a norm, swish and a linear map.
+
+    Args:
+        out_dim: The feature dim of the input and the output.
+        kernel_size: The number of taps of the convolution.
+        norm: Makes the norm from the feature dim, as `LayerNorm` and `BatchNorm` do.
+    """
 
     def __init__(self, out_dim: Dim, *, kernel_size: int, norm: Norm = LayerNorm) -> None:
         self.out_dim = out_dim
@@ -90,9 +119,19 @@ class ConformerConvBlock(Module):
 
 
 class ConformerEncoderLayer(Module):
-    """Half a feed-forward block, self-attention, convolution, half a feed-forward block and a norm.
+    """A Conformer block: half a feed-forward block, self-attention, convolution, another half, and a norm.
 
-    `self_att_opts` go to `RelPosSelfAttention`. By default its positions are learned, and shared by the heads.
+    Args:
+        out_dim: The feature dim of the input and the output.
+        ff_dim: The inner dim of the feed-forward block, by default four times the model's.
+        ff_activation: The activation function of the feed-forward block.
+        dropout: The dropout rate of the feed-forward block and of each block's output.
+        conv_kernel_size: The number of taps of the convolution.
+        conv_norm: Makes the convolution module's norm from the feature dim, as `LayerNorm` and `BatchNorm` do.
+        num_heads: The number of attention heads.
+        att_dropout: The dropout rate of the attention weights.
+        self_att_opts: Arguments of `RelPosSelfAttention`. By default its positions are learned, and shared by the
+            heads.
     """
 
     def __init__(
@@ -131,9 +170,19 @@ class ConformerEncoderLayer(Module):
 
 
 class ConformerEncoder(Module):
-    """An `input_layer` that subsamples, a projection, and `num_layers` of `ConformerEncoderLayer(**layer_opts)`.
+    """The Conformer encoder: a module that subsamples, a projection, and a stack of `ConformerEncoderLayer`.
 
-    The input layer has an `out_dim`, and is called like this module.
+    Args:
+        in_dim: The feature dim of the input.
+        out_dim: The feature dim of the layers and the output.
+        num_layers: The number of layers.
+        input_layer: A module that has an `out_dim` and is called like this one, such as `Conv1dSubsample`.
+        input_dropout: The dropout rate after the projection.
+        **layer_opts: Arguments of `ConformerEncoderLayer`.
+
+    Example:
+        >>> encoder = nn.ConformerEncoder(features, dim, num_layers=12, input_layer=nn.Conv1dSubsample(features, dim))
+        >>> encoded, frames = encoder(audio, in_spatial_dim=time)
     """
 
     def __init__(
@@ -142,7 +191,7 @@ class ConformerEncoder(Module):
         out_dim: Dim,
         *,
         num_layers: int,
-        input_layer: Any = None,
+        input_layer: Subsampling | None = None,
         input_dropout: float = 0.1,
         **layer_opts: Any,
     ) -> None:

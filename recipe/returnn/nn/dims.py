@@ -14,14 +14,24 @@ single_step_dim = Dim.automatic("single-step", None)
 
 
 def FeatureDim(name: str, size: int) -> Dim:
-    """A new static dim."""
+    """A new static dim. It differs from all others, whatever their names and sizes.
+
+    Args:
+        name: What error messages call it.
+        size: Its size.
+    """
     if size is None:
         raise nn_error(f"the feature dim {name!r} needs a size")
     return SpatialDim(name, size)
 
 
 def SpatialDim(name: str, size: int | None = None) -> Dim:
-    """A new dim, by default with a length for each sequence."""
+    """A new dim, such as a time axis.
+
+    Args:
+        name: What error messages call it.
+        size: A fixed size. By default each sequence has a length of its own.
+    """
     try:
         return Dim(size, name=name)
     except NetworkError as error:

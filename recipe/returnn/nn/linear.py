@@ -8,7 +8,13 @@ from recipe.returnn.nn.tensor import Parameter, Tensor, layer
 
 
 class Linear(Module):
-    """An affine map from `in_dim` to `out_dim`. Labels of `in_dim` count as one-hot vectors."""
+    """An affine map: `x @ weight + bias`. Labels count as one-hot vectors.
+
+    Args:
+        in_dim: The dim of the input that is mapped, or the classes of its labels.
+        out_dim: The feature dim of the output.
+        with_bias: Whether to add a learned bias.
+    """
 
     def __init__(self, in_dim: Dim, out_dim: Dim, *, with_bias: bool = True) -> None:
         static(in_dim, "in_dim"), static(out_dim, "out_dim")
@@ -21,7 +27,12 @@ class Linear(Module):
 
 
 class Embedding(Linear):
-    """A vector for each label of `in_dim`."""
+    """A learned vector for each label.
+
+    Args:
+        in_dim: The classes of the labels.
+        out_dim: The dim of the vectors.
+    """
 
     def __init__(self, in_dim: Dim, out_dim: Dim) -> None:
         super().__init__(in_dim, out_dim, with_bias=False)

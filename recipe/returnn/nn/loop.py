@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from recipe.base.errors import near_match
 from recipe.returnn.dims import Dim, batch_dim
@@ -19,10 +19,22 @@ from recipe.returnn.nn.tensor import Tensor, add_layer, layer, tensor_of
 
 
 class Loop:
-    """Its `with` block is one step. The engine runs step by step only what depends on earlier steps.
+    """A recurrent loop, whose `with` block is one step. Only what depends on earlier steps runs step by step.
 
-    It runs along `axis`, or until `end` or `max_seq_len` (a number or a dim). With a `target`, it runs along
-    that in training, and until its end in a search. `loop.axis` is the dim of what is stacked.
+    `loop.axis` is the dim of the steps in what is stacked.
+
+    Args:
+        axis: The dim to run along. Without it or a target, the loop runs until `end` or `max_seq_len`.
+        target: Labels to run along in training, which `choice` then gives. In a search, the loop runs until its end.
+        max_seq_len: The largest number of steps of a loop that runs until its end: a number, or a dim such as `2 *
+            time`.
+
+    Example:
+        >>> loop = nn.Loop(axis=time)
+        >>> loop.state.total = nn.zeros([features])
+        >>> with loop:
+        ...     loop.state.total += loop.unstack(x)
+        ...     totals = loop.stack(loop.state.total)
     """
 
     def __init__(
@@ -86,9 +98,11 @@ class Loop:
             return layer("rec_unstack", x, axis=self.axis)
 
     def end(self, condition: Tensor, *, include_eos: bool = False) -> None:
-        """End a sequence at the step where `condition` holds. With `include_eos`, that step is stacked too.
+        """Ends each sequence at the step where a condition holds. Along a target, the target's length decides instead.
 
-        Along a target, the target's length decides instead.
+        Args:
+            condition: One boolean for each sequence.
+            include_eos: Whether that last step is stacked too.
         """
         self._require_inside("end")
         if self._has_end or not (self._is_open or self._target is not None):
@@ -210,10 +224,21 @@ class LoopState:
         map_structure(check, self._carried)
 
 
-def choice(scores: Tensor, *more_scores: Tensor, input_type: str, beam_size: int, **options: Any) -> Tensor:
+def choice(
+    scores: Tensor,
+    *more_scores: Tensor,
+    input_type: Literal["log_prob", "logits", "prob"],
+    beam_size: int,
+    **options: Any,
+) -> Tensor:
     """In a search, the label that each hypothesis goes on with. Otherwise, this step's label of the loop's target.
 
-    `input_type` is `log_prob`, `logits` or `prob`. Further scores and options are those of the class `choice`.
+    Args:
+        scores: The scores of the next label, along the feature dim.
+        *more_scores: Further sources of the layer class `choice`, such as a language model's scores under `merge`.
+        input_type: What the scores are.
+        beam_size: How many hypotheses a search keeps.
+        **options: Further options of the layer class `choice`.
     """
     current = recorder()
     if not isinstance(loop := current.scope.owner, Loop):
@@ -230,7 +255,12 @@ def choice(scores: Tensor, *more_scores: Tensor, input_type: str, beam_size: int
 
 
 def decide(x: Tensor, *, length_normalization: bool = False) -> Tensor:
-    """The best hypothesis of a search, along a time dim of its own. Outside a search, `x` itself."""
+    """The best hypothesis of a search, along a time dim of its own. Outside a search, `x` itself.
+
+    Args:
+        x: What a loop with a `choice` has stacked.
+        length_normalization: Whether to compare the hypotheses by their score per label.
+    """
     if not recorder().search:
         return x
     best = layer("decide", x, length_normalization=length_normalization)

@@ -19,6 +19,9 @@ class MaskedComputation:
 
     Bring tensors in with `select`, run modules along `spatial_dim`, and take results out with `output`. In a
     step, the loop's state and the past of self-attention stay as they were where the mask is false.
+
+    Args:
+        mask: One boolean for each frame, or in a loop one for each sequence at this step.
     """
 
     def __init__(self, mask: Tensor) -> None:

@@ -29,10 +29,11 @@ class Module:
                 setattr(cls, name, _naming_layers(method))
 
     def named_parameters(self) -> dict[str, Parameter]:
-        """By their names in a checkpoint of this module. One with several paths has the first that was assigned."""
+        """The parameters by their names in checkpoints. A tied one has the first path that was assigned."""
         return {path: item for path, item in members({"": self}) if isinstance(item, Parameter)}
 
     def parameters(self) -> list[Parameter]:
+        """The parameters of this module and of all within it, each once."""
         return list(self.named_parameters().values())
 
     def _children(self) -> Mapping[Any, Any]:
@@ -80,7 +81,11 @@ def members(roots: Mapping[str, Module]) -> Iterator[tuple[str, Module | Paramet
 
 
 class ModuleList(Module, Generic[M]):
-    """Modules, named by their index. A plain list serves as well."""
+    """A list of modules, whose parameters are named by their index. A plain list serves as well.
+
+    Args:
+        modules: The first items.
+    """
 
     def __init__(self, modules: Iterable[M] = ()) -> None:
         self._modules = list(modules)
@@ -102,7 +107,14 @@ class ModuleList(Module, Generic[M]):
 
 
 class Sequential(ModuleList[Callable[..., Tensor]]):
-    """Applies modules or functions in turn. Each gets the keyword arguments."""
+    """Applies modules or functions in turn. Each gets the keyword arguments of the call.
+
+    Args:
+        *modules: The modules or functions, in the order in which they are applied.
+
+    Example:
+        >>> mlp = nn.Sequential(nn.Linear(features, hidden), nn.relu, nn.Linear(hidden, labels))
+    """
 
     def __init__(self, *modules: Callable[..., Tensor]) -> None:
         if stray := [module for module in modules if not callable(module)]:

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim
-from recipe.returnn.netdict.extern_data import input_types
+from recipe.returnn.netdict.extern_data import Dtype, input_types
 from recipe.returnn.network import Network
 from recipe.returnn.nn.errors import locate, nn_error, require
 from recipe.returnn.nn.module import Module, members
@@ -19,10 +19,17 @@ from recipe.returnn.nn.tensor import Tensor, tensor_of
 
 
 class Net:
-    """Records the calls in its `with` block. It shares nothing with any other `Net`.
+    """Records the calls in its `with` block as a net dict. It shares nothing with any other `Net`.
 
-    Names are attribute paths from `model`. `modules` has further roots by prefix, such as a language model.
-    With `search`, a `choice` searches and a loop over a target runs until its `end`.
+    Args:
+        model: The module from which attribute paths give the names of parameters and layers.
+        search: Whether `choice` searches, and a loop over a target runs until its `end`.
+        modules: Further modules by the prefix of their names, such as a language model.
+
+    Example:
+        >>> with nn.Net(model) as net:
+        ...     model(audio).mark_as_loss("ctc", loss="ctc", target=labels)
+        >>> config = ReturnnConfig({**net.config, "learning_rate": 1e-3})
     """
 
     def __init__(
@@ -61,6 +68,7 @@ class Net:
 
     @property
     def extern_data(self) -> dict[str, dict[str, Any]]:
+        """The descriptions of the inputs, by their names."""
         entries = self._recorder.extern_data.items()
         return {key: {k: v if k == "vocab" else deepcopy(v) for k, v in entry.items()} for key, entry in entries}
 
@@ -89,11 +97,20 @@ def get_extern_data(
     dims: Sequence[Dim],
     *,
     sparse_dim: Dim | None = None,
-    dtype: str | None = None,
+    dtype: Dtype | None = None,
     available_for_inference: bool | None = None,
-    vocab: Any = None,
+    vocab: Mapping[str, Any] | None = None,
 ) -> Tensor:
-    """The input `name`. `dims` are the batch dim, at most one dynamic dim, and static dims."""
+    """An input of the network, which a dataset provides.
+
+    Args:
+        name: Its key in the dataset, such as "data" or "classes".
+        dims: The batch dim, at most one dynamic dim, and any static dims.
+        sparse_dim: For labels, the dim of their classes.
+        dtype: By default "int32" for labels, and otherwise "float32".
+        available_for_inference: Whether a search has it. By default all inputs but "classes" do.
+        vocab: The options of a vocabulary, by which a search writes labels as text.
+    """
     given = {"sparse_dim": sparse_dim, "dtype": dtype, "available_for_inference": available_for_inference}
     entry: dict[str, Any] = {"dim_tags": list(dims) if isinstance(dims, list | tuple) else dims}
     entry |= {key: value for key, value in (given | {"vocab": vocab}).items() if value is not None}

@@ -11,7 +11,12 @@ from recipe.returnn.nn.tensor import Parameter, Tensor, layer
 
 
 class LayerNorm(Module):
-    """Zero mean and unit variance along `in_dim`, and then a learned scale and bias."""
+    """Layer normalisation: zero mean and unit variance within each frame, and then a learned scale and bias.
+
+    Args:
+        in_dim: The static dim to normalise along.
+        eps: Added to the variance, which may be zero.
+    """
 
     def __init__(self, in_dim: Dim, *, eps: float = 1e-6) -> None:
         static(in_dim, "in_dim")
@@ -23,7 +28,12 @@ class LayerNorm(Module):
 
 
 class RMSNorm(Module):
-    """A root mean square of one along `in_dim`, and then a learned scale."""
+    """RMS normalisation: a root mean square of one within each frame, and then a learned scale.
+
+    Args:
+        in_dim: The static dim to normalise along.
+        eps: Added to the mean square, which may be zero.
+    """
 
     def __init__(self, in_dim: Dim, *, eps: float = 1e-6) -> None:
         static(in_dim, "in_dim")
@@ -35,9 +45,14 @@ class RMSNorm(Module):
 
 
 class BatchNorm(Module):
-    """Normalises by the batch's statistics in training, and otherwise by running ones, which the engine keeps.
+    """Batch normalisation: by the batch's statistics in training, and otherwise by running ones.
 
-    `momentum` weights the new batch. Freezing `gamma` also freezes the running statistics.
+    Padding doesn't count. Freezing the scale `gamma` also freezes the running statistics.
+
+    Args:
+        in_dim: The dim of the features, each of which has its own statistics.
+        momentum: The weight of each new batch in the running statistics.
+        eps: Added to the variance, which may be zero.
     """
 
     def __init__(self, in_dim: Dim, *, momentum: float = 0.1, eps: float = 1e-3) -> None:

@@ -5,21 +5,29 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from numbers import Integral, Real
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn, cast
 
 import numpy as np
 
 from recipe.base.errors import NetworkError, near_match
 from recipe.returnn.dims import Dim
 from recipe.returnn.graph.types import TensorType
+from recipe.returnn.netdict.extern_data import Dtype
 from recipe.returnn.netdict.initializers import parse_initializer
+from recipe.returnn.netdict.layer import Initializer
 from recipe.returnn.netdict.outputs import Output
 from recipe.returnn.netdict.user_code import name_of
 from recipe.returnn.nn.errors import locate, nn_error, require
 from recipe.returnn.nn.recording import Record, recorder
 
+Operation = Literal[
+    "+", "-", "*", "/", "//", "%", "**", "&", "|", "==", "!=", "<", "<=", ">", ">=",
+    "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "logical_and", "logical_or",
+    "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "maximum", "minimum", "squared_difference",
+]  # fmt: skip
 
-def _operator(kind: str, *, swapped: bool = False) -> Callable[[Tensor, Operand], Tensor]:
+
+def _operator(kind: Operation, *, swapped: bool = False) -> Callable[[Tensor, Operand], Tensor]:
     return lambda a, b: combine(b, kind, a) if swapped else combine(a, kind, b)
 
 
@@ -52,8 +60,8 @@ class Tensor:
         return self.type.dims
 
     @property
-    def dtype(self) -> str:
-        return self.type.dtype
+    def dtype(self) -> Dtype:
+        return cast(Dtype, self.type.dtype)
 
     @property
     def feature_dim(self) -> Dim | None:
@@ -81,9 +89,14 @@ class Tensor:
         target: Tensor | None = None,
         **loss_opts: Any,
     ) -> Tensor:
-        """Make the layer `name`, which training minimises: by default the sum of this tensor.
+        """Makes a layer that training minimises: by default the sum of this tensor.
 
-        With `loss` and `target` it is any of the engine's losses, which also count labels and errors.
+        Args:
+            name: The layer's name, which is also that of its score.
+            scale: The loss's weight in the sum of all losses.
+            loss: One of the engine's losses, such as "ce" or "ctc", which also count labels and errors, or a function.
+            target: The target of that loss.
+            **loss_opts: The options of that loss, such as `label_smoothing`.
         """
         if isinstance(loss, str) and (target is None) != (loss == "as_is"):
             raise nn_error(f"the loss {loss!r} {'needs a' if target is None else 'takes no'} target")
@@ -106,13 +119,19 @@ class Tensor:
         return "softmax" in (options.get("class"), options.get("activation"))
 
     def mark_as_output(self, name: str, *, target: Tensor | None = None) -> Tensor:
-        """Make the layer `name`. Its labels are those of `target`: by default, of the input with its sparse dim."""
+        """Makes a layer that a forward pass or a search can write.
+
+        Args:
+            name: The layer's name.
+            target: The input whose vocabulary its labels have. By default the first with the same sparse dim.
+        """
         if target is None and self.sparse_dim is not None:
             inputs = map(Tensor, recorder().inputs.values())
             target = next((x for x in inputs if x.sparse_dim == self.sparse_dim), None)
         return self._mark(name, target, is_output_layer=True)
 
     def mark_as_default_output(self, *, target: Tensor | None = None) -> Tensor:
+        """`mark_as_output` under the name "output", which tasks take by default."""
         return self.mark_as_output("output", target=target)
 
     def _mark(self, name: str, target: Tensor | None, **options: Any) -> Tensor:
@@ -169,11 +188,17 @@ def tensor_of(record: Record) -> Tensor:
 class Parameter(Tensor):
     """Weights. Their name in checkpoints is their attribute path, and they are drawn from that name and the seed.
 
-    `initial` is a number, an array, or an initialiser such as `"glorot_uniform"`. `weight_decay` is the L2 factor.
+    The keywords are also attributes, which may be set until the `Net` block ends.
+
+    Args:
+        dims: Its static dims, which must all differ.
+        initial: Its starting values: a number, an array, or an initialiser such as "glorot_uniform".
+        trainable: Whether training changes it.
+        weight_decay: The factor of its squared norm in the loss, which a net dict calls `L2`.
     """
 
     def __init__(
-        self, dims: Sequence[Dim], *, initial: Any = 0.0, trainable: bool = True, weight_decay: float = 0.0
+        self, dims: Sequence[Dim], *, initial: Initializer = 0.0, trainable: bool = True, weight_decay: float = 0.0
     ) -> None:
         if isinstance(dims, Dim) or not all(isinstance(dim, Dim) and dim.size for dim in dims):
             raise nn_error(f"a parameter needs a list of static dims, not {dims!r}")
@@ -220,9 +245,16 @@ class PerturbedWeight(Tensor):
 
 
 def make_layer(layer: dict[str, Any], *, name: str | None = None) -> Tensor:
-    """Any of the engine's layer classes, with Tensors where a net dict has the names of layers.
+    """Calls any of the engine's layer classes.
 
-    Parameters that it makes are named after the running module, its method, and `name`, by default the class.
+    Parameters that the class makes are named after the running module, its method, and `name`.
+
+    Args:
+        layer: The layer as in a net dict, but with tensors in place of the names of layers.
+        name: What to call the layer, by default after its class.
+
+    Example:
+        >>> y = nn.make_layer({"class": "rec", "from": x, "unit": "gru", "out_dim": hidden}, name="gru")
     """
     if "loss" in require(layer, dict, "a layer") or "is_output_layer" in layer:
         raise nn_error("losses and outputs are made with mark_as_loss and mark_as_output")
@@ -261,14 +293,19 @@ _SYMBOLS = {
     "logical_and": "&", "logical_or": "|",
     "equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=",
 }  # fmt: skip
-_KINDS = {symbol: kind for kind, symbol in _SYMBOLS.items()}
+_KINDS: dict[str, Any] = {symbol: kind for kind, symbol in _SYMBOLS.items()}
 _NAMED_KINDS = ("maximum", "minimum", "squared_difference")
 
 
-def combine(a: Operand, kind: str, b: Operand, *, allow_broadcast_all_sources: bool = False) -> Tensor:
-    """`a` and `b`, element by element. `kind` is an operator, its name, `maximum`, `minimum` or `squared_difference`.
+def combine(a: Operand, kind: Operation, b: Operand, *, allow_broadcast_all_sources: bool = False) -> Tensor:
+    """An operation on two values, element by element. The operators of tensors call it.
 
-    Two different time dims, or two different static dims, one from each, need `allow_broadcast_all_sources`.
+    Args:
+        a: A tensor or a number.
+        kind: The operator, or its name in a net dict, such as "add".
+        b: A tensor or a number.
+        allow_broadcast_all_sources: Allow an outer product: each of the two has a time dim, or a static dim, that the
+            other lacks.
     """
     kind = _KINDS.get(kind, kind)
     if kind not in _SYMBOLS and kind not in _NAMED_KINDS:

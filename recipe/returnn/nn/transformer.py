@@ -19,7 +19,14 @@ from recipe.returnn.nn.tensor import Tensor
 
 
 class FeedForward(Module):
-    """Two linear maps. `ff_dim`, between them, is four times `model_dim` unless given."""
+    """The Transformer's feed-forward block: a linear map, an activation function, dropout and a linear map.
+
+    Args:
+        model_dim: The feature dim of the input and the output.
+        ff_dim: The inner dim of the feed-forward block, by default four times the model's.
+        activation: The activation function.
+        dropout: The dropout rate after the activation function.
+    """
 
     def __init__(
         self, model_dim: Dim, *, ff_dim: Dim | None = None, activation: Activation = relu, dropout: float = 0.1
@@ -33,7 +40,18 @@ class FeedForward(Module):
 
 
 class TransformerLayer(Module):
-    """Self-attention, attention to an encoder if there is an `encoder_dim`, and a feed-forward block."""
+    """Self-attention, optionally attention to an encoder, and a feed-forward block, each after a layer norm.
+
+    Args:
+        model_dim: The feature dim of the input and the output.
+        causal: Whether a position attends only to itself and earlier ones.
+        encoder_dim: The feature dim of an encoder's output to attend to, if any.
+        num_heads: The number of attention heads.
+        ff_dim: The inner dim of the feed-forward block, by default four times the model's.
+        ff_activation: The activation function of the feed-forward block.
+        dropout: The dropout rate of the feed-forward block and of each block's output.
+        att_dropout: The dropout rate of the attention weights.
+    """
 
     def __init__(
         self,
@@ -88,7 +106,18 @@ class _Transformer(Module):
 
 
 class TransformerEncoder(_Transformer):
-    """From features or labels of `in_dim` to `model_dim`, with sinusoidal positions."""
+    """A Transformer encoder with sinusoidal positions.
+
+    Args:
+        in_dim: The feature dim of the input, or the classes of its labels.
+        model_dim: The feature dim of the layers and the output.
+        num_layers: The number of layers.
+        num_heads: The number of attention heads.
+        ff_dim: The inner dim of the feed-forward block, by default four times the model's.
+        ff_activation: The activation function of the feed-forward block.
+        dropout: The dropout rate of the feed-forward block and of each block's output.
+        att_dropout: The dropout rate of the attention weights.
+    """
 
     def __init__(
         self,
@@ -113,9 +142,21 @@ class TransformerEncoder(_Transformer):
 
 
 class TransformerDecoder(_Transformer):
-    """From labels to the logits of the next ones. Without an `encoder_dim` it is a language model.
+    """A Transformer decoder, from labels to the logits of the next ones.
 
-    It runs along an axis, or with `spatial_dim=single_step_dim` takes a step of a loop, which keeps its past.
+    It runs along an axis, or with `spatial_dim=single_step_dim` takes one step of a loop, which caches the keys and
+    values of earlier steps.
+
+    Args:
+        encoder_dim: The feature dim of the encoder's output. With None, the decoder is a language model.
+        vocab_dim: The classes of the labels and of the logits.
+        model_dim: The feature dim of the layers.
+        num_layers: The number of layers.
+        num_heads: The number of attention heads.
+        ff_dim: The inner dim of the feed-forward block, by default four times the model's.
+        ff_activation: The activation function of the feed-forward block.
+        dropout: The dropout rate of the feed-forward block and of each block's output.
+        att_dropout: The dropout rate of the attention weights.
     """
 
     def __init__(
