@@ -10,7 +10,7 @@ from recipe.returnn import nn
 from recipe.returnn.nn import Dim, Tensor
 from recipe.returnn.nn.dims import listed
 from recipe.returnn.nn.errors import nn_error, require
-from recipe.returnn.nn.tensor import Operand, elementwise, layer
+from recipe.returnn.nn.tensor import Operand, Operation, elementwise, layer
 
 Axes = Dim | Collection[Dim]
 
@@ -57,7 +57,7 @@ def safe_log(x: Tensor, *, eps: float = 1e-7) -> Tensor:
 
 
 @function
-def combine(*sources: Operand, kind: str, allow_broadcast_all_sources: bool = False) -> Tensor:
+def combine(*sources: Operand, kind: Operation, allow_broadcast_all_sources: bool = False) -> Tensor:
     """The sources, combined from left to right by an operator such as `"+"` or `"add"`."""
     first = sources[0] if any(isinstance(x, Tensor) for x in sources[:2]) else convert_to_tensor(sources[0])
     result: Any = functools.reduce(

@@ -64,11 +64,13 @@ class ConformerConvSubsample(ISeqDownsamplingEncoder):
             raise nn_error("out_dims, filter_sizes and strides need one entry for each convolution")
         self.in_dim, self.pool_sizes, self.activation = in_dim, pool_sizes, activation
         shapes = zip([nn.FeatureDim("channel", 1), *out_dims], out_dims, filter_sizes, strides, strict=False)
-        self.conv_layers = ModuleList[Any](Conv2d(*shape, padding=padding, strides=step) for *shape, step in shapes)
+        self.conv_layers = ModuleList[Any](
+            Conv2d(a, b, size, padding=padding, strides=step) for a, b, size, step in shapes
+        )
         bands = in_dim
         for conv, pool_size in self._stages():
-            window = {"filter_size": conv.filter_size[1], "strides": conv.strides[1]}
-            (bands,) = make_conv_out_spatial_dims([bands], padding=padding, **window)
+            size, step = conv.filter_size[1], conv.strides[1]
+            (bands,) = make_conv_out_spatial_dims([bands], filter_size=size, strides=step, padding=padding)
             bands = bands.ceildiv(pool_size[1]) if pool_size else bands
         self.out_dim = bands * out_dims[-1]
 

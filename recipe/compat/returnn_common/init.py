@@ -45,7 +45,8 @@ class Glorot(VarianceScaling):
 
 
 class He(VarianceScaling):
-    scale, distribution = 2.0, "normal"
+    scale = 2.0
+    distribution: Distribution = "normal"
 
 
 class HeUniform(He):

@@ -135,8 +135,8 @@ class _Conv(Module):
         self, source: Tensor, *, in_spatial_dims: Sequence[Dim], out_spatial_dims: Sequence[Dim] | None = None
     ) -> tuple[Tensor, Any]:
         dims, sizes = listed(in_spatial_dims), [dim.fixed_size for dim in self.filter_size]
-        options = {"padding": self.padding, "strides": self.strides, "dilation_rate": self.dilation_rate}
-        options |= {"filter": self.filter, "bias": self.bias, "groups": self.groups}
+        options = {"filter": self.filter, "bias": self.bias, "groups": self.groups, "padding": self.padding}
+        options |= {"strides": self.strides, "dilation_rate": self.dilation_rate}
         y = layer("convolve", source, in_dim=self.in_dim, in_spatial_dims=dims, **options)
         return with_dims(y, window_dims(dims, sizes, self.strides, self.dilation_rate, self.padding), out_spatial_dims)
 
@@ -149,7 +149,7 @@ class Conv1d(_Conv):
     def __call__(  # type: ignore[override]
         self, source: Tensor, *, in_spatial_dim: Dim, out_spatial_dim: Dim | None = None
     ) -> tuple[Tensor, Dim]:
-        given = out_spatial_dim and [out_spatial_dim]
+        given = [out_spatial_dim] if out_spatial_dim else None
         y, (dim,) = super().__call__(source, in_spatial_dims=[in_spatial_dim], out_spatial_dims=given)
         return y, dim
 

@@ -307,7 +307,7 @@ def pool1d(
     y, dims = nn.pool(
         source, mode=mode, pool_size=pool_size, in_spatial_dims=[in_spatial_dim], padding=padding, strides=strides
     )
-    y, (dim,) = with_dims(y, dims, out_spatial_dim and [out_spatial_dim])
+    y, (dim,) = with_dims(y, dims, [out_spatial_dim] if out_spatial_dim else None)
     return y, dim
 
 

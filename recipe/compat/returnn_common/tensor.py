@@ -104,6 +104,8 @@ def _free_name(name: str) -> str:
 class Parameter(Tensor, nn.Parameter):
     """Weights, which checkpoints call `ATTRIBUTE/PATH/param`. They start at zero unless `initial` is set."""
 
+    initial: Any  # also a `ParamInit`, a tensor or None
+
     def __init__(
         self,
         shape: Sequence[nn.Dim],
