@@ -135,8 +135,8 @@ class _Conv(Module):
         self, source: Tensor, *, in_spatial_dims: Sequence[Dim], out_spatial_dims: Sequence[Dim] | None = None
     ) -> tuple[Tensor, Any]:
         dims, sizes = listed(in_spatial_dims), [dim.fixed_size for dim in self.filter_size]
-        options = {"filter": self.filter, "bias": self.bias, "groups": self.groups, "padding": self.padding}
-        options |= {"strides": self.strides, "dilation_rate": self.dilation_rate}
+        options: dict[str, Any] = {"filter": self.filter, "bias": self.bias, "groups": self.groups}
+        options |= {"padding": self.padding, "strides": self.strides, "dilation_rate": self.dilation_rate}
         y = layer("convolve", source, in_dim=self.in_dim, in_spatial_dims=dims, **options)
         return with_dims(y, window_dims(dims, sizes, self.strides, self.dilation_rate, self.padding), out_spatial_dims)
 
