@@ -60,6 +60,12 @@ def test_layers_with_one_seed_draw_the_same(seeds, same):
     assert drawn(a=a, b=b, output=layer("compare", ["a", "b"])).all() == same
 
 
+def test_a_seed_draws_the_same_as_a_list_and_as_a_tuple():
+    seeds = [1, 2], (1, 2), [2, 1]
+    a, b, c = (drawn(output=layer("random", shape=[4], distribution="normal", seed=seed)).tolist() for seed in seeds)
+    assert a == b != c
+
+
 @pytest.mark.parametrize(
     "options",
     [

@@ -4,7 +4,7 @@ import pickle
 
 import pytest
 
-from recipe.returnn import Network, NetworkError
+from recipe.returnn import Dim, Network, NetworkError
 from tests.support.networks import EXTERN_DATA, layer, linear
 
 STEP = {
@@ -82,3 +82,16 @@ def test_what_cannot_be_built_is_refused(faulty, message):
     net = {"other": layer("copy", "data", register_as_extern_data="twice"), "output": faulty}
     with pytest.raises(NetworkError, match=f"layer 'output': .*{message}"):
         Network(net, EXTERN_DATA)
+
+
+@pytest.mark.parametrize(
+    ("output", "option"),
+    [
+        (layer("variable", shape=[], init=2.0, init_by_layer="one"), "init_by_layer"),
+        (layer("rec", "data", unit="rhn", n_out=2, bias_init=1.0, unit_opts={"transform_bias": -2}), "transform_bias"),
+        (layer("rec", "data", unit={"output": layer("copy", "data:source")}, in_dim=Dim(3, "other")), "in_dim"),
+    ],
+)
+def test_an_option_that_would_have_no_effect_is_refused(output, option):
+    with pytest.raises(NetworkError, match=f"'{option}'"):
+        Network({"one": layer("constant", value=1.0), "output": output}, EXTERN_DATA)

@@ -145,6 +145,8 @@ def variable(
     """
     dims = shape_dims(layer, shape)
     if init_by_layer is not None:
+        if layer.spec.options.get("init") is not None:
+            raise NetworkError("takes 'init' or 'init_by_layer', not both")
         init = _as_initializer(conform(init_by_layer, TensorType(tuple(dims)), "'init_by_layer'"), dims)
     x = layer.param(
         param_name or OWN_NAME, dims, 0.0 if init is None else init, dtype=dtype, optional=non_critical_for_restore

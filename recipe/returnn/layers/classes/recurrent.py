@@ -26,7 +26,9 @@ from recipe.returnn.netdict.outputs import Output
 from recipe.returnn.netdict.registry import InnerScope, layer_class
 from recipe.returnn.netdict.spec import INITIAL
 
-_CELL_OPTIONS = ("unit_opts", "initial_state", "state", "forward_weights_init", "recurrent_weights_init", "bias_init")
+_CELL_OPTIONS = (
+    "unit_opts", "initial_state", "state", "in_dim", "forward_weights_init", "recurrent_weights_init", "bias_init",
+)  # fmt: skip
 _LOOP_OPTIONS = ("max_seq_len", "max_seq_len_via", "include_eos", "optimize_move_layers_out")
 
 

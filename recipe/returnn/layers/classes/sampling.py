@@ -56,7 +56,7 @@ def random(
     if feature_dim is not None:
         TensorType(tuple(dims)).require(feature_dim)
         dims = [*(dim for dim in dims if dim != feature_dim), feature_dim]
-    key = layer.path if seed is None else f"seed {seed}"
+    key = _key(layer, seed)
     if explicit_state is not None:
         if static or seed is not None:
             raise NetworkError("takes neither 'static' nor a 'seed' with an 'explicit_state'")
@@ -112,8 +112,7 @@ def rand_int(
     shape_deps: Sequence[Tensor] = (),
 ) -> Tensor:
     """Random integers from `minval` to below `maxval`, drawn as by `random`. `from` counts as `shape_deps`."""
-    key = layer.path if seed is None else f"seed {seed}"
-    x = _integers(layer, shape_dims(layer, shape), key, False, minval, maxval)
+    x = _integers(layer, shape_dims(layer, shape), _key(layer, seed), False, minval, maxval)
     return F.retype(x, TensorType((), dtype, sparse_dim))
 
 
@@ -121,6 +120,13 @@ def rand_int(
 def random_state_init(layer: Layer) -> Tensor:
     """The start of a `variable` that serves `random` as its `explicit_state`: three zeros."""
     return F.broadcast(F.constant(0, "int64"), [layer.out_dim(layer.dim("state", _STATE_SIZE))])
+
+
+def _key(layer: Layer, seed: int | Sequence[int] | None) -> str:
+    """What selects the layer's numbers. A list and a tuple give the same job id, so they must give the same key."""
+    if seed is None:
+        return layer.path
+    return "seed " + " ".join(map(str, seed if isinstance(seed, Sequence) else [seed]))
 
 
 def _interval(mean: Bound, stddev: Bound, bound: Bound, minval: Bound, maxval: Bound) -> tuple[F.Operand, F.Operand]:

@@ -118,26 +118,30 @@ def via_layer(
     x = prediction.values.tensor
     x = output = Softmax(feature_of(x.type))(x) if prediction.is_logits else x
     if loss_wrt_to_act_in:
-        op = output.node.op
-        name = (
-            op.function
-            if isinstance(op, Elementwise)
-            else "log_" * op.log + "softmax"
-            if isinstance(op, Softmax)
-            else ""
-        )
-        if not name or len(output.node.inputs) != 1 or loss_wrt_to_act_in not in (True, name):
+        name = _last_activation(output)
+        if name is None or loss_wrt_to_act_in not in (True, name):
             raise NetworkError(
                 f"loss_wrt_to_act_in is {loss_wrt_to_act_in!r}, but the layer ends in no such activation"
             )
         x = output.node.inputs[0]
     signal = conform(given, x.type, "the layer of its loss")
     signal = F.apply("stop_gradient", signal if align_layer is None else F.sub(output, signal))
+    # This term is zero, and its gradient is the signal.
     zero = total(F.mul(signal, F.sub(x, F.apply("stop_gradient", x))))
     errors = None
     if target is not None:
         errors = total(F.apply("not_equal", F.reduce("argmax", output, feature_of(x.type)), frame_targets(target, x)))
     return Loss(F.add(total(losses), zero), errors, total(F.length(_time(x, "the layer"), x)))
+
+
+def _last_activation(x: Tensor) -> str | None:
+    """The name of the activation function that gave `x`, or None if something else did."""
+    op = x.node.op
+    if len(x.node.inputs) != 1:
+        return None
+    if isinstance(op, Softmax):
+        return "log_softmax" if op.log else "softmax"
+    return op.function if isinstance(op, Elementwise) else None
 
 
 @loss_class("edit_distance")

@@ -60,6 +60,8 @@ class Highway(Cell):
         transform_bias: float = 0.0,
     ) -> None:
         super().__init__(layer, inits)
+        if transform_bias and inits.bias is not None:
+            raise NetworkError("takes 'transform_bias' or 'bias_init', not both")
         self.depth, self.rate, self.transform_bias = depth, dropout, transform_bias
         self.key = f"h{dropout_seed or ''}"
         self.gates = layer.joined("gates", self.hidden, self.hidden)
