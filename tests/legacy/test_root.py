@@ -198,6 +198,8 @@ def test_the_simple_writer_keeps_the_dtype_and_drops_the_padding(tmp_path, dim, 
     writer.insert_batch(inputs=batch, seq_len=[3, 2], seq_tag=["a", "b"])
     with pytest.raises(BoulderError, match="does not support extra"):
         writer.insert_batch(batch, [3, 2], ["c", "d"], extra={"sizes": batch})
+    with pytest.raises(BoulderError, match="'c' has 3 frames, but the seq_len 4"):
+        writer.insert_batch(batch, [4, 2], ["c", "d"])
     writer.close()
     with HDFDataset([tmp_path / "x.hdf"]) as dataset:
         np.testing.assert_array_equal(dataset.read(1, "data"), batch[1, :2], strict=True)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from recipe.base.errors import BoulderError
+from recipe.base.errors import BoulderError, DataError
 from recipe.base.files import FilePath
 from recipe.returnn.data.hdf.writer import MultiKeyWriter, StoredKey
 
@@ -45,6 +45,8 @@ class SimpleHDFWriter:
         _refuse(unsupported | {"seq_len as a dict": isinstance(seq_len, dict)})
         writer = self._opened(inputs.dtype)
         for values, length, tag in zip(inputs, seq_len, seq_tag, strict=True):
+            if not 0 <= length <= len(values):
+                raise DataError(f"{self._path}: sequence {tag!r} has {len(values)} frames, but the seq_len {length}")
             writer.add_keys(tag, {"data": values[:length]})
 
     def close(self) -> None:
