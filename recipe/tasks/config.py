@@ -68,7 +68,7 @@ class ReturnnConfig:
         staged_network_dict: In place of the key `network`, the network from each epoch on, as a net dict or as source
             text that assigns `network`. It becomes the key `get_network`.
         python_prolog: Source text to put first in the written file, such as the imports that a `CodeWrapper` needs.
-        python_epilog: Source text to put last. It may read the keys, and assign others.
+        python_epilog: Source text to put last. It may read the hashed keys, and assign others.
 
     Example:
         ReturnnConfig({"network": network, "extern_data": inputs, "learning_rate": 1e-3}, {"log_verbosity": 4})
@@ -141,7 +141,9 @@ class ReturnnConfig:
         if overridden := self._epilog_keys() & values.keys():
             raise ConfigError(f"{min(overridden)!r} can't be set, since python_epilog assigns it. Take it out of that.")
         kept = {key: value for key, value in self._values().items() if key not in without}
-        result = ReturnnConfig(kept | dict(values), python_prolog=self.python_prolog, python_epilog=self.python_epilog)
+        removals = (f"globals().pop({key!r}, None)" for key in sorted(self._epilog_keys().intersection(without)))
+        epilog = _joined(self.python_epilog, *removals)
+        result = ReturnnConfig(kept | dict(values), python_prolog=self.python_prolog, python_epilog=epilog)
         result._file = self._file and self._file.lacking(without)
         result._captured = self._captured
         return result
@@ -232,14 +234,16 @@ class ReturnnConfig:
         """The prolog, and the epilog if there is one. Released job ids count an empty prolog, and no epilog."""
         code = {"python_prolog": _parsed("python_prolog", self.python_prolog)}
         if self.python_epilog != "" and (epilog := _parsed("python_epilog", self.python_epilog)).body:
+            if unhashed := UNHASHED_KEYS & (_globals_read(_scope(self.python_epilog)) - self._epilog_keys()):
+                raise ConfigError(f"python_epilog can't read {min(unhashed)!r}, which job ids leave out")
             code["python_epilog"] = epilog
         return code
 
     def _epilog_keys(self) -> set[str]:
         if not self.python_epilog:
             return set()
-        symbols = symtable.symtable(self.python_epilog, "python_epilog", "exec").get_symbols()
-        return {symbol.get_name() for symbol in symbols if symbol.is_assigned()}
+        symbols = _scope(self.python_epilog).get_symbols()
+        return {symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()}
 
     def _sis_hash(self) -> bytes:
         model, rest = PlainModel.split_off(self._values())
@@ -288,6 +292,15 @@ def _parsed(name: str, source: object) -> ast.Module:
     return tree
 
 
+def _scope(epilog: str) -> symtable.SymbolTable:
+    return symtable.symtable(epilog, "python_epilog", "exec")
+
+
+def _globals_read(scope: symtable.SymbolTable) -> set[str]:
+    own = {symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global() and symbol.is_referenced()}
+    return own.union(*map(_globals_read, scope.get_children()))
+
+
 def _converted(values: Mapping[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:
     """A snapshot, with `convert(delayed)` for each delayed value."""
     return snapshot(values, "config", foreign=(DelayedBase, convert))
@@ -333,6 +346,8 @@ def _without_scale(layer: Any) -> Any:
 
 class _AdoptsArguments(type(Job)):  # type: ignore[misc]
     """Lets a job take i6_core's `ReturnnConfig`, `Checkpoint` and `CodeWrapper`, and have the id that ours give."""
+
+    __qualname__ = type(Job).__qualname__  # It is hashed where a job class is another job's argument.
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         return super().__call__(*adopted(args, ReturnnConfig), **adopted(kwargs, ReturnnConfig))

@@ -64,6 +64,8 @@ def warn(text: str) -> None:
 class _MergesRequests(type(ConfigJob)):  # type: ignore[misc]
     """A manager calls `__init__` only for the first request of an id. This shows the job the later requests too."""
 
+    __qualname__ = type(ConfigJob).__qualname__  # It is hashed where a job class is another job's argument.
+
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         job = super().__call__(*args, **kwargs)
         if job._is_requested:

@@ -7,8 +7,10 @@ import pytest
 
 from recipe.base.errors import BoulderError
 from recipe.returnn.run.config.load import load_config
-from recipe.tasks.config import ReturnnConfig
+from recipe.tasks.config import ReturnnConfig, WriteReturnnConfigJob
+from recipe.tasks.running import for_inference
 from recipe.tasks.training import ReturnnTrainingJob
+from recipe.workflow.embedded.hashing import sis_hash_helper
 from tests.support import toy
 from tests.support.jobs import enter_setup
 
@@ -50,6 +52,24 @@ def test_an_epilog_counts_by_its_syntax_and_by_what_it_reads(monkeypatch):
     assert hashed(reading) != before
 
 
+def test_an_epilog_may_call_its_own_variable_like_an_unhashed_key():
+    assert with_epilog("def size(device): return len(device)\nmax_seqs = size('cpu')").get("max_seqs") == 3
+
+
+@pytest.mark.parametrize("style", [{}, {"use_tensorflow": True}], ids=["new", "old"])
+def test_a_key_that_a_job_leaves_out_does_not_return_through_the_epilog(style):
+    config = with_epilog("load_epoch = max_seqs = 3", **style)
+    for _ in range(2):
+        config = for_inference(config)
+        assert (config.get("load_epoch"), config.get("max_seqs")) == (None, 3)
+        assert config._sis_hash() != with_epilog("", **style)._sis_hash()
+
+
+@pytest.mark.parametrize("job", [ReturnnTrainingJob, WriteReturnnConfigJob])
+def test_a_job_class_as_an_argument_is_hashed_like_any_other(job):
+    assert sis_hash_helper(job).startswith(b"(JobSingleton, ")
+
+
 def test_update_appends_the_epilog():
     config = with_epilog("max_seqs = 3")
     config.update(ReturnnConfig({}, python_epilog="max_seqs += 1"))
@@ -60,6 +80,9 @@ def test_update_appends_the_epilog():
     ("epilog", "message"),
     [
         ("model = 'elsewhere'", "'model' can't be set, since python_epilog assigns it"),
+        ("from os import sep as model", "'model' can't be set"),
+        ("max_seqs = 2 if device == 'cpu' else 8", "python_epilog can't read 'device'"),
+        ("def rate(): return 1 / save_interval", "python_epilog can't read 'save_interval'"),
         ("\nmax_seqs = (", "python_epilog, line 2"),
         ("max_seqs = unknown", "python_epilog fails: NameError"),
         ("network['hidden']['n_out'] = 'x'", "n_out"),
