@@ -18,7 +18,8 @@ from recipe.returnn.graph.ops.sources import Constant, Random
 from recipe.returnn.netdict.options import options_of
 from recipe.returnn.netdict.registry import LAYER_CLASSES, Common
 from tests.engine.layer_cases import CASES
-from tests.support.networks import EXTERN_DATA, assert_close, layer, linear, make_batch, make_model
+from tests.engine.loop_cases import BEAM_CASES
+from tests.support.networks import EXTERN_DATA, assert_close, classes_in, layer, linear, make_batch, make_model
 
 INPUTS = EXTERN_DATA | {"other": {"dim": 2}}
 THIRTEEN = Dim(13, "thirteen")
@@ -184,8 +185,8 @@ EFFECTS = {
     "collocate_with": ("x", {}, is_unchanged),
     "param_device": ("CPU", {}, is_unchanged),
 }
-# These have no case: the scores of a beam exist only after a search. `test_layers.py` requires one of all others.
-CLASSES = sorted({entry.name for entry in LAYER_CLASSES.values()} - {"choice_get_beam_scores"})
+# `test_layers.py` requires a case of every class. Those that exist only within a search are in `BEAM_CASES`.
+CLASSES = sorted({entry.name for entry in LAYER_CLASSES.values()} - (classes_in(BEAM_CASES) - classes_in(CASES)))
 
 
 # These errors give the cause in place of the option: a size that doesn't fit, or a value that changes between steps.
