@@ -53,6 +53,8 @@ def _whole_target(layer: Layer, key: str | None = None) -> Tensor:
 
 
 def _first_row(layer: Layer, like: TensorType) -> Tensor:
+    if not like.dynamic_dims:
+        raise NetworkError("its out_dim has one entry for each prefix of the target, and so must be dynamic")
     dim = like.dynamic_dims[-1]
     return layer.broadcast(F.positions(dim, zeros_along(layer, dim)), list(dict.fromkeys((batch_dim, *like.dims))))
 
@@ -66,6 +68,8 @@ def edit_distance_table(layer: Layer, *, blank_idx: Natural | None = None) -> Te
     label, target = layer.sources[0], _whole_target(layer)
     if "int" not in label.type.dtype or label.dims != label.type.batch_dims:
         raise NetworkError(f"needs one label for each step, not {label.type}")
+    if layer.common.size_target is not None:
+        raise NetworkError("takes no size_target, since its target gives its size")
     positions = non_batch_axis(layer, target, "T")
     prefixes = positions + 1
     earlier, at = layer.dim("earlier", prefixes), F.positions(prefixes, target)

@@ -24,6 +24,8 @@ def cum_concat(layer: Layer, *, out_spatial_dim: Dim, axis: Dim | None = None) -
     loop, x, guard = layer.require_loop(), layer.input, layer.guard
     if axis not in (None, single_step_dim):
         raise NetworkError(f"it appends one step at a time, so its axis cannot be {axis}")
+    if layer.common.size_target is not None:
+        raise NetworkError("takes no size_target, since the steps so far give its size")
     if not out_spatial_dim.is_dynamic or not isinstance(out_spatial_dim.expression.atom, Symbol):
         raise NetworkError(f"its out_spatial_dim must be a dynamic dim of its own, unlike {out_spatial_dim}")
     if guard is not None:
