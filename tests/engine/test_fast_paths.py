@@ -9,8 +9,8 @@ from recipe.returnn.backend.kernels.lstm import lstm, lstm_cell
 from recipe.returnn.backend.named import Named, select
 from recipe.returnn.backend.stepping.deferral import DeferredMatmul
 from recipe.returnn.dims import Dim
-from tests.engine.test_search import attention_model
 from tests.support.networks import alone, assert_close, assert_row_equals, layer, linear, make_batch, make_model, probe
+from tests.support.searches import attention_model
 
 ATTENTION = {
     "s": layer("rec", ["data:source", "prev:output"], unit="nativelstm2", n_out=3),

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from recipe.returnn import Network, NetworkError
-from tests.engine.test_search import attention_model
 from tests.support.networks import EXTERN_DATA, alone, assert_close, layer, linear, make_batch, make_model, on_and_off
+from tests.support.searches import attention_model
 
 
 def outputs(net, *layers, batch=None, **options):

@@ -6,8 +6,8 @@ from recipe.models.blstm_attention import LM_PREFIX, attention_network, attentio
 from recipe.models.encoders import blstm_encoder
 from recipe.models.lstm_lm import lstm_lm_layers, lstm_lm_network
 from recipe.returnn import Network
-from tests.engine.test_search import hypotheses, padded
 from tests.support.networks import EXTERN_DATA, alone, assert_close, make_batch, make_model, on_and_off
+from tests.support.searches import hypotheses, padded
 
 ENCODER = blstm_encoder(num_layers=1, dim=2, strides=[2])
 NETWORK = attention_network(ENCODER, dim=3, internal_lm_scale=0.5)
