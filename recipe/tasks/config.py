@@ -164,7 +164,8 @@ class ReturnnConfig:
     def write(self, path: FilePath) -> None:
         """Writes the config as Python. The jobs whose outputs it holds must have run."""
         environment = self._surroundings(self._snapshot()).source()
-        write_text(path, self._source(self._snapshot(resolve), environment))
+        # The shards and workers of one job write the same file at the same time.
+        write_text(path, self._source(self._snapshot(resolve), environment), shared=True)
 
     def _write_record(self, config_file: FilePath) -> None:
         """Puts what is hashed beside a job's config file, as data that `boulder diff` can read without running it."""

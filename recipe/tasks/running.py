@@ -1,11 +1,8 @@
 """What the jobs that run the engine have in common."""
 
 import ctypes.util
-import filecmp
 import inspect
-import os
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib.util import find_spec
@@ -13,7 +10,6 @@ from numbers import Integral
 from typing import Any
 
 from recipe.base.errors import ConfigError
-from recipe.base.files import writing
 from recipe.compat.i6_core_objects import adopted
 from recipe.returnn.run.config.load import load_config
 from recipe.returnn.run.search.journal import Shard
@@ -160,13 +156,8 @@ class ReturnnJob(ConfigJob, metaclass=_metaclass):
         run(self._config_file(), shard=shard)
 
     def _config_file(self) -> str:
-        """The path of the config, written anew if an unhashed key has changed or the setup has moved."""
-        path = self.out_returnn_config_file.get_path()
-        # Shards and workers get here at the same time, so each writes under a name of its own.
-        with writing(path), tempfile.TemporaryDirectory(dir=os.path.dirname(path), prefix=".") as folder:
-            self.returnn_config.write(fresh := os.path.join(folder, "config"))
-            if not (os.path.exists(path) and filecmp.cmp(fresh, path, shallow=False)):
-                os.replace(fresh, path)
+        """The path of the config. It is written anew, since an unhashed key may have changed or the setup moved."""
+        self.returnn_config.write(path := self.out_returnn_config_file.get_path())
         return path
 
 
