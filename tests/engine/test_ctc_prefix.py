@@ -82,4 +82,4 @@ def test_scores_of_a_long_sequence_add_up_to_its_ctc_loss():
 )
 def test_mistakes(options, labels, message):
     with pytest.raises(NetworkError, match=message):
-        Network(forced(**options), extern_data(labels))
+        Network(forced(**options), extern_data(labels), outputs=["output/scores"])
