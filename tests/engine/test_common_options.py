@@ -216,6 +216,21 @@ def test_no_class_ignores_the_option(option, in_loop):
     assert "effective" in outcomes.values() or option == "out_shape"  # whose value here fits no layer
 
 
+@pytest.mark.parametrize("taken", [True, False])
+def test_a_loss_in_a_branch_counts_only_if_the_batch_takes_it(taken):
+    branch, batch = linear("data", 2, loss="as_is"), make_batch()
+    flag = {"class": "constant", "value": taken}
+    net = {
+        "flag": flag,
+        "other": linear("data", 2),
+        "output": layer("cond", [], condition="flag", true_layer=branch, false_layer="other"),
+    }
+    losses, gradients = make_model(net).losses_and_gradients(batch)
+    alone, _ = make_model({"output": branch}).losses_and_gradients(batch)
+    assert list(losses.values()) == [pytest.approx(alone["output"] * taken)] and alone["output"] != 0
+    assert gradients["output/W"].any() == taken
+
+
 def test_a_loss_only_on_eval_is_measured_but_not_trained():
     net = {"output": linear("data", 2, loss="as_is"), "measure": linear("data", 2, loss="as_is", only_on_eval=True)}
     model = make_model(net)
@@ -270,7 +285,8 @@ def test_layers_in_one_name_scope_share_the_largest_l2():
 )
 def test_what_returnn_would_read_differently_is_refused(output, message):
     with pytest.raises(NetworkError, match=message):
-        Network({"classes": layer("copy", "data"), "flag": layer("train_flag"), "output": output}, INPUTS)
+        by_sequence = {"length": layer("length", "data"), "flag": layer("compare", "length", value=2)}
+        Network({"classes": layer("copy", "data"), **by_sequence, "output": output}, INPUTS)
 
 
 COUNTER = {

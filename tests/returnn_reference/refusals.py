@@ -57,8 +57,9 @@ BY_VALUE = {
     '`initial_state: "keep_over_epoch"`': {
         "output": layer("rec", unit="lstm", n_out=2, initial_state="keep_over_epoch")
     },
-    "A `loss` in a branch of a `cond`, or under a mask in a loop": {
-        "flag": {"class": "train_flag"},
+    "A `loss` under a `cond` whose condition differs among the sequences, or under a `cond` or mask in a loop": {
+        "length": layer("length"),
+        "flag": layer("compare", "length", value=2),
         "output": layer("cond", [], condition="flag", true_layer=layer("copy", loss="as_is"), false_layer="data"),
     },
     "A `target` that is both an input's key and the name of a layer which isn't its copy": {

@@ -21,6 +21,8 @@ from recipe.returnn.netdict.options import LayerOptions, options_of, refs_in, wi
 from recipe.returnn.netdict.outputs import Output, Stacked
 from recipe.returnn.netdict.registry import LOSSES, Common, LossClass
 
+PARTLY_GUARDED = "a 'loss' here would also count where the condition or mask doesn't hold. Put it outside."
+
 
 @dataclass(frozen=True)
 class Loss:
@@ -98,6 +100,12 @@ class Prediction:
         loss = loss_class.build(replace(self, reads=reads), target, **own)
         loss = loss if counts is None else replace(loss, count=total(counts))
         loss = replace(loss, scale=scale if common.loss_scale == 1 else common.loss_scale, normalized=normalized)
+        if any(owner.inner[0].kind == "branch" for owner, _ in self.layer.spec.scope.guards):
+            # The loss is a sum over the batch, so only a condition on the whole batch can switch it off.
+            if (taken := self.layer.guard) is None or taken.dims:
+                raise NetworkError(PARTLY_GUARDED)
+            value, error = (x and F.where(taken, x, 0.0) for x in (loss.value, loss.error))
+            loss = replace(loss, value=value, error=error)
         if common.only_on_eval:
             value, error = (x and IfTraining()(F.constant(0.0), x) for x in (loss.value, loss.error))
             loss = replace(loss, value=value, error=error, only_on_eval=True)

@@ -7,7 +7,7 @@ from recipe.base.errors import NetworkError, first_few, raise_problems
 from recipe.returnn.netdict import user_code
 from recipe.returnn.netdict.extern_data import Description
 from recipe.returnn.netdict.initializers import parse_initializer
-from recipe.returnn.netdict.losses import find_loss, loss_options
+from recipe.returnn.netdict.losses import PARTLY_GUARDED, find_loss, loss_options
 from recipe.returnn.netdict.options import Ref, options_of
 from recipe.returnn.netdict.registry import DROPOUT_OPTIONS, Common, InnerScope, LayerClass, find_layer_class
 from recipe.returnn.netdict.spec import EXTRA, Scope, Spec, blame
@@ -103,8 +103,8 @@ def _parse_loss(spec: Spec, search: bool) -> list[str]:
         errors = loss_options(spec.loss, spec.common)[2]
     except NetworkError as error:
         errors = [error.cause]
-    if spec.scope.guards and (spec.scope.loop or any(o.inner[0].kind == "branch" for o, _ in spec.scope.guards)):
-        errors.append("a 'loss' here would also count where the condition or mask doesn't hold. Put it outside.")
+    if spec.scope.guards and spec.scope.loop:
+        errors.append(PARTLY_GUARDED)
     return errors if spec.counts_loss(search) else []
 
 
