@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.nn.arithmetic import zeros
-from recipe.returnn.nn.dims import FeatureDim, listed, single_step_dim, static
+from recipe.returnn.nn.dims import listed, single_step_dim, sized_like
 from recipe.returnn.nn.errors import nn_error, require
 from recipe.returnn.nn.module import Module
 from recipe.returnn.nn.tensor import Parameter, Tensor, layer, make_layer
@@ -37,7 +37,7 @@ class LSTM(Module):
 
     def __init__(self, in_dim: Dim, out_dim: Dim) -> None:
         self.in_dim, self.out_dim = in_dim, out_dim
-        gates = FeatureDim("gates", 4 * static(out_dim, "out_dim"))
+        gates = sized_like(4 * require(out_dim, Dim, "out_dim"), "gates", "out_dim")
         self.weight = Parameter((in_dim, gates), initial="glorot_uniform")
         self.recurrent_weight = Parameter((out_dim, gates), initial="glorot_uniform")
         self.bias = Parameter((gates,))
