@@ -47,6 +47,7 @@ def test_your_own_model_trains_and_searches():
     assert search.param_shapes == training.param_shapes
 
 
+@pytest.mark.slow
 def test_the_examples_of_experiments_make_their_jobs(tmp_path, monkeypatch):
     enter_setup(monkeypatch, tmp_path)
     write_corpus(tmp_path / "tones")

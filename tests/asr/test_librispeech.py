@@ -12,6 +12,7 @@ from tests.support.jobs import enter_setup, write_librispeech
 from tests.support.setup_folder import ROOT, SetupFolder
 
 
+@pytest.mark.slow
 def test_it_loads_at_full_size(tmp_path, monkeypatch):
     enter_setup(monkeypatch, tmp_path)
     monkeypatch.delenv("ASR_CORPUS", raising=False)

@@ -115,6 +115,7 @@ def test_a_language_model_must_have_the_labels_of_the_system(system, data):
         asr.recognize(system, data, asr.BeamSearch(2, lm=lm))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "message"),
     [
@@ -246,6 +247,7 @@ def test_a_picked_epoch_is_reported_beside_the_average_and_is_kept(data):
     assert list(system.learning_rates.creator.out_checkpoints) == [2, 3, 9, 10]
 
 
+@pytest.mark.slow
 def test_a_sweep_shares_trainings_and_leaves_the_test_set_alone(data):
     grid = {"dim": [8, 16], "seed": np.arange(2), "beam_size": [1, 4]}
     recognitions = asr.sweep("grid", MODEL, data, SHORT, asr.BeamSearch(), grid)

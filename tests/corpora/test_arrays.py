@@ -54,6 +54,7 @@ def test_tasks_can_be_listed_before_the_manifest_exists():
         assert [task.name() for task in job.tasks()] == ["run"]
 
 
+@pytest.mark.slow
 def test_arrays_under_a_manager_that_makes_the_manifest_first(launched, either):
     write_inputs(launched.path, 5)
     with (launched / "recipe/mine/jobs.py").open("a") as file:
@@ -99,6 +100,7 @@ def test_long_search_output_is_read_in_pieces_like_short(tmp_path, n_best):
         read_hypotheses(path)
 
 
+@pytest.mark.slow
 def test_pairing_holds_no_more_for_ten_times_the_utterances(tmp_path):
     peaks = []
     for count in (300, 3000):

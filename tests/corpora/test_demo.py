@@ -17,6 +17,7 @@ from recipe.tasks.corpus import SynthesizeCorpusJob
 from tests.support.jobs import run
 
 
+@pytest.mark.slow
 def test_splits_share_words_but_no_sentence_or_voice():
     texts = {split: set(islice(sentences(split, random.Random(0)), 1500)) for split in SPLITS}
     for one, other in combinations(SPLITS, 2):
@@ -33,6 +34,7 @@ def test_every_voice_exists():
     assert {voice for voices in demo.VOICES.values() for voice in voices} <= {path.name for path in variants.iterdir()}
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_bytes_in_every_process(tmp_path):
     def audio(name, seed):
         code = f"import {demo.__name__} as demo; list(demo.synthesize('train', 40, {name!r}, seed={seed}))"

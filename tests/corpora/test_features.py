@@ -70,6 +70,7 @@ def test_channels_are_averaged(tmp_path):
     np.testing.assert_array_equal(np.concatenate(list(read_blocks(tmp_path / "a.wav", 16000))), NOISE / 2)
 
 
+@pytest.mark.slow
 def test_several_cpus_write_the_same(tmp_path):
     audio = write_tone(tmp_path / "a.wav")
     utterances = [Utterance(str(n), audio=audio, text="a", duration=1, speed=1 + n / 200) for n in range(150)]

@@ -215,6 +215,7 @@ def test_an4_layout_matches_by_id_and_reports_mismatches(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_the_real_an4(shared, tmp_path):
     splits = import_corpus(shared / "corpora" / "an4", tmp_path / "audio")
     assert {name: len(split) for name, split in splits.items()} == {"train": 859, "dev": 89, "test": 130}

@@ -19,6 +19,7 @@ def written(request, tmp_path):
     return tmp_path / "file", read
 
 
+@pytest.mark.slow
 def test_flipped_bits(written):
     path, read = written
     content, random = path.read_bytes(), np.random.default_rng(0)

@@ -41,6 +41,7 @@ def test_round_trip_with_empty_sequences_and_files(tmp_path):
         assert content(dataset) == [("größe 1", [1, 2]), ("empty", []), ("last", [8])]
 
 
+@pytest.mark.slow
 def test_more_files_than_may_be_open(tmp_path):
     files = [write(tmp_path / str(n), {str(n): [n]}, dim=70)["files"][0] for n in range(70)]
     before = len(h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE))

@@ -36,6 +36,7 @@ def compared(written, monkeypatch):
     return lambda case: (questions[case].arguments, RECORDED.answer(case, questions[case]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*AUDIO, *ORDERS, *PASSES, *CUTS, *FILTERS, *OTHERS])
 def test_epochs_have_the_same_items_in_the_same_order(compared, name):
     given, epochs = compared(name)

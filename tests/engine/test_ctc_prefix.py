@@ -34,6 +34,7 @@ def prefix_score(sequences, prefix):
     return np.logaddexp.reduce([score for labels, score in sequences.items() if labels[: len(prefix)] == prefix])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spread", [1, 30])
 def test_scores_equal_those_of_all_paths_written_out(spread):
     data, lengths = make_batch((6, 4, 1, 0), junk=np.nan)["data"]
@@ -54,6 +55,7 @@ def test_scores_equal_those_of_all_paths_written_out(spread):
             assert (actual[~possible] < -1e29).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("end_label", [None, 0])
 def test_a_search_by_these_scores_alone_finds_every_sequence_with_its_ctc_score(end_label):
     batch = {"data": make_batch((5, 3, 1, 0), junk=np.nan)["data"]}
@@ -66,6 +68,7 @@ def test_a_search_by_these_scores_alone_finds_every_sequence_with_its_ctc_score(
         assert_close(hypotheses(results["output"], row), expected)
 
 
+@pytest.mark.slow
 def test_scores_of_a_long_sequence_add_up_to_its_ctc_loss():
     rng = np.random.default_rng(0)
     data, labels = (8 * rng.normal(size=(1, 600, 3)), [600]), rng.integers(2, size=(1, 150))

@@ -33,6 +33,7 @@ def choose_on_a_gpu(monkeypatch, caplog):
     return cudnn_lstm.best_lstm.__wrapped__
 
 
+@pytest.mark.slow
 def test_a_gpu_uses_cudnn_when_it_agrees(choose_on_a_gpu, monkeypatch, caplog):
     monkeypatch.setattr(tf.raw_ops, "CudnnRNNV3", documented_op("ifco"))
     chosen = []

@@ -83,6 +83,7 @@ def test_an_option_names_a_layer_whose_axes_pair_with_the_inputs():
         Network({"gate": linear("data", 2), "output": layer(gated, "data", gate="gate")}, EXTERN_DATA)
 
 
+@pytest.mark.slow
 def test_in_a_loop():
     unit = {
         "sum": layer(running_sum, "data:source"),

@@ -17,6 +17,7 @@ def distance(a, b):
     return min(distance(a[1:], b) + 1, distance(a, b[1:]) + 1, distance(a[1:], b[1:]) + int(a[0] != b[0]))
 
 
+@pytest.mark.slow
 def test_the_expected_loss_weights_the_errors_of_the_networks_own_search():
     options = RISK | {"subtract_average_loss": False, "norm_scores_stop_gradient": False}
     model = make_model(

@@ -28,6 +28,7 @@ NESTED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("unit", "count"), [(ATTENTION, 5), (NESTED, 3)], ids=["attention", "nested"])
 def test_gradients_taken_after_a_loop_equal_those_summed_in_it(unit, count, monkeypatch):
     net = {

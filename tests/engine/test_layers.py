@@ -32,6 +32,7 @@ def test_every_class_has_a_case():
     assert classes_in(CASES) | classes_in(BEAM_CASES) == {entry.name for entry in LAYER_CLASSES.values()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_layer(name):
     model = make_model({"x": linear("data", 6), **layers_of(name)}, behavior_version=VERSION)
@@ -81,6 +82,7 @@ def check_gradients(model):
     model.set_params(start)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_layer_in_a_loop_and_moved_out_of_it(name):
     """Pitfall: a layer that is moved out of its loop computes something else."""

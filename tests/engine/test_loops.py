@@ -66,6 +66,7 @@ def test_an_open_loop_ends_for_each_sequence_alone(include_eos, lengths):
     assert result.values[1, : lengths[1]].tolist() == list(range(lengths[1]))
 
 
+@pytest.mark.slow
 def test_a_step_can_attend_to_the_sequence_that_its_loop_runs_along():
     unit = {
         "energy": layer("dot", ["base:data", "data:source"], reduce="F"),
@@ -112,6 +113,7 @@ def with_parameters_of(model, other, old, new):
     return other
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STEP_OR_SEQUENCE)
 def test_a_layer_with_state_computes_in_a_loop_what_it_does_on_a_sequence(name):
     batch, layers = make_batch(junk=np.nan), {"x": linear("data", 4), **STEP_OR_SEQUENCE[name]}
@@ -120,6 +122,7 @@ def test_a_layer_with_state_computes_in_a_loop_what_it_does_on_a_sequence(name):
     assert_close(*(model.forward(batch, ["output"])["output"].values for model in (stepped, whole)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STEP_OR_SEQUENCE)
 def test_a_mask_in_a_loop_equals_a_mask_on_the_sequence(name):
     unit = layer("subnetwork", "data", subnetwork={"x": linear("data", 4), **STEP_OR_SEQUENCE[name]})
@@ -165,6 +168,7 @@ def test_a_dropout_mask_is_shared_over_time_by_default(shape, shared):
     assert (kept == kept[0]).all() == shared
 
 
+@pytest.mark.slow
 def test_batch_statistics_in_a_loop_leave_out_ended_sequences():
     batch = make_batch(lengths=(3, 3, 1), label_lengths=(1, 1, 1), junk=1e4)
     net = loop({"output": layer("batch_norm", "data:source", masked_time=True), "probe": probe("output")})
@@ -175,6 +179,7 @@ def test_batch_statistics_in_a_loop_leave_out_ended_sequences():
     assert_close(result["output"].values[:2, 2], (step - step.mean(0)) / np.sqrt(step.var(0) + 1e-3) * gamma + beta)
 
 
+@pytest.mark.slow
 def test_nothing_after_a_sequences_end_reaches_the_gradient():
     unit = {
         "size": layer("eval", "data:source", eval="tf.math.log(tf.abs(source(0)))"),
@@ -185,6 +190,7 @@ def test_nothing_after_a_sequences_end_reaches_the_gradient():
     assert all(np.isfinite(gradient).all() and gradient.any() for gradient in gradients.values())
 
 
+@pytest.mark.slow
 def test_nested_loops_see_each_others_steps():
     inner = {
         "output": layer("combine", ["prev:output", "data:source", "base:prev:output"], kind="add"),
@@ -203,6 +209,7 @@ def test_nested_loops_see_each_others_steps():
         assert_close(results["output"].values[1, step], value)
 
 
+@pytest.mark.slow
 def test_a_condition_in_a_loop_takes_one_branch_each_step():
     root = layer("eval", "x", eval="tf.sqrt(source(0))")
     unit = {
@@ -223,6 +230,7 @@ def test_a_condition_in_a_loop_takes_one_branch_each_step():
     assert signs == {True, False}
 
 
+@pytest.mark.slow
 def test_parts_of_a_layer_can_be_carried_and_read_outside():
     unit = {"parts": layer("split", "data:source", size_splits=[1, 2]), "output": layer("copy", "prev:parts/1")}
     batch = make_batch()
@@ -230,6 +238,7 @@ def test_parts_of_a_layer_can_be_carried_and_read_outside():
     assert_close(run(loop(unit), batch, "output/parts/0").values[0], batch["data"][0][0, :, :1])
 
 
+@pytest.mark.slow
 def test_a_loss_deep_inside_a_loop_with_a_target_named_nowhere_else():
     cell = {
         "lstm": layer("rnn_cell", "data", unit="LSTMBlock", n_out=3),
@@ -279,6 +288,7 @@ def random_unit(rng):
     return {**unit, "output": layer("copy", names[1:]), "probe": probe("output")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_random_loops_give_the_same_with_the_optimisation_on_and_off(seed):
     time = {"same_dim_tags_as": {"t": Dim(None, name="time")}}

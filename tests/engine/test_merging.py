@@ -78,6 +78,7 @@ def searched(net, lengths):
     return model, zip((x[:n] for x, n in zip(*batch["data"], strict=True)), found, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("beam_size", "with_lm"), [(1, False), (3, False), (4, True)])
 def test_a_transducer_s_hypotheses_are_summed_before_pruning(beam_size, with_lm):
     model, results = searched(search_network("transducer", beam_size, with_lm), (14, 9, 1, 0))
@@ -86,6 +87,7 @@ def test_a_transducer_s_hypotheses_are_summed_before_pruning(beam_size, with_lm)
         assert_close(found, reference.transducer_search(frames, beam_size, with_lm))
 
 
+@pytest.mark.slow
 def test_with_a_wide_beam_a_transducer_s_scores_are_those_of_its_loss():
     model, results = searched(search_network("transducer", 40), (4, 3, 0, 1))
     training = {
@@ -108,6 +110,7 @@ def test_with_a_wide_beam_a_transducer_s_scores_are_those_of_its_loss():
             assert_close(-scorer.losses_and_gradients(batch)[0]["output"], score)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("beam_size", [1, 2, 5])
 def test_merging_for_ctc_is_prefix_beam_search(beam_size):
     model, results = searched(search_network("ctc", beam_size), (30, 11, 1, 0))
@@ -117,6 +120,7 @@ def test_merging_for_ctc_is_prefix_beam_search(beam_size):
         assert_close(found, {tuple(labels): score for score, labels in prefix_beam_search(log_probs, beam_size)})
 
 
+@pytest.mark.slow
 def test_a_language_model_counts_once_for_each_label_of_ctc():
     model, results = searched(search_network("ctc", 40, with_lm=True), (5, 3, 1, 0))
     reference = Reference(model)

@@ -17,6 +17,7 @@ def sizes(net, name="output", **options):
     return [dim.size for dim in Network(net, EXTERN_DATA, **options).layer_type(name).dims]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_subnetwork", [False, True])
 def test_the_hidden_state_of_the_step_before(in_subnetwork):
     cell = layer("rnn_cell", "data" if in_subnetwork else "x", unit="LSTMBlock", n_out=2, initial_state=[0.5, -1])
@@ -113,6 +114,7 @@ def test_a_subnetwork_starts_from_its_own_initial_output():
     assert_close(outputs(net, "output")[0][0, 0], np.full(3, 2))
 
 
+@pytest.mark.slow
 def test_end_stops_a_loop_along_a_sequence_unless_it_has_a_target():
     unit = {"end": layer("compare", ":i", value=2), "output": linear(["data:source", "prev:output"], 2)}
     for options, lengths in [({}, [2, 2, 1, 0]), ({"target": "classes"}, [7, 4, 1, 0])]:
@@ -178,6 +180,7 @@ def test_a_subnetwork_reads_a_source_by_its_name():
     assert sizes(net) == [None, None, 7]
 
 
+@pytest.mark.slow
 def test_decide_cuts_every_axis_that_the_search_made():
     net = attention_model(beam_size=3) | {
         "all": linear("output", 4),

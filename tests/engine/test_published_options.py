@@ -64,6 +64,7 @@ def test_transposed_convolution_and_stft_are_tensorflows():
         )
 
 
+@pytest.mark.slow
 def test_masked_from_gives_what_masking_step_by_step_gives():
     net = {"x": linear("data", 6), **CASES["register_as_extern_data and masked_from"]}
     net |= {
@@ -127,6 +128,7 @@ def test_a_running_mean_moves_towards_the_mean_of_the_real_frames():
     )
 
 
+@pytest.mark.slow
 def test_zoneout_keeps_single_elements_in_training_and_a_share_otherwise():
     options = {"zoneout_factor_output": 0.25, "use_zoneout_output": True}
     net = {

@@ -30,6 +30,7 @@ def forced_scores(model, batch, row, sequences, layer_name="output/probabilities
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("state", "normalized"), [*((state, False) for state in STATES), ("lstm", True)])
 def test_a_wide_beam_finds_every_hypothesis_with_its_forced_score(state, normalized):
     net, batch = attention_model(state, beam_size=50, length_normalization=normalized), make_batch((5, 2), (1, 1))
@@ -44,6 +45,7 @@ def test_a_wide_beam_finds_every_hypothesis_with_its_forced_score(state, normali
         assert (np.diff(result.scores[row]) <= 0).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("end_bias", [0, 2, -100])
 def test_hypotheses_and_scores_do_not_depend_on_the_batch(end_bias):
     """Pitfall: length normalisation and `max_len_from` use the longest sequence of the batch."""
@@ -60,6 +62,7 @@ def test_hypotheses_and_scores_do_not_depend_on_the_batch(end_bias):
         assert results["decision"].lengths.tolist() == [18, 4, 2, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("beam_size", [4, 100])
 def test_with_two_choices_a_step_each_hypothesis_has_its_own_length(beam_size):
     """Pitfall: the lengths stay in the order of the first choice's beam."""
@@ -161,6 +164,7 @@ def test_an_initial_state_with_the_encoders_feature_dim_is_named_at_once(wrong, 
         Network(net, EXTERN_DATA, search=True, optimize_move_layers_out=optimize)
 
 
+@pytest.mark.slow
 def test_with_that_mistake_fixed_the_search_runs():
     net, batch = transducer({"h": "base:base:base:start", "c": 0}), make_batch((5, 2), (1, 1))
     del batch["classes"]

@@ -33,6 +33,7 @@ def two_uses(kind, reuse_params):
     return {"output": layer("rec", "data", unit=unit)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "reuse_params"),
     [

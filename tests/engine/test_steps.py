@@ -39,12 +39,14 @@ def attended(x):
     return weights / weights.sum(1, keepdims=True) @ x
 
 
+@pytest.mark.slow
 def test_cum_concat_gives_causal_attention():
     net = {"output": layer("rec", "data", unit=attention("data:source"))}
     assert_each(results_of(net), attended)
     on_and_off({"x": linear("data", 3), "y": net["output"] | {"from": "x"}, "z": probe("y")}, BATCH, (), EXTERN_DATA)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("search", [False, True])
 def test_weights_whose_length_grows_are_padded_as_an_output_and_refused_as_an_input(search):
     unit = attention("data:source")
@@ -74,6 +76,7 @@ def test_two_masks_may_name_the_selected_frames_alike():
     assert_close(result.values[0, : result.lengths[0]], 2 * SEQUENCES[0][BATCH["classes"][0][0] > 1])
 
 
+@pytest.mark.slow
 def test_cum_concat_under_a_mask_holds_only_the_steps_that_ran():
     unit = {
         "mask": layer("eval", ":i", eval="tf.equal(source(0) % 2, 0)", out_type={"dtype": "bool"}),
@@ -88,6 +91,7 @@ def test_cum_concat_under_a_mask_holds_only_the_steps_that_ran():
     assert_each(result, lambda x: attended(x[::2]).repeat(2, 0)[: len(x)])
 
 
+@pytest.mark.slow
 def test_cum_concat_follows_each_hypothesis():
     def net(total):
         unit = {

@@ -103,6 +103,7 @@ def test_stag_names_stand_for_the_users_dims():
     assert hash_of(config("a", "b", "stag-single:0:a")) != hash_of(config("a", "b", "stag-single:1:a"))
 
 
+@pytest.mark.slow
 def test_names_and_making_of_dims_never_count():
     rng = random.Random(0)
     for _ in range(300):

@@ -61,6 +61,7 @@ def test_names_of_dims_change_only_those_names_in_the_written_config(describe, r
     assert words[0] == words[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", ["3.11", "3.12", "3.13"])
 def test_the_version_of_python_changes_nothing(describe, reference, version):
     candidates = [*Path.home().glob(f".pyenv/versions/{version}.*/bin/python"), shutil.which(f"python{version}")]

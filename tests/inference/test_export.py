@@ -61,6 +61,7 @@ def network_of(search_file):
     return load_config(search_file.creator.out_returnn_config_file.get_path()).network
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [ConformerAttention, ConformerTransducer])
 def test_an_nn_model_keeps_its_search_and_gets_the_ctc_of_its_training(setup, data, kind):
     name, model = kind.__name__, partial(kind, num_layers=1, dim=8, conv_layers=0, strides=(2, 3))

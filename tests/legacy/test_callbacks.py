@@ -27,6 +27,7 @@ def test_specaugment_masks_in_training_alone(tmp_path):
     assert (first[:2, 0] == 0).sum(axis=1).max() > 1
 
 
+@pytest.mark.slow
 def test_a_resumed_training_draws_the_same_masks_and_noise(tmp_path):
     path = str(write(write_data(tmp_path), CALLBACK + MASKING + "gradient_noise = 0.5\n"))
     last = tmp_path / "model/epoch.003.h5"

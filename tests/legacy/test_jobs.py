@@ -42,6 +42,7 @@ def from_file(setup, lines=LINES, **overrides):
     return ReturnnConfig.from_file(write(setup, lines), {"train": dataset("train"), "dev": dataset("dev")} | overrides)
 
 
+@pytest.mark.slow
 def test_an_old_file_trains_exports_and_forwards(setup):
     config = from_file(setup, num_epochs=2)
     (setup / "old.config").unlink()

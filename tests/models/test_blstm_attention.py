@@ -14,6 +14,7 @@ NETWORK = attention_network(ENCODER, dim=3, internal_lm_scale=0.5)
 LM = lstm_lm_layers(num_layers=2, dim=3)
 
 
+@pytest.mark.slow
 def test_the_internal_language_model_shares_all_weights_and_ignores_the_speech():
     model = on_and_off(NETWORK, make_batch((9, 6), (2, 3)), ["output/internal_probabilities"])
     assert model.network.param_shapes == Network(attention_network(ENCODER, dim=3), EXTERN_DATA).param_shapes
@@ -24,6 +25,7 @@ def test_the_internal_language_model_shares_all_weights_and_ignores_the_speech()
     assert [np.allclose(first[name].values, second[name].values) for name in layers] == [True, False]
 
 
+@pytest.mark.slow
 def test_search_adds_the_language_model_and_subtracts_the_internal_one():
     net = attention_search_network(NETWORK, beam_size=4, lm=LM, lm_scale=0.6, internal_lm_scale=0.25)
     net["output"]["unit"]["output"]["length_normalization"] = False
@@ -43,6 +45,7 @@ def test_search_adds_the_language_model_and_subtracts_the_internal_one():
     assert len(found) == 4
 
 
+@pytest.mark.slow
 def test_the_shipped_tagger_is_the_same_with_the_optimisation_on_and_off():
     model = on_and_off(tagger.NETWORK, make_batch(), ["output"])
     assert_close(model.forward(make_batch(), ["output"])["output"].values[1].sum(), 3)

@@ -88,6 +88,7 @@ def fits(kernel, attributes):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("values", [pytest.param(values, id=name) for name, values in configs()])
 def test_every_float_op_has_a_gpu_kernel(values):
     assert float_ops_without_gpu_kernel(traced_step(values)) == set()

@@ -40,6 +40,7 @@ def trained(name):
     return model.get_params(), lambda batch: evaluate(model.feed(batch, keys))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "lm"),
     [("ctc", None), ("ctc", "transformer"), ("attention", "lstm"), ("transducer", None), ("transducer", "lstm")],
@@ -69,6 +70,7 @@ def test_scores_are_the_weighted_losses(name, lm):
             assert_close(score, float(expected))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_every_parameter_is_trained(name):
     model = Model(training_net(MODELS[name], FEATURES, LABELS).network())

@@ -188,6 +188,7 @@ def test_cross_entropy_as_a_tensor_equals_the_engines_loss():
     assert model.network.losses["own"].scale == 0.5
 
 
+@pytest.mark.slow
 def test_dropout_and_specaugment_act_only_in_training():
     with nn.Net() as net:
         ones = nn.ones(data().dims)

@@ -27,6 +27,7 @@ ROWS = sequences(*BATCH["data"])
 STEP = nn.single_step_dim
 
 
+@pytest.mark.slow
 def test_an_lstm_step_by_step_equals_one_along_the_axis_and_is_moved_out_of_the_loop():
     lstm = nn.LSTM(FEATURES, HIDDEN)
     with nn.Net(lstm) as net:
@@ -101,6 +102,7 @@ def test_cond_picks_for_each_sequence_and_the_other_branch_spoils_no_gradient():
     assert_close(model.losses_and_gradients(BATCH)[1]["bias"], np.full(3, 7 * 5**0.5 + 4 * 2**0.5))
 
 
+@pytest.mark.slow
 def test_a_mask_over_steps_equals_one_over_frames():
     root = Holder(
         lstm=nn.LSTM(FEATURES, HIDDEN),
@@ -157,6 +159,7 @@ class Recognizer(nn.Module):
         return net
 
 
+@pytest.mark.slow
 def test_a_transformer_decoder_step_by_step_equals_one_along_the_axis_and_is_moved_out_of_the_loop():
     net = Recognizer().net(search=False)
     model = on_and_off(net.net_dict, BATCH, extern_data=net.extern_data)
@@ -165,6 +168,7 @@ def test_a_transformer_decoder_step_by_step_equals_one_along_the_axis_and_is_mov
     assert ": 0 of" in model.network.notes[0]
 
 
+@pytest.mark.slow
 def test_a_full_beam_ranks_all_hypotheses_by_their_training_loss():
     training, search = (model_of(Recognizer().net(search)) for search in (False, True))
     assert training.network.param_shapes == search.network.param_shapes
@@ -185,6 +189,7 @@ def test_a_full_beam_ranks_all_hypotheses_by_their_training_loss():
         assert tuple(found["best"].values[row, : found["best"].lengths[row]]) == hypotheses[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", ["default", "classic"])
 def test_a_conformer_is_independent_of_its_batch_and_trains_every_parameter(variant):
     options = {"input_layer": nn.Conv1dSubsample(FEATURES, HIDDEN, strides=[2])}
@@ -207,6 +212,7 @@ def test_a_conformer_is_independent_of_its_batch_and_trains_every_parameter(vari
     assert all(np.isfinite(gradient).all() and gradient.any() for gradient in gradients.values())
 
 
+@pytest.mark.slow
 def test_a_search_along_frames_feeds_only_the_labels_to_a_masked_decoder():
     with_blank = LABELS + 1
     options = {"num_layers": 1, "num_heads": 2, "ff_dim": HIDDEN}

@@ -41,6 +41,7 @@ def double_loop(x, p, options):
     return result.reshape(len(x), -1) @ p["proj.weight"] + p.get("proj.bias", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learned", [False, True])
 def test_equals_a_double_loop_with_all_options_at_all_lengths(learned):
     variants = {

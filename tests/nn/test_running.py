@@ -1,5 +1,7 @@
 """From modules through a written config to training, preloading and search."""
 
+import pytest
+
 from recipe.base.literals import read_literal
 from recipe.returnn import nn
 from recipe.returnn.run.main import run
@@ -26,6 +28,7 @@ def run_values(path, values):
     run(path)
 
 
+@pytest.mark.slow
 def test_a_trained_model_recognises_when_preloaded_under_a_prefix(tmp_path):
     hidden = nn.FeatureDim("hidden", 8)
     model = nn.Sequential(nn.Linear(FEATURES, hidden), nn.tanh, nn.Linear(hidden, LETTERS + 1))

@@ -15,6 +15,7 @@ from tests.support.networks import assert_close, make_batch
 BATCH = make_batch(lengths=(7, 4), label_lengths=(3, 2))
 
 
+@pytest.mark.slow
 def test_masks_have_their_number_and_size_and_specaugment_waits_for_training():
     (x, _), batch = inputs(), make_batch(lengths=[40] * 29 + [3], label_lengths=[1] * 30)
     sizes = {"mask_axis": TIME, "broadcast_axis": FEATURES, "mask_value": 9.0}
@@ -58,6 +59,7 @@ def test_the_last_state_of_a_loop_and_declared_dims():
         other.declare_same_as(HIDDEN)
 
 
+@pytest.mark.slow
 def test_a_transformer_searches_with_the_parameters_that_it_trains():
     sizes = {"num_heads": 1, "num_encoder_layers": 1, "num_decoder_layers": 1, "target_eos_symbol": -1}
     model = nn.Transformer(model_dim=FEATURES, target_dim=LABELS, **sizes)

@@ -51,6 +51,7 @@ def search(tmp_path_factory):
     return search
 
 
+@pytest.mark.slow
 def test_a_decision_gives_text(search, capsys):
     texts = search(search_output_layer="decision", beam_size=4)
     assert texts == {"line-0": "one", "line-1": "two one", "line-2": "two"}
@@ -59,6 +60,7 @@ def test_a_decision_gives_text(search, capsys):
         search(search_output_layer="decision", n_best=2)
 
 
+@pytest.mark.slow
 def test_a_beam_gives_lists_without_its_unfilled_slots(search):
     lists = search()
     assert [n_best[0][1] for n_best in lists.values()] == list(PAIRS.values())

@@ -54,6 +54,7 @@ def test_every_epoch_is_checked_when_the_job_is_made(config):
         ReturnnTrainingJob(config(), num_epochs=4)
 
 
+@pytest.mark.slow
 def test_the_written_config_trains_and_searches(config, values):
     training = ReturnnTrainingJob(config(), num_epochs=3)
     run(training)

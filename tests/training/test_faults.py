@@ -149,6 +149,7 @@ def test_a_cut_off_hdf_file_is_named(tmp_path, size):
         run_config(tmp_path, train=train)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "value", "place"),
     [

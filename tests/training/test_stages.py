@@ -104,6 +104,7 @@ def aligned(tmp_path):
     return dataset
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", [HYBRID, SEVERAL_INPUTS], ids=["hybrid", "several_inputs"])
 def test_the_same_network_again_keeps_the_trace_and_the_optimiser(tmp_path, aligned, traces, capsys, text):
     run_text(tmp_path / "fresh", text + "get_network = make", train=aligned, num_epochs=3)
@@ -121,6 +122,7 @@ def grown(tmp_path_factory):
     return folder, keys | {"log": None}
 
 
+@pytest.mark.slow
 def test_a_change_is_logged_in_a_few_lines(grown):
     expected = """
         Epoch 3 has another network:
@@ -142,6 +144,7 @@ def test_overrides_last_as_long_as_the_network_gives_them(grown):
     assert first == 8 and second - first < 4
 
 
+@pytest.mark.slow
 def test_parameters_that_fit_are_carried_over(tmp_path, grown):
     frozen = GROWING.replace("4: {", "3: {'learning_rate': 0}, 4: {")
     run_text(tmp_path, frozen, **grown[1] | {"num_epochs": 3, "load": f"{grown[0]}/models/epoch.002.h5"})
@@ -152,6 +155,7 @@ def test_parameters_that_fit_are_carried_over(tmp_path, grown):
     assert before["output/b"].any() and after["output/W"].shape == (6, 4) and after["second/W"].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epoch", [1, 2, 3])
 def test_resuming_across_a_change_gives_the_same_bits(tmp_path, grown, epoch):
     folder, keys = grown
@@ -162,6 +166,7 @@ def test_resuming_across_a_change_gives_the_same_bits(tmp_path, grown, epoch):
     assert_same_bits(folder / "models/epoch.004.h5", tmp_path / "models/epoch.004.h5")
 
 
+@pytest.mark.slow
 def test_other_tasks_use_the_network_of_the_checkpoints_epoch(tmp_path, grown):
     folder, keys = grown
     files = {epoch: f"{folder}/models/epoch.00{epoch}.h5" for epoch in (1, 2, 3)}

@@ -44,6 +44,7 @@ def test_training_learns_with_one_trace(tmp_path, data, monkeypatch, capsys):
     assert read_literal(tmp_path / "scores") == pytest.approx({k: scores[k] for k in ("dev_score", "dev_error")}, 1e-4)
 
 
+@pytest.mark.slow
 def test_several_losses_are_named_by_layer(tmp_path, data):
     copied = {"class": "copy", "from": "data:classes", "loss": "edit_distance", "target": "classes"}
     network = NETWORK | {"aux": NETWORK["output"], "copied": copied}
@@ -54,6 +55,7 @@ def test_several_losses_are_named_by_layer(tmp_path, data):
     assert scores["dev_score_output:exp"] == math.exp(scores["dev_score_output"])
 
 
+@pytest.mark.slow
 def test_sequences_with_no_alignment_are_counted_and_teach_nothing(tmp_path, capsys):
     """Pitfall: they had a loss of 0 but a gradient."""
     corpus = utterances(3, seed=0)
@@ -88,6 +90,7 @@ def test_a_non_finite_batch_is_named_and_left_out(tmp_path, capsys):
         run_config(tmp_path / "stopped", train=spoilt, **settings, stop_on_nonfinite_train_score=True)
 
 
+@pytest.mark.slow
 def test_a_frozen_layer_keeps_its_preloaded_weights(tmp_path, data):
     run_config(tmp_path / "first", train=data["train"], num_epochs=1)
     entry = {"filename": str(tmp_path / "first/models/epoch.001"), "init_for_train": True}
@@ -112,6 +115,7 @@ def test_unusable_data_is_named(tmp_path, data, changes, message):
         run_config(tmp_path, **data | changes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "name"), [("objective", "0.25 * dev_score_aux + dev_score_output"), ("returnn", "dev_score_output")]
 )
@@ -134,6 +138,7 @@ def test_a_single_loss_is_ranked_on_a_dev_set_of_another_name(tmp_path, data, ru
     assert criterion(read_history(tmp_path / "learning_rates")).name == name
 
 
+@pytest.mark.slow
 def test_a_training_that_can_align_nothing_fails_and_such_a_dev_set_has_no_score(tmp_path):
     impossible = {f"short-{number}": (np.ones((2, 4)), "abc") for number in range(2)}
     nothing = write_dataset(tmp_path / "nothing", impossible)

@@ -23,6 +23,7 @@ def states(folder, *arguments):
     return {name: (state, *rest) for state, name, *rest in (re.split("  +", row) for row in rows)}, total
 
 
+@pytest.mark.slow
 def test_status_and_logs_follow_an_experiment(folder, either):
     folder.config(f"""
         training = Train().add_alias({AWKWARD!r})
@@ -71,6 +72,7 @@ def test_a_log_opens_with_a_command_that_reruns_its_task(folder, either):
     assert (folder / "output/x").read_text() == "a"
 
 
+@pytest.mark.slow
 def test_a_stopped_job_keeps_its_progress_and_packed_logs_are_read(folder):
     folder.config("tk.register_output('x', Train().out)")
     manager = folder.start()

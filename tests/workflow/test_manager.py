@@ -21,6 +21,7 @@ CHAIN = """
 """
 
 
+@pytest.mark.slow
 def test_a_run_links_and_prints_its_results_and_a_second_does_nothing(folder):
     folder.config(CHAIN)
     for _ in range(2):
@@ -31,6 +32,7 @@ def test_a_run_links_and_prints_its_results_and_a_second_does_nothing(folder):
     assert (folder / "alias/steps/first/output/text").read_text() == "a"
 
 
+@pytest.mark.slow
 def test_a_change_reruns_only_what_follows_it(folder):
     folder.config(CHAIN)
     folder.run()
@@ -40,6 +42,7 @@ def test_a_change_reruns_only_what_follows_it(folder):
     assert (folder / "output/x/summary.txt").read_text() == "achanged"
 
 
+@pytest.mark.slow
 def test_moving_the_setup_keeps_ids_and_repairs_links(folder):
     (folder / "data.txt").write_text("data ")
     folder.config(CHAIN.replace('Write("a")', 'Write("a", input_path("data.txt"))'))
@@ -104,6 +107,7 @@ def test_the_graph_grows_by_update_and_by_callbacks(folder):
     assert results == ["yyy", "zzz", "twice is 6"]
 
 
+@pytest.mark.slow
 def test_a_chain_longer_than_the_recursion_limit_loads(folder):
     folder.config("""
         path = tk.Path("absent.txt")
@@ -116,6 +120,7 @@ def test_a_chain_longer_than_the_recursion_limit_loads(folder):
     assert "3000 job(s) could not start" in output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("how", "ending"), [("user", "Error: line 3 is bad"), ("bug", "ZeroDivisionError: a bug")])
 def test_a_failure_shows_the_log_and_a_command_that_retries_it(folder, how, ending):
     folder.config(f"""
@@ -137,6 +142,7 @@ def test_a_failure_shows_the_log_and_a_command_that_retries_it(folder, how, endi
     assert ending in (folder / "output/broken").resolve().parents[1].joinpath("log.run.1.error.01").read_text()
 
 
+@pytest.mark.slow
 def test_a_failed_job_can_be_cleared(folder):
     folder.config("tk.register_output('x', Break('bug', resume='run', tries=2).out)")
     folder.run(status=1)
@@ -153,6 +159,7 @@ def test_a_killed_task_is_resumed_a_bounded_number_of_times(folder, resume, atte
     assert folder.calls().count("kill") == attempts
 
 
+@pytest.mark.slow
 def test_an_earlier_result_is_not_left_linked_when_its_successor_fails(folder):
     folder.config("tk.register_output('x', Write('old').out)")
     folder.run()
@@ -161,6 +168,7 @@ def test_an_earlier_result_is_not_left_linked_when_its_successor_fails(folder):
     assert not (folder / "output/x").is_symlink()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("resume", "attempts"), [("run", "xx"), (None, "x")])
 def test_ctrl_c_stops_the_workers_and_the_next_run_goes_on(folder, resume, attempts):
     folder.config(f"tk.register_output('x', Train(resume={resume!r}).out)")
@@ -177,6 +185,7 @@ def test_ctrl_c_stops_the_workers_and_the_next_run_goes_on(folder, resume, attem
     assert (folder / "output/x").read_text() == attempts
 
 
+@pytest.mark.slow
 def test_the_workers_of_a_killed_manager_are_taken_over(folder):
     folder.config("tk.register_output('x', Train().out)")
     first = folder.start()
@@ -208,6 +217,7 @@ def test_a_terminal_shows_live_progress(folder):
     os.close(terminal)
 
 
+@pytest.mark.slow
 def test_the_manuals_example(folder):
     job, config = re.findall(r"```python\n(.*?)```", (ROOT / "docs/manager.md").read_text(), re.DOTALL)
     (folder / "recipe/mine/words.py").write_text(job)
