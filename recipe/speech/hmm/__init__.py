@@ -1,0 +1,1 @@
+"""Hidden Markov models of phonemes: their topology, the automata of transcripts, alignments and priors."""
