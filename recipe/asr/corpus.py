@@ -41,6 +41,7 @@ class Corpus:
         num_train: The number of training utterances, before any dev set is held out of them.
         notes: Sentences that a reader of the results should know, such as an overlap between the sets.
         dropped: With `drop_bad_rows`, the file, line and cause of each row that was left out when the config loaded.
+        original: For what `synthesize` gave, the corpus whose sentences it says.
     """
 
     name: str
@@ -51,6 +52,7 @@ class Corpus:
     num_train: int = 0
     notes: tuple[str, ...] = ()
     dropped: tuple[str, ...] = ()
+    original: "Corpus | None" = None
 
 
 def get_corpus(

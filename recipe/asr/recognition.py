@@ -124,6 +124,11 @@ def report(name: str, recognitions: Sequence[Recognition] | Mapping[str, Recogni
         notes=list(dict.fromkeys(note for corpus in corpora for note in corpus.notes)),
         histories=_histories(rows),
         models={title: dict.fromkeys(each.scores, each.model) if each.model else {} for title, each in rows.items()},
+        originals={
+            title: {split: getattr(each.corpus.original, split) for split in each.scores}
+            for title, each in rows.items()
+            if each.corpus.original
+        },
     )
 
 
@@ -143,12 +148,13 @@ def request_report(
     notes: Sequence[str],
     histories: Mapping[str, tk.Path],
     models: Mapping[str, Mapping[str, tk.Path]],
+    originals: Mapping[str, Mapping[str, tk.Path]] | None = None,
 ) -> None:
     """Makes the jobs of a report from the arguments of `ResultsJob` and `ReportJob`, and asks for their outputs."""
     results = ResultsJob(scores, synthetic=synthetic, notes=notes, histories=histories)
     request_output(name, "results.json", results.out_results)
     request_output(name, "summary.txt", results.out_summary)
-    page = ReportJob(name, scores, corpus=corpus, synthetic=synthetic, models=models, notes=notes)
+    page = ReportJob(name, scores, corpus=corpus, synthetic=synthetic, models=models, notes=notes, originals=originals)
     request_output(name, "report.html", page.out_report)
 
 

@@ -22,6 +22,8 @@ class ReportJob(Job):
         synthetic: Whether the corpus is synthetic speech, which the page then says.
         models: `{system: {split: exported model}}`, for plots of where each model put its words.
         notes: Sentences for the top of the page. They are not hashed, so other notes don't rewrite a finished report.
+        originals: `{system: {split: manifest}}` for systems that heard synthesised speech: the recordings of the same
+            sentences. The page plays samples of both. The scores depend on these, so they are not hashed either.
 
     Example:
         job = ReportJob("asr", {"ctc": {"test": score.out_score}}, corpus="AN4", synthetic=False)
@@ -37,6 +39,7 @@ class ReportJob(Job):
         synthetic: bool,
         models: Mapping[str, Mapping[str, tk.Path]] | None = None,
         notes: Sequence[str] = (),
+        originals: Mapping[str, Mapping[str, tk.Path]] | None = None,
     ) -> None:
         if isinstance(notes, str):
             raise ConfigError("notes must be a list of sentences, not one string")
@@ -49,6 +52,7 @@ class ReportJob(Job):
                     left_out.append(f"{system} on {split}")
                     continue
                 scored = {key: getattr(job, key) for key in ("search_file", "manifest", "case_sensitive")}
+                scored["original"] = (originals or {}).get(system, {}).get(split)
                 model = (models or {}).get(system, {}).get(split)
                 self.recognitions.append({"system": system, "split": split, "score": score, "model": model, **scored})
         inputs = _creators([path for each in (*scores.values(), *(models or {}).values()) for path in each.values()])
@@ -67,7 +71,7 @@ class ReportJob(Job):
 
     @classmethod
     def hash(cls, parsed_args: dict[str, Any]) -> str:
-        return super().hash({name: value for name, value in parsed_args.items() if name != "notes"})
+        return super().hash({name: value for name, value in parsed_args.items() if name not in ("notes", "originals")})
 
     def tasks(self) -> Iterator[Task]:
         yield Task("run", resume="run", rqmt={"cpu": 1, "mem": 4, "time": 1})

@@ -3,6 +3,7 @@
 import html
 import math
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -142,3 +143,19 @@ def test_the_graph_runs_downwards_and_leaves_out_implied_arrows():
     assert {above.jobs[0].id + below.jobs[0].id for above, below in drawing.arrows} == {"ab", "bc", "ce", "de"}
     assert all(above.y < below.y for above, below in drawing.arrows)
     assert len({(box.x, box.y) for box in drawing.boxes if 0 < box.x < WIDTH}) == 5
+
+
+@pytest.mark.parametrize("recordings_are_scored", [True, False])
+def test_synthesized_sentences_are_played_beside_their_recordings(tmp_path, recordings_are_scored):
+    texts, made = [f"<word{i}>" for i in range(12)], {}
+    for name, seconds in (("real", 1), ("fake", 2)):
+        (tmp_path / name).mkdir()
+        soundfile.write(tmp_path / name / "sound.wav", np.zeros(1600 * seconds), 16000)
+        (made[name],) = recognitions(tmp_path / name, texts, {name: texts})
+    fake = replace(made["fake"], original=made["real"].manifest)
+    page = page_of(tmp_path, [fake, made["real"]] if recordings_are_scored else [fake])
+    samples = page.partition('<section id="samples">')[2].partition("</section>")[0]
+    assert re.findall(r"<h4>(\w+)", samples) == [f"u{i}" for i in range(1, 12, 2) for _ in made]
+    assert re.findall(r'data-seconds="(.*?)"', samples) == ["0.2", "0.1"] * 6 and samples.count("<audio") == 12
+    assert samples.count("&lt;word1&gt;") == (4 if recordings_are_scored else 2)
+    assert "synthesized test WER" in page and 'id="samples"' not in page_of(tmp_path, [made["real"]])

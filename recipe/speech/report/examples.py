@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from recipe.base.errors import BoulderError
 from recipe.speech.inference.folder import read_model
 from recipe.speech.inference.runner import ModelRunner
+from recipe.speech.manifest import Utterance
 from recipe.speech.report.clips import MAX_SECONDS, Clip, PlacedWord, clip_of, placed_words
 from recipe.speech.report.error_analysis import ErrorAnalysis
 from recipe.speech.scoring.score import Aligned
@@ -20,6 +21,7 @@ MAX_WORDS = 200
 class Example:
     """One utterance on the page. `aligned` and `placed` are keyed by system. `notes` say what is missing, and why."""
 
+    utterance: Utterance
     aligned: dict[str, Aligned]
     clip: Clip | None = None
     placed: dict[str, list[PlacedWord]] = field(default_factory=dict)
@@ -32,7 +34,7 @@ def examples_of(splits: Sequence[ErrorAnalysis]) -> list[list[Example]]:
     by_model: dict[str, list[tuple[str, Example]]] = defaultdict(list)
     for analysis in splits:
         names = [recognition.system for recognition in analysis.systems]
-        examples.append([_with_clip(dict(zip(names, each, strict=True))) for each in analysis.worst])
+        examples.append([with_clip(each[0].utterance, dict(zip(names, each, strict=True))) for each in analysis.worst])
         for recognition in analysis.systems[:MAX_PLOTTED_SYSTEMS]:
             for example in examples[-1]:
                 if recognition.model is None:
@@ -45,13 +47,12 @@ def examples_of(splits: Sequence[ErrorAnalysis]) -> list[list[Example]]:
     return examples
 
 
-def _with_clip(aligned: dict[str, Aligned]) -> Example:
-    utterance = next(iter(aligned.values())).utterance
+def with_clip(utterance: Utterance, aligned: dict[str, Aligned]) -> Example:
     notes = [f"Only the first {MAX_SECONDS} s are here, without plots."] if utterance.duration > MAX_SECONDS else []
     try:
-        return Example(aligned, clip_of(utterance), notes=notes)
+        return Example(utterance, aligned, clip_of(utterance), notes=notes)
     except BoulderError as error:
-        return Example(aligned, notes=[f"No audio: {error}"])
+        return Example(utterance, aligned, notes=[f"No audio: {error}"])
 
 
 def _can_be_plotted(example: Example, system: str) -> bool:

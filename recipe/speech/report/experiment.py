@@ -18,6 +18,7 @@ class ScoredSearch:
     manifest: FilePath
     case_sensitive: bool = False
     model: FilePath | None = None
+    original: FilePath | None = None  # for synthesised speech, the manifest of the recordings whose sentences it says
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,6 +16,7 @@ from recipe.speech.report.error_analysis import analyse_errors, word_pairs
 from recipe.speech.report.examples import MAX_WORDS, examples_of
 from recipe.speech.report.experiment import Experiment
 from recipe.speech.report.ranking import rankings
+from recipe.speech.report.samples import samples_of
 from recipe.speech.scoring.results import SYNTHETIC_NOTE
 
 MAX_DETAILED_SPLITS = 6
@@ -43,6 +44,7 @@ def write_report(path: FilePath, experiment: Experiment) -> None:
             written=datetime.now().astimezone(),
             rankings=ranked,
             analyses=list(zip(detailed, analyses, examples_of(analyses), strict=True)),
+            samples=samples_of(ranked),
             trainings=[(title, charts_of(histories[title])) for title in list(histories)[:MAX_TRAININGS]],
             drawing=graph.draw(experiment.jobs),
             listed_jobs={job: _logs(Path(experiment.work, job.id)) for job in experiment.jobs[:MAX_LISTED_JOBS]},

@@ -46,6 +46,10 @@ class Ranking:
     rows: list[Row]
     p_values: list[list[float]]
 
+    @property
+    def title(self) -> str:
+        return f"synthesized {self.split}" if self.rows[0].recognition.original else self.split
+
 
 def rankings(recognitions: Iterable[ScoredSearch]) -> list[Ranking]:
     """A ranking for each split and manifest, since only systems scored on the same utterances can be compared."""
