@@ -1,0 +1,1 @@
+"""Speech synthesis around the network: its inputs, pitch, and the vocoder."""
