@@ -27,7 +27,7 @@ class DecodeJob(Job):
 
     def run(self) -> None:
         from recipe.returnn.data.vocabulary import load_vocabulary
-        from recipe.speech.decoding import decode_all
+        from recipe.speech.decoding.stored import decode_all
 
         options = {key: each.get() if isinstance(each, DelayedBase) else each for key, each in self.vocabulary.items()}
         paths = self.log_probs.get_path(), self.out_search_file.get_path()

@@ -9,7 +9,7 @@ from recipe.base.errors import DataError
 from recipe.base.files import read_text
 from recipe.returnn.data.hdf import HDFWriter
 from recipe.returnn.run.search.journal import Journal, write_output
-from recipe.speech.decoding import decode_all
+from recipe.speech.decoding.stored import decode_all
 from recipe.speech.manifest import Utterance, write_manifest
 from recipe.speech.scoring import parts
 from recipe.speech.scoring.ctm import TimedWord, read_word_times, write_word_times
