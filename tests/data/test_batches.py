@@ -115,11 +115,16 @@ def test_values_that_do_not_fit_name_their_sequence(values, message):
         collate(InMemory(data=[[0], values]), [0, 1], {"data": InputFormat(shape=(), dtype="int32", num_labels=3)})
 
 
-def test_the_next_item_is_prepared_while_this_one_is_used():
-    prepared = [threading.Event() for _ in range(3)]
-    items = prefetched(lambda n: prepared[n].set() or 1 / (2 - n), range(3))
+def test_a_few_items_are_prepared_at_once_and_come_in_order():
+    together = threading.Barrier(4, timeout=10)
+    assert list(prefetched(lambda n: (together.wait(), -n)[1], range(8))) == [(n, -n) for n in range(8)]
+
+
+def test_the_next_items_are_prepared_while_this_one_is_used():
+    prepared = [threading.Event() for _ in range(6)]
+    items = prefetched(lambda n: prepared[n].set() or 1 / (2 - n), range(6))
     assert next(items) == (0, 0.5)
-    assert prepared[1].wait(10) and not prepared[2].is_set()
+    assert prepared[4].wait(10) and not prepared[5].is_set()
     assert next(items) == (1, 1.0)
     with pytest.raises(ZeroDivisionError):
         next(items)

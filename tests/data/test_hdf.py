@@ -1,5 +1,8 @@
+import os
 import pickle
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -31,6 +34,34 @@ def test_reads_what_returnn_wrote(shared, name, keys):
         for key in keys:
             for index in range(len(dataset)):
                 np.testing.assert_array_equal(dataset.read(index, key), expected[f"{name}/{key}/{index}"], strict=True)
+
+
+def test_threads_read_features_at_once_across_scattered_chunks(tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    sequences = [random.random((frames, 80), np.float32) for frames in random.integers(1, 900, 40)]
+    with HDFWriter(tmp_path / "features", 80) as writer:
+        for number, values in enumerate(sequences):  # The chunks of the second key come between those of the first.
+            writer.add(str(number), values, {"other": -values})
+    together, waited, preadv = threading.Barrier(4, timeout=10), set(), os.preadv
+
+    def meeting_preadv(*arguments):
+        if threading.get_ident() not in waited:
+            waited.add(threading.get_ident())
+            together.wait()
+        return preadv(*arguments)
+
+    monkeypatch.setattr(os, "preadv", meeting_preadv)
+    with HDFDataset([tmp_path / "features"]) as dataset, ThreadPoolExecutor(4) as threads:
+        np.testing.assert_equal(list(threads.map(lambda index: dataset.read(index, "data"), range(40))), sequences)
+    assert len(waited) == 4
+
+
+def test_features_that_were_compressed_afterwards_are_still_read(tmp_path):
+    write(tmp_path / "a", {"one": [1, 2], "two": [3]})
+    with h5py.File(tmp_path / "a", "r+") as file:
+        file.create_dataset("inputs", data=file.pop("inputs")[()], compression="gzip")
+    with HDFDataset([tmp_path / "a"]) as dataset:
+        assert content(dataset) == [("one", [1, 2]), ("two", [3])]
 
 
 def test_round_trip_with_empty_sequences_and_files(tmp_path):

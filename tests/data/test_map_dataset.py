@@ -1,4 +1,5 @@
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,6 +39,14 @@ class Ramps(MapDataset):
 
 def ramps(**methods):
     return {"class": type("Mine", (Ramps,), methods), "count": 9}
+
+
+def test_a_sequence_is_got_once_for_all_keys_while_other_threads_read():
+    with parse_dataset(ramps()).open_chunks(FORMATS) as dataset, ThreadPoolExecutor(1) as other:
+        dataset.read(1, "data")
+        other.submit(dataset.read, 2, "data").result()
+        dataset.read(1, "classes")
+        assert calls[1] == calls[2] == 1
 
 
 def epochs(options):

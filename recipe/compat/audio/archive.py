@@ -2,6 +2,7 @@
 
 import os
 import struct
+import threading
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -22,7 +23,7 @@ class ZipArchive:
     """Keeps the table of contents as arrays, in a tenth of the memory that zipfile takes for it."""
 
     def __init__(self, path: str) -> None:
-        self.path = path
+        self.path, self._lock = path, threading.Lock()
         with _reading_zip(path):
             self._file = zipfile.ZipFile(path)
             members = self._file.filelist
@@ -60,7 +61,7 @@ class ZipArchive:
             raise too_large(self.place(number))
         if member.compress_type not in _BOUNDED_METHODS or member.flag_bits & 1:
             raise DataError(f"{self.place(number)}: must be stored or deflated, and without a password")
-        with _reading_zip(self.place(number)), self._file.open(member) as file:
+        with self._lock, _reading_zip(self.place(number)), self._file.open(member) as file:
             return file.read(member.file_size + 1)
 
     def close(self) -> None:

@@ -1,9 +1,11 @@
 """From an order of sequences to padded batches."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +15,8 @@ from recipe.returnn.data.dataset import Dataset, Draw
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+BATCHES_AHEAD = 4
 
 # By data key, the padded values and each sequence's length, which is None for a key without time.
 Batch = dict[str, tuple[np.ndarray, np.ndarray | None]]
@@ -113,13 +117,11 @@ def _label_error(values: np.ndarray, num_labels: int | None) -> str | None:
 
 
 def prefetched(prepare: Callable[[T], R], items: Iterable[T]) -> Iterator[tuple[T, R]]:
-    """Yields each item with `prepare(item)`, while a thread prepares the next."""
-    with ThreadPoolExecutor(1, "prefetch") as executor:
-        waiting = None
-        for item in items:
-            upcoming = item, executor.submit(prepare, item)
-            if waiting:
-                yield waiting[0], waiting[1].result()
-            waiting = upcoming
-        if waiting:
-            yield waiting[0], waiting[1].result()
+    """Yields each item with `prepare(item)`, in order, while the next few are prepared, each in a thread."""
+    with ThreadPoolExecutor(BATCHES_AHEAD, "prefetch") as executor:
+        submitted = ((item, executor.submit(prepare, item)) for item in items)
+        waiting: deque[tuple[T, Future[R]]] = deque(islice(submitted, BATCHES_AHEAD))
+        while waiting:
+            item, prepared = waiting.popleft()
+            waiting.extend(islice(submitted, 1))
+            yield item, prepared.result()

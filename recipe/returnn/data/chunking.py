@@ -1,5 +1,6 @@
 """Cutting sequences into overlapping chunks, and giving them context, as RETURNN does."""
 
+import threading
 from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Annotated, Any
@@ -126,7 +127,7 @@ class _Chunks(Dataset):
         self._dataset, self._strides, self._left, self._right = dataset, strides, left, right
         self._counts = np.ones(len(dataset), np.int64) if counts is None else counts
         self._ends = np.cumsum(self._counts)
-        self._last_read: dict[str, tuple[tuple[int, Draw | None], np.ndarray]] = {}
+        self._last_read = threading.local()  # by data key, the sequence and draw, and the values
         size = int(self._counts.sum())
         self.tags = Strings(size, lambda chunk: dataset.tags[int(self._locate(chunk)[0])])
         self.streams = {
@@ -164,15 +165,15 @@ class _Chunks(Dataset):
         return self._read(index, key, draw)
 
     def _whole(self, sequence: int, key: str, draw: Draw | None) -> np.ndarray:
-        """A sequence's chunks follow one another, so the last one read is kept."""
-        last = self._last_read.get(key)
+        """A sequence's chunks follow one another, so each thread keeps the last one that it read."""
+        last = vars(self._last_read).get(key)
         if last is not None and last[0] == (sequence, draw):
             return last[1]
         dataset = self._dataset
         values = dataset.read(sequence, key) if draw is None else dataset.read_augmented(sequence, key, draw)
         if key in self._strides and len(values) != dataset.streams[key].lengths[sequence]:
             raise DataError(f"chunking: sequence {dataset.tags[sequence]!r} changes its length when it is augmented")
-        self._last_read[key] = (sequence, draw), values
+        vars(self._last_read)[key] = (sequence, draw), values
         return values
 
     def _read(self, index: int, key: str, draw: Draw | None) -> np.ndarray:

@@ -63,7 +63,7 @@ class Stream:
 class Dataset(ABC):
     """An open dataset: sequences in corpus order, read by index. It has no position and no current epoch.
 
-    Users write the simpler `MapDataset` instead.
+    Several threads read from it at once. Users write the simpler `MapDataset` instead.
 
     Attributes:
         tags: Each sequence's name.

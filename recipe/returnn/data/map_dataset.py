@@ -172,7 +172,7 @@ class _OpenMapDataset(Dataset):
 
     def __init__(self, source: MapDataset) -> None:
         self._source, self._lock = source, threading.RLock()
-        self._last: tuple[tuple[int, Draw | None], Arrays] | None = None
+        self._last = threading.local()
         self._lengths: dict[str, np.ndarray] = {}  # -1 where a length isn't known yet
         with _user_code(type(source)):
             size = len(source)
@@ -221,16 +221,16 @@ class _OpenMapDataset(Dataset):
         return int(self._lengths[key][index])
 
     def _sequence(self, index: int, draw: Draw | None) -> Arrays:
-        """A batch asks for the keys of a sequence one after the other, so the last sequence is kept."""
-        with self._calling(index):
-            if self._last is None or self._last[0] != (index, draw):
+        """A batch asks for the keys of a sequence one after the other, so each thread keeps its last sequence."""
+        if getattr(self._last, "key", None) != (index, draw):
+            with self._calling(index):
                 arrays = self._arrays(self._source[index])
                 self._note_lengths(index, arrays)
                 if draw is not None:
                     seed = [*(part % 2**32 for part in draw), zlib.crc32(self.tags[index].encode(errors="replace"))]
                     arrays = self._arrays(self._source.augment(arrays, np.random.default_rng(seed)))
-                self._last = (index, draw), arrays
-            return self._last[1]
+            self._last.key, self._last.arrays = (index, draw), arrays
+        return self._last.arrays
 
     def _note_lengths(self, index: int, arrays: Arrays) -> None:
         for key, values in arrays.items():

@@ -1,5 +1,6 @@
 """HDFDataset: reading sequences from HDF files in any order."""
 
+import os
 from bisect import bisect_right
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ import numpy as np
 from recipe.base.errors import DataError
 from recipe.base.files import FilePath
 from recipe.returnn.data.dataset import Dataset, FilePool, Stream
+from recipe.returnn.data.hdf.extents import Extents
 from recipe.returnn.data.hdf.files import CHECKSUMS, check_size, open_hdf, read_strings, reading_hdf, sequence_checksum
 from recipe.returnn.data.tags import PackedStrings
 from recipe.returnn.data.vocabulary import LabelTable
@@ -53,8 +55,7 @@ class HDFDataset(Dataset):
         row = index - file.first_index
         start, end = file.offsets[key][row : row + 2].tolist()
         try:
-            with self._files.lock:
-                values: np.ndarray = self._files[number].arrays[key][start:end]
+            values = self._read_rows(number, key, start, end)
         except Exception:
             with reading_hdf(file.path, "an HDF dataset"):  # Entered only now: it takes a tenth of a short read's time.
                 raise
@@ -67,6 +68,18 @@ class HDFDataset(Dataset):
 
     def close(self) -> None:
         self._files.close()
+
+    def _read_rows(self, number: int, key: str, start: int, end: int) -> np.ndarray:
+        """Features with checksums are read outside the lock, so that several threads can wait for the disk at once."""
+        with self._files.lock:
+            file = self._files[number]
+            if key != "data" or (extents := self._contents[number].extents) is None:
+                return np.asarray(file.arrays[key][start:end])
+            descriptor = os.dup(file.descriptor)  # The pool may close the file meanwhile.
+        try:
+            return extents.read(descriptor, start, end)
+        finally:
+            os.close(descriptor)
 
 
 class _Contents:
@@ -85,10 +98,12 @@ class _Contents:
             self.frame_shapes = {key: file[name].shape[1:] for key, name in self.arrays.items()}
             self.offsets = self._read_offsets(file, count)
             self.checksums: np.ndarray | None = None
+            self.extents: Extents | None = None
             if CHECKSUMS in file:
                 if file[CHECKSUMS].shape != (count,):
                     raise ValueError(f"{CHECKSUMS} has the shape {file[CHECKSUMS].shape}, but there are {count} tags")
                 self.checksums = file[CHECKSUMS][()]
+                self.extents = Extents.of(file["inputs"]) if "data" in self.arrays else None
 
     def _read_offsets(self, file: h5py.File, count: int) -> dict[str, np.ndarray]:
         """By data key, the frame at which each sequence starts, and the end of the last."""
@@ -122,6 +137,7 @@ class _Contents:
 class _OpenFile:
     def __init__(self, contents: _Contents) -> None:
         self._file = open_hdf(contents.path)
+        self.descriptor: int = self._file.id.get_vfd_handle()
         self.arrays = {key: self._open_array(name) for key, name in contents.arrays.items()}
 
     def _open_array(self, name: str) -> h5py.Dataset:
