@@ -1,7 +1,8 @@
-"""Matmuls in bfloat16."""
+"""Matmuls in bfloat16 and TF32."""
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from recipe.returnn import Network, NetworkError
 from recipe.returnn.backend import Model
@@ -43,6 +44,14 @@ def test_no_precision_rounds_what_a_layer_only_moves():
     np.testing.assert_array_equal(moved.values, labels)
 
 
+def test_a_gpu_may_round_to_tf32_unless_the_model_that_runs_is_float32():
+    network = Network({"output": MATMULS["linear"]}, EXTERN_DATA)
+    models = {precision: Model(network, precision=precision) for precision in ("tf32", "float32", "bfloat16")}
+    for precision, model in models.items():
+        model.forward(make_batch(), ["output"])
+        assert tf.config.experimental.tensor_float_32_execution_enabled() == (precision != "float32")
+
+
 def test_an_unknown_precision_is_refused():
-    with pytest.raises(NetworkError, match="'float32' or 'bfloat16', not 'float16'"):
+    with pytest.raises(NetworkError, match="'float32' or 'tf32' or 'bfloat16', not 'float16'"):
         Model(Network({"output": MATMULS["linear"]}, EXTERN_DATA), precision="float16")

@@ -25,7 +25,7 @@ from tests.support.toy import (
 )
 
 KILLS = int(os.environ.get("BOULDER_KILLS", 6))
-STEP, EVALUATION = "run.train.optimization.steps:Steps.train", "run.evaluate:Evaluator.evaluate"
+STEP, EVALUATION = "run.train.optimization.steps:Steps.launch", "run.evaluate:Evaluator.launch_evaluation"
 WRITE_ARRAY = "checkpoints.checkpoint:_write_array"
 # Between any two of the writes that end a batch or an epoch.
 BETWEEN_WRITES = (

@@ -180,7 +180,7 @@ def test_running_out_of_memory_names_the_batch_and_the_key(tmp_path, monkeypatch
     def exhaust(*arguments, **keywords):
         raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
 
-    for owner, name in ((Steps, "train"), (Evaluator, "evaluate"), (Model, "forward")):
+    for owner, name in ((Steps, "launch"), (Evaluator, "launch_evaluation"), (Model, "forward")):
         monkeypatch.setattr(owner, name, exhaust)
     monkeypatch.chdir(tmp_path)
     dataset = write_dataset(tmp_path / "data", {"a": (np.ones((4, 4)), "a"), "b": (np.ones((9, 4)), "b")})

@@ -21,7 +21,7 @@ from tests.support.toy import (
     write_dataset,
 )
 
-STEP = "run.train.optimization.steps:Steps.train"
+STEP = "run.train.optimization.steps:Steps.launch"
 BARRIER = "run.train.distribution.replicas:Replicas.barrier"
 # With dropout, L2 and a loss that is divided by the whole batch's frames. Batches have 4, 4, 4 and 1 sequences.
 SHARED = {

@@ -14,7 +14,7 @@ from recipe.returnn.backend import lowerings, stepping  # noqa: F401
 from recipe.returnn.backend.checks import network_errors
 from recipe.returnn.backend.context import Context
 from recipe.returnn.backend.feed import Feed
-from recipe.returnn.backend.kernels.precision import PRECISIONS
+from recipe.returnn.backend.kernels.precision import PRECISIONS, switch_tf32
 from recipe.returnn.backend.named import Named
 from recipe.returnn.backend.usage import Usage
 from recipe.returnn.data.batching import Batch
@@ -74,6 +74,7 @@ class Model:
         network: The checked network.
         seed: Determines the initial parameters and all random masks.
         precision: "float32", or "bfloat16" to round the operands and results of matmuls and convolutions to that.
+            "tf32" is float32, but lets a GPU's tensor cores round their operands.
 
     Example:
         >>> network = Network({"output": {"class": "linear", "from": "data", "n_out": 5}}, {"data": {"dim": 3}})
@@ -85,6 +86,7 @@ class Model:
     def __init__(self, network: Network, seed: int = 0, precision: str = "float32") -> None:
         if precision not in PRECISIONS:
             raise NetworkError(f"precision must be {' or '.join(map(repr, PRECISIONS))}, not {precision!r}")
+        switch_tf32(precision)
         self.network, self.seed, self.precision = network, seed, precision
         self.variables = {name: _variable(network, name, seed) for name in network.params}
         self._spare: dict[str, np.ndarray] = {}  # values for layers that are built only on request
@@ -255,6 +257,7 @@ class Model:
         return tf.function(run, input_signature=[self.signature(keys)], autograph=False)
 
     def _call(self, purpose: Hashable, batch: Batch, keys: Sequence[str]) -> Any:
+        switch_tf32(self.precision)  # Another model may have switched it since.
         with network_errors():
             return tf.nest.map_structure(np.asarray, self._traces[purpose](self.feed(batch, keys)))
 

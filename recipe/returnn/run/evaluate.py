@@ -11,6 +11,7 @@ import tensorflow as tf
 from recipe.base.files import write_text
 from recipe.returnn.backend import Model
 from recipe.returnn.backend.checks import network_errors
+from recipe.returnn.backend.devices import on_device
 from recipe.returnn.backend.model import Evaluation
 from recipe.returnn.checkpoints.scores import Sums, format_scores
 from recipe.returnn.data.batching import Batch
@@ -34,12 +35,17 @@ class Evaluator:
         return self._model.feed(batch, self._keys)
 
     def feeds(self, loader: Loader, plan: Sequence[np.ndarray]) -> Iterator[tuple[np.ndarray, Any]]:
-        """The indices of each batch, and the batch in the form that a step takes."""
-        return loader.batches(plan, self.feed)
+        """The indices of each batch, and the batch in the form that a step takes, on the step's device."""
+        return loader.batches(plan, lambda batch: on_device(self.feed(batch)))
 
     def evaluate(self, feed: Any) -> Sums:
+        return self.launch_evaluation(feed)()
+
+    def launch_evaluation(self, feed: Any) -> Callable[[], Sums]:
+        """Starts `evaluate`, and returns a function that waits for its result. A GPU computes meanwhile."""
         with network_errors():
-            return to_sums(self._traced_evaluate(feed))
+            sums = self._traced_evaluate(feed)
+        return lambda: to_sums(sums)
 
     def _signature(self) -> Any:
         return self._model.signature(self._keys)
@@ -80,12 +86,15 @@ def score_dataset(
     evaluator: Evaluator, loader: Loader, epoch: int, *, exp: bool, after_batch: Callable[[], None] = lambda: None
 ) -> DatasetScores:
     """Scores an epoch of a dataset. `exp` adds the exponential of each loss."""
-    sums, sequences = Sums(), 0
+    results, sequences = [], 0
     for indices, feed in evaluator.feeds(loader, loader.epoch_plan(epoch)):
         with loader.computing(indices):
-            sums += evaluator.evaluate(feed)
+            results.append(evaluator.launch_evaluation(feed))
         sequences += len(indices)
         after_batch()
+    sums = Sums()
+    for result in results:
+        sums += result()
     return dataset_scores(sums, sequences, loader.name, exp=exp, title=loader.name)
 
 

@@ -80,7 +80,16 @@ class Loader:
 
     def batches(self, plan: Sequence[np.ndarray], convert: Callable[[Batch], T]) -> Iterator[tuple[np.ndarray, T]]:
         """The indices of each batch and `convert(batch)`, prepared in the background."""
-        return prefetched(lambda indices: convert(self.collate(indices)), plan)
+        return self.prepared(plan, lambda indices: convert(self.collate(indices)))
+
+    def prepared(self, plan: Sequence[np.ndarray], read: Callable[[np.ndarray], T]) -> Iterator[tuple[np.ndarray, T]]:
+        """The indices of each batch and `read(indices)`. Several batches are read at once, ahead of their use."""
+
+        def prepare(indices: np.ndarray) -> T:
+            with self.computing(indices):
+                return read(indices)
+
+        return prefetched(prepare, plan)
 
     def describe(self, indices: np.ndarray, limit: int = 20) -> str:
         """The tags of some sequences, for a message."""
@@ -96,16 +105,22 @@ class Loader:
     def computing(self, indices: np.ndarray, place: str = "", key: str = "batch_size") -> AbstractContextManager[None]:
         """Turns running out of memory in the block into an error that names the batch and the `key` to lower."""
 
-        def message() -> str:
+        def message(of_gpu: bool) -> str:
             longest = int(self.dataset.sort_lengths[indices].max())
             if len(indices) > 1:
                 batch = f"{len(indices)} sequences of up to {longest} frames"
                 advice = f"Lower {key} to below {len(indices) * longest}, or set max_seqs."
+                if of_gpu and self.name == "train":
+                    advice += " accum_grad_multiple_step or more GPUs keep an update as large as it was."
             else:
                 batch = f"one sequence of {longest} frames"
                 remedy = "Leave it out with max_seq_length" if self.name == "train" else "Cut it into shorter ones"
-                advice = f"A lower {key} can't help. {remedy}, or ask for more memory."
-            return f"{place or self.name}: out of memory in a batch of {batch} ({self.describe(indices, 3)}). {advice}"
+                more = "a larger GPU" if of_gpu else "more memory"
+                advice = f"A lower {key} can't help. {remedy}, or ask for {more}."
+            if of_gpu:
+                advice += " Check with nvidia-smi that no other process uses the GPU."
+            memory, tags = "GPU memory" if of_gpu else "memory", self.describe(indices, 3)
+            return f"{place or self.name}: out of {memory} in a batch of {batch} ({tags}). {advice}"
 
         return reporting_out_of_memory(message)
 

@@ -17,12 +17,16 @@ log = logging.getLogger(__name__)
 
 _FIND_GPUS = "import sys; sys.modules['keras'] = None; import tensorflow as tf; tf.config.list_physical_devices('GPU')"
 _CUDA_FAILURE = re.compile(r"\] (.*(?:Could not (?:load|find)|Cannot dlopen|cuInit|kernel driver|kernel version).*)")
+# Where an allocation fails in a copy to the GPU, in cuDNN or in the driver, TensorFlow raises errors of other kinds.
+_GPU_ALLOCATION_FAILED = re.compile(r"Dst tensor is not initialized|_ALLOC_FAILED|_OUT_OF_MEMORY|RESOURCE_EXHAUSTED")
 
 
 def prepare_environment() -> None:
     """Sets the variables that TensorFlow reads on import, unless the user has. Call it before executing a config."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or TensorFlow takes all of a GPU's memory at once
+    # Op by op, nearly every batch has a new shape, for which each convolution would time all of cuDNN's algorithms.
+    os.environ.setdefault("TF_CUDNN_USE_AUTOTUNE", "0")
     threads = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     if threads.isdecimal() and int(threads) > 0:
         os.environ.setdefault("TF_NUM_INTRAOP_THREADS", threads)
@@ -81,16 +85,22 @@ def choose_devices(device: str | None, wanted: int = 1, local_rank: int = 0) -> 
 
 
 @contextmanager
-def reporting_out_of_memory(message: Callable[[], str]) -> Iterator[None]:
-    """Turns running out of host or GPU memory in the block into a `BoulderError` with the text `message()`."""
+def reporting_out_of_memory(message: Callable[[bool], str]) -> Iterator[None]:
+    """Turns running out of host or GPU memory in the block into a `BoulderError` with the text `message(of_gpu)`."""
     try:
         yield
     except Exception as error:
         tf = sys.modules.get("tensorflow")
-        if isinstance(error, MemoryError) or (tf and isinstance(error, tf.errors.ResourceExhaustedError)):
-            log.debug("%s", error)
-            raise BoulderError(message()) from None
-        raise
+        if isinstance(error, MemoryError):
+            of_gpu = False
+        elif tf and isinstance(error, tf.errors.ResourceExhaustedError):
+            of_gpu = bool(tf.config.get_visible_devices("GPU")) and "device:CPU:0 by allocator" not in error.message
+        elif tf and isinstance(error, tf.errors.OpError) and _GPU_ALLOCATION_FAILED.search(error.message):
+            of_gpu = True
+        else:
+            raise
+        log.debug("%s", error)
+        raise BoulderError(message(of_gpu)) from None
 
 
 def _why_no_gpu() -> str:

@@ -5,7 +5,15 @@ from typing import Any
 
 import tensorflow as tf
 
-PRECISIONS = {"float32": tf.float32, "bfloat16": tf.bfloat16}
+PRECISIONS = {"float32": tf.float32, "tf32": tf.float32, "bfloat16": tf.bfloat16}
+
+
+def switch_tf32(precision: str) -> None:
+    """Lets a GPU round the operands of float32 products to TF32's ten bits of mantissa, unless that is "float32".
+
+    TensorFlow has one switch for the process, which is on at first. It is read when an op runs or is compiled.
+    """
+    tf.config.experimental.enable_tensor_float_32_execution(precision != "float32")
 
 
 def in_precision(

@@ -49,7 +49,7 @@ class Options:
     task: Literal["train", "eval", "forward", "search", "compute_priors"] = "train"
     device: Literal["cpu", "gpu"] | None = None
     random_seed: Natural = 0
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Literal["float32", "tf32", "bfloat16"] = "float32"
     log: str | list[str] | None = None
     log_verbosity: Natural | list[Natural] = 3
 

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -52,7 +53,7 @@ def run(
     _check_dumps(config)
     trains = config.options.task == "train" and not profile
     worker = Worker.from_environment(config.options.num_replicas) if trains else Worker()
-    with _logging_to(config.options, worker), reporting_out_of_memory(lambda: _outside_batches(config)):
+    with _logging_to(config.options, worker), reporting_out_of_memory(partial(_outside_batches, config)):
         log.info("Task %s of %s", config.options.task, os.fspath(path))
         # The tasks are imported late, so that whatever can fail without TensorFlow fails before it loads.
         try:
@@ -65,11 +66,11 @@ def run(
             terminate()
 
 
-def _outside_batches(config: Config) -> str:
-    return (
-        f"out of memory outside any batch, with a network of {_num_parameters(config):,} parameters."
-        " Ask for more memory (mem_rqmt), or use a smaller network or dataset."
-    )
+def _outside_batches(config: Config, of_gpu: bool) -> str:
+    where = f"outside any batch, with a network of {_num_parameters(config):,} parameters"
+    if of_gpu:
+        return f"out of GPU memory {where}. Check with nvidia-smi that no other process uses the GPU."
+    return f"out of memory {where}. Ask for more memory (mem_rqmt), or use a smaller network or dataset."
 
 
 def _num_parameters(config: Config) -> int:

@@ -3,14 +3,18 @@
 import logging
 import math
 import time
+from collections import deque
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from recipe.base.errors import BoulderError, DataError
 from recipe.returnn.backend import Model
+from recipe.returnn.backend.devices import on_gpu
 from recipe.returnn.checkpoints.checkpoint import Checkpoint, EpochSoFar
 from recipe.returnn.checkpoints.history import (
     EpochData,
@@ -21,7 +25,7 @@ from recipe.returnn.checkpoints.history import (
     returnn_score_key,
     save_position,
 )
-from recipe.returnn.checkpoints.scores import format_scores
+from recipe.returnn.checkpoints.scores import Sums, format_scores
 from recipe.returnn.run.config.options import Config, TrainOptions
 from recipe.returnn.run.config.step_schedules import Progress
 from recipe.returnn.run.evaluate import DatasetScores, dataset_scores, score_dataset
@@ -58,6 +62,16 @@ def train(config: Config[TrainOptions], model: Model, start: Checkpoint, replica
             _Training(state, start, events, signals).run()
 
 
+class _Launched(NamedTuple):
+    """A step whose result the host has not read yet. `result` waits for it."""
+
+    place: str
+    indices: np.ndarray
+    step: int
+    rate: float
+    result: Callable[[], Sums | None]
+
+
 class _Training:
     def __init__(self, state: TrainState, start: Checkpoint, events: Events | None, signals: list[int]) -> None:
         self._state, self._replicas, self._events, self._signals = state, state.replicas, events, signals
@@ -66,6 +80,10 @@ class _Training:
         self._so_far, self._share_of_epoch = start.within or EpochSoFar(), 0.0
         self._saved_step, self._saved_at = start.step, time.monotonic()
         self._logged_criterion = ""
+        self._launched: deque[_Launched] = deque()
+        # A GPU gets its next step before the host waits for the last. A training that is to stop at a step that isn't
+        # finite doesn't run ahead, so that the diagnosis sees that step's weights.
+        self._steps_ahead = int(on_gpu() and not self._options.stop_on_nonfinite_train_score)
 
     def run(self) -> None:
         while self._epoch < self._options.num_epochs:
@@ -123,22 +141,32 @@ class _Training:
         for done, (indices, feed) in enumerate(steps.feeds(loader, plan[first:]), first + 1):
             place, rate = f"{title}, batch {done}/{len(plan)}", rate_of(self._step + 1, done)
             with loader.computing(indices, place):
-                sums = steps.train(feed, step=self._step, learning_rate=rate)
-            if sums is None:
-                self._report_not_finite(place, indices)
-            else:
-                so_far.sums += sums
-                so_far.usable_batches += 1
-                log.debug("%s: %s, learning rate %.3g", place, format_scores(sums.scores("train")), rate)
-                if self._events and self._step % _STEPS_BETWEEN_EVENTS == 0:
-                    self._events.add("step", self._step + 1, sums.scores("train") | {"learning_rate": rate})
+                result = steps.launch(feed, step=self._step, learning_rate=rate)
+            self._launched.append(_Launched(place, indices, self._step, rate, result))
+            self._read_results(but=self._steps_ahead)
             self._step, so_far.sequences = self._step + 1, int(ends[done - 1])
             self._share_of_epoch = done / len(plan)
-            if time.monotonic() - last_line > _SECONDS_BETWEEN_PROGRESS_LINES:
+            if so_far.usable_batches and time.monotonic() - last_line > _SECONDS_BETWEEN_PROGRESS_LINES:
                 last_line = time.monotonic()
                 log.info("%s: %s", place, format_scores(so_far.sums.scores("train")))
             self._after_batch()
+        self._read_results()
         return rate_of(self._step, len(plan))
+
+    def _read_results(self, but: int = 0) -> None:
+        """Waits for the launched steps, `but` the last so many, and adds their scores to the epoch's."""
+        while len(self._launched) > but:
+            place, indices, step, rate, result = self._launched.popleft()
+            with self._state.loaders["train"].computing(indices, place):
+                sums = result()
+            if sums is None:
+                self._report_not_finite(place, indices, step)
+                continue
+            self._so_far.sums += sums
+            self._so_far.usable_batches += 1
+            log.debug("%s: %s, learning rate %.3g", place, format_scores(sums.scores("train")), rate)
+            if self._events and step % _STEPS_BETWEEN_EVENTS == 0:
+                self._events.add("step", step + 1, sums.scores("train") | {"learning_rate": rate})
 
     def _train_scores(self) -> DatasetScores:
         """The scores of the epoch's batches. It is an error if the model could learn from none of them."""
@@ -171,9 +199,9 @@ class _Training:
         counted = [layer for layer in sorted(scales) if scales[layer] and main.unaligned.get(layer, 0) < 1]
         return {f"{main_dataset(scores)}_score_{layer}": scales[layer] for layer in counted}
 
-    def _report_not_finite(self, place: str, indices: np.ndarray) -> None:
+    def _report_not_finite(self, place: str, indices: np.ndarray, step: int) -> None:
         state = self._state
-        cause = state.diagnosis.explain(state.loaders["train"], self._replicas.shares(indices), self._step)
+        cause = state.diagnosis.explain(state.loaders["train"], self._replicas.shares(indices), step)
         message = f"{place}: the loss or gradient is not finite. {cause}"
         if self._options.stop_on_nonfinite_train_score:
             raise BoulderError(message)
@@ -184,6 +212,7 @@ class _Training:
         stop, minutes = self._replicas.any(bool(self._signals)), self._options.save_interval_minutes
         is_due = time.monotonic() - self._saved_at >= 60 * (math.inf if minutes is None else minutes)
         if (stop or is_due) and self._step != self._saved_step:
+            self._read_results()
             self._save(self._so_far)
         if stop:
             self._replicas.barrier()  # Slurm ends all workers with the first, so they wait for the chief's checkpoint.

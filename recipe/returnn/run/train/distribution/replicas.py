@@ -66,10 +66,9 @@ class Replicas:
                 num_accelerators={"GPU": worker.replicas if device_type == "GPU" else 0},
                 rpc_layer="grpc",
             )
-            options = tf.distribute.experimental.CommunicationOptions(bytes_per_pack=32 * 2**20)
             handler = signal.getsignal(signal.SIGTERM)
             try:
-                strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
+                strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, _communication(device_type))
             except (RuntimeError, tf.errors.OpError) as error:
                 raise BoulderError(f"the workers at {', '.join(addresses)} can't connect: {reason(error)}") from None
             signal.signal(signal.SIGTERM, handler)  # TensorFlow has put in one that ignores the signal.
@@ -133,6 +132,13 @@ class Replicas:
         """
         with suppress(tf.errors.OpError):
             self.barrier()
+
+
+def _communication(device_type: str) -> tf.distribute.experimental.CommunicationOptions:
+    """Unless asked for NCCL, TensorFlow sends even the gradients of GPUs through host memory and gRPC."""
+    ways = tf.distribute.experimental.CommunicationImplementation
+    way = ways.NCCL if device_type == "GPU" else ways.AUTO
+    return tf.distribute.experimental.CommunicationOptions(bytes_per_pack=32 * 2**20, implementation=way)
 
 
 def _bypass_proxies(addresses: Sequence[str]) -> None:

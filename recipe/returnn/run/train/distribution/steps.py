@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from recipe.returnn.backend import Model
-from recipe.returnn.data.batching import prefetched
+from recipe.returnn.backend.devices import on_device
 from recipe.returnn.run.config.options import Config, TrainOptions
 from recipe.returnn.run.evaluate import traced_sums
 from recipe.returnn.run.loader import Loader
@@ -44,14 +44,14 @@ class ReplicatedSteps(Steps):
             # A replica without sequences must still take part in the sums. It gets one that counts for nothing.
             return [
                 _Part(
-                    self.feed(loader.collate(share.indices if len(share.indices) else indices[:1])),
+                    on_device(self.feed(loader.collate(share.indices if len(share.indices) else indices[:1])), device),
                     np.int32(share.first_row if len(share.indices) else 0),
                     np.float32(len(share.indices) / len(indices)),
                 )
-                for share in self._replicas.own_shares(indices)
+                for share, device in zip(self._replicas.own_shares(indices), self._replicas.devices, strict=True)
             ]
 
-        return prefetched(parts, plan)
+        return loader.prepared(plan, parts)
 
     def _signature(self) -> Any:
         part = _Part(super()._signature(), tf.TensorSpec((), tf.int32), tf.TensorSpec((), tf.float32))

@@ -1,6 +1,6 @@
 """The training step on one device."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -26,9 +26,13 @@ class Steps(Evaluator):
 
     def train(self, feed: Any, *, step: int, learning_rate: float) -> Sums | None:
         """Updates the model with a batch. Returns None, and changes nothing, if the loss or gradient isn't finite."""
+        return self.launch(feed, step=step, learning_rate=learning_rate)()
+
+    def launch(self, feed: Any, *, step: int, learning_rate: float) -> Callable[[], Sums | None]:
+        """Starts `train`, and returns a function that waits for its result. A GPU computes meanwhile."""
         with network_errors():
             used, sums = self._traced_train(feed, np.int64(step), np.float32(learning_rate))
-        return to_sums(sums) if used else None
+        return lambda: to_sums(sums) if used else None
 
     @without_full_collections()
     def _train(self, feed: Any, step: tf.Tensor, learning_rate: tf.Tensor) -> tuple[tf.Tensor, Any]:
