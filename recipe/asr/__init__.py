@@ -20,6 +20,7 @@ from recipe.asr.systems import System, TrainedLm, continue_training, train, trai
 from recipe.asr.tokenizers import Bpe, Characters, Labels, Tokenizer, Unigram
 from recipe.asr.training import TrainedNetwork, Training, train_network
 from recipe.asr.tuning import pick_best_epoch, sweep
+from recipe.asr.words import Lexicon, Ngram, get_lexicon, get_ngram, lexicon_for, spell, train_ngram
 from recipe.base.errors import ConfigError
 from recipe.models.conformer import ConformerAttention, ConformerCtc, ConformerTransducer
 from recipe.models.convolutional import ConvCtc
@@ -47,11 +48,13 @@ __all__ = [
     "Labels",
     "LanguageModel",
     "LevelNorm",
+    "Lexicon",
     "Lm",
     "LogMel",
     "LstmLm",
     "Model",
     "NetDictSearch",
+    "Ngram",
     "Preset",
     "Recognition",
     "Recognizer",
@@ -68,14 +71,19 @@ __all__ = [
     "Unigram",
     "continue_training",
     "get_corpus",
+    "get_lexicon",
+    "get_ngram",
+    "lexicon_for",
     "parallel_text",
     "pick_best_epoch",
     "prepare",
     "preset_for",
     "recognize",
     "report",
+    "spell",
     "sweep",
     "train",
     "train_lm",
     "train_network",
+    "train_ngram",
 ]

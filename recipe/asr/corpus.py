@@ -17,9 +17,10 @@ from recipe.speech.corpora.listing import Entry
 from recipe.speech.corpora.overlap import overlap_notes
 from recipe.speech.corpora.sources import Names, Sources, checked_sources, find_sources
 from recipe.speech.corpora.splits import audio_digest, audio_files, portable_splits, split_digest
+from recipe.speech.lexicons.files import find_lexicons
 from recipe.tasks.corpus import ImportCorpusJob, ImportSplitJob, SynthesizeCorpusJob, UnpackCorpusJob
 from recipe.tasks.download import DownloadJob
-from recipe.workflow import file_digests, tk
+from recipe.workflow import file_digests, input_path, tk
 
 NAMED_CORPORA = ("demo", "an4", "librispeech-100")
 _OFFLINE_ADVICE = (
@@ -41,6 +42,7 @@ class Corpus:
         num_train: The number of training utterances, before any dev set is held out of them.
         notes: Sentences that a reader of the results should know, such as an overlap between the sets.
         dropped: With `drop_bad_rows`, the file, line and cause of each row that was left out when the config loaded.
+        lexicons: The pronunciation lexicons that came with it, for `lexicon_for`.
         original: For what `synthesize` gave, the corpus whose sentences it says.
     """
 
@@ -52,6 +54,7 @@ class Corpus:
     num_train: int = 0
     notes: tuple[str, ...] = ()
     dropped: tuple[str, ...] = ()
+    lexicons: tuple[tk.Path, ...] = ()
     original: "Corpus | None" = None
 
 
@@ -106,7 +109,8 @@ def get_corpus(
     }
     dropped = tuple(map(str, listing.bad_rows))
     notes = report_notes(folder, splits, audio_digests, dropped)
-    return corpus_of(manifests, name=folder.name, num_train=len(listing.splits["train"]), notes=notes, dropped=dropped)
+    num_train, lexicons = len(listing.splits["train"]), tuple(map(input_path, find_lexicons(folder)))
+    return corpus_of(manifests, name=folder.name, num_train=num_train, notes=notes, dropped=dropped, lexicons=lexicons)
 
 
 def named_corpus(name: str, chosen: Sources, **options: bool) -> Corpus:
@@ -119,7 +123,8 @@ def named_corpus(name: str, chosen: Sources, **options: bool) -> Corpus:
     if name == "an4":
         advice = _OFFLINE_ADVICE.format("AN4", "an4")
         download = DownloadJob(an4.URL, "an4", an4.DIGEST, unpack=an4.CONTENT, advice=advice)
-        return corpus_of(ImportCorpusJob(download.out_file).out_manifests, name=name, num_train=an4.NUM_TRAIN)
+        manifests, lexicon = ImportCorpusJob(download.out_file).out_manifests, download.out_file.join_right(an4.LEXICON)
+        return corpus_of(manifests, name=name, num_train=an4.NUM_TRAIN, lexicons=(lexicon,))
     advice = _OFFLINE_ADVICE.format("LibriSpeech", "LibriSpeech")
     archives = [
         DownloadJob(f"{librispeech.URL}/{subset}.tar.gz", checksum=checksum, advice=advice).out_file

@@ -13,6 +13,7 @@ from recipe.asr.data import extract_features, hdf_dataset
 from recipe.asr.models import has_choice
 from recipe.asr.resources import Resources
 from recipe.asr.systems import System, TrainedLm, recognizer_keys, require_unchanged_model
+from recipe.asr.words import Lexicon
 from recipe.base.errors import ConfigError
 from recipe.base.options import Count
 from recipe.models.encoders import NetDict
@@ -65,10 +66,12 @@ class Search:
     Attributes:
         hypotheses: For each split, a file with a Python dict from utterance id to text.
         config: The config that does the whole search in the engine, if there is one. Only then is the model exported.
+        lexicon: The words that the decoder can find, if they are limited. The report then shows how many it lacks.
     """
 
     hypotheses: Mapping[str, tk.Path]
     config: ReturnnConfig | None = None
+    lexicon: Lexicon | None = None
 
 
 @runtime_checkable

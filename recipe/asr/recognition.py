@@ -9,6 +9,7 @@ from recipe.asr.data import Data, extract_features
 from recipe.asr.decoders import Decoder, Search, SearchRequest
 from recipe.asr.resources import Resources
 from recipe.asr.systems import System, require_unchanged_model
+from recipe.asr.words import Lexicon
 from recipe.base.errors import ConfigError
 from recipe.speech.frontends.log_mel import LogMel
 from recipe.speech.manifest import SPLITS
@@ -31,6 +32,7 @@ class Recognition:
         scores: For each split, a JSON file with the counts of errors.
         wer: For each split, the word error rate in percent.
         model: The exported model, for `boulder transcribe`, if there is one.
+        lexicon: The words that the decoder could find, if they were limited.
     """
 
     name: str
@@ -40,6 +42,7 @@ class Recognition:
     scores: Mapping[str, tk.Path]
     wer: Mapping[str, tk.Variable]
     model: tk.Path | None
+    lexicon: Lexicon | None = None
 
 
 def recognize(
@@ -95,6 +98,7 @@ def recognize(
         scores={split: job.out_score for split, job in scoring.items()},
         wer={split: job.out_wer for split, job in scoring.items()},
         model=_export(request, search) if export else None,
+        lexicon=search.lexicon,
     )
 
 

@@ -1,17 +1,20 @@
 """Reading users' text files, and writing files so that they are whole or absent."""
 
+import bz2
 import codecs
 import gzip
 import hashlib
 import io
+import lzma
 import os
 import re
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from recipe.base.errors import DataError
 
@@ -20,6 +23,7 @@ FilePath = str | os.PathLike[str]
 MAX_WHOLE_FILE_BYTES = 256 * 2**20
 MAX_LINE_CHARACTERS = 2**20
 _BLOCK_CHARACTERS = 2**14
+_UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _UNDECODED = re.compile("[\udc80-\udcff]")  # What "surrogateescape" makes of bytes that aren't UTF-8.
 
@@ -36,7 +40,7 @@ def reading(path: FilePath) -> Iterator[None]:
     """Turns a failure to read `path` into an error that names it."""
     try:
         yield
-    except (OSError, EOFError, zlib.error) as error:
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise DataError(f"{path}: can't be read: {reason(error)}") from None
 
 
@@ -58,10 +62,10 @@ def not_utf8(path: FilePath, line: int) -> DataError:
 
 
 def open_bytes(path: FilePath) -> io.BufferedReader | gzip.GzipFile:
-    """Opens a file for reading, through gzip if its name ends in .gz. Its checksum is verified if it has one."""
+    """Opens a file for reading, unpacked if it is a .gz, .bz2 or .xz. Its checksum is verified if it has one."""
     verify_checksum(path)
     with reading(path):
-        return gzip.open(path) if _is_gzipped(path) else open(path, "rb")
+        return _UNPACKERS.get(os.path.splitext(path)[1], open)(path, "rb")
 
 
 @contextmanager

@@ -103,7 +103,10 @@ class LabelsToHDFJob(Job):
         yield Task("run", resume="run", mini_task=True)
 
     def run(self) -> None:
-        options = {
-            name: value.get() if isinstance(value, DelayedBase) else value for name, value in self.vocabulary.items()
-        }
+        options = vocabulary_options(self.vocabulary)
         labels.write_labels(self.out_hdf.get_path(), read_manifest(self.manifest.get_path()), options)
+
+
+def vocabulary_options(vocabulary: Mapping[str, Any]) -> dict[str, Any]:
+    """The options with the names of files in place of jobs' outputs, as `load_vocabulary` takes them."""
+    return {name: value.get() if isinstance(value, DelayedBase) else value for name, value in vocabulary.items()}

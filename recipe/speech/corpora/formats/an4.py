@@ -16,6 +16,7 @@ CONTENT = (
     "wav/**/*.wav",
 )
 DIGEST = "ee8383d84f8f04bf0808377b194c31742f481f325b700ffa3d869bd13a1e12b6"
+LEXICON = "etc/an4.dic"
 NUM_TRAIN = 948
 SOURCES = {"train": ["etc/an4_train.fileids"], "test": ["etc/an4_test.fileids"]}
 

@@ -1,0 +1,28 @@
+"""Lexicons that need no linguist: words spelled by their letters, or by a tokenizer's labels."""
+
+from collections.abc import Iterable
+
+from recipe.returnn.data.vocabulary import Vocabulary
+from recipe.speech.lexicons.lexicon import Lexicon, Pronunciation
+
+
+def spell_by_letters(words: Iterable[str]) -> Lexicon:
+    """The lexicon whose units are the words' characters."""
+    return Lexicon.of((word, Pronunciation(tuple(word))) for word in words)
+
+
+def spell_by_labels(words: Iterable[str], vocabulary: Vocabulary) -> Lexicon:
+    """The lexicon whose units are the names of labels. It lacks the words that the vocabulary can't spell."""
+    spellings = ((word, labels_of(word, vocabulary)) for word in words)
+    return Lexicon.of(
+        (word, Pronunciation(tuple(vocabulary.labels[label] for label in labels)))
+        for word, labels in spellings
+        if labels
+    )
+
+
+def labels_of(text: str, vocabulary: Vocabulary) -> list[int]:
+    """The labels of a text, without an end label. There are none if they would not give the text back."""
+    labels = vocabulary.encode(text)
+    labels = labels[: len(labels) - len(vocabulary.encode(""))]
+    return labels if vocabulary.decode(labels).replace("@@ ", "") == text else []
