@@ -12,6 +12,7 @@ Example:
 from recipe.asr.corpus import Corpus, get_corpus
 from recipe.asr.data import Data, Datasets, parallel_text, prepare
 from recipe.asr.decoders import BeamSearch, CtcDecoder, Decoder, NetDictSearch, Scales, Search, SearchRequest
+from recipe.asr.hybrid import Alignment, HybridSystem, align, train_aligner, train_hybrid
 from recipe.asr.models import Lm, Model
 from recipe.asr.presets import Preset, preset_for
 from recipe.asr.recognition import Recognition, recognize, report
@@ -24,13 +25,18 @@ from recipe.asr.words import Lexicon, Ngram, get_lexicon, get_ngram, lexicon_for
 from recipe.base.errors import ConfigError
 from recipe.models.conformer import ConformerAttention, ConformerCtc, ConformerTransducer
 from recipe.models.convolutional import ConvCtc
+from recipe.models.hybrid import AcousticModel, BlstmHybrid, FeedForwardHybrid
 from recipe.models.language_models import LanguageModel, LstmLm, TransformerLm
 from recipe.models.recognizer import CtcRecognizer, LevelNorm, Recognizer
 from recipe.speech.frontends import Frontend
 from recipe.speech.frontends.log_mel import LogMel
+from recipe.speech.hmm.topology import Transitions
 
 __all__ = [
+    "AcousticModel",
+    "Alignment",
     "BeamSearch",
+    "BlstmHybrid",
     "Bpe",
     "Characters",
     "ConfigError",
@@ -44,7 +50,9 @@ __all__ = [
     "Data",
     "Datasets",
     "Decoder",
+    "FeedForwardHybrid",
     "Frontend",
+    "HybridSystem",
     "Labels",
     "LanguageModel",
     "LevelNorm",
@@ -68,7 +76,9 @@ __all__ = [
     "TrainedNetwork",
     "Training",
     "TransformerLm",
+    "Transitions",
     "Unigram",
+    "align",
     "continue_training",
     "get_corpus",
     "get_lexicon",
@@ -83,6 +93,8 @@ __all__ = [
     "spell",
     "sweep",
     "train",
+    "train_aligner",
+    "train_hybrid",
     "train_lm",
     "train_network",
     "train_ngram",

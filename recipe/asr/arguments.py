@@ -1,6 +1,6 @@
 """Checks of the steps' arguments, so that a slip in an experiment gets a sentence and not a traceback."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields
 from reprlib import repr as short_repr
 
@@ -8,6 +8,7 @@ from recipe.base.errors import BoulderError, ConfigError, near_match
 from recipe.base.options import check_option
 from recipe.compat.configs.translation import TRANSLATED_KEYS
 from recipe.returnn.run.config.options import TASKS
+from recipe.speech.manifest import SPLITS
 from recipe.tasks.config import UNHASHED_KEYS
 from recipe.workflow import DelayedBase, tk
 
@@ -24,6 +25,12 @@ def require_name(name: object) -> None:
     """Raises unless `name` can name a step's folder."""
     if not isinstance(name, str) or not name:
         raise ConfigError(f"name must be the text under which the results appear, not {short_repr(name)}")
+
+
+def require_splits(splits: Sequence[str]) -> None:
+    """Raises unless `splits` names some of a corpus's sets."""
+    if isinstance(splits, str) or not splits or not set(splits) <= set(SPLITS):
+        raise ConfigError(f"splits must be a list of some of {list(SPLITS)}, not {splits!r}")
 
 
 def check_fields(record: object, **annotations: object) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from recipe.asr.arguments import require
 from recipe.asr.corpus import Corpus
-from recipe.asr.tokenizers import Labels, Tokenizer
+from recipe.asr.tokenizers import Characters, Labels, Tokenizer
 from recipe.base.errors import ConfigError
 from recipe.base.options import check_option
 from recipe.returnn.identity.frozen import Frozen
@@ -18,6 +18,8 @@ from recipe.tasks.pipeline import CountFramesJob
 from recipe.tasks.translation import WriteTranslationDataJob
 from recipe.tasks.vocabulary import LabelsToHDFJob
 from recipe.workflow import tk
+
+_CHARACTERS = Characters()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,14 +67,19 @@ class Data(Datasets):
 
 
 def prepare(
-    corpus: Corpus, *, frontend: Frontend, tokenizer: Tokenizer, speeds: Sequence[float] = (1.0,), add_end: bool = False
+    corpus: Corpus,
+    *,
+    frontend: Frontend,
+    tokenizer: Tokenizer = _CHARACTERS,
+    speeds: Sequence[float] = (1.0,),
+    add_end: bool = False,
 ) -> Data:
     """Extracts features, learns the labels, and spells the transcripts with them.
 
     Args:
         corpus: What `get_corpus` gave.
         frontend: The features, such as `LogMel(40)` or a `Frontend` of your own.
-        tokenizer: The labels, such as `Bpe(500)` or `Characters()`.
+        tokenizer: The labels, such as `Bpe(500)` or the default, `Characters()`. A hybrid HMM needs none.
         speeds: Speed perturbation: each training utterance occurs once at each of these, such as (0.9, 1.0, 1.1).
         add_end: Whether each transcript ends with label 0, as an attention decoder or a language model needs
             if it is a net dict. Modules add that label themselves.
@@ -83,8 +90,7 @@ def prepare(
     require("corpus", corpus, Corpus, "what get_corpus gives")
     require("tokenizer", tokenizer, Tokenizer, "a tokenizer, such as Bpe(500)")
     speeds, add_end = check_option("speeds", speeds, list[float]), check_option("add_end", add_end, bool)
-    train = corpus.train if speeds == [1] else PerturbSpeedJob(corpus.train, speeds=speeds).out_manifest
-    manifests = {"train": train, "dev": corpus.dev, "test": corpus.test}
+    manifests = manifests_of(corpus, speeds)
     features = {split: extract_features(manifest, frontend) for split, manifest in manifests.items()}
     text = CorpusToTxtJob(corpus.train).out_txt
     labels = tokenizer.train(text)
@@ -123,6 +129,12 @@ def parallel_text(*, train: Sequence[tuple[str, str]], dev: Sequence[tuple[str, 
     return Datasets(train=shuffled, dev=job.dataset("dev"), extern_data=job.extern_data)
 
 
+def manifests_of(corpus: Corpus, speeds: Sequence[float] = (1.0,)) -> dict[str, tk.Path]:
+    """The manifest of each split. That of the training set has each utterance at each of the speeds."""
+    train = corpus.train if list(speeds) == [1] else PerturbSpeedJob(corpus.train, speeds=list(speeds)).out_manifest
+    return {"train": train, "dev": corpus.dev, "test": corpus.test}
+
+
 def extract_features(manifest: tk.Path, frontend: Frontend) -> tk.Path:
     """The HDF file with the features of a manifest's utterances."""
     require("frontend", frontend, Frontend, "a front end, such as LogMel(40), with sample_rate, dim and extract")
@@ -139,11 +151,11 @@ def hdf_dataset(path: tk.Path) -> dict[str, object]:
     return {"class": "HDFDataset", "files": [path]}
 
 
-def labelled_dataset(features: tk.Path, labels: tk.Path, seq_ordering: str) -> dict[str, object]:
-    """The options of a dataset that joins two HDF files by their sequence tags."""
+def labelled_dataset(features: tk.Path, labels: tk.Path, seq_ordering: str, key: str = "classes") -> dict[str, object]:
+    """The options of a dataset that joins two HDF files by their sequence tags, as `data` and `key`."""
     return {
         "class": "MetaDataset",
         "datasets": {"features": hdf_dataset(features), "labels": hdf_dataset(labels)},
-        "data_map": {"data": ("features", "data"), "classes": ("labels", "data")},
+        "data_map": {"data": ("features", "data"), key: ("labels", "data")},
         "seq_ordering": seq_ordering,
     }

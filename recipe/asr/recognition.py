@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from recipe.asr.arguments import request_output, require, require_name
+from recipe.asr.arguments import request_output, require, require_name, require_splits
 from recipe.asr.corpus import Corpus
 from recipe.asr.data import Data, extract_features
 from recipe.asr.decoders import Decoder, Search, SearchRequest
@@ -12,7 +12,6 @@ from recipe.asr.systems import System, require_unchanged_model
 from recipe.asr.words import Lexicon
 from recipe.base.errors import ConfigError
 from recipe.speech.frontends.log_mel import LogMel
-from recipe.speech.manifest import SPLITS
 from recipe.tasks.report import ReportJob
 from recipe.tasks.results import ResultsJob
 from recipe.tasks.scoring import ScoreJob
@@ -73,8 +72,7 @@ def recognize(
     """
     require("system", system, System, "what train gives")
     require("decoder", decoder, Decoder, "a decoder, such as BeamSearch(8)")
-    if isinstance(splits, str) or not splits or not set(splits) <= set(SPLITS):
-        raise ConfigError(f"splits must be a list of some of {list(SPLITS)}, not {splits!r}")
+    require_splits(splits)
     name, corpus = system.name if name is None else name, _corpus_of(data, system)
     require_name(name)
     require("resources", resources or Resources(), Resources, "a Resources(...)")

@@ -76,10 +76,7 @@ def train(name: str, model: Model, data: Data, training: Training) -> System:
         system = asr.train("conv", partial(asr.ConvCtc, num_layers=5, dim=192), data, asr.Training(epochs=12))
     """
     require("data", data, Data, "what prepare gives")
-    require("training", training, Training, "a Training(epochs=...)")
-    if training.batch_size is None:  # Small batches give a small corpus enough updates.
-        frames = data.train_frames // len(data.speeds)
-        training = replace(training, batch_size=(frames // 160 + 500).function(min, 20_000))
+    training = with_batch_size(training, data)
     check_model(model, ("features", "labels"))
     if isinstance(model, Mapping):
         keys = {"network": model, "extern_data": data.extern_data}
@@ -160,6 +157,15 @@ def continue_training(name: str, trained: Trained, *, more_epochs: int, learning
     elif not isinstance(trained, System):
         request_output(name, "learning_rates", continued.learning_rates)
     return replace(trained, **vars(continued))
+
+
+def with_batch_size(training: Training, data: Data) -> Training:
+    """The training with a batch size, if it has none. Small batches give a small corpus enough updates."""
+    require("training", training, Training, "a Training(epochs=...)")
+    if training.batch_size is not None:
+        return training
+    frames = data.train_frames // len(data.speeds)
+    return replace(training, batch_size=(frames // 160 + 500).function(min, 20_000))
 
 
 def require_unchanged_model(trained: System | TrainedLm) -> None:

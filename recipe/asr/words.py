@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from recipe.asr.arguments import request_output, require, require_name
+from recipe.asr.arguments import request_output, require, require_name, require_splits
 from recipe.asr.corpus import Corpus
 from recipe.asr.data import Data
 from recipe.asr.resources import Resources
@@ -72,8 +72,7 @@ def lexicon_for(
     """
     corpus = corpus.corpus if isinstance(corpus, Data) else corpus
     require("corpus", corpus, Corpus, "what get_corpus gives")
-    if isinstance(splits, str) or not splits or not set(splits) <= set(SPLITS):
-        raise ConfigError(f"splits must be a list of some of {list(SPLITS)}, not {splits!r}")
+    require_splits(splits)
     if len(corpus.lexicons) > 1:
         raise DataError(
             f"The corpus {corpus.name} has several lexicons: {', '.join(map(str, corpus.lexicons))}."

@@ -20,6 +20,8 @@ _FEW_LABELS = {
     "pooled": layer("pool", "negated", mode="max", pool_size=[3]),
     "few": layer("reduce", "pooled", mode="argmax", axis="F"),
 }
+_ARCS = [[0, 2, 4, -0.5], [2, 2, 4, -0.1], [2, 2, 3, -0.3], [2, 1, 1, 0], [2, 1, 5, 0], [0, 1, 2, -1]]
+_AUTOMATON = {"automaton": layer("constant", value=np.float32(_ARCS), shape=[Dim(6, "arcs"), Dim(4, "fields")])}
 _GREEDY = {
     "embedding": linear("prev:output", 3),
     "scores": layer("softmax", ["embedding", "data:source"], n_out=4),
@@ -344,6 +346,12 @@ CASES = {
     "scaled_grad, relative": layer(
         "scaled_grad", "x", scale=0.9, shift=-0.2, scale_shift_by_sum_over_axis="F", clip_max_axis="F"
     ),
+    "full_sum_loss": {
+        **_AUTOMATON,
+        "sum": layer("full_sum_loss", "x", automaton="automaton"),
+        "y": layer("eval", "sum", eval="source(0) / 4"),
+    },
+    "best_path": {**_AUTOMATON, "path": layer("best_path", "x", automaton="automaton"), "y": linear("path", 2)},
     "fast_bw": {
         **_FEW_LABELS,
         "scores": linear("x", 7),

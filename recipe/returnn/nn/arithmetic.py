@@ -256,6 +256,16 @@ def ctc_loss(logits: Tensor, *, targets: Tensor, blank_index: int = -1) -> Tenso
     return layer("ctc_loss", logits=logits, targets=targets, blank_index=blank_index)
 
 
+def full_sum_loss(scores: Tensor, *, automaton: Tensor) -> Tensor:
+    """Minus the logarithm of the sum over all paths through each sequence's HMM, or zero if it has no path.
+
+    Args:
+        scores: For each frame, the log scores of the labels along the feature dim. They are taken as they are.
+        automaton: The HMM's arcs, each with a source, a target, a label and a score.
+    """
+    return layer("full_sum_loss", scores, automaton=automaton)
+
+
 def top_k(x: Tensor, *, axis: Dim, k: int | Tensor, k_dim: Dim | None = None) -> tuple[Tensor, Tensor, Dim]:
     """The `k` largest values in descending order, their positions, and the dim of both.
 

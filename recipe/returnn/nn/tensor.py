@@ -35,6 +35,7 @@ def _operator(kind: Operation, *, swapped: bool = False) -> Callable[[Tensor, Op
 _INPUT_OPTIONS = {
     "ce": ("input_type", "logits", "prob"),
     "ctc": ("output_in_log_space", True, False),
+    "full_sum": ("input_type", "logits", "prob"),
     "transducer": ("output_in_log_space", True, False),
 }
 

@@ -10,10 +10,10 @@ from recipe.returnn.data.hdf import HDFDataset
 _UNTRAINED = 1e-3
 
 
-def write_counted_priors(path: FilePath, alignment: FilePath) -> None:
-    """Writes the share of the frames that each label has in an HDF file of labels."""
+def write_counted_priors(path: FilePath, alignment: FilePath, size: int) -> None:
+    """Writes the share of the frames that each of `size` labels has in an HDF file of labels."""
     with HDFDataset([alignment]) as dataset:
-        counts = np.zeros(size := dataset.streams["data"].dim or 0)
+        counts = np.zeros(size)
         for index in range(len(dataset)):
             counts += np.bincount(dataset.read(index, "data"), minlength=size)
     if not counts.any():

@@ -58,6 +58,16 @@ def write_ctm(path: FilePath, search_file: FilePath, manifest: FilePath, word_ti
     _write(path, lines)
 
 
+def write_timed_ctm(path: FilePath, word_times: FilePath, manifest: FilePath) -> None:
+    """Writes the words in a file of word times as a CTM file."""
+    times = read_word_times(word_times)
+    lines: list[str] = []
+    for span in _spans(read_manifest(manifest)):
+        words = _inside(times.get(span.utterance.id, []), span)
+        lines += ctm_lines(span.recording, words, channel=span.channel, offset=span.start / MS_PER_SECOND)
+    _write(path, lines)
+
+
 def _spans(utterances: Iterable[Utterance]) -> list[_Span]:
     """The utterances' spans, in the order that sclite needs.
 

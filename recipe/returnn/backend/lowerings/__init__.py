@@ -4,6 +4,16 @@ A lowering works on the dims that its inputs have when it runs. These may includ
 as a beam or the steps of a hoisted loop.
 """
 
-from recipe.returnn.backend.lowerings import contractions, loops, opaque, pointwise, sequences, shape, sources, windows
+from recipe.returnn.backend.lowerings import (
+    automata,
+    contractions,
+    loops,
+    opaque,
+    pointwise,
+    sequences,
+    shape,
+    sources,
+    windows,
+)
 
-__all__ = ["contractions", "loops", "opaque", "pointwise", "sequences", "shape", "sources", "windows"]
+__all__ = ["automata", "contractions", "loops", "opaque", "pointwise", "sequences", "shape", "sources", "windows"]
