@@ -13,6 +13,7 @@ from recipe.asr.corpus import Corpus, get_corpus
 from recipe.asr.data import Data, Datasets, parallel_text, prepare
 from recipe.asr.decoders import BeamSearch, CtcDecoder, Decoder, NetDictSearch, Scales, Search, SearchRequest
 from recipe.asr.hybrid import Alignment, HybridSystem, align, train_aligner, train_hybrid
+from recipe.asr.lexicon_search import LexiconSearch
 from recipe.asr.models import Lm, Model
 from recipe.asr.presets import Preset, preset_for
 from recipe.asr.recognition import Recognition, recognize, report
@@ -57,6 +58,7 @@ __all__ = [
     "LanguageModel",
     "LevelNorm",
     "Lexicon",
+    "LexiconSearch",
     "Lm",
     "LogMel",
     "LstmLm",

@@ -65,13 +65,16 @@ class Search:
 
     Attributes:
         hypotheses: For each split, a file with a Python dict from utterance id to text.
-        config: The config that does the whole search in the engine, if there is one. Only then is the model exported.
+        config: The config of what the engine does in the search, if anything. Only then is the model exported.
         lexicon: The words that the decoder can find, if they are limited. The report then shows how many it lacks.
+        decoder: What is done outside the engine with the output of that config, for the exported model: its `kind`
+            and its options. Files have keys that end in `_file`.
     """
 
     hypotheses: Mapping[str, tk.Path]
     config: ReturnnConfig | None = None
     lexicon: Lexicon | None = None
+    decoder: Mapping[str, object] | None = None
 
 
 @runtime_checkable

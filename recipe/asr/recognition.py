@@ -63,7 +63,7 @@ def recognize(
         decoder: Such as `BeamSearch(8)`.
         name: The folder below `alias/` and `output/`, by default the system's. Each recognition needs its own.
         splits: The sets to decode.
-        export: Whether to export the model. That needs the front end `LogMel` and a search that runs in the engine.
+        export: Whether to export the model. That needs the front end `LogMel`, and a decoder that is not your code.
         resources: What each search asks for.
         num_shards: Into how many parallel tasks to cut each set. The result is the same.
 
@@ -182,6 +182,7 @@ def _export(request: SearchRequest, search: Search) -> tk.Path | None:
         frontend=system.frontend,
         manifests=[getattr(request.corpus, split) for split in request.splits],
         training_config=system.config,
+        decoder=search.decoder,
         optional=True,
     )
     request_output(request.name, "model", job.add_alias(f"{request.name}/export").out_model)

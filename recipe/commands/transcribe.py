@@ -2,11 +2,13 @@
 
 import argparse
 import json
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from recipe.base.errors import BoulderError, DataError, first_few
+from recipe.speech.decoding.hotwords import parse_hotwords, read_hotwords
 from recipe.speech.scoring.ctm import ctm_lines, field_name
 
 if TYPE_CHECKING:
@@ -25,6 +27,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=True,
         help="skip files, and pieces of long ones, that have only silence or steady noise (default: yes)",
     )
+    parser.add_argument(
+        "--hotwords",
+        action="append",
+        default=[],
+        metavar="FILE|LIST",
+        help="words or phrases to prefer: a file with one a line, or a list such as 'BOULDER,NEW YORK:8' (boost 8)",
+    )
+    parser.add_argument("--pronunciations", metavar="FILE", help="a lexicon for words that the model can't spell")
     parser.add_argument("--device", choices=("cpu", "gpu"), default="cpu")
 
 
@@ -39,6 +49,8 @@ def main(arguments: argparse.Namespace) -> None:
         device=arguments.device,
         max_seconds=arguments.max_seconds,
         detect_speech=arguments.detect_speech,
+        hotwords={phrase: boost for each in arguments.hotwords for phrase, boost in _hotwords(each).items()},
+        pronunciations=arguments.pronunciations,
     )
     failures = 0
     for file in files:
@@ -55,6 +67,12 @@ def main(arguments: argparse.Namespace) -> None:
             print(_WRITERS[arguments.format](file, transcript, len(files) > 1), end="", flush=True)
     if failures:
         raise BoulderError(f"{failures} of {len(files)} files could not be transcribed")
+
+
+def _hotwords(argument: str) -> dict[str, float]:
+    """What looks like a file's name is never taken for a word, so that a slip in it is an error."""
+    is_file = os.path.isfile(argument) or "/" in argument or argument.endswith((".txt", ".gz"))
+    return read_hotwords(argument) if is_file else parse_hotwords(argument.split(","), "--hotwords, item")
 
 
 def _skipped_note(file: str, transcript: "Transcript") -> str:

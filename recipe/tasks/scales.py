@@ -3,13 +3,13 @@
 import json
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 from numbers import Real
 from typing import Any, Literal
 
 from recipe.base.errors import ConfigError, DataError, near_match
-from recipe.base.files import read_text, write_text
+from recipe.base.files import FilePath, read_text, write_text
 from recipe.returnn.run.config.load import load_config
 from recipe.returnn.run.runtime import prepare_environment
 from recipe.tasks.config import ReturnnConfig
@@ -19,7 +19,42 @@ from recipe.workflow import tk
 MAX_SETTINGS = 1000
 
 
-class PickScalesJob(ReturnnJob):
+class ScaleGrid:
+    """What all jobs share that try each combination of some scales, and keep the one with the fewest errors."""
+
+    manifest: tk.Path
+    candidates: dict[str, list[float]]
+    out_scales: dict[str, tk.Variable]
+    out_table: tk.Path
+
+    def _pick(self, search: Callable[[dict[str, float]], FilePath]) -> None:
+        """`search` writes the hypotheses for a combination, and gives their file."""
+        from recipe.speech.scoring.score import score
+
+        settings = [dict(zip(self.candidates, values, strict=True)) for values in product(*self.candidates.values())]
+        # The table grows row by row, so that an interrupted job goes on where it was.
+        rows = self._rows()
+        for setting in settings[len(rows) :]:
+            result = score(search(setting), self.manifest.get_path(), "alignments.txt")
+            rows.append({"scales": setting, "wer": result.words.error_rate, "cer": result.characters.error_rate})
+            print(f"{setting}: WER {result.words.error_rate:.2f} %", flush=True)
+            write_text(self.out_table.get_path(), json.dumps(rows, indent=2) + "\n", checksum=True)
+        for name, value in min(rows, key=lambda row: (row["wer"], row["cer"]))["scales"].items():
+            self.out_scales[name].set(value)
+
+    def completed_fraction(self) -> float:
+        """A manager resubmits for as long as this grows."""
+        try:
+            return len(self._rows()) / math.prod(map(len, self.candidates.values()))
+        except DataError:  # The task reports that. A display must not stop the manager.
+            return 0.0
+
+    def _rows(self) -> list[dict[str, Any]]:
+        table = self.out_table.get_path()
+        return list(json.loads(read_text(table))) if os.path.exists(table) else []
+
+
+class PickScalesJob(ScaleGrid, ReturnnJob):
     """A grid search: finds the values of scalar `constant` layers that give the lowest word error rate.
 
     A tie goes to the lowest character error rate, and then to the earlier values.
@@ -58,7 +93,7 @@ class PickScalesJob(ReturnnJob):
         time_rqmt: float = 4,
     ) -> None:
         self.manifest = manifest
-        self.candidates = _checked(candidates)
+        self.candidates = checked_candidates(candidates)
         self.out_scales = {name: self.output_var(f"scale.{name}") for name in self.candidates}
         self.out_table = self.output_path("table.json")
         own_keys = {
@@ -75,36 +110,14 @@ class PickScalesJob(ReturnnJob):
     def hash(cls, parsed_args: dict[str, Any]) -> str:
         inputs = {"search_data": parsed_args["search_data"], "load": parsed_args["model_checkpoint"]}
         config = _with_first_values(parsed_args["returnn_config"], parsed_args["candidates"]).updated(inputs)
-        candidates = _checked(parsed_args["candidates"])
+        candidates = checked_candidates(parsed_args["candidates"])
         return super().hash({"returnn_config": config, "manifest": parsed_args["manifest"], "candidates": candidates})
 
     def run(self) -> None:
         from recipe.returnn.run.search.sweep import Sweep
-        from recipe.speech.scoring.score import score
 
-        settings = [dict(zip(self.candidates, values, strict=True)) for values in product(*self.candidates.values())]
-        # The table grows row by row, so that an interrupted job goes on where it was.
-        rows = self._rows()
         prepare_environment()
-        sweep = Sweep(load_config(self._config_file()), self.candidates)
-        for setting in settings[len(rows) :]:
-            result = score(sweep.search(setting), self.manifest.get_path(), "alignments.txt")
-            rows.append({"scales": setting, "wer": result.words.error_rate, "cer": result.characters.error_rate})
-            print(f"{setting}: WER {result.words.error_rate:.2f} %", flush=True)
-            write_text(self.out_table.get_path(), json.dumps(rows, indent=2) + "\n", checksum=True)
-        for name, value in min(rows, key=lambda row: (row["wer"], row["cer"]))["scales"].items():
-            self.out_scales[name].set(value)
-
-    def completed_fraction(self) -> float:
-        """A manager resubmits for as long as this grows."""
-        try:
-            return len(self._rows()) / math.prod(map(len, self.candidates.values()))
-        except DataError:  # The task reports that. A display must not stop the manager.
-            return 0.0
-
-    def _rows(self) -> list[dict[str, Any]]:
-        table = self.out_table.get_path()
-        return list(json.loads(read_text(table))) if os.path.exists(table) else []
+        self._pick(Sweep(load_config(self._config_file()), self.candidates).search)
 
 
 def with_scales(returnn_config: ReturnnConfig, scales: Mapping[str, object]) -> ReturnnConfig:
@@ -126,10 +139,12 @@ def with_scales(returnn_config: ReturnnConfig, scales: Mapping[str, object]) -> 
 
 def _with_first_values(returnn_config: ReturnnConfig, candidates: Mapping[str, Sequence[float]]) -> ReturnnConfig:
     """The config with each scale at its first candidate, so that the config's own values don't change the id."""
-    return with_scales(for_inference(returnn_config), {name: xs[0] for name, xs in _checked(candidates).items()})
+    return with_scales(
+        for_inference(returnn_config), {name: xs[0] for name, xs in checked_candidates(candidates).items()}
+    )
 
 
-def _checked(candidates: Mapping[str, Sequence[float]]) -> dict[str, list[float]]:
+def checked_candidates(candidates: Mapping[str, Sequence[float]]) -> dict[str, list[float]]:
     for name, values in candidates.items():
         is_list = isinstance(values, Sequence) and len(values) > 0
         if not is_list or not all(isinstance(value, Real) and math.isfinite(value) for value in values):

@@ -46,7 +46,7 @@ class ReturnnSearchJobV2(ReturnnJob):
         mem_rqmt: float = 4,
         time_rqmt: float = 4,
     ) -> None:
-        self.num_shards = _checked_shards(num_shards)
+        self.num_shards = checked_shards(num_shards)
         self.out_search_file = self.output_path("search_out")
         config = for_inference(returnn_config).updated(given(log_verbosity=log_verbosity, device=device))
         own_keys = {
@@ -60,7 +60,7 @@ class ReturnnSearchJobV2(ReturnnJob):
 
     def _merge(self, request: Mapping[str, Any]) -> None:
         super()._merge(request)
-        self.num_shards = max(self.num_shards, _checked_shards(request.get("num_shards", 1)))
+        self.num_shards = max(self.num_shards, checked_shards(request.get("num_shards", 1)))
 
     @classmethod
     def hash(cls, parsed_args: dict[str, Any]) -> str:
@@ -103,7 +103,7 @@ class ReturnnSearchJobV2(ReturnnJob):
         return f"shard.{index + 1}-of-{self.num_shards}"
 
 
-def _checked_shards(num_shards: int) -> int:
-    if require_count("ReturnnSearchJobV2", "num_shards", num_shards) > MAX_SHARDS:
+def checked_shards(num_shards: int) -> int:
+    if require_count("a search", "num_shards", num_shards) > MAX_SHARDS:
         raise ConfigError(f"num_shards can be at most {MAX_SHARDS}, not {num_shards}")
     return int(num_shards)

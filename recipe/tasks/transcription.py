@@ -1,7 +1,7 @@
 """Exporting a model, and asking an exported one when words were spoken."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -11,6 +11,7 @@ from recipe.returnn.run.config.load import load_config, run_file
 from recipe.speech.frontends.log_mel import LogMel
 from recipe.speech.manifest import read_manifest
 from recipe.tasks.config import ConfigJob, ReturnnConfig
+from recipe.tasks.decoding import resolved
 from recipe.tasks.features import LogMelFeaturesJob, require_same_frontend, trainings_behind
 from recipe.tasks.running import for_inference
 from recipe.workflow import Job, Task, tk
@@ -33,10 +34,12 @@ class ExportModelJob(ConfigJob):
         manifests: Utterances that the model decodes well. A recording as long as their longest is not cut.
         training_config: Where to find a CTC output for word times, if the search has none. By default it is the config
             of the training that made the checkpoint.
+        decoder: What is done with the output of the config, as in `asr.Search`.
         optional: If the model can't be exported, leave the reason in the folder instead of failing.
     """
 
-    __sis_hash_exclude__: ClassVar = {"frontend": None, "manifests": (), "training_config": None}
+    __sis_hash_exclude__: ClassVar = {"frontend": None, "manifests": (), "training_config": None, "decoder": None}
+    decoder: Mapping[str, object] | None = None  # for jobs that were stored without one
 
     def __init__(
         self,
@@ -47,6 +50,7 @@ class ExportModelJob(ConfigJob):
         frontend: LogMel | None = None,
         manifests: Sequence[tk.Path] = (),
         training_config: ReturnnConfig | None = None,
+        decoder: Mapping[str, object] | None = None,
         optional: bool = False,
     ) -> None:
         if frontend is None:
@@ -64,6 +68,7 @@ class ExportModelJob(ConfigJob):
         self.training_config = for_inference(training_config or _training_config(model_checkpoint)).updated(
             {}, without=_TRAINING_OUTPUTS
         )
+        self.decoder = decoder
         self.optional = optional
         self.out_model = self.output_path("model", directory=True)
 
@@ -80,8 +85,11 @@ class ExportModelJob(ConfigJob):
         durations = (utterance.duration for path in self.manifests for utterance in read_manifest(path.get_path()))
         max_seconds = max(math.floor(max(durations)) + 1, LEAST_MAX_SECONDS)
         folder, config = Path(self.out_model.get_path()), load_config("search.config")
+        decoder = None if self.decoder is None else resolved(self.decoder)
         try:
-            export_model(folder, config, features=self.features, max_seconds=max_seconds, training=training)
+            export_model(
+                folder, config, features=self.features, max_seconds=max_seconds, training=training, decoder=decoder
+            )
         except NotExportable as error:
             if not self.optional:
                 raise

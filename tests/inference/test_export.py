@@ -149,7 +149,7 @@ def with_code_in_a_loop(stored):
     ("change", "message"),
     [
         (with_code_in_a_loop, "layer 'own/output': it runs code"),
-        (lambda stored: stored.update(version=2), "format version 2"),
+        (lambda stored: stored.update(version=3), "format version 3"),
         (lambda stored: stored.update(format="other"), "is not the description"),
         (lambda stored: stored.pop("features"), "is damaged"),
         (lambda stored: stored.update(max_seconds=0), "max_seconds must be"),

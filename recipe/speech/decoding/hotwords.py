@@ -1,6 +1,6 @@
 """Hotwords: words and phrases whose score gets a boost, as a natural logarithm, each time a hypothesis has them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from reprlib import repr as short_repr
 
@@ -28,14 +28,19 @@ def checked_hotwords(hotwords: Hotwords) -> dict[str, float]:
 
 def read_hotwords(path: FilePath) -> dict[str, float]:
     """Reads a file with a word or phrase on each line. A colon and a number at a line's end give its boost."""
-    boosts: dict[str, float] = {}
     with open_text(path) as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                if line.strip():
-                    _add(boosts, *_split_boost(line))
-            except ConfigError as error:
-                raise DataError(f"{path}, line {number}: {error}") from None
+        return parse_hotwords(lines, f"{path}, line")
+
+
+def parse_hotwords(entries: Iterable[str], place: str) -> dict[str, float]:
+    """The hotwords in entries such as "NEW YORK: 8". `place` stands before an entry's number in errors."""
+    boosts: dict[str, float] = {}
+    for number, entry in enumerate(entries, 1):
+        try:
+            if entry.strip():
+                _add(boosts, *_split_boost(entry))
+        except ConfigError as error:
+            raise DataError(f"{place} {number}: {error}") from None
     return dict(sorted(boosts.items()))
 
 

@@ -1,13 +1,16 @@
-"""Decoding in Python, from the CTC output that a network has stored for each utterance."""
+"""Decoding the output that a network has stored for each utterance."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from recipe.base.errors import BoulderError
+from recipe.base.errors import BoulderError, DataError
 from recipe.base.files import FilePath, atomic_path
 from recipe.returnn.data.hdf import HDFDataset
 from recipe.returnn.data.vocabulary import Vocabulary
+from recipe.returnn.run.search.journal import Journal, Shard, output_line
+from recipe.speech.decoding.options import Scales
+from recipe.speech.decoding.search import GraphSearch
 
 
 def decode_all(
@@ -30,3 +33,20 @@ def decode_all(
                 raise BoulderError(f"{decode.__qualname__} gave a {type(text).__name__} for {tag!r}, and not text")
             file.write(f"{tag!r}: {str(text)!r},\n")
         file.write("}\n")
+
+
+def search_shard(log_probs: FilePath, shard: Shard, graph: GraphSearch, scales: Scales, n_best: int = 1) -> None:
+    """Searches those of the shard's sequences in the HDF file `log_probs` that its journal lacks."""
+    with HDFDataset([log_probs]) as dataset:
+        journal = Journal(shard.journal, len(dataset))
+        journal.create()
+        for index in range(shard.index, len(dataset), shard.count):
+            if journal.has(indices := np.array([index]), 0):
+                continue
+            tag = dataset.tags[index]
+            try:
+                hypotheses = graph.search(dataset.read(index, "data"), scales, n_best)
+            except DataError as error:
+                raise DataError(f"{log_probs}, utterance {tag!r}: {error}") from None
+            found = [(round(score, 4), " ".join(words)) for score, words in hypotheses]
+            journal.add(indices, 0, [output_line(tag, found, file_format="py", n_best_lists=n_best > 1)])

@@ -22,6 +22,7 @@ from recipe.speech.inference.folder import (
     FORMAT,
     SEARCH_KEYS,
     VERSION,
+    VERSION_WITH_DECODER,
     WEIGHTS,
     check_fit,
     search_config,
@@ -35,7 +36,13 @@ class NotExportable(BoulderError):
 
 
 def export_model(
-    folder: Path, config: Config, *, features: LogMel, max_seconds: float, training: Mapping[str, Any]
+    folder: Path,
+    config: Config,
+    *,
+    features: LogMel,
+    max_seconds: float,
+    training: Mapping[str, Any],
+    decoder: Mapping[str, Any] | None = None,
 ) -> None:
     """Writes the model that a search's config loads to `folder`, or raises `NotExportable`.
 
@@ -45,6 +52,7 @@ def export_model(
         features: The front end that made the search's features.
         max_seconds: The default length above which `Transcriber` cuts a recording.
         training: The training's config keys. Word times come from its network if the search's has no CTC output.
+        decoder: The options of what is done with the search's output. They may give the model's `vocabulary`.
     """
     config = config_of_checkpoint(config)
     options, params = config.options, trained_params(config)
@@ -53,22 +61,25 @@ def export_model(
         raise NotExportable("context_window is set, which only a dataset applies")
     keys = _without_vocab({key: getattr(options, key) for key in SEARCH_KEYS})
     target = config.network.layer_target(options.search_output_layer) or options.target
-    if (vocab := options.extern_data.get(target, {}).get("vocab")) is None:
+    decoder = dict(decoder or {})
+    reads_frames = decoder.get("kind") == "lexicon"
+    if (vocab := decoder.pop("vocabulary", options.extern_data.get(target, {}).get("vocab"))) is None:
         raise NotExportable(f"extern_data[{target!r}] has no vocab")
     vocabulary = load_vocabulary(vocab)
     try:
         search = to_json(keys)
-        check_fit(search_config(keys), features, vocabulary, params)
+        check_fit(search_config(keys), features, vocabulary, params, decoder)
     except BoulderError as error:
         raise NotExportable(str(error)) from None
 
     stored = read_checkpoint(options.load, optimizer=False).params | params
     trained = [_without_vocab({key: training.get(key, keys[key]) for key in keys})] if "network" in training else []
-    for candidate in (keys, *trained):
+    for candidate in [keys] if reads_frames else [keys, *trained]:
         try:
-            aligning = candidate if candidate is keys and config.decodes_ctc else _with_ctc_output(candidate, target)
+            is_ready = candidate is keys and (config.decodes_ctc or reads_frames)
+            aligning = candidate if is_ready else _with_ctc_output(candidate, target)
             aligner = search_config(aligning)
-            check_fit(aligner, features, vocabulary, stored)
+            check_fit(aligner, features, vocabulary, stored, decoder)
             subsampling(aligner)
             times = {"why_no_times": "", "ctc": to_json(aligning)}
         except BoulderError as error:
@@ -79,10 +90,13 @@ def export_model(
 
     write_checkpoint(folder / WEIGHTS, Checkpoint(params=params))
     description = {"format": FORMAT, "version": VERSION, "features": asdict(features), "max_seconds": max_seconds}
-    copied = _copy_vocabulary(vocab, folder)
-    description |= {"vocabulary": copied, "search": search, **times}
+    parts = {"vocabulary": _copy_files("vocabulary", vocab, folder)}
+    if decoder:
+        parts["decoder"], description["version"] = _copy_files("decoder", decoder, folder), VERSION_WITH_DECODER
+    description |= {**parts, "search": search, **times}
     write_text(folder / DESCRIPTION, json.dumps(description, indent=1) + "\n")
-    write_checksums(folder, [*(name for key, name in copied.items() if key.endswith("_file")), DESCRIPTION])
+    files = [name for part in parts.values() for key, name in part.items() if key.endswith("_file")]
+    write_checksums(folder, [*files, DESCRIPTION])
 
 
 def _without_vocab(keys: Mapping[str, Any]) -> dict[str, Any]:
@@ -99,13 +113,13 @@ def _with_ctc_output(keys: Mapping[str, Any], target: str) -> dict[str, Any]:
     return {**keys, "search_output_layer": max(layers, key=lambda name: len(ancestors([network.tensor(name)])))}
 
 
-def _copy_vocabulary(vocab: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """Copies the vocabulary's files into `folder`, and returns its options with the names of the copies."""
-    options = {key: value for key, value in vocab.items() if not key.endswith("_file")}
-    for key, source in vocab.items():
+def _copy_files(part: str, given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Copies the files of a part of the model into `folder`, and returns its options with the names of the copies."""
+    options = {key: value for key, value in given.items() if not key.endswith("_file")}
+    for key, source in given.items():
         if key.endswith("_file") and source is not None:
             # The suffix is kept, since it tells the file's format.
-            options[key] = f"vocabulary-{key.removesuffix('_file')}{''.join(Path(source).suffixes)}"
+            options[key] = f"{part}-{key.removesuffix('_file')}{''.join(Path(source).suffixes)}"
             with atomic_path(folder / options[key]) as partial:
                 shutil.copyfile(source, partial)
     return options

@@ -12,6 +12,7 @@ import numpy as np
 
 from recipe.base.errors import BoulderError, DataError, NetworkError
 from recipe.base.files import FilePath, read_text, sha256_of, write_text
+from recipe.base.options import parse_options
 from recipe.returnn.checkpoints.checkpoint import read_checkpoint
 from recipe.returnn.data.vocabulary import Vocabulary, load_vocabulary
 from recipe.returnn.graph.core import ancestors
@@ -20,10 +21,14 @@ from recipe.returnn.graph.ops.pointwise import Opaque
 from recipe.returnn.identity.writing.json_form import from_json
 from recipe.returnn.run.config.check import check_config
 from recipe.returnn.run.config.options import Config
+from recipe.speech.decoding.hotwords import checked_hotwords
+from recipe.speech.decoding.options import LexiconOptions
 from recipe.speech.frontends.log_mel import LogMel
 
 FORMAT = "boulder-model"
 VERSION = 1
+# A release that knows no decoder must refuse such a model, and can still read the others.
+VERSION_WITH_DECODER = 2
 DESCRIPTION, WEIGHTS, REFUSAL = "model.json", "weights.h5", "NOT_EXPORTED.txt"
 # Unlike the hidden checksums of `base.files`, this one is copied by `cp folder/* elsewhere`.
 CHECKSUMS = "SHA256SUMS"
@@ -38,6 +43,8 @@ SEARCH_KEYS = (
     "extern_data",
     "network",
 )
+# The options of each kind of decoder.
+_DECODERS: dict[str, type] = {"lexicon": LexiconOptions}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +57,8 @@ class ExportedModel:
         max_seconds: The default length above which a recording is cut.
         vocabulary: The labels.
         search: The config of the search that gives the text.
-        ctc: A config whose output layer is CTC's, for word times. None if the model has no such layer.
+        decoder: The options of what is done with its output outside the engine. Empty if the engine does it all.
+        ctc: A config whose output layer is CTC's or an HMM's, for word times. None if the model has no such layer.
         why_no_times: Why `ctc` is None.
         params: The parameters of both networks, by name.
     """
@@ -60,6 +68,7 @@ class ExportedModel:
     max_seconds: float
     vocabulary: Vocabulary
     search: Config
+    decoder: Mapping[str, Any]
     ctc: Config | None
     why_no_times: str
     params: dict[str, np.ndarray]
@@ -78,12 +87,13 @@ def read_model(folder: FilePath) -> ExportedModel:
             max_seconds=checked_max_seconds(stored["max_seconds"]),
             vocabulary=load_vocabulary(_located(stored["vocabulary"], folder)),
             search=search_config(from_json(stored["search"])),
+            decoder=_checked_decoder(_located(stored.get("decoder", {}), folder)),
             ctc=None if stored["ctc"] is None else search_config(from_json(stored["ctc"])),
             why_no_times=stored["why_no_times"],
             params=params,
         )
         for config in filter(None, (model.search, model.ctc)):
-            check_fit(config, model.features, model.vocabulary, params)
+            check_fit(config, model.features, model.vocabulary, params, model.decoder)
     except DataError:
         raise
     except BoulderError as error:
@@ -113,15 +123,19 @@ def search_config(keys: Mapping[str, Any]) -> Config:
     return config
 
 
-def check_fit(config: Config, features: LogMel, vocabulary: Vocabulary, params: Mapping[str, Any]) -> None:
+def check_fit(
+    config: Config, features: LogMel, vocabulary: Vocabulary, params: Mapping[str, Any], decoder: Mapping[str, Any]
+) -> None:
     """Raises a `NetworkError` unless the search reads these features, gives these labels and has all its parameters."""
     network, layer = config.network, config.options.search_output_layer
     inputs = [network.inputs[key] for key in network.required_inputs([layer])]
     if [[dim.size for dim in each.dims] for each in inputs] != [[None, None, features.num_mel_bins]]:
         raise NetworkError(f"it must read one input, with {features.num_mel_bins} features a frame", layer)
     output = network.layer_type(layer)
-    labels = output.feature if config.decodes_ctc else output.sparse_dim
-    if labels is None or labels.size != vocabulary.size + config.decodes_ctc or len(output.dynamic_dims) != 1:
+    reads_frames = config.decodes_ctc or decoder.get("kind") == "lexicon"
+    labels = output.feature if reads_frames else output.sparse_dim
+    has_blank = reads_frames and "topology_file" not in decoder
+    if labels is None or labels.size != vocabulary.size + has_blank or len(output.dynamic_dims) != 1:
         raise NetworkError(f"it gives {output}, which doesn't fit a vocabulary of {vocabulary.size} labels", layer)
     for name, shape in network.param_shapes.items():
         if name not in params or params[name].shape != shape:
@@ -163,12 +177,23 @@ def _read_description(folder: Path) -> dict[str, Any]:
         raise DataError(f"{path}: is not JSON: {error}") from None
     if not isinstance(stored, dict) or stored.get("format") != FORMAT:
         raise DataError(f"{path}: is not the description of an exported model")
-    if stored.get("version") != VERSION:
-        raise DataError(f"{path}: has format version {stored.get('version')!r}; this Boulder reads version {VERSION}")
+    if stored.get("version") not in (VERSION, VERSION_WITH_DECODER):
+        raise DataError(
+            f"{path}: has format version {stored.get('version')!r}; this Boulder reads up to {VERSION_WITH_DECODER}"
+        )
     return stored
 
 
-def _located(vocabulary: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """The vocabulary's options with full paths. Whatever they name, only files in `folder` are read."""
-    files = {key: str(folder / Path(name).name) for key, name in vocabulary.items() if key.endswith("_file")}
-    return {**vocabulary, **files}
+def _checked_decoder(options: dict[str, Any]) -> dict[str, Any]:
+    if options:
+        if options["kind"] not in _DECODERS:
+            raise BoulderError(f"has a decoder of the kind {options['kind']!r}, which this Boulder lacks")
+        parse_options(_DECODERS[options["kind"]], options, "decoder")
+        checked_hotwords(options.get("hotwords", {}))
+    return options
+
+
+def _located(options: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """The options with full paths. Whatever they name, only files in `folder` are read."""
+    files = {key: str(folder / Path(name).name) for key, name in options.items() if key.endswith("_file")}
+    return {**options, **files}

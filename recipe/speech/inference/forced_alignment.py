@@ -1,7 +1,7 @@
 """Word times by forced alignment: the Viterbi path through a CTC output that spells the given words."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,10 @@ from recipe.speech.scoring.ctm import TimedWord
 
 END_LABEL = "</s>"
 _LEAST_LOG_PROB = -1e4  # A floor, so that some path always has a finite score.
+
+# The frames that a word has on a path, and the label of each.
+Frames = tuple[list[int], list[int]]
+Span = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -72,12 +76,13 @@ def align_words(
     frame_seconds: float,
     samples: np.ndarray,
     sample_rate: int,
+    spellings: Mapping[str, Sequence[int]] | None = None,
 ) -> ForcedAlignment:
     """Aligns words to CTC's `log_probs` [frames, labels + blank], and widens each over its sound in `samples`.
 
-    A word's confidence is the geometric mean of its labels' highest probabilities along the path.
+    `spellings` has the labels of words that are not spelled as the vocabulary would.
     """
-    labels, places = _spelled(words, vocabulary)
+    labels, places = _spelled(words, vocabulary, spellings or {})
     # A model that was trained with an end label emits it after the speech, so here it counts as a blank.
     if (end := vocabulary.find(END_LABEL)) is not None:
         log_probs = log_probs.copy()
@@ -87,19 +92,35 @@ def align_words(
     stretch = max(math.ceil(needed / len(log_probs)), 1)
     log_probs, frame_seconds = np.repeat(log_probs, stretch, axis=0), frame_seconds / stretch
     path = best_path(log_probs, labels)
-    spans, confidences, posteriors = [], [], []
-    for own in places:
-        (frames,) = np.nonzero((path >= own.start) & (path < own.stop))
-        spans.append(((frames[0] + 0.5) * frame_seconds, (frames[-1] + 0.5) * frame_seconds))
-        confidences.append(math.exp(np.mean([log_probs[path == place, labels[place]].max() for place in own])))
-        first, classes = max(frames[0] - 1, 0), sorted({labels[place] for place in own})
-        curve = np.exp(log_probs[first : frames[-1] + 2, classes]).sum(axis=1)
+    frames = [np.flatnonzero((path >= own.start) & (path < own.stop)) for own in places]
+    found = [(own.tolist(), [labels[place] for place in path[own]]) for own in frames]
+    return timed_words(words, found, log_probs, frame_seconds, ctc_spans(found, frame_seconds, samples, sample_rate))
+
+
+def ctc_spans(found: Sequence[Frames], frame_seconds: float, samples: np.ndarray, sample_rate: int) -> list[Span]:
+    """When each word starts and ends. CTC marks only a few of its frames, so it is widened over its sound."""
+    spans = [((frames[0] + 0.5) * frame_seconds, (frames[-1] + 0.5) * frame_seconds) for frames, _ in found]
+    return widened(spans, samples, sample_rate)
+
+
+def timed_words(
+    words: Sequence[str], found: Sequence[Frames], log_probs: np.ndarray, frame_seconds: float, spans: Sequence[Span]
+) -> ForcedAlignment:
+    """A word's confidence is the geometric mean of its labels' highest probabilities along the path."""
+    timed, posteriors = [], []
+    for word, (frames, labels), span in zip(words, found, spans, strict=True):
+        starts = np.flatnonzero((np.diff(frames, prepend=-2) > 1) | (np.diff(labels, prepend=-1) != 0))
+        confidence = math.exp(np.maximum.reduceat(log_probs[frames, labels], starts).mean())
+        timed.append(TimedWord(word, *span, round(confidence, 3)))
+        first = max(frames[0] - 1, 0)
+        curve = np.exp(log_probs[first : frames[-1] + 2, sorted(set(labels))]).sum(axis=1)
         posteriors.append([((frame + 0.5) * frame_seconds, p) for frame, p in enumerate([0, *curve, 0], first - 1)])
-    timed = zip(words, widened(spans, samples, sample_rate), confidences, strict=True)
-    return ForcedAlignment([TimedWord(word, *span, round(p, 3)) for word, span, p in timed], posteriors)
+    return ForcedAlignment(timed, posteriors)
 
 
-def _spelled(words: Sequence[str], vocabulary: Vocabulary) -> tuple[list[int], list[range]]:
+def _spelled(
+    words: Sequence[str], vocabulary: Vocabulary, spellings: Mapping[str, Sequence[int]]
+) -> tuple[list[int], list[range]]:
     """The labels of the words, and the positions that each word has among them."""
     affixes, space = set(vocabulary.encode("")), vocabulary.find(" ")
     labels: list[int] = []
@@ -107,7 +128,7 @@ def _spelled(words: Sequence[str], vocabulary: Vocabulary) -> tuple[list[int], l
     for word in words:
         if labels and space is not None:
             labels.append(space)
-        own = [label for label in vocabulary.encode(word) if label not in affixes] or [0]
+        own = spellings.get(word) or [label for label in vocabulary.encode(word) if label not in affixes] or [0]
         places.append(range(len(labels), len(labels) + len(own)))
         labels += own
     return labels, places

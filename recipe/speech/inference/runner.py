@@ -1,6 +1,6 @@
 """Running an exported model on samples, with the code that the pipeline's features and search use."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -8,12 +8,18 @@ import numpy as np
 
 from recipe.base.errors import BoulderError, DataError
 from recipe.base.files import FilePath
+from recipe.base.options import parse_options
 from recipe.returnn.data.batching import Batch
 from recipe.returnn.run.config.options import Config
 from recipe.returnn.run.runtime import prepare_environment, start_tensorflow
 from recipe.speech.audio.reading import read_utterance
+from recipe.speech.decoding.decoder import LexiconDecoder
+from recipe.speech.decoding.options import LexiconOptions
+from recipe.speech.decoding.spotting import Spotter
+from recipe.speech.hmm.alignment import Framing
 from recipe.speech.inference.folder import ExportedModel, read_model
-from recipe.speech.inference.forced_alignment import ForcedAlignment, align_words, subsampling
+from recipe.speech.inference.forced_alignment import ForcedAlignment, align_words, ctc_spans, subsampling, timed_words
+from recipe.speech.lexicons import Lexicon
 from recipe.speech.manifest import Utterance
 from recipe.speech.scoring.ctm import TimedWord
 from recipe.speech.scoring.hypotheses import paired
@@ -37,39 +43,67 @@ def check_samples(samples: np.ndarray) -> None:
 
 
 class ModelRunner:
-    """Recognises and aligns mono samples, given at the model's sample rate. TensorFlow starts at the first use."""
+    """Recognises and aligns mono samples, given at the model's sample rate. TensorFlow starts at the first use.
 
-    def __init__(self, model: ExportedModel, device: str = "cpu") -> None:
+    `hotwords` and `pronunciations` are those of `Transcriber`.
+    """
+
+    def __init__(
+        self,
+        model: ExportedModel,
+        device: str = "cpu",
+        hotwords: Mapping[str, float] | None = None,
+        pronunciations: Lexicon | None = None,
+    ) -> None:
         if device not in ("cpu", "gpu"):
             raise BoulderError(f"device must be 'cpu' or 'gpu', not {device!r}")
         self.model, self.device = model, device
+        self._decoder: LexiconDecoder | None = None
+        self._spotter: Spotter | None = None
+        if model.decoder.get("kind") == "lexicon":
+            options = parse_options(LexiconOptions, model.decoder)
+            self._decoder = LexiconDecoder(options, model.vocabulary, hotwords, pronunciations)
+        elif hotwords:
+            if model.ctc is None:
+                raise BoulderError(f"{model.folder}: takes no hotwords without a CTC output: {model.why_no_times}")
+            self._spotter = Spotter(model.vocabulary, hotwords, pronunciations)
+        elif pronunciations is not None:
+            raise BoulderError(f"{model.folder}: has no lexicon, so pronunciations are of use only with hotwords")
 
     def text(self, samples: np.ndarray) -> str:
         """The best hypothesis of the model's search."""
-        searcher = self._searcher
-        from recipe.returnn.run.search.recognition import hypotheses
-
-        (beam,) = hypotheses(self.model.search, searcher, self._batch(self.model.search, samples))
-        if any(np.isnan(score) for score, _ in beam):
-            raise SignalError("the model gave NaN")
-        return self.model.vocabulary.decode(beam[0].labels) if beam else ""
+        if self._decoder is not None:
+            return self._decoder.text(self._log_probs(samples))
+        text = self._searched(samples)
+        return text if self._spotter is None else self._spotter.spot(text, self._log_probs(samples))
 
     def align(self, samples: np.ndarray, words: Sequence[str]) -> ForcedAlignment:
-        """When each of the words was spoken, according to the model's CTC output."""
-        config, aligner, features = self.require_times(), self._aligner, self.model.features
-        from recipe.returnn.run.search.recognition import ctc_log_probs
-
-        (log_probs,) = ctc_log_probs(config, aligner, self._batch(config, samples))
-        if np.isnan(log_probs).any() or not len(log_probs):
-            raise SignalError("the model's CTC output is empty or has NaN")
-        return align_words(
-            words,
-            log_probs,
-            self.model.vocabulary,
-            frame_seconds=subsampling(config) * features.step_ms / 1000,
-            samples=samples,
-            sample_rate=features.sample_rate,
-        )
+        """When each of the words was spoken, according to the model's CTC or HMM output."""
+        features, rate = self.model.features, self.model.features.sample_rate
+        seconds = subsampling(self.require_times()) * features.step_ms / 1000
+        if not len(log_probs := self._log_probs(samples)):
+            raise SignalError("the model's CTC output is empty")
+        if self._decoder is None:
+            spellings = {} if self._spotter is None else self._spotter.spellings
+            vocabulary = self.model.vocabulary
+            return align_words(
+                words,
+                log_probs,
+                vocabulary,
+                frame_seconds=seconds,
+                samples=samples,
+                sample_rate=rate,
+                spellings=spellings,
+            )
+        try:
+            found = self._decoder.align(words, log_probs)
+        except DataError as error:
+            raise SignalError(str(error)) from None
+        if self._decoder.options.topology_file is None:
+            return timed_words(words, found, log_probs, seconds, ctc_spans(found, seconds, samples, rate))
+        edges = Framing(seconds, features.window_ms / 1000).boundaries(len(log_probs), len(samples) / rate).round(3)
+        spans = [(float(edges[frames[0]]), float(edges[frames[-1] + 1])) for frames, _ in found]
+        return timed_words(words, found, log_probs, seconds, spans)
 
     def align_utterance(self, utterance: Utterance, words: Sequence[str]) -> ForcedAlignment:
         """Like `align`, for an utterance of a corpus. If no words were recognised, its audio is not read."""
@@ -87,6 +121,31 @@ class ModelRunner:
         if self.model.ctc is None:
             raise BoulderError(f"{self.model.folder}: can't give word times: {self.model.why_no_times}")
         return self.model.ctc
+
+    def _searched(self, samples: np.ndarray) -> str:
+        searcher = self._searcher
+        from recipe.returnn.run.search.recognition import hypotheses
+
+        (beam,) = hypotheses(self.model.search, searcher, self._batch(self.model.search, samples))
+        if any(np.isnan(score) for score, _ in beam):
+            raise SignalError("the model gave NaN")
+        return self.model.vocabulary.decode(beam[0].labels) if beam else ""
+
+    def _log_probs(self, samples: np.ndarray) -> np.ndarray:
+        """The CTC or HMM output, as [frames, labels]."""
+        if self._decoder is not None:
+            layer = self.model.search.options.search_output_layer
+            output = self._searcher.forward(self._batch(self.model.search, samples), [layer])[layer]
+            assert output.lengths is not None
+            log_probs = output.values[0, : output.lengths[0]]
+        else:
+            config, aligner = self.require_times(), self._aligner
+            from recipe.returnn.run.search.recognition import ctc_log_probs
+
+            (log_probs,) = ctc_log_probs(config, aligner, self._batch(config, samples))
+        if np.isnan(log_probs).any():
+            raise SignalError("the model gave NaN")
+        return log_probs
 
     @cached_property
     def _searcher(self) -> "Model":

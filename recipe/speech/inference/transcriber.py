@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from recipe.base.errors import DataError, NetworkError
 from recipe.base.files import FilePath
 from recipe.speech.audio.reading import read_blocks
+from recipe.speech.decoding.hotwords import Hotwords, checked_hotwords
 from recipe.speech.inference.folder import checked_max_seconds, read_model
 from recipe.speech.inference.pauses import pieces
 from recipe.speech.inference.runner import ModelRunner, SignalError, check_samples
 from recipe.speech.inference.speech_detection import has_speech
+from recipe.speech.lexicons import read_lexicon
 from recipe.speech.scoring.ctm import TimedWord
 
 
@@ -39,6 +41,8 @@ class Transcriber:
             one by one. The default is stored in the model.
         detect_speech: Skip a file, or a piece of a long one, that has only silence or steady noise. Features are
             normalised, so a model would hear words in it.
+        hotwords: Words and phrases to prefer: a list, or a dict with the boost of each.
+        pronunciations: A lexicon file in the model's phonemes or labels, for words that the model can't spell itself.
 
     Example:
         transcript = Transcriber("output/asr/model").transcribe("a.wav", word_times=True)
@@ -46,10 +50,19 @@ class Transcriber:
     """
 
     def __init__(
-        self, folder: FilePath, *, device: str = "cpu", max_seconds: float | None = None, detect_speech: bool = True
+        self,
+        folder: FilePath,
+        *,
+        device: str = "cpu",
+        max_seconds: float | None = None,
+        detect_speech: bool = True,
+        hotwords: Hotwords = (),
+        pronunciations: FilePath | None = None,
     ) -> None:
         model = read_model(folder)
-        self._runner, self._sample_rate = ModelRunner(model, device), model.features.sample_rate
+        lexicon = None if pronunciations is None else read_lexicon(pronunciations)
+        self._runner = ModelRunner(model, device, checked_hotwords(hotwords), lexicon)
+        self._sample_rate = model.features.sample_rate
         self.max_seconds = model.max_seconds if max_seconds is None else checked_max_seconds(max_seconds)
         self._detect_speech = detect_speech
 
@@ -58,7 +71,7 @@ class Transcriber:
 
         Args:
             audio: A WAV, FLAC, Ogg, MP3 or SPHERE file at any sample rate. Its channels are averaged.
-            word_times: Also find when each word was spoken, which needs a model with a CTC output.
+            word_times: Also find when each word was spoken, which needs a model with a CTC or HMM output.
         """
         if word_times:
             self._runner.require_times()

@@ -302,9 +302,7 @@ class InferenceOptions(Options):
     @property
     def ctc_gives_logits(self) -> bool:
         """Whether that CTC layer gives logits, and not probabilities."""
-        layer = _layer_dict(self.network, self.search_output_layer)
-        is_softmax = "softmax" in (layer.get("class"), layer.get("activation"))
-        return not is_softmax and bool((layer.get("loss_opts") or {}).get("output_in_log_space"))
+        return gives_ctc_logits(_layer_dict(self.network, self.search_output_layer))
 
     def check(self, network: Network) -> None:
         super().check(network)
@@ -380,6 +378,12 @@ class Config(Generic[TaskOptions]):
     def decodes_ctc(self) -> bool:
         """Whether the task is a search of a layer with a CTC loss."""
         return isinstance(self.options, InferenceOptions) and self.options.decodes_ctc
+
+
+def gives_ctc_logits(layer: Mapping[str, Any]) -> bool:
+    """Whether a layer with a CTC loss gives logits, and not probabilities."""
+    is_softmax = "softmax" in (layer.get("class"), layer.get("activation"))
+    return not is_softmax and bool((layer.get("loss_opts") or {}).get("output_in_log_space"))
 
 
 def _require_loss(task: str, network: Network) -> None:

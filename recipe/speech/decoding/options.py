@@ -1,0 +1,41 @@
+"""The options of a lexicon search, as a job is given them and as an exported model stores them."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from recipe.base.options import Positive, Rule
+
+MAX_N_BEST = 10_000
+
+
+def _between(least: float, most: float) -> Rule:
+    return Rule(f"a number from {least} to {most}", lambda value: least <= value <= most)
+
+
+MaxActive = Annotated[int, _between(2, 10**9)]
+NBest = Annotated[int, _between(1, MAX_N_BEST)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scales:
+    """The weights of a hypothesis's scores beside the network's. The last two are for HMMs."""
+
+    lm_scale: Annotated[float, _between(0.01, 1000)] = 1.0
+    word_bonus: Annotated[float, _between(-1000, 1000)] = 0.0
+    prior_scale: Annotated[float, _between(0, 1000)] = 0.0
+    transition_scale: Annotated[float, _between(0, 1000)] = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class LexiconOptions:
+    """What `asr.LexiconSearch` documents. A hybrid model has a topology and priors, and a CTC model neither."""
+
+    kind: Literal["lexicon"]
+    lexicon_file: str
+    ngram_file: str | None = None
+    topology_file: str | None = None
+    priors_file: str | None = None
+    beam: Positive
+    max_active: MaxActive
+    hotwords: dict[str, float] = field(default_factory=dict)
+    scales: Scales = field(default_factory=Scales)
