@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
+from dataclasses import dataclass
 from math import prod
 from typing import Any, TypeVar
 
@@ -34,6 +35,23 @@ def lowers(op_class: type[Op]) -> Callable[[Lowering], Lowering]:
     return register
 
 
+@dataclass(frozen=True)
+class Share:
+    """One core's part of a batch, within a trace.
+
+    Attributes:
+        index: The share's number.
+        rows: The row that each of its sequences has in the whole batch.
+        sums: The nodes that add over the whole batch.
+        total: Gives the sums of some tensors over all shares. It waits for the others.
+    """
+
+    index: tf.Tensor
+    rows: tf.Tensor
+    sums: frozenset[Node]
+    total: Callable[..., Sequence[tf.Tensor]]
+
+
 class Context:
     """What a lowering needs besides its inputs: parameters, the train flag, and the lengths and masks of dims.
 
@@ -52,6 +70,7 @@ class Context:
         self.params, self.train, self.seed, self.step = params, train, seed, step
         self.precision = precision  # of matmuls and convolutions
         self.first_row: tf.Tensor | int = 0  # where these sequences stand in a batch that several devices share
+        self.share: Share | None = None  # where several cores share the batch
         self.inputs: dict[str, Named] = {}
         self.values: dict[Tensor, Named] = {}
         self.usage = Usage(())
@@ -96,6 +115,10 @@ class Context:
             result = _LOWERINGS[type(node.op)](node.op, self, *inputs[:count])
         # A lowering may leave out trailing outputs that nothing reads.
         self.values.update(zip(node.outputs, result if isinstance(result, tuple) else (result,), strict=False))
+
+    def total_over_shares(self) -> Callable[..., Sequence[tf.Tensor]]:
+        """A function that turns sums over these sequences into those over the whole batch, for the current node."""
+        return self.share.total if self.share and self.node in self.share.sums else lambda *sums: sums
 
     def bind(self, dim: Dim, lengths: Named) -> None:
         """Give a base dim its lengths."""

@@ -12,15 +12,17 @@ from recipe.base.errors import NetworkError, near_match
 from recipe.returnn.backend import feed as feeding
 from recipe.returnn.backend import lowerings, stepping  # noqa: F401
 from recipe.returnn.backend.checks import network_errors
-from recipe.returnn.backend.context import Context
+from recipe.returnn.backend.context import Context, Share
 from recipe.returnn.backend.feed import Feed
 from recipe.returnn.backend.kernels.precision import PRECISIONS, switch_tf32
 from recipe.returnn.backend.named import Named
+from recipe.returnn.backend.shares import SharedFunction, joined
 from recipe.returnn.backend.usage import Usage
 from recipe.returnn.data.batching import Batch
 from recipe.returnn.dims import batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor, ancestors
+from recipe.returnn.graph.coupling import coupling
 from recipe.returnn.graph.parameters import Parameter
 from recipe.returnn.network import Network, inputs_of
 
@@ -89,6 +91,7 @@ class Model:
         switch_tf32(precision)
         self.network, self.seed, self.precision = network, seed, precision
         self.variables = {name: _variable(network, name, seed) for name in network.params}
+        self.cores = 1  # among which a batch is shared. `run.cores` sets up the threads for more.
         self._spare: dict[str, np.ndarray] = {}  # values for layers that are built only on request
         self._traces: dict[Hashable, Callable[..., Any]] = {}
 
@@ -174,8 +177,23 @@ class Model:
         """The batch's arrays for these keys, checked against `extern_data`."""
         return feeding.checked(self.network.inputs, batch, keys)
 
+    def shared(
+        self, function: Callable[..., Any], signature: Sequence[Any], tensors: Sequence[Tensor], *, train: bool
+    ) -> SharedFunction | None:
+        """`function`, which computes `tensors`, for shares of a batch. None if the batch must stay whole."""
+        if self.cores == 1 or (coupled := coupling(tensors, train=train)).obstacle:
+            return None
+        return SharedFunction(function, signature, coupled.sums, self.cores)
+
     def evaluate(
-        self, feed: Feed, *, train: bool, step: tf.Tensor, errors: bool = False, first_row: tf.Tensor | int = 0
+        self,
+        feed: Feed,
+        *,
+        train: bool,
+        step: tf.Tensor,
+        errors: bool = False,
+        first_row: tf.Tensor | int = 0,
+        share: Share | None = None,
     ) -> Evaluation:
         """Add the network's losses to the current trace.
 
@@ -185,9 +203,10 @@ class Model:
             step: The training step, an int64 scalar, on which the random masks depend.
             errors: Also count frame and label errors. A loss that is only an error count is counted anyway.
             first_row: Where the feed begins in a batch that replicas share, so that it gets those rows' random masks.
+            share: Which of a batch's shares the feed is, in a function from `shared`. The result is the whole batch's.
         """
         context = self._context(self.network, feed, train, step)
-        context.first_row = first_row
+        context.first_row, context.share = first_row, share
         context.usage = Usage(self.network.training_tensors())
         result = Evaluation(tf.constant(0.0), tf.constant(0.0), context.values)
         for name, loss in self.network.losses.items():
@@ -221,9 +240,11 @@ class Model:
             if missing := [key for key in inputs_of([x]) if key not in keys]:
                 raise NetworkError(f"needs the input {missing[0]!r}, which the batch lacks", name)
 
-        def run(feed: Feed) -> dict[str, dict[str, tf.Tensor]]:
+        roots = [*tensors.values(), *filter(None, map(network.scores, tensors.values()))]
+
+        def run(feed: Feed, share: Share | None = None) -> dict[str, dict[str, tf.Tensor]]:
             context = self._context(network, feed, train, tf.constant(0, tf.int64))
-            context.usage = Usage([*tensors.values(), *filter(None, map(network.scores, tensors.values()))])
+            context.usage, context.share = Usage(roots), share
             results = {}
             for name, x in tensors.items():
                 results[name] = {"values": _lower(context, x)}
@@ -235,6 +256,8 @@ class Model:
                     results[name]["scores"] = _lower(context, scores)
             return results
 
+        if shared := self.shared(run, [self.signature(keys)], roots, train=train):
+            return lambda feed: _joined_results(shared(feed), tensors)
         return self._compile(run, keys)
 
     def _context(self, network: Network, feed: Feed, train: bool, step: tf.Tensor) -> Context:
@@ -279,6 +302,16 @@ def _variable(network: Network, name: str, seed: int) -> tf.Variable:
 def _require_shape(network: Network, name: str, value: Any) -> None:
     if (shape := tuple(np.shape(value))) != network.params[name].shape:
         raise NetworkError(f"parameter {name!r} has the shape {network.params[name].shape}, not {shape}")
+
+
+def _joined_results(shares: Sequence[tuple[np.ndarray, Any]], tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+    whole = dict(shares[0][1])
+    for name, x in tensors.items():
+        if batch_dim in _with_batch(x).dims:
+            whole[name] = {
+                key: joined([(rows, np.asarray(part[name][key])) for rows, part in shares]) for key in whole[name]
+            }
+    return whole
 
 
 def _with_batch(x: Tensor) -> Tensor:

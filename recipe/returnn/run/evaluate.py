@@ -11,6 +11,7 @@ import tensorflow as tf
 from recipe.base.files import write_text
 from recipe.returnn.backend import Model
 from recipe.returnn.backend.checks import network_errors
+from recipe.returnn.backend.context import Share
 from recipe.returnn.backend.devices import on_device
 from recipe.returnn.backend.model import Evaluation
 from recipe.returnn.checkpoints.scores import Sums, format_scores
@@ -30,6 +31,8 @@ class Evaluator:
     def __init__(self, model: Model) -> None:
         self._model, self._keys = model, model.network.required_inputs()
         self._traced_evaluate = tf.function(self._evaluate, input_signature=[self._signature()], autograph=False)
+        if shared := model.shared(self._evaluate, [self._signature()], model.network.loss_tensors(), train=False):
+            self._traced_evaluate = lambda feed: shared(feed)[0][1]
 
     def feed(self, batch: Batch) -> Any:
         return self._model.feed(batch, self._keys)
@@ -50,8 +53,8 @@ class Evaluator:
     def _signature(self) -> Any:
         return self._model.signature(self._keys)
 
-    def _evaluate(self, feed: Any) -> TracedSums:
-        result = self._model.evaluate(feed, train=False, step=tf.constant(0, tf.int64), errors=True)
+    def _evaluate(self, feed: Any, share: Share | None = None) -> TracedSums:
+        result = self._model.evaluate(feed, train=False, step=tf.constant(0, tf.int64), errors=True, share=share)
         return traced_sums(result, errors=True)
 
 

@@ -48,6 +48,12 @@ def start_tensorflow(device: str | None) -> None:
         import_tensorflow().config.list_logical_devices()
 
 
+def would_use_gpu(device: str | None) -> bool:
+    """Whether `choose_devices` would choose a GPU. TensorFlow's threads can still be set afterwards."""
+    with _quietly():
+        return device != "cpu" and bool(import_tensorflow().config.list_physical_devices("GPU"))
+
+
 def choose_devices(device: str | None, wanted: int = 1, local_rank: int = 0) -> str:
     """Makes devices visible to TensorFlow, and returns their type: "CPU" or "GPU".
 

@@ -1,6 +1,8 @@
 """A loop over the first axis that records nothing for backpropagation, for kernels with their own gradient."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -8,6 +10,8 @@ from typing import Any
 import tensorflow as tf
 
 Step = Callable[[Any, list[tf.Tensor]], tuple[Any, list[tf.Tensor]]]
+
+_ON_ONE_THREAD = ContextVar("on_one_thread", default=False)
 
 
 @dataclass(frozen=True)
@@ -32,14 +36,28 @@ class StepList:
         return tf.stop_gradient(stack)
 
 
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    """For tracing and calling a function whose ops run in turn on one thread, which saves scheduling them."""
+    token = _ON_ONE_THREAD.set(True)
+    try:
+        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+            yield
+    finally:
+        _ON_ONE_THREAD.reset(token)
+
+
 def call_traced(function: Callable[..., Any], *inputs: tf.Tensor, **options: Hashable) -> Any:
     """Call a function without a gradient. Loops are slow to trace, and this way all layers of a size share a trace."""
-    traced = _traced(function, *(tf.TensorSpec(x.shape, x.dtype) for x in inputs), **options)
+    traced = _traced(function, _ON_ONE_THREAD.get(), *(tf.TensorSpec(x.shape, x.dtype) for x in inputs), **options)
     return traced(*map(tf.stop_gradient, inputs))
 
 
 @cache
-def _traced(function: Callable[..., Any], *specs: tf.TensorSpec, **options: Hashable) -> Callable[..., Any]:
+def _traced(
+    function: Callable[..., Any], one_thread: bool, *specs: tf.TensorSpec, **options: Hashable
+) -> Callable[..., Any]:
+    """`one_thread` is only a key of the cache: TensorFlow traces loops differently for each executor."""
     return tf.function(partial(function, **options), autograph=False).get_concrete_function(*specs)
 
 

@@ -35,14 +35,17 @@ def _reduce(op: Reduce, context: Context, x: Named) -> Named:
             )
         return Named(getattr(tf, op.mode)(tensor, axes[0], output_type=tf.int32), kept)
     result = Named(getattr(tf, "reduce_sum" if op.mode == "mean" else f"reduce_{op.mode}")(x.tensor, axes), kept)
-    if op.mode in ("sum", "any", "all") or (mask is None and op.mode != "mean"):
+    if op.mode == "sum":
+        return Named(context.total_over_shares()(result.tensor)[0], kept)
+    if op.mode in ("any", "all") or (mask is None and op.mode != "mean"):
         return result
     count = Named(tf.cast(context.volume([dim for dim in op.dims if mask is None or dim not in mask.dims]), dtype))
     if mask is not None:
         inside = tf.reduce_sum(tf.cast(mask.tensor, dtype), [mask.axis(dim) for dim in op.dims if dim in mask.dims])
         count = Named(inside * count.tensor, mask.others(*op.dims))
     if op.mode == "mean":
-        return pointwise(lambda total, n: tf.cast(total / tf.maximum(n, 1), dtype), result, count)
+        sums = map(Named, context.total_over_shares()(result.tensor, count.tensor), (kept, count.dims))
+        return pointwise(lambda total, n: tf.cast(total / tf.maximum(n, 1), dtype), *sums)
     return select(count.map(lambda n: n > 0), result, 0)
 
 

@@ -63,7 +63,7 @@ def _random(op: Random, context: Context, *counters_and_like: Named) -> Named:
     step = 0 if op.static else context.step
     key = _mix(_mix(tf.cast(step, tf.uint32)) ^ _word(crc32(f"{context.seed}/{op.key}".encode())))
     bits = Named(key)
-    rows = context.range(batch_dim).map(lambda rows: rows + context.first_row)
+    rows = context.range(batch_dim).map(lambda rows: context.share.rows if context.share else rows + context.first_row)
     positions = [rows if dim == batch_dim else context.range(dim) for dim in op.dims]
     coordinates = [*counters_and_like[: op.counters], *positions]
     for place, coordinate in enumerate(coordinates, start=1):

@@ -48,6 +48,7 @@ class Options:
 
     task: Literal["train", "eval", "forward", "search", "compute_priors"] = "train"
     device: Literal["cpu", "gpu"] | None = None
+    cpu_parallelism: Literal["batch", "ops"] | None = None
     random_seed: Natural = 0
     precision: Literal["float32", "tf32", "bfloat16"] = "float32"
     log: str | list[str] | None = None

@@ -16,6 +16,7 @@ from recipe.base.errors import ConfigError, NetworkError
 from recipe.base.files import FilePath, writing
 from recipe.returnn.run.config.load import load_config
 from recipe.returnn.run.config.options import Config, InferenceOptions, Options, TrainOptions
+from recipe.returnn.run.cores import share_cores
 from recipe.returnn.run.runtime import choose_devices, prepare_environment, reporting_out_of_memory, start_tensorflow
 from recipe.returnn.run.search.journal import Shard
 from recipe.returnn.run.train.distribution.workers import Interrupted, Worker, terminate
@@ -94,14 +95,15 @@ def _train(config: Config[TrainOptions], worker: Worker) -> None:
             complete_returnn_checkpoint(options, start)
         log.info("The training has finished already: num_epochs is %d. Raise it to go on.", options.num_epochs)
         return
-    config = config.at(max(start.epoch, 1))
+    first, config = config.at(1), config.at(max(start.epoch, 1))
     _describe(config)
+    cores = share_cores(first)
     device_type = choose_devices(options.device, worker.replicas, worker.local_rank)
     from recipe.returnn.run.train.distribution.replicas import Replicas
     from recipe.returnn.run.train.loop import train
 
     replicas = Replicas.connect(worker, device_type, options.model, start.position)
-    model = _model(config, start.params)
+    model = _model(config, start.params, cores)
     if worker.is_chief:
         complete_returnn_checkpoint(options, start)
     train(config, model, start, replicas)
@@ -115,6 +117,7 @@ def _use_model(config: Config, profile: bool, shard: Shard | None) -> None:
         config = config_of_checkpoint(config)
         params = trained_params(config)
     _describe(config)
+    cores = 1 if profile else share_cores(config)
     start_tensorflow(config.options.device)
     if profile:
         from recipe.returnn.run.main.profile import profile as time_layers
@@ -132,7 +135,7 @@ def _use_model(config: Config, profile: bool, shard: Shard | None) -> None:
         "search": lambda config, model: search(config, model, shard),
         "compute_priors": compute_priors,
     }
-    tasks[config.options.task](config, _model(config, params))
+    tasks[config.options.task](config, _model(config, params, cores))
 
 
 def _describe(config: Config) -> None:
@@ -141,10 +144,11 @@ def _describe(config: Config) -> None:
         log.info("%s", note)
 
 
-def _model(config: Config, params: Mapping[str, np.ndarray]) -> "Model":
+def _model(config: Config, params: Mapping[str, np.ndarray], cores: int = 1) -> "Model":
     from recipe.returnn.backend import Model
 
     model = Model(config.network, seed=config.options.random_seed, precision=config.options.precision)
+    model.cores = cores
     model.set_params(params)
     return model
 

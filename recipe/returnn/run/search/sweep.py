@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from recipe.returnn.run.config.check import build_network
 from recipe.returnn.run.config.options import Config, SearchOptions
+from recipe.returnn.run.cores import share_cores
 from recipe.returnn.run.runtime import start_tensorflow
 from recipe.returnn.run.weights import trained_params
 
@@ -21,11 +22,13 @@ class Sweep:
         options, params = config.options, trained_params(config)
         variable = {"class": "variable", "shape": [], "trainable": False, "param_name": "value"}
         network = build_network(replace(options, network=options.network | dict.fromkeys(names, variable)))
+        self._config = replace(config, network=network)
+        cores = share_cores(self._config)
         start_tensorflow(options.device)
         from recipe.returnn.backend import Model
 
-        self._config = replace(config, network=network)
         self._model = Model(network, seed=options.random_seed, precision=options.precision)
+        self._model.cores = cores
         self._model.set_params(params)
 
     def search(self, values: Mapping[str, float]) -> str:

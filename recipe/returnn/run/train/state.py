@@ -14,6 +14,7 @@ from recipe.returnn.run.train.diagnosis import Diagnosis
 from recipe.returnn.run.train.distribution.replicas import Replicas
 from recipe.returnn.run.train.distribution.steps import ReplicatedSteps
 from recipe.returnn.run.train.optimization.optimizer import Optimizer
+from recipe.returnn.run.train.optimization.shared_steps import SharedSteps
 from recipe.returnn.run.train.optimization.steps import Steps
 from recipe.returnn.run.train.warm_start import carried_params
 
@@ -76,8 +77,9 @@ class TrainState:
     def _make_model(self, old_config: Config) -> None:
         network, old = self.config.network, self.model.get_params()
         kept = carried_params(old_config, self.config, old)
-        options = self.config.options
+        options, cores = self.config.options, self.model.cores
         self.model, self.network_hash = Model(network, options.random_seed, options.precision), network.hash
+        self.model.cores = cores
         self.model.set_params(kept)
         log.info("Parameters carried over: %d of %d", len(kept), len(network.params))
         for title, names in (("New", network.params.keys() - kept), ("Dropped", old.keys() - network.params)):
@@ -93,7 +95,9 @@ class TrainState:
 
     def _make_steps(self) -> None:
         """Call this after the model and the optimiser are final, since further replicas copy both."""
-        if self.replicas.count == 1:
+        if self.model.cores > 1:
+            self.steps: Steps = SharedSteps(self.model, self.optimizer)
+        elif self.replicas.count == 1:
             self.steps = Steps(self.model, self.optimizer)
         else:
             self.steps = ReplicatedSteps(self.replicas, self.config, self.model, self.optimizer)

@@ -81,7 +81,7 @@ class ReplicatedSteps(Steps):
         objective, gradients, statistics = self._replicas.sum((objective, gradients, statistics))
         return apply(model, optimizer, objective, gradients, statistics, step, learning_rate), sums
 
-    def _evaluate(self, feed: Any) -> Any:
+    def _evaluate(self, feed: Any, share: object = None) -> Any:
         def evaluate(number: int) -> Any:
             model, part = self._copies[number][0], feed[number]
             step = tf.constant(0, tf.int64)

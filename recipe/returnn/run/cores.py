@@ -1,0 +1,59 @@
+"""How a task uses the cores of a CPU: each takes a share of the batch, or all work together on each op."""
+
+import logging
+import math
+import os
+
+from recipe.returnn.graph.coupling import coupling
+from recipe.returnn.run.config.options import Config, DataOptions, TrainOptions
+from recipe.returnn.run.runtime import import_tensorflow, would_use_gpu
+
+log = logging.getLogger(__name__)
+
+# Each share has its own gradients, and reads all weights. Beyond this, ops are large enough to split among threads.
+_MOST_PARAMETERS_TIMES_CORES = 128_000_000
+
+
+def share_cores(config: Config) -> int:
+    """Sets up TensorFlow's threads for the config's task, and returns the number of shares of a batch.
+
+    Call it before TensorFlow computes anything. A training passes its first epoch's config wherever it resumes, since
+    the last bits of its results depend on this choice.
+    """
+    cores = _cores()
+    if cores == 1 or config.options.cpu_parallelism == "ops" or would_use_gpu(config.options.device):
+        return 1
+    if reason := _why_not_shared(config, cores):
+        log.info("The cores don't share batches, since %s.", reason)
+        return 1
+    threading = import_tensorflow().config.threading
+    try:
+        threading.set_intra_op_parallelism_threads(1)
+        threading.set_inter_op_parallelism_threads(cores)
+    except RuntimeError:
+        log.info("The cores don't share batches, since TensorFlow has computed in this process already.")
+        return 1
+    log.info("Each batch is shared among %d cores", cores)
+    return cores
+
+
+def _cores() -> int:
+    given = os.environ.get("TF_NUM_INTRAOP_THREADS", "")
+    if given.isdecimal() and int(given) > 0:
+        return int(given)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _why_not_shared(config: Config, cores: int) -> str | None:
+    options, network = config.options, config.network
+    if isinstance(options, TrainOptions) and options.num_replicas > 1:
+        return "replicas do"
+    if options.cpu_parallelism is None:
+        if isinstance(options, DataOptions) and options.max_seqs in range(1, cores):
+            return f"max_seqs is {options.max_seqs}"
+        if cores * sum(map(math.prod, network.param_shapes.values())) > _MOST_PARAMETERS_TIMES_CORES:
+            return f"the network is large enough for {cores} threads in each op"
+    if isinstance(options, TrainOptions):
+        return coupling(network.training_tensors(), train=True).obstacle
+    outputs = [network.tensor(layer) for layer in options.output_layers]
+    return coupling(outputs or network.loss_tensors(), train=False).obstacle
