@@ -73,15 +73,15 @@ class ModelRunner:
     def text(self, samples: np.ndarray) -> str:
         """The best hypothesis of the model's search."""
         if self._decoder is not None:
-            return self._decoder.text(self._log_probs(samples))
+            return self._decoder.text(self.log_probs(samples))
         text = self._searched(samples)
-        return text if self._spotter is None else self._spotter.spot(text, self._log_probs(samples))
+        return text if self._spotter is None else self._spotter.spot(text, self.log_probs(samples))
 
     def align(self, samples: np.ndarray, words: Sequence[str]) -> ForcedAlignment:
         """When each of the words was spoken, according to the model's CTC or HMM output."""
         features, rate = self.model.features, self.model.features.sample_rate
         seconds = subsampling(self.require_times()) * features.step_ms / 1000
-        if not len(log_probs := self._log_probs(samples)):
+        if not len(log_probs := self.log_probs(samples)):
             raise SignalError("the model's CTC output is empty")
         if self._decoder is None:
             spellings = {} if self._spotter is None else self._spotter.spellings
@@ -116,22 +116,7 @@ class ModelRunner:
         except SignalError as error:
             raise DataError(f"utterance {utterance.id!r}: {error}") from None
 
-    def require_times(self) -> Config:
-        """The config that computes the CTC output. A model without one raises an error that says why."""
-        if self.model.ctc is None:
-            raise BoulderError(f"{self.model.folder}: can't give word times: {self.model.why_no_times}")
-        return self.model.ctc
-
-    def _searched(self, samples: np.ndarray) -> str:
-        searcher = self._searcher
-        from recipe.returnn.run.search.recognition import hypotheses
-
-        (beam,) = hypotheses(self.model.search, searcher, self._batch(self.model.search, samples))
-        if any(np.isnan(score) for score, _ in beam):
-            raise SignalError("the model gave NaN")
-        return self.model.vocabulary.decode(beam[0].labels) if beam else ""
-
-    def _log_probs(self, samples: np.ndarray) -> np.ndarray:
+    def log_probs(self, samples: np.ndarray) -> np.ndarray:
         """The CTC or HMM output, as [frames, labels]."""
         if self._decoder is not None:
             layer = self.model.search.options.search_output_layer
@@ -146,6 +131,21 @@ class ModelRunner:
         if np.isnan(log_probs).any():
             raise SignalError("the model gave NaN")
         return log_probs
+
+    def require_times(self) -> Config:
+        """The config that computes the CTC or HMM output. A model without one raises an error that says why."""
+        if self.model.ctc is None:
+            raise BoulderError(f"{self.model.folder}: can't give word times: {self.model.why_no_times}")
+        return self.model.ctc
+
+    def _searched(self, samples: np.ndarray) -> str:
+        searcher = self._searcher
+        from recipe.returnn.run.search.recognition import hypotheses
+
+        (beam,) = hypotheses(self.model.search, searcher, self._batch(self.model.search, samples))
+        if any(np.isnan(score) for score, _ in beam):
+            raise SignalError("the model gave NaN")
+        return self.model.vocabulary.decode(beam[0].labels) if beam else ""
 
     @cached_property
     def _searcher(self) -> "Model":
