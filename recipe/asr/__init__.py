@@ -18,6 +18,7 @@ from recipe.asr.models import Lm, Model
 from recipe.asr.presets import Preset, preset_for
 from recipe.asr.recognition import Recognition, recognize, report
 from recipe.asr.resources import Resources
+from recipe.asr.synthesis import TrainedSynthesizer, speak, synthesize, train_synthesizer
 from recipe.asr.systems import System, TrainedLm, continue_training, train, train_lm
 from recipe.asr.tokenizers import Bpe, Characters, Labels, Tokenizer, Unigram
 from recipe.asr.training import TrainedNetwork, Training, train_network
@@ -29,6 +30,7 @@ from recipe.models.convolutional import ConvCtc
 from recipe.models.hybrid import AcousticModel, BlstmHybrid, FeedForwardHybrid
 from recipe.models.language_models import LanguageModel, LstmLm, TransformerLm
 from recipe.models.recognizer import CtcRecognizer, LevelNorm, Recognizer
+from recipe.models.synthesis import ConvSynthesizer, MakeSynthesizer, Synthesizer
 from recipe.speech.frontends import Frontend
 from recipe.speech.frontends.log_mel import LogMel
 from recipe.speech.hmm.topology import Transitions
@@ -45,6 +47,7 @@ __all__ = [
     "ConformerCtc",
     "ConformerTransducer",
     "ConvCtc",
+    "ConvSynthesizer",
     "Corpus",
     "CtcDecoder",
     "CtcRecognizer",
@@ -62,6 +65,7 @@ __all__ = [
     "Lm",
     "LogMel",
     "LstmLm",
+    "MakeSynthesizer",
     "Model",
     "NetDictSearch",
     "Ngram",
@@ -72,10 +76,12 @@ __all__ = [
     "Scales",
     "Search",
     "SearchRequest",
+    "Synthesizer",
     "System",
     "Tokenizer",
     "TrainedLm",
     "TrainedNetwork",
+    "TrainedSynthesizer",
     "Training",
     "TransformerLm",
     "Transitions",
@@ -92,12 +98,15 @@ __all__ = [
     "preset_for",
     "recognize",
     "report",
+    "speak",
     "spell",
     "sweep",
+    "synthesize",
     "train",
     "train_aligner",
     "train_hybrid",
     "train_lm",
     "train_network",
     "train_ngram",
+    "train_synthesizer",
 ]

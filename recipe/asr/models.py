@@ -18,7 +18,7 @@ Model = MakeRecognizer | NetDict
 Lm = MakeLanguageModel | NetDict
 
 
-def name_of(model: Model | Lm, default: str) -> str:
+def name_of(model: Callable[..., nn.Module] | NetDict, default: str) -> str:
     """The name of a model's class. A net dict has none."""
     return getattr(getattr(model, "func", model), "__name__", default)
 
@@ -40,7 +40,7 @@ def predicts_end_label(network: Mapping[str, Any]) -> bool:
     )
 
 
-def check_model(model: Model | Lm, dims: Sequence[str], also_known: Iterable[str] = ()) -> None:
+def check_model(model: Callable[..., nn.Module] | NetDict, dims: Sequence[str], also_known: Iterable[str] = ()) -> None:
     """Refuses what can't be a model, and an option that is misspelt or missing. For ours, also one of a wrong type.
 
     Args:

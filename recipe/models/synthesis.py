@@ -6,7 +6,7 @@ The net dicts that it makes are a part of job ids, so the same arguments must ke
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from recipe.returnn import nn
 from recipe.returnn.netdict.extern_data import Dtype
@@ -20,7 +20,8 @@ _LOG_DURATION_MEAN = 2.0
 _PITCH_BINS = 128
 
 
-class Sentence(NamedTuple):
+@dataclass(frozen=True)
+class Sentence:
     """What is to be said, and by whom. Each tensor has the batch dim besides the dims named here.
 
     Attributes:
@@ -34,7 +35,8 @@ class Sentence(NamedTuple):
     time: nn.Dim
 
 
-class Speech(NamedTuple):
+@dataclass(frozen=True)
+class Speech:
     """How a sentence was said. Each tensor has the batch dim besides the dims named here.
 
     Attributes:
@@ -197,7 +199,8 @@ def synthesizer_training_net(make: MakeSynthesizer, phonemes: nn.Dim, speakers: 
         mel = nn.get_extern_data("data", [nn.batch_dim, time, features])
         # A recording's loudness can't be told from its text.
         mel -= nn.log(nn.reduce(nn.exp(mel), mode="mean", axis=[time, features]))
-        durations, pitch = _along(sentence.time, "durations", dtype="int32"), _along(time, "pitch")
+        durations, one = _along(sentence.time, "durations", dtype="int32"), nn.FeatureDim("pitch", 1)
+        pitch = nn.squeeze(_along(time, "pitch", one), axis=one)
         model.mark_losses(sentence, Speech(durations, pitch, mel, time))
     return net
 
@@ -217,8 +220,8 @@ def _sentence(phonemes: nn.Dim, speakers: nn.Dim) -> Sentence:
     return Sentence(labels, nn.squeeze(speaker, axis=speaker_time), time)
 
 
-def _along(time: nn.Dim, key: str, dtype: Dtype = "float32") -> nn.Tensor:
+def _along(time: nn.Dim, key: str, *dims: nn.Dim, dtype: Dtype = "float32") -> nn.Tensor:
     """An input that comes on a time dim of its own. Each batch is checked to be as long in that as in `time`."""
     own_time = nn.SpatialDim(f"{key}-time")
-    values = nn.get_extern_data(key, [nn.batch_dim, own_time], dtype=dtype)
+    values = nn.get_extern_data(key, [nn.batch_dim, own_time, *dims], dtype=dtype)
     return nn.replace_dim(values, in_dim=own_time, out_dim=time)[0]

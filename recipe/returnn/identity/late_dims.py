@@ -67,7 +67,8 @@ def _shipped_models() -> tuple[Hashable, list[Any]]:
     owners: list[Any] = [module for name, module in sorted(sys.modules.items()) if name.startswith(_MODELS)]
     for owner in owners:
         for name, value in vars(owner).items():
-            is_bookkeeping = name == "_abc_impl" or (name.startswith("__") and not callable(value))
+            # A dataclass's `__repr__` has no source text, and so no snapshot.
+            is_bookkeeping = name in ("_abc_impl", "__repr__") or (name.startswith("__") and not callable(value))
             if is_bookkeeping or type(value).__module__ in ("typing", "types", "collections.abc", "__future__"):
                 continue
             while _home(value) == "recipe.returnn.nn.module" and hasattr(value, "__wrapped__"):

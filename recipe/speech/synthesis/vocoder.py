@@ -35,11 +35,14 @@ class GriffinLim:
 
     def __call__(self, log_mel: np.ndarray) -> np.ndarray:
         """Mono samples with the peak `PEAK` from [frames, bins]. The same features always give the same samples."""
+        if not len(log_mel):
+            return np.zeros(len(self._window), np.float32)
         energies = np.exp(log_mel - log_mel.max())
         overlap = self._overlap_add(np.tile(self._window**2, (len(energies), 1)))
         # Near the two ends, the windows are too faint to divide by.
         overlap = np.maximum(overlap, 0.1 * overlap.max())
-        samples = previous = np.random.RandomState(0).standard_normal(len(overlap)).astype(np.float32)
+        samples: np.ndarray = np.random.RandomState(0).standard_normal(len(overlap)).astype(np.float32)
+        previous = samples
         for iteration in range(self._iterations):
             frames = np.lib.stride_tricks.sliding_window_view(samples, len(self._window))[:: self._step]
             spectra = np.fft.rfft(frames * self._window, self._fft_size)
