@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import tomllib
 from ctypes.util import find_library
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,6 +41,7 @@ class Engine:
     keys: dict[str, Any] = field(default_factory=dict)
     prolog: str = ""
     environment: dict[str, str] = field(default_factory=dict)
+    cores: int | None = None  # by default those of the comparison
 
     def arguments(self, workload: Workload, folder: Path, weights: Path | None) -> list[str]:
         load = {"load": str(weights / self.checkpoint_name)} if weights else {}
@@ -47,11 +49,19 @@ class Engine:
         (folder / "config.py").write_text(self.prolog + "".join(f"{key} = {value!r}\n" for key, value in keys.items()))
         return [str(folder / "config.py")]
 
-    def run(self, workload: Workload, threads: int, weights: Path | None = None) -> Run:
+    def run(self, workload: Workload, cores: int, weights: Path | None = None) -> Run:
         """Every engine is timed from outside, by when its line for each batch arrives."""
-        environment = os.environ | self.environment | {"OMP_NUM_THREADS": str(threads), "PYTHONUNBUFFERED": "1"}
+        cpus = sorted(os.sched_getaffinity(0))[: self.cores or cores]
+        threads = dict.fromkeys(("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"), str(len(cpus)))
+        environment = os.environ | self.environment | threads | {"PYTHONUNBUFFERED": "1"}
         with tempfile.TemporaryDirectory() as folder:
-            command = [*self.command, *self.arguments(workload, Path(folder), weights)]
+            command = [
+                "taskset",
+                "--cpu-list",
+                ",".join(map(str, cpus)),
+                *self.command,
+                *self.arguments(workload, Path(folder), weights),
+            ]
             started = perf_counter()
             with subprocess.Popen(
                 command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
@@ -70,8 +80,15 @@ class Torch(Engine):
         return [workload.net, str(workload.data), str(folder / "batches.json")]
 
 
-def boulder(name: str = "Boulder", **keys: Any) -> Engine:
-    return Engine(name=name, command=[sys.executable, "-m", "recipe.commands", "run"], keys=keys)
+def boulder(name: str, cores: int | None = None, **keys: Any) -> Engine:
+    return Engine(name=name, command=[sys.executable, "-m", "recipe.commands", "run"], keys=keys, cores=cores)
+
+
+def baseline(checkout: Path) -> Engine:
+    """Another checkout of Boulder, whose command may live in another module."""
+    script = tomllib.loads((checkout / "pyproject.toml").read_text())["project"]["scripts"]["boulder"]
+    code = f"import pkgutil, sys; sys.exit(pkgutil.resolve_name({script!r})())"
+    return Engine(name="The baseline", command=[str(checkout.absolute() / ".venv/bin/python"), "-c", code, "run"])
 
 
 def returnn(python: Path, name: str = "RETURNN", prolog: str = "", **environment: str) -> Engine:
@@ -85,11 +102,10 @@ def returnn(python: Path, name: str = "RETURNN", prolog: str = "", **environment
     )
 
 
-def returnn_on_openblas(python: Path) -> Engine | None:
-    """None where the system has no OpenBLAS."""
+def returnn_on_openblas(python: Path) -> Engine:
     name = find_library("openblas")
     if not (paths := [path for folder in ("lib/*", "lib*") for path in Path("/usr").glob(f"{folder}/{name}")]):
-        return None
+        sys.exit("The system has no OpenBLAS. On Debian, install libopenblas0.")
     # An OpenBLAS that is older than the CPU falls back to narrower kernels.
     kernels = {"OPENBLAS_CORETYPE": "SkylakeX"} if "avx512vl" in Path("/proc/cpuinfo").read_text() else {}
     return returnn(python, "RETURNN on OpenBLAS", _USE_OPENBLAS.format(str(paths[0])), **kernels)

@@ -1,7 +1,7 @@
-"""The three networks of the benchmark, and the multiply-adds of their matrix products for one sequence."""
+"""The networks of the benchmark, and the multiply-adds of their matrix products for one sequence."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil
 from typing import Any
 
@@ -15,9 +15,32 @@ MODEL, HEADS, KERNEL, BLOCKS = 144, 4, 15, 4
 
 
 @dataclass(frozen=True)
+class Inputs:
+    """The sequences that a network gets. Their lengths and the size of a batch are in frames."""
+
+    features: int = FEATURES
+    shortest: int = 100
+    longest: int = 400
+    batch_size: int = 4000
+    frames_per_label: int = 10
+
+
+class Wav2vec2Base:
+    """The sizes of wav2vec 2.0 Base. `WINDOWS` has the size and stride of each convolution of its feature encoder."""
+
+    WINDOWS = ((10, 5), *[(3, 2)] * 4, *[(2, 2)] * 2)
+    CHANNELS, MODEL, HEADS, BLOCKS, KERNEL, GROUPS = 512, 768, 12, 12, 128, 16
+
+
+@dataclass(frozen=True)
 class Net:
     layers: NetDict
     multiply_adds: Callable[[int, int], int]  # from the frames and labels of a sequence, forward only
+    inputs: Inputs = field(default_factory=Inputs)
+
+    @property
+    def extern_data(self) -> dict[str, Any]:
+        return EXTERN_DATA | {"data": {"dim": self.inputs.features}}
 
 
 def _layer(class_name: str, source: Any, /, **options: Any) -> NetDict:
@@ -150,6 +173,46 @@ def _conformer_multiply_adds(frames: int, labels: int) -> int:
     return ceil(frames / 2) * 3 * FEATURES * MODEL + encoded * (4 * MODEL**2 + BLOCKS * block + MODEL * (LABELS + 1))
 
 
+def _wav2vec2_encoder() -> NetDict:
+    sizes, net, last = Wav2vec2Base, {}, "data"
+    for index, (size, stride) in enumerate(sizes.WINDOWS):
+        options = {"filter_size": [size], "strides": stride, "padding": "valid", "with_bias": False}
+        net[f"conv{index}"] = _layer("conv", last, n_out=sizes.CHANNELS, **options)
+        net[last := f"conv{index}_act"] = _layer("activation", f"conv{index}" if index else "norm", activation="gelu")
+    net |= {
+        "norm": _layer("norm", "conv0", axes="T"),
+        "features_ln": _layer("layer_norm", last),
+        "projection": _linear("features_ln", sizes.MODEL),
+        "positions": _conv("projection", [sizes.KERNEL], sizes.MODEL, "gelu", groups=sizes.GROUPS),
+        "placed": _layer("combine", ["projection", "positions"], kind="add"),
+        (last := "placed_ln"): _layer("layer_norm", "placed"),
+    }
+    for b in (f"b{index}" for index in range(sizes.BLOCKS)):
+        net |= {
+            f"{b}_att": _layer(
+                "self_attention", last, num_heads=sizes.HEADS, total_key_dim=sizes.MODEL, n_out=sizes.MODEL
+            ),
+            f"{b}_att_out": _linear(f"{b}_att", sizes.MODEL),
+            f"{b}_att_res": _layer("combine", [last, f"{b}_att_out"], kind="add"),
+            f"{b}_att_ln": _layer("layer_norm", f"{b}_att_res"),
+            f"{b}_ff_1": _linear(f"{b}_att_ln", 4 * sizes.MODEL, "gelu"),
+            f"{b}_ff_2": _linear(f"{b}_ff_1", sizes.MODEL),
+            f"{b}_ff_res": _layer("combine", [f"{b}_att_ln", f"{b}_ff_2"], kind="add"),
+            (last := f"{b}_out"): _layer("layer_norm", f"{b}_ff_res"),
+        }
+    return net | {"encoder": _layer("copy", last)}
+
+
+def _wav2vec2_multiply_adds(frames: int, labels: int) -> int:
+    sizes, total, channels = Wav2vec2Base, 0, 1
+    for size, stride in sizes.WINDOWS:
+        frames = (frames - size) // stride + 1
+        total, channels = total + frames * size * channels * sizes.CHANNELS, sizes.CHANNELS
+    positions = sizes.KERNEL * sizes.MODEL // sizes.GROUPS
+    blocks = sizes.BLOCKS * (12 * sizes.MODEL + 2 * frames)
+    return total + frames * sizes.MODEL * (channels + positions + blocks + LABELS + 1)
+
+
 def _blstm_ctc_multiply_adds(frames: int, labels: int) -> int:
     return _blstm_multiply_adds(frames, [2, 2]) + ceil(frames / 4) * 2 * HIDDEN * (LABELS + 1)
 
@@ -158,4 +221,6 @@ NETS = {
     "blstm_ctc": Net(_blstm_encoder([2, 2]) | _CTC, _blstm_ctc_multiply_adds),
     "attention": Net(_attention(), _attention_multiply_adds),
     "conformer_ctc": Net(_conformer_encoder() | _CTC, _conformer_multiply_adds),
+    # Its frames are samples at 16 kHz: two sequences of 4 to 5 s make a batch.
+    "wav2vec2_ctc": Net(_wav2vec2_encoder() | _CTC, _wav2vec2_multiply_adds, Inputs(1, 64_000, 80_000, 160_000, 1600)),
 }

@@ -6,7 +6,7 @@ from time import perf_counter
 
 import numpy as np
 
-from benchmarks.comparison.nets import BEHAVIOR_VERSION, EXTERN_DATA, NETS
+from benchmarks.comparison.nets import BEHAVIOR_VERSION, NETS
 from recipe.compat.tf_checkpoints import write_variables
 from recipe.returnn import Network
 from recipe.returnn.checkpoints.checkpoint import Checkpoint, write_checkpoint
@@ -24,7 +24,7 @@ def start(threads: int) -> None:
 def write_weights(net: str, folder: Path, *, never_end: bool) -> None:
     """Untrained weights in both engines' formats. The noise makes biases and statistics count."""
     random = np.random.RandomState(0)
-    network = Network(NETS[net].layers, EXTERN_DATA, behavior_version=BEHAVIOR_VERSION)
+    network = Network(NETS[net].layers, NETS[net].extern_data, behavior_version=BEHAVIOR_VERSION)
     params = {
         name: (param.initial_value(0) + random.normal(0, 0.05, param.shape)).astype(np.float32)
         for name, param in network.params.items()
@@ -36,7 +36,7 @@ def write_weights(net: str, folder: Path, *, never_end: bool) -> None:
     write_variables(folder / "weights.001", params)
 
 
-def peak_flops(size: int = 2048, repeats: int = 20) -> float:
+def peak_flops(size: int = 2048, repeats: int = 12) -> float:
     """The best rate of a large float32 matrix product."""
     import tensorflow as tf
 

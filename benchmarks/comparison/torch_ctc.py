@@ -1,4 +1,4 @@
-"""The two CTC networks in plain, eager PyTorch. Only attention and the loss mask the padding.
+"""The CTC networks in plain, eager PyTorch. Only attention and the loss mask the padding.
 
 It runs in the peers' environment: python torch_ctc.py NET DATA.hdf BATCHES.json
 """
@@ -10,14 +10,19 @@ from pathlib import Path
 import h5py
 import numpy as np
 import torch
-from nets import BLOCKS, CHANNELS, FEATURES, HEADS, HIDDEN, KERNEL, LABELS, MODEL
+from nets import BLOCKS, CHANNELS, FEATURES, HEADS, HIDDEN, KERNEL, LABELS, MODEL, Wav2vec2Base
 from torch import Tensor, nn
 from torch.nn import functional
 
 CLIPPING = 16
 
 
-class Blstm(nn.Module):
+class Recognizer(nn.Module):
+    def encoded_lengths(self, frames: Tensor) -> Tensor:
+        return (frames + 3) // 4
+
+
+class Blstm(Recognizer):
     def __init__(self) -> None:
         super().__init__()
         self.front = nn.Sequential(
@@ -63,7 +68,7 @@ class ConformerBlock(nn.Module):
         return self.norm(x + 0.5 * self.last(x))
 
 
-class Conformer(nn.Module):
+class Conformer(Recognizer):
     def __init__(self) -> None:
         super().__init__()
         self.front = nn.Sequential(nn.Conv1d(FEATURES, MODEL, 3, 2, 1), nn.ReLU(), nn.Conv1d(MODEL, MODEL, 3, 2, 1))
@@ -77,7 +82,35 @@ class Conformer(nn.Module):
         return self.output(x)
 
 
-def train(model: nn.Module, file: h5py.File, batches: list[list[int]]) -> None:
+class Wav2vec2(Recognizer):
+    def __init__(self) -> None:
+        super().__init__()
+        sizes, self.front = Wav2vec2Base, nn.Sequential()
+        for index, (size, stride) in enumerate(sizes.WINDOWS):
+            self.front.append(nn.Conv1d(sizes.CHANNELS if index else 1, sizes.CHANNELS, size, stride, bias=False))
+            self.front.extend([nn.GELU()] if index else [nn.GroupNorm(sizes.CHANNELS, sizes.CHANNELS), nn.GELU()])
+        self.projection = nn.Sequential(nn.LayerNorm(sizes.CHANNELS), nn.Linear(sizes.CHANNELS, sizes.MODEL))
+        self.positions = nn.Conv1d(sizes.MODEL, sizes.MODEL, sizes.KERNEL, 1, sizes.KERNEL // 2, groups=sizes.GROUPS)
+        self.norm, self.output = nn.LayerNorm(sizes.MODEL), nn.Linear(sizes.MODEL, LABELS + 1)
+        self.blocks = nn.ModuleList(
+            nn.TransformerEncoderLayer(sizes.MODEL, sizes.HEADS, 4 * sizes.MODEL, 0.0, "gelu", batch_first=True)
+            for _ in range(sizes.BLOCKS)
+        )
+
+    def encoded_lengths(self, frames: Tensor) -> Tensor:
+        for size, stride in Wav2vec2Base.WINDOWS:
+            frames = (frames - size) // stride + 1
+        return frames
+
+    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        x = self.projection(self.front(x.mT).mT)
+        x = self.norm(x + functional.gelu(self.positions(x.mT)[..., :-1]).mT)
+        for block in self.blocks:
+            x = block(x, src_key_padding_mask=torch.arange(x.shape[1]) >= lengths[:, None])
+        return self.output(x)
+
+
+def train(model: Recognizer, file: h5py.File, batches: list[list[int]]) -> None:
     optimizer = torch.optim.Adam(model.parameters(), 1e-3)
     lengths = file["seqLengths"][()]
     ends = np.cumsum(lengths, axis=0)
@@ -88,7 +121,7 @@ def train(model: nn.Module, file: h5py.File, batches: list[list[int]]) -> None:
 
     for step, indices in enumerate(batches, 1):
         frames, num_labels = torch.from_numpy(lengths[indices]).T
-        encoded = (frames + 3) // 4
+        encoded = model.encoded_lengths(frames)
         log_probs = model(padded("inputs", 0, indices), encoded).log_softmax(-1).transpose(0, 1)
         loss = functional.ctc_loss(log_probs, padded("targets/data/classes", 1, indices), encoded, num_labels, LABELS)
         optimizer.zero_grad()
@@ -99,4 +132,5 @@ def train(model: nn.Module, file: h5py.File, batches: list[list[int]]) -> None:
 
 if __name__ == "__main__":
     net, data, plan = sys.argv[1:]
-    train({"blstm_ctc": Blstm, "conformer_ctc": Conformer}[net](), h5py.File(data), json.loads(Path(plan).read_text()))
+    model = {"blstm_ctc": Blstm, "conformer_ctc": Conformer, "wav2vec2_ctc": Wav2vec2}[net]()
+    train(model, h5py.File(data), json.loads(Path(plan).read_text()))

@@ -7,13 +7,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from benchmarks.comparison.nets import BEHAVIOR_VERSION, EXTERN_DATA, FEATURES, LABELS, NETS
+from benchmarks.comparison.nets import BEHAVIOR_VERSION, EXTERN_DATA, LABELS, NETS
 from recipe.returnn.data.batching import plan_batches
 from recipe.returnn.data.hdf import HDFDataset
 from recipe.returnn.data.ordering import Ordering
-
-BATCH_FRAMES = 4000
-FRAMES_PER_LABEL = 10
 
 
 @dataclass(frozen=True)
@@ -40,9 +37,9 @@ class Workload:
             "behavior_version": BEHAVIOR_VERSION,
             "task": self.task,
             "network": NETS[self.net].layers,
-            "extern_data": EXTERN_DATA | {"classes": {**EXTERN_DATA["classes"], "vocab": vocab}},
+            "extern_data": NETS[self.net].extern_data | {"classes": {**EXTERN_DATA["classes"], "vocab": vocab}},
             "search_output_layer": "decision",
-            "batch_size": BATCH_FRAMES,
+            "batch_size": NETS[self.net].inputs.batch_size,
             "cache_size": "0",  # RETURNN fills its cache in a thread, and can read labels before they are there
             "optimizer": {"class": "adam"},
             "learning_rate": 1e-3,
@@ -53,23 +50,23 @@ class Workload:
 
 def make_workload(net: str, task: str, num_sequences: int, folder: Path) -> Workload:
     """The file is in the order in which the engines read it, so that they form the same batches."""
-    random = np.random.RandomState(0)
-    frames = random.randint(100, 401, num_sequences)
+    inputs, random = NETS[net].inputs, np.random.RandomState(0)
+    frames = random.randint(inputs.shortest, inputs.longest + 1, num_sequences)
     ordering = Ordering(seq_ordering="laplace:.100" if task == "train" else "sorted_reverse")
     frames = frames[ordering.indices(frames, epoch=1)]
-    lengths = np.stack([frames, frames // FRAMES_PER_LABEL], axis=1)
+    lengths = np.stack([frames, frames // inputs.frames_per_label], axis=1)
     labels = random.randint(1, LABELS, lengths[:, 1].sum())
     labels[np.cumsum(lengths[:, 1]) - 1] = 0
     path = folder / f"{net}-{task}.hdf"
     with h5py.File(path, "w") as file:
-        file["inputs"] = random.standard_normal((frames.sum(), FEATURES)).astype(np.float32)
+        file["inputs"] = random.standard_normal((frames.sum(), inputs.features)).astype(np.float32)
         file["targets/data/classes"] = labels.astype(np.int32)
         file["seqLengths"] = lengths.astype(np.int32)
         file["seqTags"] = [f"seq-{index}".encode() for index in range(num_sequences)]
         file["targets/labels/classes"] = [str(label).encode() for label in range(LABELS)]
         file.create_group("targets/size").attrs["classes"] = (LABELS, 1)
-        file.attrs.update(inputPattSize=FEATURES, numSeqs=num_sequences)
+        file.attrs.update(inputPattSize=inputs.features, numSeqs=num_sequences)
     path.with_suffix(".vocab").write_text(repr({str(label): label for label in range(LABELS)}))
     with HDFDataset([path]) as dataset:
-        batches = plan_batches(dataset, np.arange(num_sequences), frames={"data": BATCH_FRAMES})
+        batches = plan_batches(dataset, np.arange(num_sequences), frames={"data": inputs.batch_size})
     return Workload(net, task, path, lengths, batches)
