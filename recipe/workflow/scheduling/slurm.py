@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import threading
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from recipe.workflow.scheduling.requirements import setting_words
 from recipe.workflow.scheduling.sbatch_options import clusters_in
 
 _TIMEOUT_SECONDS = 120
+_CLUSTERS_LOCK = threading.Lock()  # The real Sisyphus submits from several threads.
 _NO_ANSWER = re.compile(
     "Unable to contact|timed out|Zero Bytes|temporarily|standby mode|Connection re|Rate limit exceeded", re.IGNORECASE
 )
@@ -97,7 +99,8 @@ def other_clusters() -> list[str]:
 
 
 def remember_clusters(names: Iterable[str]) -> None:
-    _write_clusters({*_remembered_clusters(), *names})
+    with _CLUSTERS_LOCK:
+        _write_clusters({*_remembered_clusters(), *names})
 
 
 def _remembered_clusters() -> set[str]:
