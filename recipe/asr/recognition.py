@@ -1,7 +1,7 @@
 """Decoding and scoring a corpus with a system, and the report on several such recognitions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from recipe.asr.arguments import request_output, require, require_name, require_splits
 from recipe.asr.corpus import Corpus
@@ -12,6 +12,7 @@ from recipe.asr.systems import System, require_unchanged_model
 from recipe.asr.words import Lexicon
 from recipe.base.errors import ConfigError
 from recipe.speech.frontends.log_mel import LogMel
+from recipe.tasks.lexicon import OutOfVocabularyJob
 from recipe.tasks.report import ReportJob
 from recipe.tasks.results import ResultsJob
 from recipe.tasks.scoring import ScoreJob
@@ -32,6 +33,7 @@ class Recognition:
         wer: For each split, the word error rate in percent.
         model: The exported model, for `boulder transcribe`, if there is one.
         lexicon: The words that the decoder could find, if they were limited.
+        oov: With a lexicon, for each split the percentage of the running words that it lacks.
     """
 
     name: str
@@ -42,6 +44,7 @@ class Recognition:
     wer: Mapping[str, tk.Variable]
     model: tk.Path | None
     lexicon: Lexicon | None = None
+    oov: Mapping[str, tk.Variable] = field(default_factory=dict)
 
 
 def recognize(
@@ -97,6 +100,7 @@ def recognize(
         wer={split: job.out_wer for split, job in scoring.items()},
         model=_export(request, search) if export else None,
         lexicon=search.lexicon,
+        oov={} if search.lexicon is None else _out_of_vocabulary(request, search.lexicon),
     )
 
 
@@ -126,6 +130,7 @@ def report(name: str, recognitions: Sequence[Recognition] | Mapping[str, Recogni
         notes=list(dict.fromkeys(note for corpus in corpora for note in corpus.notes)),
         histories=_histories(rows),
         models={title: dict.fromkeys(each.scores, each.model) if each.model else {} for title, each in rows.items()},
+        oov={title: each.oov for title, each in rows.items() if each.oov},
         originals={
             title: {split: getattr(each.corpus.original, split) for split in each.scores}
             for title, each in rows.items()
@@ -151,12 +156,15 @@ def request_report(
     histories: Mapping[str, tk.Path],
     models: Mapping[str, Mapping[str, tk.Path]],
     originals: Mapping[str, Mapping[str, tk.Path]] | None = None,
+    oov: Mapping[str, Mapping[str, tk.Variable]] | None = None,
 ) -> None:
     """Makes the jobs of a report from the arguments of `ResultsJob` and `ReportJob`, and asks for their outputs."""
-    results = ResultsJob(scores, synthetic=synthetic, notes=notes, histories=histories)
+    results = ResultsJob(scores, synthetic=synthetic, notes=notes, histories=histories, oov=oov)
     request_output(name, "results.json", results.out_results)
     request_output(name, "summary.txt", results.out_summary)
-    page = ReportJob(name, scores, corpus=corpus, synthetic=synthetic, models=models, notes=notes, originals=originals)
+    page = ReportJob(
+        name, scores, corpus=corpus, synthetic=synthetic, models=models, notes=notes, originals=originals, oov=oov
+    )
     request_output(name, "report.html", page.out_report)
 
 
@@ -170,6 +178,14 @@ def _corpus_of(data: Data | Corpus, system: System) -> Corpus:
             "Pass data.corpus, and it gets the system's features."
         )
     return data.corpus
+
+
+def _out_of_vocabulary(request: SearchRequest, lexicon: Lexicon) -> dict[str, tk.Variable]:
+    require("a Search's lexicon", lexicon, Lexicon, "what get_lexicon or spell gives")
+    jobs = {split: OutOfVocabularyJob(lexicon.file, getattr(request.corpus, split)) for split in request.splits}
+    for split, job in jobs.items():
+        request_output(request.name, f"{split}.oov.txt", job.out_words)
+    return {split: job.out_rate for split, job in jobs.items()}
 
 
 def _export(request: SearchRequest, search: Search) -> tk.Path | None:

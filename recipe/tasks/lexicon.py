@@ -1,4 +1,4 @@
-"""The jobs that make pronunciation lexicons. Each writes Kaldi's lexiconp.txt."""
+"""The jobs that make pronunciation lexicons. All are written as Kaldi's lexiconp.txt."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
@@ -7,8 +7,10 @@ from recipe.base.errors import DataError, first_few
 from recipe.base.files import write_text
 from recipe.returnn.data.vocabulary import load_vocabulary
 from recipe.speech.lexicons import Lexicon, read_lexicon, write_lexicon
+from recipe.speech.lexicons.coverage import out_of_vocabulary
 from recipe.speech.lexicons.lexicon import SHOWN_WORDS
 from recipe.speech.lexicons.spelling import spell_by_labels, spell_by_letters
+from recipe.speech.manifest import read_manifest
 from recipe.speech.ngrams.arpa import read_arpa_words
 from recipe.speech.ngrams.sentences import read_words
 from recipe.tasks.vocabulary import vocabulary_options
@@ -100,6 +102,33 @@ class ListWordsJob(Job):
         path = self.file.get_path()
         words = read_lexicon(path).words if self.kind == "lexicon" else read_arpa_words(path)
         write_text(self.out_words.get_path(), "".join(f"{word}\n" for word in words), checksum=True)
+
+
+class OutOfVocabularyJob(Job):
+    """Finds the words of a manifest's transcripts that a lexicon lacks.
+
+    Args:
+        lexicon: The lexicon.
+        manifest: The utterances.
+
+    Attributes:
+        out_rate: Their share of the running words, in percent.
+        out_words: A line for each: its count, a tab and the word. The most frequent comes first.
+    """
+
+    def __init__(self, lexicon: tk.Path, manifest: tk.Path) -> None:
+        self.lexicon, self.manifest = lexicon, manifest
+        self.out_rate = self.output_var("rate")
+        self.out_words = self.output_path("oov.txt")
+
+    def tasks(self) -> Iterator[Task]:
+        yield Task("run", resume="run", mini_task=True)
+
+    def run(self) -> None:
+        texts = (utterance.text for utterance in read_manifest(self.manifest.get_path()))
+        rate, words = out_of_vocabulary(read_lexicon(self.lexicon.get_path()), texts)
+        write_text(self.out_words.get_path(), "".join(f"{count}\t{word}\n" for word, count in words))
+        self.out_rate.set(rate)
 
 
 def _write(lexicon: Lexicon, path: tk.Path) -> None:

@@ -21,6 +21,7 @@ class ReportJob(Job):
         corpus: The name of the corpus.
         synthetic: Whether the corpus is synthetic speech, which the page then says.
         models: `{system: {split: exported model}}`, for plots of where each model put its words.
+        oov: `{system: {split: out_rate}}`, from the `OutOfVocabularyJob`s of the systems that have a lexicon.
         notes: Sentences for the top of the page. They are not hashed, so other notes don't rewrite a finished report.
         originals: `{system: {split: manifest}}` for systems that heard synthesised speech: the recordings of the same
             sentences. The page plays samples of both. The scores depend on these, so they are not hashed either.
@@ -40,6 +41,7 @@ class ReportJob(Job):
         models: Mapping[str, Mapping[str, tk.Path]] | None = None,
         notes: Sequence[str] = (),
         originals: Mapping[str, Mapping[str, tk.Path]] | None = None,
+        oov: Mapping[str, Mapping[str, tk.Variable]] | None = None,
     ) -> None:
         if isinstance(notes, str):
             raise ConfigError("notes must be a list of sentences, not one string")
@@ -53,9 +55,11 @@ class ReportJob(Job):
                     continue
                 scored = {key: getattr(job, key) for key in ("search_file", "manifest", "case_sensitive")}
                 scored["original"] = (originals or {}).get(system, {}).get(split)
+                scored["oov"] = (oov or {}).get(system, {}).get(split)
                 model = (models or {}).get(system, {}).get(split)
                 self.recognitions.append({"system": system, "split": split, "score": score, "model": model, **scored})
-        inputs = _creators([path for each in (*scores.values(), *(models or {}).values()) for path in each.values()])
+        tables: list[Mapping[str, Mapping[str, tk.AbstractPath]]] = [scores, models or {}, oov or {}]
+        inputs = _creators(path for table in tables for each in table.values() for path in each.values())
         jobs = post_order(inputs, lambda job: _creators(inputs_of(job)))
         nodes = {job: _node(job, _creators(inputs_of(job))) for job in jobs}
         self.histories: dict[str, tk.Path] = {}
@@ -71,7 +75,8 @@ class ReportJob(Job):
 
     @classmethod
     def hash(cls, parsed_args: dict[str, Any]) -> str:
-        return super().hash({name: value for name, value in parsed_args.items() if name not in ("notes", "originals")})
+        unhashed = ("notes", "originals", *([] if parsed_args["oov"] else ["oov"]))
+        return super().hash({name: value for name, value in parsed_args.items() if name not in unhashed})
 
     def tasks(self) -> Iterator[Task]:
         yield Task("run", resume="run", rqmt={"cpu": 1, "mem": 4, "time": 1})
@@ -104,4 +109,4 @@ def _work() -> str:
 
 
 def _resolved(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value.get_path() if isinstance(value, tk.Path) else value for key, value in values.items()}
+    return {key: value.get() if isinstance(value, tk.AbstractPath) else value for key, value in values.items()}

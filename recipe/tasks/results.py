@@ -19,11 +19,13 @@ class ResultsJob(Job):
         notes: Sentences for the end of the summary, such as a corpus's `notes`.
         histories: The `out_learning_rates` of the trainings behind the scores, by name. Their warnings go there too.
             The scores already depend on all that this and `notes` tell, so neither is hashed.
+        oov: For the systems that have a lexicon, each split's `out_rate` of an `OutOfVocabularyJob`.
     """
 
     # For a job that the first release has pickled.
     notes: Sequence[str] = ()
     histories: Mapping[str, tk.Path] = MappingProxyType({})
+    oov: Mapping[str, Mapping[str, tk.Variable]] = MappingProxyType({})
 
     def __init__(
         self,
@@ -32,11 +34,12 @@ class ResultsJob(Job):
         synthetic: bool,
         notes: Sequence[str] = (),
         histories: Mapping[str, tk.Path] | None = None,
+        oov: Mapping[str, Mapping[str, tk.Variable]] | None = None,
     ) -> None:
         self.check_scores(scores)
         self.scores = scores
         self.synthetic = synthetic
-        self.notes, self.histories = notes, histories or {}
+        self.notes, self.histories, self.oov = notes, histories or {}, oov or {}
         self.out_results = self.output_path("results.json")
         self.out_summary = self.output_path("summary.txt")
 
@@ -48,7 +51,8 @@ class ResultsJob(Job):
 
     @classmethod
     def hash(cls, parsed_args: dict[str, Any]) -> str:
-        return super().hash({name: parsed_args[name] for name in ("scores", "synthetic")})
+        oov = {"oov": parsed_args["oov"]} if parsed_args["oov"] else {}
+        return super().hash({name: parsed_args[name] for name in ("scores", "synthetic")} | oov)
 
     def tasks(self) -> Iterator[Task]:
         yield Task("run", resume="run", mini_task=True)
@@ -63,6 +67,9 @@ class ResultsJob(Job):
             for system, splits in self.scores.items()
             for split, path in splits.items()
         ]
+        for row in rows:
+            if (rate := self.oov.get(row["system"], {}).get(row["split"])) is not None:
+                row["oov"] = rate.get()
         warnings = [
             f"Training of {name}: {warning}"
             for name, path in self.histories.items()

@@ -12,6 +12,8 @@ from recipe.speech.text import normalized
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _VARIANT = re.compile(r"(.+)\(\d+\)")
 _COMMENT = re.compile(r"\s*(;;|##|#\s|#$)")
+# As `write_lexicon` writes a line. Its word and its units may look like anything.
+_THREE_COLUMNS = re.compile(r"\S+\t\d[\d.e-]*\t[^\t]+")
 _SILENCE_COLUMNS = 3  # lexiconp_silprob.txt has them after the probability.
 
 
@@ -27,21 +29,23 @@ def parse_dictionary(text: str, path: FilePath) -> Iterator[tuple[str, Pronuncia
         try:
             if is_tabbed:
                 _refuse_phrase(line.strip().partition("\t")[0])
-            yield _entry(line.split(), is_weighted)
+            yield _entry(line, is_weighted)
         except ValueError as error:
             problems.append(f"line {number}: {error}")
     raise_problems(f"{path} cannot be used as a lexicon", problems)
 
 
-def _entry(fields: list[str], is_weighted: bool) -> tuple[str, Pronunciation]:
+def _entry(line: str, is_weighted: bool) -> tuple[str, Pronunciation]:
     """A whole number after the word is a probability only in a file that `is_weighted`. Elsewhere it is a unit."""
-    word, *units = fields
+    word, *units = line.split()
     probability = 1.0
     if units and (_is_fraction(units[0]) or (is_weighted and _NUMBER.fullmatch(units[0]))):
         written = units.pop(0)
         if "," in written or not 0 < (probability := float(written)) <= 1:
             raise ValueError(f"the probability of {word!r:.60} must be above 0 and at most 1.0, not {written:.20}")
-        if len(units) > _SILENCE_COLUMNS and all(map(_is_fraction, units[:_SILENCE_COLUMNS])):
+        numbers = units[:_SILENCE_COLUMNS]
+        has_silence = units[_SILENCE_COLUMNS:] and _is_fraction(numbers[0]) and all(map(_NUMBER.fullmatch, numbers))
+        if has_silence and not _THREE_COLUMNS.fullmatch(line):
             del units[:_SILENCE_COLUMNS]
     else:  # Files with probabilities have neither variant marks nor comments, so any word can be written to one.
         if variant := _VARIANT.fullmatch(word):
@@ -59,7 +63,7 @@ def _refuse_phrase(first_column: str) -> None:
 
 
 def _is_comment(line: str) -> bool:
-    return bool(_COMMENT.match(line)) and not re.match(r"\S+\t[\d.e-]+\t", line)
+    return bool(_COMMENT.match(line)) and not _THREE_COLUMNS.fullmatch(line)
 
 
 def _has_number_after_word(line: str) -> bool:

@@ -9,7 +9,7 @@ from recipe.speech.lexicons.dictionaries import parse_dictionary
 from recipe.speech.lexicons.lexicon import Lexicon
 
 _SILENCE_WORDS = ("<s>", "</s>", "<sil>", "!sil", "<eps>", "[silence]")
-_XML_START = re.compile(r"\s*<(\?xml|!--|!DOCTYPE|(lexicon|corpus)[\s>])")
+_XML_START = re.compile(r"\s*<(\?xml|!--|!DOCTYPE|(lexicon|corpus)[\s>])(?!\t\d)")
 _FOLDERS = ("", "etc", "dict", "resource", "local/dict", "data/local/dict")
 _NAMES = ("lexiconp.txt", "lexicon.txt", "lexicon.xml", "*.lexicon.xml", "*-lexicon.txt", "*.dic", "*.dict")
 

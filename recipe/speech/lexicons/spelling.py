@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from recipe.base.errors import DataError
 from recipe.returnn.data.vocabulary import Vocabulary
 from recipe.speech.lexicons.lexicon import Lexicon, Pronunciation
 
@@ -23,6 +24,9 @@ def spell_by_labels(words: Iterable[str], vocabulary: Vocabulary) -> Lexicon:
 
 def labels_of(text: str, vocabulary: Vocabulary) -> list[int]:
     """The labels of a text, without an end label. There are none if they would not give the text back."""
-    labels = vocabulary.encode(text)
+    try:
+        labels = vocabulary.encode(text)
+    except DataError:  # The vocabulary has no label for what it doesn't know.
+        return []
     labels = labels[: len(labels) - len(vocabulary.encode(""))]
     return labels if vocabulary.decode(labels).replace("@@ ", "") == text else []

@@ -73,11 +73,26 @@ class NgramModel:
 
     def score(self, history: Sequence[str], word: str) -> float:
         """log10 p(word | history). The history of a sentence's first word is ["<s>"]."""
-        ngram = [*history, word][-self.order :]
-        return float(self.scores(np.array([self.id_of(each) for each in ngram]))[-1])
+        ids = [self.id_of(each) for each in history[-self.order :]]
+        return float(self.scores_after(ids, np.array([self.id_of(word)]))[0])
+
+    def scores_after(self, history: Sequence[int], ids: np.ndarray) -> np.ndarray:
+        """The log10 probability of each of several words after one history."""
+        scores = self.tables[0].log_probs[ids]
+        for length, row in self._contexts(history):
+            table, keys = self.tables[length], keys_of(np.full(len(ids), row), ids)
+            start, stop = table.keys.searchsorted([row << _WORD_BITS, row + 1 << _WORD_BITS])
+            rows = find_rows(table.keys[start:stop], keys)
+            scores += self.tables[length - 1].backoffs[row]
+            scores[rows != ABSENT] = table.log_probs[start + rows[rows != ABSENT]]
+        return scores
+
+    def context(self, history: tuple[int, ...]) -> tuple[int, ...]:
+        """As much of the end of a history as matters for the words after it."""
+        return history[len(history) - max((length for length, _ in self._contexts(history)), default=0) :]
 
     def scores(self, ids: np.ndarray) -> np.ndarray:
-        """The log10 probability of each word after those before it. A history goes back no further than <s>."""
+        """The log10 probability of each word of a text after those before it, back to the last <s>."""
         scores, rows = self.tables[0].log_probs[ids], ids
         for lower, table in zip(self.tables, self.tables[1:], strict=False):
             contexts = np.concatenate([[ABSENT], rows[:-1]])
@@ -102,3 +117,15 @@ class NgramModel:
             contexts, words = split_keys(table.keys[contexts])
             columns.append(words)
         return np.stack(columns[::-1], axis=1)
+
+    def _contexts(self, history: Sequence[int]) -> Iterator[tuple[int, int]]:
+        """The length and the row of each end of the history that is an n-gram below the highest order."""
+        for length in range(1, min(len(history), self.order - 1) + 1):
+            row, *words = history[-length:]
+            for table, word in zip(self.tables[1:], words, strict=False):
+                key = row << _WORD_BITS | word
+                row = int(table.keys.searchsorted(key))
+                if row == len(table.keys) or table.keys[row] != key:
+                    break
+            else:
+                yield length, row

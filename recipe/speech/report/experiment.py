@@ -19,6 +19,7 @@ class ScoredSearch:
     case_sensitive: bool = False
     model: FilePath | None = None
     original: FilePath | None = None  # for synthesised speech, the manifest of the recordings whose sentences it says
+    oov: float | None = None  # with a lexicon, the percentage of the running words that it lacks
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,6 +16,7 @@ _HEADINGS = {
     "substitutions": "sub",
     "deletions": "del",
     "insertions": "ins",
+    "oov": "OOV %",
 }
 
 
@@ -42,7 +43,10 @@ def summary(rows: Sequence[dict[str, Any]], notes: Sequence[str] = ()) -> str:
     """A plain table, with names to the left and numbers to the right, and the notes below it."""
     columns = []
     for key, heading in _HEADINGS.items():
-        cells = [heading, *(f"{row[key]:.2f}" if key in ("wer", "cer") else str(row[key]) for row in rows)]
+        if key == "oov" and not any(key in row for row in rows):  # Only a system with a lexicon has it.
+            continue
+        form = "{:.2f}" if heading.endswith("%") else "{}"
+        cells = [heading, *(form.format(row[key]) if key in row else "-" for row in rows)]
         pad = str.ljust if key in ("system", "split") else str.rjust
         width = max(map(len, cells))
         columns.append([pad(cell, width) for cell in cells])

@@ -18,7 +18,7 @@ from recipe.speech.text import tidy
 
 VERSION = 1
 # sclite ignores the case of A to Z, and of no other letter.
-_FOLD_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+FOLD_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +99,7 @@ class Aligned:
 
 def align_texts(reference: str, hypothesis: str, *, characters: bool, case_sensitive: bool = False) -> list[Step]:
     """The alignment of the words, or of the characters without the spaces."""
-    texts = [text if case_sensitive else text.translate(_FOLD_CASE) for text in (reference, hypothesis)]
+    texts = [text if case_sensitive else text.translate(FOLD_CASE) for text in (reference, hypothesis)]
     said, heard = (text.replace(" ", "") if characters else text.split() for text in texts)
     return align(said, heard)
 
