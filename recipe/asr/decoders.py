@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from recipe.asr.arguments import check_fields, refuse_settings, request_output, require, require_keys_of_task
@@ -13,12 +14,15 @@ from recipe.asr.data import extract_features, hdf_dataset
 from recipe.asr.models import has_choice
 from recipe.asr.resources import Resources
 from recipe.asr.systems import System, TrainedLm, recognizer_keys, require_unchanged_model
-from recipe.asr.words import Lexicon
+from recipe.asr.words import Lexicon, Ngram
 from recipe.base.errors import ConfigError
 from recipe.base.options import Count
 from recipe.models.encoders import NetDict
 from recipe.models.networks import LM_NAME, MakeLanguageModel, MakeRecognizer, ctc_net, search_net
 from recipe.returnn.identity.frozen import Frozen
+from recipe.speech.decoding.hotwords import Hotwords, checked_hotwords
+from recipe.speech.fusion.network import with_scorer, without_scorer
+from recipe.speech.fusion.scorer import load_scorer
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.decoding import DecodeJob
 from recipe.tasks.forward import ReturnnForwardJob
@@ -87,28 +91,36 @@ class Decoder(Protocol):
 
 @dataclass(frozen=True)
 class BeamSearch:
-    """The model's own beam search, which runs in the engine, with shallow fusion of a language model if one is given.
+    """The model's own beam search, which runs in the engine, with shallow fusion of any language models.
 
     Args:
         beam_size: The number of hypotheses that are kept.
         lm: What `train_lm` gave, for the same labels.
-        scales: Values for `lm_scale`, `label_bonus` and `ctc_scale`. Of lists, the combination with the lowest WER on
-            the dev set is taken, and `output/NAME/scales.json` has them all.
+        ngram: What `train_ngram` or `get_ngram` gave. Words that it lacks can still be found.
+        hotwords: Words and phrases to prefer: a list, or a dict with the boost of each.
+        scales: Values for `ctc_scale`, with `lm` for `lm_scale` and `label_bonus`, and with `ngram` for `ngram_scale`
+            and `word_bonus`. Of lists, the combination with the lowest WER on the dev set is taken, and
+            `output/NAME/scales.json` has them all.
         settings: Further config keys of the search, such as `batch_size`.
 
     Example:
         asr.BeamSearch(12, lm=lm, scales={"lm_scale": [0.2, 0.4, 0.6]})
+        asr.BeamSearch(12, ngram=trigram, hotwords=["BOULDER"], scales={"ngram_scale": [0.2, 0.5], "word_bonus": 1})
     """
 
     beam_size: int = 8
     _: KW_ONLY
     lm: TrainedLm | None = None
+    ngram: Ngram | None = None
+    hotwords: Hotwords = ()
     scales: Scales = field(default_factory=dict)
     settings: Mapping[str, object] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_fields(self, beam_size=Count)
-        _check_scales_and_settings(self)
+        if isinstance(self.lm, Ngram):
+            raise ConfigError("lm is for what train_lm gives. Pass an n-gram as ngram=..., with the scale ngram_scale.")
+        _check_shared_fields(self)
 
     def search(self, request: SearchRequest) -> Search:
         system, lm = request.system, None
@@ -118,7 +130,7 @@ class BeamSearch:
             lm = _module(self.lm.model, "BeamSearch"), self.lm.checkpoint
         model = _module(system.model, "BeamSearch")
         config = beam_search_config(model, system.data.extern_data, self.beam_size, lm, self.settings)
-        return _search_in_engine(request, config, self.scales)
+        return _search_in_engine(request, config, self)
 
 
 @dataclass(frozen=True)
@@ -128,6 +140,8 @@ class NetDictSearch:
     Args:
         network: The net dict to search with. By default it is the one that was trained.
         lms: Language models that the net dict includes, by the prefix of their parameters' names.
+        ngram: As for `BeamSearch`. It needs a net dict with one `choice`, and adds the same two scales.
+        hotwords: Likewise.
         scales: Values for `constant` layers at the top of the net dict, picked as for `BeamSearch`.
         settings: Further config keys of the search, such as CTC's `beam_size`.
     """
@@ -135,6 +149,8 @@ class NetDictSearch:
     network: NetDict | None = None
     _: KW_ONLY
     lms: Mapping[str, TrainedLm] = field(default_factory=dict)
+    ngram: Ngram | None = None
+    hotwords: Hotwords = ()
     scales: Scales = field(default_factory=dict)
     settings: Mapping[str, object] = field(default_factory=dict)
 
@@ -142,7 +158,7 @@ class NetDictSearch:
         if self.network is not None:
             require("network", self.network, Mapping, "a net dict")
         require("lms", self.lms, Mapping, "a dict from a prefix to what train_lm gives")
-        _check_scales_and_settings(self)
+        _check_shared_fields(self)
 
     def search(self, request: SearchRequest) -> Search:
         system, keys = request.system, dict[str, object]()
@@ -158,7 +174,7 @@ class NetDictSearch:
                 key: {"filename": lm.checkpoint, "prefix": key} for key, lm in self.lms.items()
             }
         refuse_settings(self.settings, [*keys, "extern_data"], "comes from the model")
-        return _search_in_engine(request, system.config.updated({**self.settings, **keys}), self.scales)
+        return _search_in_engine(request, system.config.updated({**self.settings, **keys}), self)
 
 
 class CtcDecoder(ABC):
@@ -232,19 +248,31 @@ def with_best_scales(
     return with_scales(config, job.out_scales)
 
 
-def _check_scales_and_settings(decoder: BeamSearch | NetDictSearch) -> None:
+def _check_shared_fields(decoder: BeamSearch | NetDictSearch) -> None:
     check_fields(decoder, scales=dict[str, float | list[float] | DelayedBase], settings=dict[str, Any])
     require_keys_of_task(decoder.settings, "search")
+    if decoder.ngram is not None:
+        require("ngram", decoder.ngram, Ngram, "what train_ngram or get_ngram gives")
+    object.__setattr__(decoder, "hotwords", checked_hotwords(decoder.hotwords))
 
 
-def _search_in_engine(request: SearchRequest, config: ReturnnConfig, scales: Scales) -> Search:
+def _search_in_engine(request: SearchRequest, config: ReturnnConfig, decoder: BeamSearch | NetDictSearch) -> Search:
     checkpoint, arguments = request.system.checkpoint, request.resources.job_arguments
     dev = request.dataset("dev"), request.corpus.dev
-    config, hypotheses = with_best_scales(request.name, config, scales, checkpoint, dev, **arguments), {}
+    words: dict[str, Any] = {"ngram_file": decoder.ngram.arpa} if decoder.ngram else {}
+    words |= {"hotwords": decoder.hotwords} if decoder.hotwords else {}
+    if words:
+        scorer = partial(load_scorer, dict(request.system.data.labels.vocab), **words)
+        config = config.updated({"network": with_scorer(config.get("network"), scorer, has_ngram=bool(decoder.ngram))})
+    config, hypotheses = with_best_scales(request.name, config, decoder.scales, checkpoint, dev, **arguments), {}
     for split in request.splits:
         job = ReturnnSearchJobV2(request.dataset(split), checkpoint, config, num_shards=request.num_shards, **arguments)
         hypotheses[split] = job.add_alias(f"{request.name}/search-{split}").out_search_file
-    return Search(hypotheses, config)
+    if not words:
+        return Search(hypotheses, config)
+    # An export holds no code, so there the scorer is described beside the net dict.
+    plain = config.updated({"network": without_scorer(config.get("network"))})
+    return Search(hypotheses, plain, decoder={"kind": "fusion", **words})
 
 
 def _module(model: Any, decoder: str) -> Any:

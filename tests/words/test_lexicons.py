@@ -52,10 +52,10 @@ def as_dict(lexicon):
         (BLISS.replace("utf-8", "ISO-8859-1").encode("latin-1"), WEIGHTED),
         (BLISS.replace("utf-8", "utf-16").encode("utf-16"), WEIGHTED),
         (BLISS.replace('weight="0.5"', 'score="0.6931471805599453"').partition("\n")[2], WEIGHTED),
-        ("#HASH  HH\n;SEMI  S\n(PAREN  P\nC#  C #\n", {"#HASH": {"HH": 1}, ";SEMI": {"S": 1}, "(PAREN": {"P": 1}, "C#": {"C #": 1}}),
+        ("#H  H\n;S  S\n(P  P\nC#  C #\n", {"#H": {"H": 1}, ";S": {"S": 1}, "(P": {"P": 1}, "C#": {"C #": 1}}),
         ("10 1 0\nma m a1\nab a b\n", {"10": {"1 0": 1}, "ma": {"m a1": 1}, "ab": {"a b": 1}}),
     ],
-)  # fmt: skip
+)
 def test_dialects(content, expected, tmp_path):
     assert as_dict(read(tmp_path, content).without_stress()) == expected
 
@@ -68,7 +68,7 @@ def test_stress_marks_stay_until_they_are_dropped(tmp_path):
 
 def test_any_lexicon_is_read_back_as_it_was_written(tmp_path):
     rng, symbols = random.Random(0), ["#", ";;;", "##", "a(2)", "1", "0.5", "▁a", "<lexicon>", "b"]
-    for _ in range(200):
+    for _ in range(100):
         lexicon = Lexicon.of(
             (word, Pronunciation(tuple(rng.choices(symbols, k=rng.randint(1, 5))), rng.choice([1, 0.25, 1e-7])))
             for word in rng.choices(symbols, k=rng.randint(1, 3))

@@ -16,6 +16,7 @@ from recipe.returnn.graph.ops.shape import Gather
 from recipe.returnn.graph.ordering import post_order
 from recipe.returnn.graph.recurrence import Recurrence
 from recipe.returnn.graph.scores import LOG_ZERO, floored, is_log_zero
+from recipe.returnn.graph.scoring import Scoring
 
 
 class BeamSearch:
@@ -52,6 +53,7 @@ class BeamSearch:
         self._ended = self._carry(F.constant(False)) if end else None
         self._scores_by_beam[self.beams[0]] = last_scores
         last_parents = self._parents[self.beams[0]] = self._carry(F.constant(0))
+        self._scoring: Scoring | None = None
         dependents = _dependents(step, loop.carries)
         for node in filter(dependents.__contains__, step):
             try:
@@ -77,13 +79,16 @@ class BeamSearch:
     def results(self, wanted: list[Tensor]) -> list[Tensor]:
         """What each step must record for `trace_back`."""
         parents = self._final(F.positions(self.beams[0], self._scores))
-        return [parents, self._scores, *map(self._final, wanted), *([self._ended] if self._ended else [])]
+        states = [self._final(self._scoring.states)] if self._scoring else []
+        return [parents, self._scores, *states, *map(self._final, wanted), *([self._ended] if self._ended else [])]
 
     def trace_back(self, stacks: list[Tensor], steps: Dim) -> tuple[list[Tensor], Tensor | None]:
         """The wanted values along the final hypotheses, and the steps at which these have ended."""
         parents, scores, *values = stacks
         self._scores = F.last(scores, steps, otherwise=F.constant(self._start, dims=[self._beam]))
         places = Backtrack(steps, self._beam)(parents)
+        if self._scoring:
+            self._scores, places = self._scoring.finish(self._scores, places, values.pop(0), steps)
         values = [Gather(self._beam, in_range=True)(x, places) if self._beam in x.dims else x for x in values]
         return (values[:-1], values[-1]) if self._ended else (values, None)
 
@@ -119,6 +124,12 @@ class BeamSearch:
         beam = self.beams[self.beams.index(op.beam) - 1]
         scores, log_probs = self._scores, self._in_beam(log_probs, beam)
         ended = self._in_beam(self._ended, beam) if self._ended else None
+        if op.scorer is not None:
+            if len(self._choices) > 1:
+                raise NetworkError("a 'scorer' needs a loop with one choice")
+            count = len(others) - op.scorer_scales
+            self._scoring = Scoring(op, self._carry(F.constant(0, "int64")), others[count:])
+            log_probs, others = self._scoring.added(log_probs, others[:count])
         if ended:
             # A hypothesis that has ended goes on in one way only, and keeps its score per label.
             is_first_label = F.equal(F.positions(op.classes, log_probs), 0)
@@ -139,6 +150,9 @@ class BeamSearch:
                 candidates = F.where(is_log_zero(scores), LOG_ZERO, combined)
             chosen = self._pruned(op, beam, candidates, *others[: bool(op.cheating)])
         self._parents[op.beam] = chosen.parents
+        if self._scoring:
+            before = self._scoring.states
+            self._handed_on[before] = self._scoring.advance(self._in_beam(before, op.beam), chosen.labels)
         self._scores = self._scores_by_beam[op.beam] = floored(chosen.scores)
         return chosen.labels
 

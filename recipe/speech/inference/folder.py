@@ -24,6 +24,7 @@ from recipe.returnn.run.config.options import Config
 from recipe.speech.decoding.hotwords import checked_hotwords
 from recipe.speech.decoding.options import LexiconOptions
 from recipe.speech.frontends.log_mel import LogMel
+from recipe.speech.fusion.network import FusionOptions
 
 FORMAT = "boulder-model"
 VERSION = 1
@@ -44,7 +45,7 @@ SEARCH_KEYS = (
     "network",
 )
 # The options of each kind of decoder.
-_DECODERS: dict[str, type] = {"lexicon": LexiconOptions}
+_DECODERS: dict[str, type] = {"lexicon": LexiconOptions, "fusion": FusionOptions}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,13 +14,17 @@ from recipe.returnn.run.config.options import Config
 from recipe.returnn.run.runtime import prepare_environment, start_tensorflow
 from recipe.speech.audio.reading import read_utterance
 from recipe.speech.decoding.decoder import LexiconDecoder
+from recipe.speech.decoding.hotwords import checked_hotwords
 from recipe.speech.decoding.options import LexiconOptions
 from recipe.speech.decoding.spotting import Spotter
+from recipe.speech.fusion.network import searches_beyond_ctc, with_scorer
+from recipe.speech.fusion.scorer import WordScorer
 from recipe.speech.hmm.alignment import Framing
-from recipe.speech.inference.folder import ExportedModel, read_model
+from recipe.speech.inference.folder import SEARCH_KEYS, ExportedModel, read_model, search_config
 from recipe.speech.inference.forced_alignment import ForcedAlignment, align_words, ctc_spans, subsampling, timed_words
 from recipe.speech.lexicons import Lexicon
 from recipe.speech.manifest import Utterance
+from recipe.speech.ngrams import read_arpa
 from recipe.speech.scoring.ctm import TimedWord
 from recipe.speech.scoring.hypotheses import paired
 from recipe.speech.text import tidy
@@ -60,9 +64,16 @@ class ModelRunner:
         self.model, self.device = model, device
         self._decoder: LexiconDecoder | None = None
         self._spotter: Spotter | None = None
-        if model.decoder.get("kind") == "lexicon":
+        self._search, kind = model.search, model.decoder.get("kind")
+        if kind == "lexicon":
             options = parse_options(LexiconOptions, model.decoder)
             self._decoder = LexiconDecoder(options, model.vocabulary, hotwords, pronunciations)
+        elif kind == "fusion" and pronunciations is not None:
+            raise BoulderError(f"{model.folder}: takes no pronunciations, since its search spells words by itself")
+        elif kind == "fusion" or (
+            hotwords and pronunciations is None and searches_beyond_ctc(model.search.options.network)
+        ):
+            self._search = _fused_search(model, hotwords or {})
         elif hotwords:
             if model.ctc is None:
                 raise BoulderError(f"{model.folder}: takes no hotwords without a CTC output: {model.why_no_times}")
@@ -142,14 +153,14 @@ class ModelRunner:
         searcher = self._searcher
         from recipe.returnn.run.search.recognition import hypotheses
 
-        (beam,) = hypotheses(self.model.search, searcher, self._batch(self.model.search, samples))
+        (beam,) = hypotheses(self._search, searcher, self._batch(self._search, samples))
         if any(np.isnan(score) for score, _ in beam):
             raise SignalError("the model gave NaN")
         return self.model.vocabulary.decode(beam[0].labels) if beam else ""
 
     @cached_property
     def _searcher(self) -> "Model":
-        return self._loaded(self.model.search)
+        return self._loaded(self._search)
 
     @cached_property
     def _aligner(self) -> "Model":
@@ -169,6 +180,14 @@ class ModelRunner:
         features = self.model.features.extract(samples)
         (key,) = config.network.required_inputs([config.options.search_output_layer])
         return {key: (features[None], np.array([len(features)], np.int32))}
+
+
+def _fused_search(model: ExportedModel, hotwords: Mapping[str, float]) -> Config:
+    """The model's search with the n-gram and the hotwords that it stores, and with these further hotwords."""
+    ngram = read_arpa(file) if (file := model.decoder.get("ngram_file")) else None
+    scorer = WordScorer(model.vocabulary, ngram, {**checked_hotwords(model.decoder.get("hotwords", {})), **hotwords})
+    keys = {key: getattr(model.search.options, key) for key in SEARCH_KEYS}
+    return search_config(keys | {"network": with_scorer(keys["network"], lambda: scorer, has_ngram=ngram is not None)})
 
 
 def corpus_word_times(

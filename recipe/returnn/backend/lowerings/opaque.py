@@ -1,4 +1,4 @@
-"""Running a user's own TensorFlow code."""
+"""Running a user's own TensorFlow code, and a scorer's Python."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 from zlib import crc32
 
+import numpy as np
 import tensorflow as tf
 
 from recipe.base.errors import NetworkError
@@ -15,6 +16,7 @@ from recipe.returnn.backend.lowerings.pointwise import elementwise_function
 from recipe.returnn.backend.named import Named, select
 from recipe.returnn.dims import BeamDim, Dim, batch_dim
 from recipe.returnn.graph.ops.pointwise import Opaque
+from recipe.returnn.graph.ops.scorers import AskScorer
 from recipe.returnn.graph.types import TensorType, union
 from recipe.returnn.layers.eval_code.source_data import SourceData
 
@@ -148,3 +150,18 @@ def _layer(context: Context, ties: Sequence[Named]) -> SimpleNamespace:
 
     network = SimpleNamespace(train_flag=context.train, global_train_step=context.step, cond_on_train=cond_on_train)
     return SimpleNamespace(name=name, network=network, random_seed=random_seed)
+
+
+@lowers(AskScorer)
+def _ask_scorer(op: AskScorer, context: Context, *inputs: Named) -> Named:
+    method, dtype = getattr(op.scorer(), op.method), context.node.outputs[0].type.dtype
+    rows, own = TensorType(union(x.dims for x in inputs)).dims, [] if op.labels is None else [op.labels]
+    sizes = [dim.fixed_size for dim in own]
+    if own and (found := method(np.zeros(1, np.int64), *[1.0] * len(inputs[1:])).shape[1:]) != tuple(sizes):
+        raise NetworkError(f"it chooses among {sizes[0]} labels, but its scorer scores {found[0]}", context.layer)
+
+    def ask(*arrays: np.ndarray) -> np.ndarray:
+        return np.asarray(method(*(x if np.ndim(x) else float(x) for x in arrays)), dtype)
+
+    result = tf.numpy_function(ask, [context.grouped(x, rows) if x.dims else x.tensor for x in inputs], dtype)
+    return context.ungrouped(tf.ensure_shape(result, [None, *sizes]), [*rows, *own])

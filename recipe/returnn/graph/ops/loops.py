@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from recipe.returnn.dims import BeamDim, Dim, batch_dim
 from recipe.returnn.graph.core import LoopId, Node, Op, Tensor
+from recipe.returnn.graph.ops.scorers import Scorer
 from recipe.returnn.graph.types import TensorType
 
 
@@ -106,7 +107,8 @@ class Choice(InLoop):
     """The label that one hypothesis goes on with, given log-probabilities. The beam pass replaces it.
 
     With `merge`, hypotheses with the same labels are one, and a second input has scores for appending a label. With
-    `cheating`, the second input is the target's label. Any further inputs are for `combine`.
+    `cheating`, the second input is the target's label. Any further inputs are for `combine`, but the last
+    `scorer_scales` are the scales of the `scorer`.
     """
 
     classes: Dim
@@ -117,6 +119,8 @@ class Choice(InLoop):
     keep_beams: bool = False
     cheating: bool | Literal["exclusive"] = False
     combine: "CombineScores | None" = None
+    scorer: Callable[[], Scorer] | None = None
+    scorer_scales: int = 0
     stepwise = True
 
     def infer(self, log_probs: TensorType, *others: TensorType) -> TensorType:

@@ -1,7 +1,7 @@
 """Choosing labels, reading the beam, and picking the best hypothesis."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import reduce
+from functools import cache, reduce
 from math import prod
 from typing import Any, Literal
 
@@ -27,6 +27,7 @@ Cheating = bool | Literal["exclusive"] | None
 # By option of a choice, those that it cannot be combined with in a search.
 _EXCLUSIONS = {
     "merge": {"cheating", "keep_beams", "custom_score_combine", "further_targets"},
+    "scorer": {"cheating", "keep_beams", "further_targets"},
     "cheating": {"keep_beams", "further_targets"},
     "custom_score_combine": {"prob_scale", "base_beam_score_scale"},
 }
@@ -76,6 +77,8 @@ def choice(
     explicit_search_sources: Sequence[str] | Mapping[str, str] | None = None,
     further_targets: Sequence[str] = (),
     source_beam_sizes: Sequence[Count] | None = None,
+    scorer: Callable[..., Any] | None = None,
+    scorer_scales: Sequence[Tensor] = (),
 ) -> Output:
     """In a search, the next label of each hypothesis of the beam. Otherwise, the target's label (teacher forcing).
 
@@ -93,7 +96,8 @@ def choice(
     also stand in `further_targets`.
 
     `cheating`, `keep_beams`, and `custom_score_combine` with `explicit_search_sources` [change how a search
-    prunes](loops.md#other-ways-to-prune). `random_sample_scale` is refused in a search. Outside one, none of these has
+    prunes](loops.md#other-ways-to-prune). `scorer` and `scorer_scales` [add scores from plain
+    Python](loops.md#scores-from-python). `random_sample_scale` is refused in a search. Outside one, none of these has
     an effect.
     """
     if not (layer.searches if search is None else search):
@@ -128,6 +132,13 @@ def choice(
         named = explicit_search_sources or ()
         op.combine = CombineScores(custom_score_combine, classes, list(named) if isinstance(named, Mapping) else None)
         others += [layer.reads[name].tensor for name in (named.values() if isinstance(named, Mapping) else named)]
+    if scorer_scales and (scorer is None or any(y.dims or y.node.loop is not None for y in scorer_scales)):
+        raise NetworkError("'scorer_scales' must be scalars from outside the loop, and need a 'scorer'")
+    if scorer is not None:
+        if classes.is_dynamic:
+            raise NetworkError(f"a 'scorer' scores labels, and not the positions along {classes}")
+        op.scorer, op.scorer_scales = cache(lambda: scorer()), len(scorer_scales)
+        others += scorer_scales
     chosen = op(x if prob_scale == 1 else F.mul(x, prob_scale), *others)
     labels = product.labels(chosen) if product else [chosen]
     return _labels([F.retype(x, each) if each else x for x, each in zip(labels, types, strict=False)])
