@@ -7,6 +7,8 @@ from tests.support.setup_folder import ROOT, real_sisyphus
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # Tests run side by side, and threads within an op would only spin against each other.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+# Tests run what they compile only a few times, so optimising the machine code would not pay.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 os.environ.setdefault("TF_NUM_INTEROP_THREADS", "2")  # Two shares of a batch wait for each other.
 
 # In CI nobody reads the list of skips, so a skip whose reason has none of these phrases fails.

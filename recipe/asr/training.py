@@ -39,6 +39,7 @@ class Training:
         gradient_clip: The limit on the global norm of the gradient, or 0 for none.
         batch_size: Frames in a batch, or labels for a language model, on all GPUs together. By default a
             recogniser gets about 160 batches from a small corpus, and at most 20,000 frames in one.
+        buckets: Plans batches in at most this many padded shapes. On a GPU the training then compiles its step.
         average_last: The result is the mean of this many last checkpoints. By default that is a fifth of the epochs.
         keep_epochs: Deletes old checkpoints, but for these, the best, the last and the averaged ones.
         seed: Decides the initial weights, the order of the data and every random mask.
@@ -57,6 +58,7 @@ class Training:
     weight_decay: float = _WEIGHT_DECAY
     gradient_clip: float = 5.0
     batch_size: int | DelayedBase | None = None
+    buckets: int | None = None
     average_last: int | None = None
     keep_epochs: Sequence[int] | None = None
     seed: int = 0
@@ -70,13 +72,15 @@ class Training:
         check_fields(self, epochs=Count, average_last=Count | None, keep_epochs=list[Count] | None)
         check_fields(self, learning_rate=NonNegative, weight_decay=NonNegative, gradient_clip=NonNegative)
         check_fields(self, warmup=Fraction, batch_size=Count | dict[str, Count] | None, settings=dict[str, Any])
-        check_fields(self, seed=int, num_gpus=Count, num_nodes=Count)
+        check_fields(self, seed=int, num_gpus=Count, num_nodes=Count, buckets=Count | None)
         if self.average_last is not None and self.average_last > self.epochs:
             raise ConfigError(f"average_last must be from 1 to epochs ({self.epochs}), not {self.average_last!r}")
         require("resources", self.resources, Resources, "a Resources(...)")
         require_keys_of_task(self.settings, "train")
         own = ("learning_rate", "batch_size", "num_epochs", "random_seed", "gradient_clip_global_norm")
         refuse_settings(self.settings, own, "an argument of Training sets")
+        if self.buckets is not None:
+            refuse_settings(self.settings, ["batch_buckets"], "would leave buckets without effect")
         if self.weight_decay != _WEIGHT_DECAY:
             refuse_settings(self.settings, ["optimizer"], "would leave weight_decay without effect")
         if self.learning_rate != _LEARNING_RATE and isinstance(self.settings.get("learning_rates"), Sequence):
@@ -91,6 +95,7 @@ class Training:
             schedule = {**schedule, "first_epoch": first_epoch}
         return {
             **({} if self.batch_size is None else {"batch_size": self.batch_size}),
+            **({} if self.buckets is None else {"batch_buckets": self.buckets}),
             "optimizer": {"class": "adamw", "beta2": 0.98, "epsilon": 1e-8, "weight_decay": self.weight_decay},
             "learning_rate": self.learning_rate,
             "gradient_clip_global_norm": self.gradient_clip,

@@ -41,6 +41,7 @@ __all__ = ["CodeWrapper", "ReturnnConfig", "WriteReturnnConfigJob"]
 # These never change results. Adding a key that configs can hold already would change job ids.
 _RUN_KEYS = (
     "cleanup_old_models",
+    "compile",
     "cpu_parallelism",
     "device",
     "log",

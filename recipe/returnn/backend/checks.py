@@ -9,6 +9,7 @@ import tensorflow as tf
 from recipe.base.errors import NetworkError
 from recipe.returnn.backend.named import Named, pointwise, select
 from recipe.returnn.backend.scopes import layer_of
+from recipe.returnn.backend.xla import xla_trace
 
 # An assertion can hand back only text, within TensorFlow's own message. These tags mark our part of it.
 _MESSAGE = re.compile(r"<check layer=(.*?)>(.*?)</check>", re.DOTALL)
@@ -20,6 +21,9 @@ def require_same_lengths(
 ) -> tf.Operation:
     """An op that fails unless the dims called `a` and `b` are equally long, in all sequences or only `where`."""
     same = tf.reduce_all(select(where, pointwise(tf.equal, a_lengths, b_lengths), True).tensor)
+    if trace := xla_trace():
+        trace.require(same, NetworkError(f"dims {a} and {b} must be the same, but their sizes differ", layer))
+        return tf.no_op()
     words = [f"<check layer={layer or ''}>dims {a} and {b} must be the same, but their sizes are", a_lengths.tensor]
     return tf.raw_ops.Assert(condition=same, data=[*words, "and", b_lengths.tensor, "</check>"], summarize=12)
 

@@ -16,6 +16,7 @@ from recipe.returnn.backend.checks import require_same_lengths
 from recipe.returnn.backend.named import Named, conjunction, pointwise, select
 from recipe.returnn.backend.scopes import layer_scope
 from recipe.returnn.backend.usage import Usage
+from recipe.returnn.backend.xla import NotCompilable, xla_trace
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.dims.expression import Symbol
 from recipe.returnn.graph.core import Node, Op, Tensor
@@ -55,7 +56,8 @@ class Share:
 class Context:
     """What a lowering needs besides its inputs: parameters, the train flag, and the lengths and masks of dims.
 
-    Along a dynamic dim, every tensor is exactly as long as the batch's longest sequence.
+    Along a dynamic dim, every tensor is exactly as long as the batch's longest sequence. In a trace for XLA it has
+    the dim's capacity instead, which is fixed and may be larger, and the batch may end in rows that are padding.
     """
 
     def __init__(
@@ -78,7 +80,9 @@ class Context:
         self.layer: str | None = None
         self.active: Named | None = None  # in a loop, the sequences that have not ended
         self.guard: Named | None = None  # in a branch, where the node being lowered may fail
+        self.xla = xla_trace()
         self._symbols: ChainMap[Symbol, Named] = ChainMap()
+        self._capacities: dict[Symbol, int] = {}
         self._lengths: ChainMap[Dim, Named] = ChainMap()
         self._sizes: ChainMap[Dim, tf.Tensor] = ChainMap({batch_dim: batch_size})
         self._masks: ChainMap[Dim, Named | None] = ChainMap()
@@ -110,6 +114,8 @@ class Context:
     def lower(self, node: Node, inputs: Sequence[Named]) -> None:
         self.node, self.layer = node, node.layer
         count = len(inputs) - node.op.guards
+        if self.xla:
+            self.xla.nodes += 1
         with layer_scope(node.layer):
             self.guard = conjunction([self.active, *inputs[count:]]) if node.op.guards else None
             result = _LOWERINGS[type(node.op)](node.op, self, *inputs[:count])
@@ -120,12 +126,27 @@ class Context:
         """A function that turns sums over these sequences into those over the whole batch, for the current node."""
         return self.share.total if self.share and self.node in self.share.sums else lambda *sums: sums
 
-    def bind(self, dim: Dim, lengths: Named) -> None:
-        """Give a base dim its lengths."""
+    def require_op_by_op(self, condition: bool, reason: str) -> None:
+        """If `condition` holds, give up a trace for XLA. `reason` continues a sentence that begins with the layer."""
+        if condition and self.xla:
+            raise NotCompilable(self.layer, reason)
+
+    def expect(self, condition: Callable[[], Named], cause: str) -> None:
+        """Check, outside padding, what an op checks by itself unless XLA compiles it."""
+        if self.xla:
+            holds = condition()
+            self.xla.require(select(self.valid(holds), holds, True).tensor, NetworkError(cause, self.layer))
+
+    def bind(self, dim: Dim, lengths: Named, capacity: tf.Tensor | int | None = None) -> None:
+        """Give a base dim its lengths. Unless they are an int, XLA needs a `capacity` that none exceeds."""
         assert isinstance(dim.expression.atom, Symbol)
         self._symbols[dim.expression.atom] = lengths
+        if self.xla:
+            capacity = lengths.tensor if capacity is None else capacity
+            self.require_op_by_op(not isinstance(capacity, int), "makes an axis whose size depends on values")
+            self._capacities[dim.expression.atom] = capacity
 
-    def declare(self, dim: Dim, lengths: Named, origin: object) -> list[tf.Operation]:
+    def declare(self, dim: Dim, lengths: Named, origin: object, capacity: int | None = None) -> list[tf.Operation]:
         """Give `dim` these lengths if it has none yet, and otherwise check that they agree.
 
         Returns the checks, for the caller to depend on. `origin` names the other side in their error message.
@@ -133,9 +154,9 @@ class Context:
         atom = dim.expression.atom
         if isinstance(atom, Symbol) and dim.is_dynamic and atom not in self._symbols:
             if atom.definition is None:
-                self.bind(dim, lengths)
+                self.bind(dim, lengths, capacity)
                 return []
-            return self.declare(Dim.from_expression(atom.definition), lengths, origin)
+            return self.declare(Dim.from_expression(atom.definition), lengths, origin, capacity)
         expected = self.lengths(dim)
         where = self.guard_along(union([lengths.dims, expected.dims]))
         return [require_same_lengths(self.layer, origin, lengths, dim, expected, where)]
@@ -150,6 +171,8 @@ class Context:
 
     def lengths(self, dim: Dim) -> Named:
         """Each sequence's length along `dim`. A derived length below zero counts as zero."""
+        if self.xla and dim == batch_dim:
+            return Named(self.xla.rows)
         if not dim.is_dynamic:
             return Named(tf.convert_to_tensor(self.size(dim)))
         if dim not in self._lengths:
@@ -160,16 +183,18 @@ class Context:
                 if symbol not in self._symbols:
                     raise NetworkError(f"nothing in this batch gives dim {symbol.name} its lengths", self.layer)
             dims = union([self._symbols[symbol].dims for symbol in symbols])
-            value = expression.evaluate(lambda symbol: self._symbols[symbol].aligned(dims))
+            value = expression.evaluate(lambda symbol: self._symbols[symbol].aligned(dims), in_order=True)
             self._lengths[dim] = Named(value if expression.atom in symbols else tf.maximum(value, 0), dims)
         return self._lengths[dim]
 
     def size(self, dim: Dim) -> tf.Tensor | int:
-        """The size of the axis: the longest length."""
+        """The size of the axis: the longest length, or for XLA the capacity."""
         if dim.size is not None:
             return dim.size
         if dim not in self._sizes:
-            self._sizes[dim] = tf.reduce_max(self.lengths(dim).tensor)
+            lengths = self.lengths(dim).tensor
+            largest = dim.expression.resolved().largest
+            self._sizes[dim] = max(largest(self._capacities), 0) if self.xla else tf.reduce_max(lengths)
         return self._sizes[dim]
 
     def shape(self, dims: Iterable[Dim]) -> list[tf.Tensor | int]:
@@ -182,7 +207,7 @@ class Context:
         """True within the sequences along all of `dims`. None if there is no padding."""
         for dim in dims:
             if dim not in self._masks:
-                padded = dim.is_dynamic and self.lengths(dim).dims
+                padded = dim.size is None if self.xla else dim.is_dynamic and self.lengths(dim).dims
                 self._masks[dim] = pointwise(tf.greater, self.lengths(dim), self.range(dim)) if padded else None
         return conjunction(self._masks[dim] for dim in dims)
 
@@ -191,7 +216,7 @@ class Context:
 
     def valid(self, x: Named) -> Named | None:
         """True where `x` holds real values: not in its padding, after a loop's end or in a branch not taken."""
-        masks = [self.active, self.guard_along(x.dims), *(self.mask(dim) for dim in x.dims if dim.is_dynamic)]
+        masks = [self.active, self.guard_along(x.dims), *(self.mask(dim) for dim in x.dims if dim.size is None)]
         return conjunction(mask for mask in masks if mask is not None and set(mask.dims) <= set(x.dims))
 
     def expand(self, x: Named, dims: Iterable[Dim]) -> Named:

@@ -11,22 +11,47 @@ from recipe.base.errors import NetworkError
 from recipe.returnn.backend.context import Context
 from recipe.returnn.backend.named import Named
 from recipe.returnn.data.batching import Batch
+from recipe.returnn.data.buckets import Capacity
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph.types import TensorType
 
 Feed = dict[str, tuple[Any, ...]]  # by key: the values, and their lengths along each dynamic axis
 
 
-def signature(types: Mapping[str, TensorType], keys: Iterable[str]) -> Feed:
-    """The specs of a feed with these keys, for `tf.function`."""
-    lengths = tf.TensorSpec([None], tf.int32)
-    return {
-        key: (
-            tf.TensorSpec([dim.size for dim in types[key].dims], types[key].dtype),
-            *[lengths] * len(types[key].dynamic_dims),
-        )
-        for key in keys
-    }
+def signature(types: Mapping[str, TensorType], keys: Iterable[str], capacity: Capacity | None = None) -> Feed:
+    """The specs of a feed with these keys, for `tf.function`. Without a `capacity` they leave the sizes open."""
+    specs: Feed = {}
+    for key in keys:
+        axes = len(types[key].dynamic_dims)
+        padded = (None,) * (1 + axes) if capacity is None else capacity[key]
+        shape = [*padded, *(dim.size for dim in types[key].dims[1 + axes :])]
+        specs[key] = tf.TensorSpec(shape, types[key].dtype), *[tf.TensorSpec(shape[:1], tf.int32)] * axes
+    return specs
+
+
+def own_capacity(types: Mapping[str, TensorType], batch: Batch, keys: Iterable[str]) -> Capacity:
+    """The shape that the batch's arrays are padded to."""
+    return {key: np.shape(batch[key][0])[: 1 + len(types[key].dynamic_dims)] for key in keys}
+
+
+def padded(feed: Feed, capacity: Capacity) -> Feed:
+    """A traced feed, filled up with zeros."""
+
+    def pad(x: tf.Tensor, sizes: tuple[int, ...]) -> tf.Tensor:
+        shape = [*sizes[: x.shape.rank], *x.shape[len(sizes) :]]
+        lacking = shape - tf.shape(x)
+        return tf.ensure_shape(tf.pad(x, tf.stack([0 * lacking, lacking], 1)), shape)
+
+    return {key: tuple(pad(x, capacity[key]) for x in arrays) for key, arrays in feed.items()}
+
+
+def with_rows_repeated(feed: Feed, rows: tf.Tensor) -> Feed:
+    """A traced feed whose rows from `rows` on are copies of the first. Unlike an empty one, that passes all checks."""
+
+    def fill(x: tf.Tensor) -> tf.Tensor:
+        return tf.where(tf.reshape(tf.range(x.shape[0]) < rows, [-1] + [1] * (x.shape.rank - 1)), x, x[:1])
+
+    return tf.nest.map_structure(fill, feed)
 
 
 def checked(types: Mapping[str, TensorType], batch: Batch, keys: Iterable[str]) -> Feed:
@@ -81,9 +106,12 @@ def bind_inputs(context: Context, types: Mapping[str, TensorType], feed: Feed) -
     declared = set()
     for key in sorted(feed, key=lambda key: (any(dim.expression.atom is None for dim in types[key].dynamic_dims), key)):
         values, *by_axis = feed[key]
-        for dim, lengths in zip(types[key].dynamic_dims, by_axis, strict=True):
+        for axis, (dim, lengths) in enumerate(zip(types[key].dynamic_dims, by_axis, strict=True), 1):
             if dim not in declared:
                 declared.add(dim)
-                with tf.control_dependencies(context.declare(dim, Named(lengths, (batch_dim,)), f"of input {key!r}")):
+                checks = context.declare(dim, Named(lengths, (batch_dim,)), f"of input {key!r}", values.shape[axis])
+                with tf.control_dependencies(checks):
                     values = tf.identity(values)
+            if context.xla:  # Inputs that share a dim may be padded differently.
+                values = Named(values, types[key].dims).resized(dim, context.size(dim)).tensor
         context.inputs[key] = Named(values, types[key].dims)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,19 +13,24 @@ from recipe.base.errors import NetworkError, near_match
 from recipe.returnn.backend import feed as feeding
 from recipe.returnn.backend import lowerings, stepping  # noqa: F401
 from recipe.returnn.backend.checks import network_errors
+from recipe.returnn.backend.compilation import CompiledFunction
 from recipe.returnn.backend.context import Context, Share
 from recipe.returnn.backend.feed import Feed
 from recipe.returnn.backend.kernels.precision import PRECISIONS, switch_tf32
 from recipe.returnn.backend.named import Named
 from recipe.returnn.backend.shares import SharedFunction, joined
 from recipe.returnn.backend.usage import Usage
+from recipe.returnn.backend.xla import tracing_for_xla, xla_trace
 from recipe.returnn.data.batching import Batch
+from recipe.returnn.data.buckets import Capacity
 from recipe.returnn.dims import batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor, ancestors
 from recipe.returnn.graph.coupling import coupling
 from recipe.returnn.graph.parameters import Parameter
 from recipe.returnn.network import Network, inputs_of
+
+Params = Mapping[str, tf.Tensor | tf.Variable]
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,20 @@ class Evaluation:
     skipped: dict[str, tf.Tensor] = field(default_factory=dict)
     updates: dict[str, tf.Tensor] = field(default_factory=dict)
 
+    def share_of_objective(
+        self, network: Network, counts: Mapping[str, tf.Tensor], replicas: int, fraction: tf.Tensor
+    ) -> tf.Tensor:
+        """A replica's term of the whole batch's objective, which has that batch's `counts`, and L2 only once.
+
+        A replica whose `fraction` of the sequences is 0 runs on a stand-in, which counts for nothing.
+        """
+        objective = self.penalty / replicas
+        for name, value in self.losses.items():
+            loss = network.losses[name]
+            divisor = tf.maximum(counts.get(name, self.counts[name]), 1) if loss.normalized else 1
+            objective += value * (tf.sign(fraction) * loss.scale / divisor)
+        return objective
+
 
 class Model:
     """A `Network` with values for its parameters, which runs on batches. Only `set_params` changes the parameters.
@@ -77,6 +97,8 @@ class Model:
         seed: Determines the initial parameters and all random masks.
         precision: "float32", or "bfloat16" to round the operands and results of matmuls and convolutions to that.
             "tf32" is float32, but lets a GPU's tensor cores round their operands.
+        compile: Run through XLA, with one compilation for each shape of the batch's arrays. So pad those to a few
+            shapes. What can't be compiled runs op by op, and the log names the layer that is the reason.
 
     Example:
         >>> network = Network({"output": {"class": "linear", "from": "data", "n_out": 5}}, {"data": {"dim": 3}})
@@ -85,11 +107,12 @@ class Model:
         (2, 7, 5)
     """
 
-    def __init__(self, network: Network, seed: int = 0, precision: str = "float32") -> None:
+    def __init__(self, network: Network, seed: int = 0, precision: str = "float32", compile: bool = False) -> None:
         if precision not in PRECISIONS:
             raise NetworkError(f"precision must be {' or '.join(map(repr, PRECISIONS))}, not {precision!r}")
         switch_tf32(precision)
         self.network, self.seed, self.precision = network, seed, precision
+        self.compile = compile
         self.variables = {name: _variable(network, name, seed) for name in network.params}
         self.cores = 1  # among which a batch is shared. `run.cores` sets up the threads for more.
         self._spare: dict[str, np.ndarray] = {}  # values for layers that are built only on request
@@ -118,7 +141,13 @@ class Model:
                 self._traces.clear()
 
     def forward(
-        self, batch: Batch, layers: Sequence[str], train: bool = False, *, log: bool = False
+        self,
+        batch: Batch,
+        layers: Sequence[str],
+        train: bool = False,
+        *,
+        log: bool = False,
+        capacity: Capacity | None = None,
     ) -> dict[str, Result]:
         """The outputs of some layers, by name.
 
@@ -127,12 +156,13 @@ class Model:
             layers: The layers' names or paths, such as "decoder/att".
             train: Turn on dropout and batch statistics.
             log: Give the outputs' logarithms. For a softmax that is a log-softmax, which doesn't underflow.
+            capacity: With `compile`, by key the rows and lengths to pad to, in place of the arrays' own shapes.
         """
         keys = self._keys(batch)
         purpose = ("forward", keys, tuple(layers), train, log)
         if purpose not in self._traces:
             self._traces[purpose] = self._trace_forward(keys, layers, train, log)
-        return {name: Result(**arrays) for name, arrays in self._call(purpose, batch, keys).items()}
+        return {name: _result(**arrays) for name, arrays in self._call(purpose, batch, keys, capacity).items()}
 
     def search(self, batch: Batch, layers: Sequence[str]) -> dict[str, Result]:
         """The hypotheses and their scores, by layer. The network must have been made with `search=True`.
@@ -154,18 +184,20 @@ class Model:
             batch: The inputs and targets.
         """
         keys = self._keys(batch, self.network.required_inputs())
-        trainable = {name: variable for name, variable in self.variables.items() if variable.trainable}
 
-        def run(feed: Feed) -> tuple[dict[str, tf.Tensor], dict[str, tf.Tensor]]:
+        def run(params: Params, feed: Feed) -> dict[str, dict[str, tf.Tensor]]:
+            trainable = {name: params[name] for name, variable in self.variables.items() if variable.trainable}
             with tf.GradientTape() as tape:
-                evaluation = self.evaluate(feed, train=True, step=tf.constant(0, tf.int64))
+                tape.watch(trainable)
+                evaluation = self.evaluate(feed, train=True, step=tf.constant(0, tf.int64), params=params)
             gradients = tape.gradient(evaluation.objective, trainable, unconnected_gradients="zero")
-            return evaluation.errors | evaluation.losses, tf.nest.map_structure(tf.convert_to_tensor, gradients)
+            gradients = tf.nest.map_structure(tf.convert_to_tensor, gradients)
+            return {"losses": evaluation.errors | evaluation.losses, "gradients": gradients}
 
         if ("gradients", keys) not in self._traces:
-            self._traces["gradients", keys] = self._compile(run, keys)
-        losses, gradients = self._call(("gradients", keys), batch, keys)
-        return {name: float(loss) for name, loss in losses.items()}, gradients
+            self._traces["gradients", keys] = self._traced("the backward pass", run, keys)
+        results = self._call(("gradients", keys), batch, keys)
+        return {name: float(loss) for name, loss in results["losses"].items()}, results["gradients"]
 
     # For callers that trace a step of their own, as training does
 
@@ -181,7 +213,7 @@ class Model:
         self, function: Callable[..., Any], signature: Sequence[Any], tensors: Sequence[Tensor], *, train: bool
     ) -> SharedFunction | None:
         """`function`, which computes `tensors`, for shares of a batch. None if the batch must stay whole."""
-        if self.cores == 1 or (coupled := coupling(tensors, train=train)).obstacle:
+        if self.cores == 1 or self.compile or (coupled := coupling(tensors, train=train)).obstacle:
             return None
         return SharedFunction(function, signature, coupled.sums, self.cores)
 
@@ -194,6 +226,7 @@ class Model:
         errors: bool = False,
         first_row: tf.Tensor | int = 0,
         share: Share | None = None,
+        params: Params | None = None,
     ) -> Evaluation:
         """Add the network's losses to the current trace.
 
@@ -204,8 +237,9 @@ class Model:
             errors: Also count frame and label errors. A loss that is only an error count is counted anyway.
             first_row: Where the feed begins in a batch that replicas share, so that it gets those rows' random masks.
             share: Which of a batch's shares the feed is, in a function from `shared`. The result is the whole batch's.
+            params: Values to take in place of the variables'.
         """
-        context = self._context(self.network, feed, train, step)
+        context = self._context(self.network, params or self.variables, feed, train, step)
         context.first_row, context.share = first_row, share
         context.usage = Usage(self.network.training_tensors())
         result = Evaluation(tf.constant(0.0), tf.constant(0.0), context.values)
@@ -230,6 +264,12 @@ class Model:
                 result.updates[average.name] = current + average.momentum * (value - current)
         return result
 
+    def counts(self, feed: Feed, losses: Iterable[str]) -> dict[str, tf.Tensor]:
+        """Add to the current trace only the `counts` that `evaluate` gives in training, for some of the losses."""
+        context = self._context(self.network, self.variables, feed, True, tf.constant(0, tf.int64))
+        context.usage = Usage(self.network.training_tensors())
+        return {name: _lower(context, self.network.losses[name].count) for name in losses}
+
     def _keys(self, batch: Batch, required: Iterable[str] = ()) -> tuple[str, ...]:
         return tuple(sorted({*required, *(batch.keys() & self.network.inputs.keys())}))
 
@@ -242,8 +282,8 @@ class Model:
 
         roots = [*tensors.values(), *filter(None, map(network.scores, tensors.values()))]
 
-        def run(feed: Feed, share: Share | None = None) -> dict[str, dict[str, tf.Tensor]]:
-            context = self._context(network, feed, train, tf.constant(0, tf.int64))
+        def run(params: Params, feed: Feed, share: Share | None = None) -> dict[str, dict[str, tf.Tensor]]:
+            context = self._context(network, params, feed, train, tf.constant(0, tf.int64))
             context.usage, context.share = Usage(roots), share
             results = {}
             for name, x in tensors.items():
@@ -254,42 +294,57 @@ class Model:
                     )
                 if (scores := network.scores(x)) is not None:
                     results[name]["scores"] = _lower(context, scores)
+                if self.compile:
+                    sizes = [tf.reduce_max(context.lengths(dim).tensor) for dim in _with_batch(x).dims]
+                    results[name]["shape"] = tf.convert_to_tensor(sizes, tf.int32)
             return results
 
-        if shared := self.shared(run, [self.signature(keys)], roots, train=train):
+        if shared := self.shared(partial(run, self.variables), [self.signature(keys)], roots, train=train):
             return lambda feed: _joined_results(shared(feed), tensors)
-        return self._compile(run, keys)
+        return self._traced("the forward pass", run, keys)
 
-    def _context(self, network: Network, feed: Feed, train: bool, step: tf.Tensor) -> Context:
+    def _context(self, network: Network, values: Params, feed: Feed, train: bool, step: tf.Tensor) -> Context:
         if not feed:
             raise NetworkError(f"the batch has none of the inputs {', '.join(network.inputs)}")
         params = {}
         for name, parameter in network.params.items():
-            value = (
-                self.variables[name]
-                if name in self.variables
-                else self._spare.get(name, initial_value(parameter, self.seed))
-            )
+            value = values[name] if name in values else self._spare.get(name, initial_value(parameter, self.seed))
             _require_shape(network, name, value)
             params[name] = tf.convert_to_tensor(value, parameter.dtype)
-        context = Context(params, tf.shape(feed[min(feed)][0])[0], train, self.seed, step, PRECISIONS[self.precision])
+        first = feed[min(feed)][0]
+        rows = first.shape[0] if xla_trace() else tf.shape(first)[0]
+        context = Context(params, rows, train, self.seed, step, PRECISIONS[self.precision])
         feeding.bind_inputs(context, network.inputs, feed)
         return context
 
-    def _compile(self, run: Callable[[Feed], Any], keys: Sequence[str]) -> Callable[..., Any]:
-        return tf.function(run, input_signature=[self.signature(keys)], autograph=False)
+    def _traced(self, title: str, run: Callable[[Params, Feed], Any], keys: Sequence[str]) -> Callable[..., Any]:
+        if self.compile:
+            return CompiledFunction(title, run)
+        signature = [self.signature(keys)]
+        return tf.function(lambda feed: run(self.variables, feed), input_signature=signature, autograph=False)
 
-    def _call(self, purpose: Hashable, batch: Batch, keys: Sequence[str]) -> Any:
+    def _call(self, purpose: Hashable, batch: Batch, keys: Sequence[str], capacity: Capacity | None = None) -> Any:
         switch_tf32(self.precision)  # Another model may have switched it since.
+        traced, feed = self._traces[purpose], self.feed(batch, keys)
         with network_errors():
-            return tf.nest.map_structure(np.asarray, self._traces[purpose](self.feed(batch, keys)))
+            if not self.compile:
+                return tf.nest.map_structure(np.asarray, traced(feed))
+            launch = traced(self, feed, capacity or feeding.own_capacity(self.network.inputs, batch, keys))
+            launch.check()
+            return tf.nest.map_structure(np.asarray, launch.results)
+
+
+def _result(values: np.ndarray, shape: Sequence[int] = (), **others: np.ndarray) -> Result:
+    """A layer's arrays, cut to `shape` where they have a compiled step's capacity."""
+    window = tuple(map(slice, shape))
+    return Result(values[*window, ...], **{name: array[*window[: array.ndim], ...] for name, array in others.items()})
 
 
 def initial_value(parameter: Parameter, seed: int) -> np.ndarray:
     """The parameter's value before training, also where `init_by_layer` computes it."""
     if not isinstance(parameter.initializer, Tensor):
         return parameter.initial_value(seed)
-    with tf.init_scope(), network_errors():
+    with tf.init_scope(), tracing_for_xla(None), network_errors():
         context = Context({}, tf.constant(1), False, seed, tf.constant(0, tf.int64))
         return np.array(_lower(context, parameter.initializer), parameter.dtype)
 

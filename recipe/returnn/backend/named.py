@@ -37,6 +37,8 @@ class Named:
     def resized(self, dim: Dim, size: tf.Tensor | int) -> Named:
         """Cut to `size` along `dim`, or padded with zeros."""
         axis = self.axis(dim)
+        if isinstance(size, int) and self.tensor.shape[axis] == size:
+            return self
         lacking = tf.maximum(size - tf.shape(self.tensor)[axis], 0)
         padded = tf.pad(self.tensor, [[0, lacking if other == dim else 0] for other in self.dims])
         tensor = padded[(slice(None),) * axis + (slice(size),)]

@@ -6,11 +6,13 @@ The unknowns are symbols and floor quotients. All are at least zero.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from math import gcd, lcm
 from typing import Any
+
+import numpy as np
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,18 +125,27 @@ class Expression:
             for atom, _ in monomial:
                 yield from [atom] if isinstance(atom, Symbol) else atom.numerator.symbols()
 
-    def evaluate(self, value_of: Callable[[Symbol], Any]) -> Any:
-        """The value in any number type that has `+`, `*` and `//`."""
+    def evaluate(self, value_of: Callable[[Symbol], Any], in_order: bool = False) -> Any:
+        """The value in any number type that has `+`, `*` and `//`. `in_order` takes the same steps in any process."""
         total: Any = 0
-        for monomial, term in self.terms:
-            for atom, power in monomial:
-                value = (
-                    value_of(atom) if isinstance(atom, Symbol) else atom.numerator.evaluate(value_of) // atom.divisor
-                )
+        for monomial, term in sorted(self.terms, key=_rendered_term) if in_order else self.terms:
+            for atom, power in sorted(monomial, key=_rendered_factor) if in_order else monomial:
+                if isinstance(atom, Symbol):
+                    value = value_of(atom)
+                else:
+                    value = atom.numerator.evaluate(value_of, in_order) // atom.divisor
                 for _ in range(power):
                     term = value * term
             total = term + total
         return total
+
+    def largest(self, limits: Mapping[Symbol, int]) -> int:
+        """A value that it doesn't exceed while each symbol is at most its limit."""
+        rising = _collect((monomial, factor) for monomial, factor in self.terms if factor > 0 or not monomial)
+        symbols = set(self.symbols())
+        if rising == self or len(symbols) > 1:
+            return rising.evaluate(limits.__getitem__)
+        return int(self.evaluate(lambda symbol: np.arange(limits[symbol] + 1)).max())
 
     @lru_cache(maxsize=4096)  # noqa: B019 (expressions are small and immutable)
     def resolved(self) -> Expression:
@@ -170,6 +181,14 @@ def _resolve(symbol: Symbol) -> Expression:
     if symbol.size is not None:
         return Expression.of(symbol.size)
     return Expression.of(symbol) if symbol.definition is None else symbol.definition.resolved()
+
+
+def _rendered_term(term: tuple[Monomial, int]) -> str:
+    return Expression(frozenset([term])).render()
+
+
+def _rendered_factor(factor: tuple[Atom, int]) -> str:
+    return Expression.of(factor[0]).render()
 
 
 def _render_monomial(monomial: Monomial, name_of: Callable[[Symbol], str]) -> str:

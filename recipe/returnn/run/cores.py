@@ -5,6 +5,7 @@ import math
 import os
 
 from recipe.returnn.graph.coupling import coupling
+from recipe.returnn.run.compiling import compiles
 from recipe.returnn.run.config.options import Config, DataOptions, TrainOptions
 from recipe.returnn.run.runtime import import_tensorflow, would_use_gpu
 
@@ -46,6 +47,8 @@ def _cores() -> int:
 
 def _why_not_shared(config: Config, cores: int) -> str | None:
     options, network = config.options, config.network
+    if compiles(options, on_gpu=False):
+        return "compile is set"
     if isinstance(options, TrainOptions) and options.num_replicas > 1:
         return "replicas do"
     if options.cpu_parallelism is None:

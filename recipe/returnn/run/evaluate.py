@@ -11,11 +11,14 @@ import tensorflow as tf
 from recipe.base.files import write_text
 from recipe.returnn.backend import Model
 from recipe.returnn.backend.checks import network_errors
+from recipe.returnn.backend.compilation import CompiledFunction, Launch, Packing
 from recipe.returnn.backend.context import Share
 from recipe.returnn.backend.devices import on_device
-from recipe.returnn.backend.model import Evaluation
+from recipe.returnn.backend.feed import Feed
+from recipe.returnn.backend.model import Evaluation, Params
 from recipe.returnn.checkpoints.scores import Sums, format_scores
 from recipe.returnn.data.batching import Batch
+from recipe.returnn.data.buckets import Capacity
 from recipe.returnn.run.config.options import Config, EvalOptions
 from recipe.returnn.run.forward import write_dumps
 from recipe.returnn.run.loader import Loader
@@ -56,6 +59,40 @@ class Evaluator:
     def _evaluate(self, feed: Any, share: Share | None = None) -> TracedSums:
         result = self._model.evaluate(feed, train=False, step=tf.constant(0, tf.int64), errors=True, share=share)
         return traced_sums(result, errors=True)
+
+
+class Padded(NamedTuple):
+    """What a compiled step takes: a feed, and the shape to pad it to."""
+
+    feed: Feed
+    capacity: Capacity
+
+
+class CompiledEvaluator(Evaluator):
+    """Computes the losses and errors through XLA. `sums` takes the feed's first row in a batch that replicas share."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self._packing = Packing()
+        self.sums = CompiledFunction("the evaluation step", self._sums, self._packing.unpack)
+
+    def feeds(self, loader: Loader, plan: Sequence[np.ndarray]) -> Iterator[tuple[np.ndarray, Any]]:
+        return ((indices, Padded(feed, loader.capacity(feed))) for indices, feed in super().feeds(loader, plan))
+
+    def launch_evaluation(self, feed: Padded) -> Callable[[], Sums]:
+        launch = self.sums(self._model, *feed, np.int32(0))
+        return self.result(launch.results, [launch])
+
+    def result(self, sums: tf.Tensor, launches: Sequence[Launch]) -> Callable[[], Sums]:
+        """A function that gives the sums. The checks come first, so that no batch has to be kept for them."""
+        for launch in launches:
+            launch.check()
+        return lambda: to_sums(self._packing.unpack(sums.numpy()))
+
+    def _sums(self, params: Params, feed: Feed, first_row: tf.Tensor) -> tf.Tensor:
+        step = tf.constant(0, tf.int64)
+        result = self._model.evaluate(feed, train=False, step=step, errors=True, first_row=first_row, params=params)
+        return self._packing.pack(traced_sums(result, errors=True))
 
 
 def traced_sums(result: Evaluation, *, errors: bool) -> TracedSums:
@@ -103,7 +140,7 @@ def score_dataset(
 
 def evaluate(config: Config[EvalOptions], model: Model) -> None:
     """The task "eval"."""
-    options, evaluator = config.options, Evaluator(model)
+    options, evaluator = config.options, (CompiledEvaluator if model.compile else Evaluator)(model)
     scores: dict[str, float] = {}
     for name in config.datasets:
         with Loader(config, name, config.network.required_inputs()) as loader:

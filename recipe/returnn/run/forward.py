@@ -61,7 +61,7 @@ def _write_layer(
         plan = loader.plan(np.arange(len(loader.dataset)), options.forward_batch_size)
         for indices, batch in loader.batches(plan, dict):
             with loader.computing(indices, key="forward_batch_size" if options.forward_batch_size else "batch_size"):
-                results = model.forward(batch, layers)
+                results = model.forward(batch, layers, capacity=loader.capacity(batch))
             for row, index in enumerate(indices):
                 values, *others = (_frames(results[each], row) for each in layers)
                 values = np.reshape(values, (-1,) if sparse else (-1, size))

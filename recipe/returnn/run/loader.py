@@ -3,14 +3,15 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from recipe.base.errors import DataError, first_few, near_match
 from recipe.returnn.data.batching import Batch, InputFormat, collate, plan_batches, prefetched, within_lengths
+from recipe.returnn.data.buckets import Buckets, Capacity, capacity_for
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.run.config.options import Config, DataOptions
+from recipe.returnn.run.config.options import CompilingOptions, Config, DataOptions
 from recipe.returnn.run.runtime import reporting_out_of_memory
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,7 @@ class Loader:
 
     def __init__(self, config: Config[DataOptions], name: str, keys: Sequence[str]) -> None:
         self.name, self._epoch = name, 1
+        self._buckets: Buckets | None = None
         self.share_left_out = 0.0  # of the last planned epoch's sequences, for their lengths
         self._options = options = config.options
         self._ordering = config.datasets[name].ordering(options.batching if name == "train" else "sorted")
@@ -55,15 +57,7 @@ class Loader:
         options, self._epoch = self._options, epoch
         order = self.dataset.epoch_order(self._ordering, epoch=epoch, seed=options.random_seed)
         if self.name == "train":
-            longest = options.max_seq_length
-            if isinstance(longest, float) and longest < 0:  # RETURNN's way to limit the target alone.
-                longest = {"classes": -longest}
-            kept = within_lengths(
-                self.dataset,
-                order,
-                shortest=self._by_key(options.min_seq_length, "min_seq_length"),
-                longest=self._by_key(longest, "max_seq_length"),
-            )
+            kept = self._within_limits(order)
             if len(kept) < len(order):
                 log.info(
                     "Epoch %d: %d of %d sequences are too long or short", epoch, len(order) - len(kept), len(order)
@@ -76,7 +70,17 @@ class Loader:
     def plan(self, order: np.ndarray, batch_size: int | None = None) -> list[np.ndarray]:
         max_seqs = self._options.max_seqs
         frames = self._by_key(batch_size or self._options.batch_size, "batch_size")
-        return plan_batches(self.dataset, order, frames=frames, max_seqs=None if max_seqs == -1 else max_seqs)
+        max_seqs = None if max_seqs == -1 else max_seqs
+        if not (isinstance(self._options, CompilingOptions) and self._options.batch_buckets and len(order)):
+            return plan_batches(self.dataset, order, frames=frames, max_seqs=max_seqs)
+        if self._buckets is None:
+            self._buckets = self._make_buckets(self._options.batch_buckets, frames, max_seqs)
+        return self._buckets.gathered(order) if self.name == "train" else self._buckets.in_order(order)
+
+    def capacity(self, batch: Mapping[str, Sequence[Any]], replicas: int = 1) -> Capacity:
+        """The shape that a compiled step pads a batch or a feed to. With `replicas`, that is one replica's share."""
+        shapes = {key: tuple(batch[key][0].shape[: 1 + wanted.has_time]) for key, wanted in self._formats.items()}
+        return capacity_for(shapes, self._buckets.buckets if self._buckets else (), replicas)
 
     def batches(self, plan: Sequence[np.ndarray], convert: Callable[[Batch], T]) -> Iterator[tuple[np.ndarray, T]]:
         """The indices of each batch and `convert(batch)`, prepared in the background."""
@@ -123,6 +127,26 @@ class Loader:
             return f"{place or self.name}: out of {memory} in a batch of {batch} ({tags}). {advice}"
 
         return reporting_out_of_memory(message)
+
+    def _within_limits(self, order: np.ndarray) -> np.ndarray:
+        longest = self._options.max_seq_length
+        if isinstance(longest, float) and longest < 0:  # RETURNN's way to limit the target alone.
+            longest = {"classes": -longest}
+        return within_lengths(
+            self.dataset,
+            order,
+            shortest=self._by_key(self._options.min_seq_length, "min_seq_length"),
+            longest=self._by_key(longest, "max_seq_length"),
+        )
+
+    def _make_buckets(self, count: int, frames: Mapping[str, float], max_seqs: int | None) -> Buckets:
+        """The buckets come from the whole dataset, so that all epochs have the same."""
+        dataset, among = self.dataset, np.arange(len(self.dataset))
+        among = self._within_limits(among) if self.name == "train" else among
+        lengths = {key: dataset.streams[key].lengths[:] for key in {*self._formats, *frames}}
+        buckets = Buckets(dataset.sort_lengths, lengths, among, count=count, frames=frames, max_seqs=max_seqs)
+        log.info("%s: %d buckets, in which %.1f %% is padding", self.name, len(buckets.buckets), 100 * buckets.padding)
+        return buckets
 
     def _by_key(self, limit: float | Mapping[str, float] | None, option: str) -> Mapping[str, float]:
         if not isinstance(limit, Mapping):

@@ -25,7 +25,7 @@ def compute_priors(config: Config[PriorsOptions], model: Model) -> None:
     with Loader(config, "train", config.network.required_inputs([layer])) as loader:
         for indices, batch in loader.batches(loader.epoch_plan(1), dict):
             with loader.computing(indices):
-                result = model.forward(batch, [layer])[layer]
+                result = model.forward(batch, [layer], capacity=loader.capacity(batch))[layer]
             assert result.lengths is not None
             values = result.values[np.arange(result.values.shape[1]) < result.lengths[:, None]]
             sums += np.bincount(values, minlength=labels.size) if output.sparse_dim else values.sum(0, np.float64)

@@ -23,6 +23,7 @@ from recipe.returnn.layers.eval_code.source_data import SourceData
 
 @lowers(Opaque)
 def _opaque(op: Opaque, context: Context, *inputs: Named) -> Named:
+    context.require_op_by_op(True, "has TensorFlow code of your own, whose result could change with the padding")
     sources = [select(context.valid(x), x, 0) for x in inputs[: op.sources]]
     dims = TensorType(union([op.type.dims, *(x.dims for x in sources)])).dims
     batch = [dim for dim in dims if dim == batch_dim or isinstance(dim, BeamDim)]

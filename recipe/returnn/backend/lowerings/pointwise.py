@@ -48,6 +48,9 @@ def _elementwise(op: Elementwise, context: Context, *inputs: Named) -> Named:
         operands[risky] = select(context.valid(operands[risky]), operands[risky], 1)
     if op.function == "pow" and operands[1].tensor.dtype.is_integer:  # TensorFlow refuses a negative exponent
         operands[1] = select(context.valid(operands[1]), operands[1], 1)
+        context.expect(lambda: operands[1].map(lambda x: x >= 0), "raises an integer to a negative power")
+    if op.function in ("floordiv", "mod") and operands[1].tensor.dtype.is_integer:
+        context.expect(lambda: operands[1].map(lambda x: tf.not_equal(x, 0)), "divides an integer by zero")
     if op.function == "add" and (total := _fast_sum(*operands)):
         return total
     return pointwise(elementwise_function(op.function), *operands)
@@ -96,6 +99,7 @@ def _scale_gradient(op: ScaleGradient, context: Context, x: Named, scale: Named,
 
 @lowers(Print)
 def _print(op: Print, context: Context, x: Named) -> Named:
+    context.require_op_by_op(True, "prints")
     dims = TensorType(x.dims).dims
     values = select(context.valid(x), x, 0).aligned(dims)
     printed = tf.print(op.label, values, *op.notes, summarize=op.count, output_stream=sys.stdout)

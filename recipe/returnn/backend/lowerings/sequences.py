@@ -7,7 +7,8 @@ import tensorflow as tf
 from recipe.returnn.backend.context import Context, lowers
 from recipe.returnn.backend.kernels.ctc import ctc_loss
 from recipe.returnn.backend.kernels.cudnn_lstm import best_lstm
-from recipe.returnn.backend.kernels.lstm import lstm_cell
+from recipe.returnn.backend.kernels.edit_distance import edit_distance
+from recipe.returnn.backend.kernels.lstm import lstm, lstm_cell
 from recipe.returnn.backend.kernels.transducer import transducer_loss
 from recipe.returnn.backend.lowerings.contractions import dot
 from recipe.returnn.backend.named import Named, pointwise
@@ -29,7 +30,9 @@ def _lstm(op: Lstm, context: Context, x: Named, weights: Named, h: Named, c: Nam
         gates = pointwise(tf.add, dot(Dot((op.hidden,)), context, h, weights), x)
         *results, _ = lstm_cell(context.grouped(gates, batch, [op.gates]), cells, op.order)
     else:
-        results = best_lstm()(
+        if context.xla:
+            context.xla.lstm_steps[context.layer] += context.size(op.axis)
+        results = (lstm if context.xla else best_lstm())(
             context.grouped(x, time, batch, [op.gates]),
             weights.aligned((op.hidden, op.gates)),
             context.grouped(h, batch, [op.hidden]),
@@ -44,6 +47,7 @@ def _lstm(op: Lstm, context: Context, x: Named, weights: Named, h: Named, c: Nam
 @lowers(Ctc)
 def _ctc(op: Ctc, context: Context, logits: Named, labels: Named) -> tuple[Named, ...]:
     batch = union([logits.others(op.frames, op.classes), labels.others(op.positions), (batch_dim,)])
+    _expect_labels(context, labels, op.classes)
     results = ctc_loss(
         context.grouped(logits, batch, [op.frames], [op.classes]),
         context.grouped(context.lengths(op.frames), batch),
@@ -68,6 +72,7 @@ def _ctc_posteriors(op: CtcPosteriors, context: Context, logits: Named, labels: 
 @lowers(Transducer)
 def _transducer(op: Transducer, context: Context, logits: Named, labels: Named) -> tuple[Named, ...]:
     batch = union([logits.others(op.frames, op.contexts, op.classes), labels.others(op.positions), (batch_dim,)])
+    _expect_labels(context, labels, op.classes)
     results = transducer_loss(
         context.grouped(logits, batch, [op.frames], [op.contexts], [op.classes]),
         context.grouped(context.lengths(op.frames), batch),
@@ -114,14 +119,18 @@ def _as_score(x: tf.Tensor) -> tf.Tensor:
 @lowers(EditDistance)
 def _edit_distance(op: EditDistance, context: Context, first: Named, second: Named) -> Named:
     batch = union([first.others(op.first), second.others(op.second), (batch_dim,)])
-    a = _sparse(*_label_sequences(context, first, op.first, batch))
-    b = _sparse(*_label_sequences(context, second, op.second, batch))
-    return context.ungrouped(tf.cast(tf.edit_distance(a, b, normalize=False), tf.float32), batch)
+    a, b = _label_sequences(context, first, op.first, batch), _label_sequences(context, second, op.second, batch)
+    distances = edit_distance(*a, *b) if context.xla else tf.edit_distance(_sparse(*a), _sparse(*b), normalize=False)
+    return context.ungrouped(tf.cast(distances, tf.float32), batch)
 
 
 def _sparse(labels: tf.Tensor, lengths: tf.Tensor) -> tf.SparseTensor:
     places = tf.where(tf.sequence_mask(lengths, tf.shape(labels)[1]))
     return tf.SparseTensor(places, tf.gather_nd(labels, places), tf.maximum(tf.shape(labels, tf.int64), 1))
+
+
+def _expect_labels(context: Context, labels: Named, classes: Dim) -> None:
+    context.expect(lambda: labels.map(lambda x: (x >= 0) & (x < classes.size)), f"has a label outside dim {classes}")
 
 
 def _label_sequences(context: Context, labels: Named, dim: Dim, batch: Sequence[Dim]) -> tuple[tf.Tensor, tf.Tensor]:

@@ -18,9 +18,11 @@ def _broadcast(op: Broadcast, context: Context, x: Named, *like: Named) -> Named
 def _rename(op: Rename, context: Context, x: Named, *like: Named) -> Named:
     x = context.expand(x, [op.old])
     if not provably_equal(op.old, op.new):
-        with tf.control_dependencies(context.declare(op.new, context.lengths(op.old), op.old)):
+        capacity = context.size(op.old) if context.xla else None
+        with tf.control_dependencies(context.declare(op.new, context.lengths(op.old), op.old, capacity)):
             x = x.map(tf.identity)
-        if context.guard is not None:  # the longest sequence may be one that wasn't checked
+        # The longest sequence may be one that wasn't checked, and equal lengths may have other capacities.
+        if context.guard is not None or context.xla:
             x = x.resized(op.old, context.size(op.new))
     return x.renamed(op.old, op.new)
 
@@ -58,7 +60,7 @@ def strided(context: Context, x: Named, dim: Dim, start: int, step: int, size: t
 
 @lowers(Truncate)
 def _truncate(op: Truncate, context: Context, x: Named, lengths: Named) -> Named:
-    context.bind(op.out, lengths)
+    context.bind(op.out, lengths, context.size(op.dim) if context.xla else None)
     x = context.expand(x, [*lengths.dims, op.dim])
     window = (slice(None),) * x.axis(op.dim) + (slice(context.size(op.out)),)
     return Named(x.tensor[window], x.dims).renamed(op.dim, op.out)
@@ -68,6 +70,9 @@ def _truncate(op: Truncate, context: Context, x: Named, lengths: Named) -> Named
 def _gather(op: Gather, context: Context, x: Named, index: Named) -> Named:
     if op.masks_index:
         index = select(context.valid(index), index, 0)
+    if op.in_range:
+        size = context.size(op.dim)
+        context.expect(lambda: index.map(lambda i: (i >= 0) & (i < size)), f"has an index outside dim {op.dim}")
     return gather(context, x, op.dim, Named(tf.cast(index.tensor, tf.int32), index.dims), op.in_range)
 
 

@@ -73,7 +73,7 @@ def _padded(
     for window in windows:
         dim, count = window.dim, context.size(window.out)
         # At least one window, since the kernels refuse empty images.
-        size = ((count if isinstance(count, int) else tf.maximum(count, 1)) - 1) * window.stride + window.span
+        size = ((max(count, 1) if isinstance(count, int) else tf.maximum(count, 1)) - 1) * window.stride + window.span
         padded = Dim(None, name="padded") if dim.is_dynamic else Dim(size, name="padded")
         if dim.is_dynamic:
             context.bind(padded, Named(size))

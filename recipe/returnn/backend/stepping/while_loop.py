@@ -18,6 +18,8 @@ Tensors = list[tf.Tensor]
 class WhileLoop:
     """Runs a `Loop`. A sequence that has ended keeps its carried values, so that its padding stays finite."""
 
+    capacity: int | None = None  # of the steps, which only XLA needs
+
     def __init__(self, op: Loop, context: Context, limit: Named, captured: dict[Tensor, Named]) -> None:
         self.op, self.context = op, context
         self.batch = op.batch(dim for x in (limit, *captured.values()) for dim in x.dims)
@@ -110,7 +112,7 @@ class WhileLoop:
         op, context = self.op, self.context.inner()
         active = Named(index < lengths, self.batch)
         context.active = conjunction([context.active, active])
-        context.bind(op.so_far, Named(index + 1))
+        context.bind(op.so_far, Named(index + 1), self.capacity)
         values = context.values
         values.update(self.invariants)
         values.update({key: sequence.at(index) for key, sequence in self.sequences.items()})
@@ -124,7 +126,7 @@ class WhileLoop:
                 values[node.outputs[0]] = Named(index)
             elif isinstance(node.op, History):
                 if node.op.exact:
-                    context.bind(node.op.dim, Named(index + 1))
+                    context.bind(node.op.dim, Named(index + 1), self.capacity)
                 values[node.outputs[0]] = self._extended(context, node, pasts[node])
             else:
                 context.run([node])
@@ -183,7 +185,7 @@ class _Steps:
     def __init__(self, context: Context, x: Named, axis: Dim) -> None:
         self.dims = x.others(axis)
         tensor = tf.pad(x.aligned((axis, *self.dims)), [[0, 1]] + [[0, 0]] * len(self.dims))
-        shape = [dim.size for dim in self.dims]
+        shape = context.shape(self.dims) if context.xla else [dim.size for dim in self.dims]
         self.steps = tf.TensorArray(tensor.dtype, size=context.size(axis) + 1, element_shape=shape).unstack(tensor)
 
     def at(self, index: tf.Tensor) -> Named:

@@ -136,6 +136,14 @@ class DataOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class CompilingOptions(DataOptions):
+    """The keys of every task that can run through XLA, which a search cannot."""
+
+    batch_buckets: Count | None = None
+    compile: bool | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class OptimizerOptions:
     """The keys that say how gradients become updates."""
 
@@ -195,7 +203,7 @@ class LearningRateOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainOptions(DataOptions, OptimizerOptions, LearningRateOptions):
+class TrainOptions(CompilingOptions, OptimizerOptions, LearningRateOptions):
     """The task "train"."""
 
     # An empty `field()` drops the default of the base class, so these three are required.
@@ -226,7 +234,7 @@ class TrainOptions(DataOptions, OptimizerOptions, LearningRateOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvalOptions(DataOptions):
+class EvalOptions(CompilingOptions):
     """The task "eval"."""
 
     eval_output_file: str | None = None
@@ -246,7 +254,7 @@ class EvalOptions(DataOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ForwardOptions(DataOptions):
+class ForwardOptions(CompilingOptions):
     """The task "forward"."""
 
     output_file: str
@@ -264,7 +272,7 @@ class ForwardOptions(DataOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PriorsOptions(DataOptions):
+class PriorsOptions(CompilingOptions):
     """The task "compute_priors"."""
 
     train: DatasetDict = field()

@@ -16,7 +16,7 @@ from recipe.returnn.run.config.options import Config, OptimizerOptions, Stage
 RATE_KEYS = frozenset({"learning_rate", "learning_rate_schedule", "dynamic_learning_rate"})
 DATA_KEYS = frozenset(
     {"train", "dev", "eval", "eval_datasets", "batching", "batch_size", "max_seqs", "max_seq_length", "min_seq_length"}
-    | {"chunking", "min_chunk_size"}
+    | {"chunking", "min_chunk_size", "batch_buckets"}
 )
 OPTIMIZER_KEYS = frozenset(key.name for key in fields(OptimizerOptions))
 _COPY_PARAM_MODES = ("ifpossible", "subset", "reset")

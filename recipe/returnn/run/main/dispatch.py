@@ -14,6 +14,7 @@ import numpy as np
 
 from recipe.base.errors import ConfigError, NetworkError
 from recipe.base.files import FilePath, writing
+from recipe.returnn.run.compiling import choose_cache, compiles
 from recipe.returnn.run.config.load import load_config
 from recipe.returnn.run.config.options import Config, InferenceOptions, Options, TrainOptions
 from recipe.returnn.run.cores import share_cores
@@ -52,6 +53,7 @@ def run(
     if type(config.options) is InferenceOptions:
         raise ConfigError(f"{path}: the task 'search' needs search_output_file")
     _check_dumps(config)
+    choose_cache(config.options)
     trains = config.options.task == "train" and not profile
     worker = Worker.from_environment(config.options.num_replicas) if trains else Worker()
     with _logging_to(config.options, worker), reporting_out_of_memory(partial(_outside_batches, config)):
@@ -122,7 +124,7 @@ def _use_model(config: Config, profile: bool, shard: Shard | None) -> None:
     if profile:
         from recipe.returnn.run.main.profile import profile as time_layers
 
-        time_layers(config, _model(config, params))
+        time_layers(config, _model(config, params, may_compile=False))  # XLA would fuse the ops of several layers.
         return
     from recipe.returnn.run.evaluate import evaluate
     from recipe.returnn.run.forward import forward
@@ -144,10 +146,12 @@ def _describe(config: Config) -> None:
         log.info("%s", note)
 
 
-def _model(config: Config, params: Mapping[str, np.ndarray], cores: int = 1) -> "Model":
-    from recipe.returnn.backend import Model
+def _model(config: Config, params: Mapping[str, np.ndarray], cores: int = 1, may_compile: bool = True) -> "Model":
+    from recipe.returnn.backend import Model, devices
 
-    model = Model(config.network, seed=config.options.random_seed, precision=config.options.precision)
+    options = config.options
+    compiled = may_compile and compiles(options, devices.on_gpu())
+    model = Model(config.network, seed=options.random_seed, precision=options.precision, compile=compiled)
     model.cores = cores
     model.set_params(params)
     return model

@@ -11,8 +11,10 @@ from recipe.returnn.run.config.options import Config, TrainOptions
 from recipe.returnn.run.config.stages import DATA_KEYS, OPTIMIZER_KEYS
 from recipe.returnn.run.loader import Loader
 from recipe.returnn.run.train.diagnosis import Diagnosis
+from recipe.returnn.run.train.distribution.compiled_steps import CompiledReplicatedSteps
 from recipe.returnn.run.train.distribution.replicas import Replicas
 from recipe.returnn.run.train.distribution.steps import ReplicatedSteps
+from recipe.returnn.run.train.optimization.compiled_steps import CompiledSteps
 from recipe.returnn.run.train.optimization.optimizer import Optimizer
 from recipe.returnn.run.train.optimization.shared_steps import SharedSteps
 from recipe.returnn.run.train.optimization.steps import Steps
@@ -78,8 +80,8 @@ class TrainState:
         network, old = self.config.network, self.model.get_params()
         kept = carried_params(old_config, self.config, old)
         options, cores = self.config.options, self.model.cores
-        self.model, self.network_hash = Model(network, options.random_seed, options.precision), network.hash
-        self.model.cores = cores
+        self.model = Model(network, options.random_seed, options.precision, self.model.compile)
+        self.model.cores, self.network_hash = cores, network.hash
         self.model.set_params(kept)
         log.info("Parameters carried over: %d of %d", len(kept), len(network.params))
         for title, names in (("New", network.params.keys() - kept), ("Dropped", old.keys() - network.params)):
@@ -98,9 +100,10 @@ class TrainState:
         if self.model.cores > 1:
             self.steps: Steps = SharedSteps(self.model, self.optimizer)
         elif self.replicas.count == 1:
-            self.steps = Steps(self.model, self.optimizer)
+            self.steps = (CompiledSteps if self.model.compile else Steps)(self.model, self.optimizer)
         else:
-            self.steps = ReplicatedSteps(self.replicas, self.config, self.model, self.optimizer)
+            kind = CompiledReplicatedSteps if self.model.compile else ReplicatedSteps
+            self.steps = kind(self.replicas, self.config, self.model, self.optimizer)
         self.diagnosis = Diagnosis(self.model)
 
 

@@ -70,12 +70,7 @@ class ReplicatedSteps(Steps):
             result = model.evaluate(part.feed, train=True, step=step, errors=False, first_row=part.first_row)
             with tape.stop_recording():
                 sums = self._total(traced_sums(result, errors=False), part)
-            # The replicas' objectives add up to that of the whole batch, with its counts and with L2 once.
-            objective = result.penalty / self._replicas.count
-            for name, value in result.losses.items():
-                loss = model.network.losses[name]
-                divisor = tf.maximum(sums["counts"][name], 1) if loss.normalized else 1
-                objective += value * (tf.sign(part.fraction) * loss.scale / divisor)
+            objective = result.share_of_objective(model.network, sums["counts"], self._replicas.count, part.fraction)
         gradients = dense(tape.gradient(objective, variables))
         statistics = {name: value * part.fraction for name, value in result.updates.items()}
         objective, gradients, statistics = self._replicas.sum((objective, gradients, statistics))

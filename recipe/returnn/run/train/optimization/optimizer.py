@@ -26,7 +26,7 @@ class Optimizer:
         self, variables: Mapping[str, tf.Variable], rule: UpdateRule, options: OptimizerOptions, seed: int = 0
     ) -> None:
         self.variables, self._seed = variables, seed
-        self._rule = rule
+        self._rule, self.adds_noise = rule, bool(options.gradient_noise)
         self._options = options
         self._interval = max(1, options.accum_grad_multiple_step)
         slots = ["m", "v"] if isinstance(rule, Adam) else ["velocity"] if rule.momentum else []
@@ -39,6 +39,10 @@ class Optimizer:
             for name, variable in variables.items():
                 zeros = np.zeros(variable.shape, variable.dtype.as_numpy_dtype)
                 self._state[f"{slot}/{name}"] = tf.Variable(zeros, trainable=False)
+
+    @property
+    def state_variables(self) -> list[tf.Variable]:
+        return list(self._state.values())
 
     def get_state(self) -> dict[str, np.ndarray]:
         return {name: np.asarray(variable.numpy()) for name, variable in self._state.items()}
