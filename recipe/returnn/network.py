@@ -156,13 +156,14 @@ class Network:
         arguments = settings.target, settings.behavior_version, settings.optimize, settings.search
         return Network(self._net_dict, self._extern_data, *arguments, outputs=(*self._outputs, *missing))
 
-    def loss_tensors(self) -> list[Tensor]:
-        """All tensors that evaluation may compute."""
-        return [x for loss in self.losses.values() for x in (loss.value, loss.error, loss.count, loss.skipped) if x]
+    def loss_tensors(self, errors: bool = True) -> list[Tensor]:
+        """All tensors that evaluation may compute. Without `errors`, a loss that has a value counts no errors."""
+        values = [x for loss in self.losses.values() for x in (loss.value, loss.count, loss.skipped) if x]
+        return values + [loss.error for loss in self.losses.values() if loss.error and (errors or not loss.value)]
 
-    def training_tensors(self) -> list[Tensor]:
+    def training_tensors(self, errors: bool = True) -> list[Tensor]:
         """All tensors that training and evaluation may compute."""
-        return [*self.loss_tensors(), *(average.target() for average in self.averages)]
+        return [*self.loss_tensors(errors), *(average.target for average in self.averages)]
 
     def could_own(self, parameter: str) -> bool:
         """Whether a parameter's name is that of a layer which isn't built."""

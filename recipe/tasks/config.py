@@ -46,6 +46,7 @@ _RUN_KEYS = (
     "device",
     "log",
     "log_verbosity",
+    "recompute",
     "save_interval",
     "save_interval_minutes",
     "tf_log_dir",

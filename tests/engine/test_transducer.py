@@ -37,9 +37,13 @@ def test_loss_and_gradient_equal_the_sum_over_all_paths(sizes, spread, monotonic
     logits = tf.constant(spread * rng.normal(size=(len(sizes), frames.max(), counts.max() + 1, 4)), tf.float32)
     labels = rng.integers(3, size=(len(sizes), counts.max()), dtype="int32")
     weights = rng.uniform(1, 2, len(sizes))
+    ways = np.full((*logits.shape[:3], 2), 3)
+    ways[:, :, :-1, 1] = labels[:, None]
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(logits)
-        losses, feasible = transducer_loss(logits, *map(tf.constant, (frames, labels, counts)), monotonic=monotonic)
+        scores = tf.gather(tf.nn.log_softmax(logits), ways, axis=3, batch_dims=3)
+        scores = tf.transpose(scores, [3, 0, 1, 2])
+        losses, feasible = transducer_loss(scores, *map(tf.constant, (frames, counts)), monotonic=monotonic)
         expected, possible = zip(
             *(brute_force(logits[n], t, labels[n, :u].tolist(), monotonic) for n, (t, u) in enumerate(sizes)),
             strict=True,

@@ -20,6 +20,7 @@ from recipe.returnn.backend.xla import NotCompilable, xla_trace
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.dims.expression import Symbol
 from recipe.returnn.graph.core import Node, Op, Tensor
+from recipe.returnn.graph.passes import optimized
 from recipe.returnn.graph.types import union
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
@@ -43,13 +44,13 @@ class Share:
     Attributes:
         index: The share's number.
         rows: The row that each of its sequences has in the whole batch.
-        sums: The nodes that add over the whole batch.
+        sums: The ops that add over the whole batch.
         total: Gives the sums of some tensors over all shares. It waits for the others.
     """
 
     index: tf.Tensor
     rows: tf.Tensor
-    sums: frozenset[Node]
+    sums: frozenset[Op]
     total: Callable[..., Sequence[tf.Tensor]]
 
 
@@ -76,6 +77,7 @@ class Context:
         self.inputs: dict[str, Named] = {}
         self.values: dict[Tensor, Named] = {}
         self.usage = Usage(())
+        self.optimized: dict[Tensor, Tensor] = {}  # what stands for the network's tensors after the passes
         self.node: Node  # the one being lowered
         self.layer: str | None = None
         self.active: Named | None = None  # in a loop, the sequences that have not ended
@@ -86,6 +88,7 @@ class Context:
         self._lengths: ChainMap[Dim, Named] = ChainMap()
         self._sizes: ChainMap[Dim, tf.Tensor] = ChainMap({batch_dim: batch_size})
         self._masks: ChainMap[Dim, Named | None] = ChainMap()
+        self._starts: dict[Dim, tf.Tensor] = {}
 
     def inner(self) -> Context:
         """A context for a loop's body, whose tensors must not leak out of it."""
@@ -104,6 +107,19 @@ class Context:
         part._lengths, part._masks = ChainMap(), ChainMap()
         part.active = self.active and self.active.picked(batch_dim, rows)
         return part
+
+    def of_piece(self, dim: Dim, start: tf.Tensor, size: tf.Tensor | int) -> Context:
+        """An inner context in which `dim` has only `size` elements, from `start` on."""
+        part = self.inner()
+        part._starts = {**self._starts, dim: start}
+        part._lengths[dim], part._sizes[dim] = part.lengths(dim).map(lambda lengths: lengths - start), size
+        part._masks[dim] = pointwise(tf.greater, part.lengths(dim), part.range(dim))
+        return part
+
+    def prepare(self, tensors: Iterable[Tensor], recompute: Sequence[str] = ()) -> None:
+        """Run the passes on the graph of all the tensors that this trace computes."""
+        self.optimized = optimized(tensors, train=self.train, recompute=recompute)
+        self.usage = Usage(self.optimized.values())
 
     def run(self, nodes: Iterable[Node]) -> None:
         """Lower those of the nodes that have no value yet. Each must come after its inputs."""
@@ -124,7 +140,7 @@ class Context:
 
     def total_over_shares(self) -> Callable[..., Sequence[tf.Tensor]]:
         """A function that turns sums over these sequences into those over the whole batch, for the current node."""
-        return self.share.total if self.share and self.node in self.share.sums else lambda *sums: sums
+        return self.share.total if self.share and self.node.op in self.share.sums else lambda *sums: sums
 
     def require_op_by_op(self, condition: bool, reason: str) -> None:
         """If `condition` holds, give up a trace for XLA. `reason` continues a sentence that begins with the layer."""
@@ -136,6 +152,10 @@ class Context:
         if self.xla:
             holds = condition()
             self.xla.require(select(self.valid(holds), holds, True).tensor, NetworkError(cause, self.layer))
+
+    def expect_labels(self, labels: Named, classes: Dim) -> None:
+        size = classes.fixed_size
+        self.expect(lambda: labels.map(lambda x: (x >= 0) & (x < size)), f"has a label outside dim {classes}")
 
     def bind(self, dim: Dim, lengths: Named, capacity: tf.Tensor | int | None = None) -> None:
         """Give a base dim its lengths. Unless they are an int, XLA needs a `capacity` that none exceeds."""
@@ -202,6 +222,12 @@ class Context:
 
     def range(self, dim: Dim) -> Named:
         return Named(tf.range(self.size(dim)), (dim,))
+
+    def positions(self, dim: Dim) -> Named:
+        """Like `range`, but within a piece of the dim they count from the start of the whole."""
+        return (
+            self.range(dim).map(lambda places: places + self._starts[dim]) if dim in self._starts else self.range(dim)
+        )
 
     def mask(self, *dims: Dim) -> Named | None:
         """True within the sequences along all of `dims`. None if there is no padding."""

@@ -19,7 +19,6 @@ from recipe.returnn.backend.feed import Feed
 from recipe.returnn.backend.kernels.precision import PRECISIONS, switch_tf32
 from recipe.returnn.backend.named import Named
 from recipe.returnn.backend.shares import SharedFunction, joined
-from recipe.returnn.backend.usage import Usage
 from recipe.returnn.backend.xla import tracing_for_xla, xla_trace
 from recipe.returnn.data.batching import Batch
 from recipe.returnn.data.buckets import Capacity
@@ -28,6 +27,7 @@ from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor, ancestors
 from recipe.returnn.graph.coupling import coupling
 from recipe.returnn.graph.parameters import Parameter
+from recipe.returnn.graph.passes.recomputation import require_matches
 from recipe.returnn.network import Network, inputs_of
 
 Params = Mapping[str, tf.Tensor | tf.Variable]
@@ -56,6 +56,7 @@ class Evaluation:
         objective: What training minimises: the scaled losses plus `penalty`.
         penalty: The L2 part of the objective.
         values: The value of each of the graph's tensors, in the order of their computation.
+        optimized: For each of the losses' tensors, the one that stands for it in `values`.
         losses: By layer, the unscaled loss summed over the batch.
         errors: By layer, the number of wrong frames or labels.
         counts: By layer, the number of frames or labels to normalise those by.
@@ -66,6 +67,7 @@ class Evaluation:
     objective: tf.Tensor
     penalty: tf.Tensor
     values: dict[Tensor, Named]
+    optimized: dict[Tensor, Tensor]
     losses: dict[str, tf.Tensor] = field(default_factory=dict)
     errors: dict[str, tf.Tensor] = field(default_factory=dict)
     counts: dict[str, tf.Tensor] = field(default_factory=dict)
@@ -99,6 +101,8 @@ class Model:
             "tf32" is float32, but lets a GPU's tensor cores round their operands.
         compile: Run through XLA, with one compilation for each shape of the batch's arrays. So pad those to a few
             shapes. What can't be compiled runs op by op, and the log names the layer that is the reason.
+        recompute: Patterns for blocks of layers, such as "encoder.layers.*". The backward pass computes each block
+            again, so that only its inputs are stored.
 
     Example:
         >>> network = Network({"output": {"class": "linear", "from": "data", "n_out": 5}}, {"data": {"dim": 3}})
@@ -107,12 +111,21 @@ class Model:
         (2, 7, 5)
     """
 
-    def __init__(self, network: Network, seed: int = 0, precision: str = "float32", compile: bool = False) -> None:
+    def __init__(
+        self,
+        network: Network,
+        seed: int = 0,
+        precision: str = "float32",
+        compile: bool = False,
+        *,
+        recompute: Sequence[str] = (),
+    ) -> None:
         if precision not in PRECISIONS:
             raise NetworkError(f"precision must be {' or '.join(map(repr, PRECISIONS))}, not {precision!r}")
         switch_tf32(precision)
         self.network, self.seed, self.precision = network, seed, precision
-        self.compile = compile
+        require_matches(recompute, network.layers())
+        self.compile, self.recompute = compile, tuple(recompute)
         self.variables = {name: _variable(network, name, seed) for name in network.params}
         self.cores = 1  # among which a batch is shared. `run.cores` sets up the threads for more.
         self._spare: dict[str, np.ndarray] = {}  # values for layers that are built only on request
@@ -241,8 +254,8 @@ class Model:
         """
         context = self._context(self.network, params or self.variables, feed, train, step)
         context.first_row, context.share = first_row, share
-        context.usage = Usage(self.network.training_tensors())
-        result = Evaluation(tf.constant(0.0), tf.constant(0.0), context.values)
+        context.prepare(self.network.training_tensors(errors), self.recompute if train else ())
+        result = Evaluation(tf.constant(0.0), tf.constant(0.0), context.values, context.optimized)
         for name, loss in self.network.losses.items():
             result.counts[name] = _lower(context, loss.count)
             if loss.error and (errors or not loss.value):
@@ -260,14 +273,14 @@ class Model:
         for average in self.network.averages if train else ():
             if set(inputs_of([average.value.tensor])) <= feed.keys():
                 current = result.updates.get(average.name, context.params[average.name])
-                value = tf.reshape(_lower(context, average.target()), current.shape)
+                value = tf.reshape(_lower(context, average.target), current.shape)
                 result.updates[average.name] = current + average.momentum * (value - current)
         return result
 
     def counts(self, feed: Feed, losses: Iterable[str]) -> dict[str, tf.Tensor]:
         """Add to the current trace only the `counts` that `evaluate` gives in training, for some of the losses."""
         context = self._context(self.network, self.variables, feed, True, tf.constant(0, tf.int64))
-        context.usage = Usage(self.network.training_tensors())
+        context.prepare(self.network.training_tensors())
         return {name: _lower(context, self.network.losses[name].count) for name in losses}
 
     def _keys(self, batch: Batch, required: Iterable[str] = ()) -> tuple[str, ...]:
@@ -284,7 +297,8 @@ class Model:
 
         def run(params: Params, feed: Feed, share: Share | None = None) -> dict[str, dict[str, tf.Tensor]]:
             context = self._context(network, params, feed, train, tf.constant(0, tf.int64))
-            context.usage, context.share = Usage(roots), share
+            context.share = share
+            context.prepare(roots)
             results = {}
             for name, x in tensors.items():
                 results[name] = {"values": _lower(context, x)}
@@ -375,6 +389,6 @@ def _with_batch(x: Tensor) -> Tensor:
 
 def _lower(context: Context, x: Tensor) -> tf.Tensor:
     """The value of `x` in the order of its type, with zeros as padding."""
-    x = _with_batch(x)
+    x = _with_batch(context.optimized.get(x, x))
     context.run(ancestors([x], where=lambda node: node.outputs[0] not in context.values))
     return context.laid_out(context.fill_padding(context.values[x], x.type.dynamic_dims), x.dims)

@@ -19,7 +19,7 @@ from recipe.returnn.backend.context import Share
 from recipe.returnn.backend.feed import Feed
 from recipe.returnn.backend.kernels.scan import on_one_thread
 from recipe.returnn.backend.scopes import custom_gradient
-from recipe.returnn.graph.core import Node
+from recipe.returnn.graph.core import Op
 
 
 class SharedFunction:
@@ -28,13 +28,11 @@ class SharedFunction:
     Args:
         function: Takes a share's feed, any further arguments, and the keyword argument `share`.
         signature: The specs of the feed and of the further arguments.
-        sums: The nodes whose results the shares add up.
+        sums: The ops whose results the shares add up.
         cores: The most shares of a batch. TensorFlow must have that many inter-op threads, or they wait forever.
     """
 
-    def __init__(
-        self, function: Callable[..., Any], signature: Sequence[Any], sums: frozenset[Node], cores: int
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], signature: Sequence[Any], sums: frozenset[Op], cores: int) -> None:
         def run(index: tf.Tensor, rows: tf.Tensor, *arguments: Any) -> Any:
             return function(*arguments, share=Share(index, rows, sums, partial(self._total, index)))
 

@@ -8,6 +8,7 @@ from recipe.returnn.graph.ops.loops import Loop
 from recipe.returnn.graph.ops.pointwise import Elementwise
 from recipe.returnn.graph.ops.sequences import Lstm
 from recipe.returnn.graph.ops.shape import Broadcast, Rename
+from recipe.returnn.graph.ops.subgraphs import Recomputed
 
 
 class Usage:
@@ -28,6 +29,9 @@ class Usage:
             self._note(node)
             if isinstance(node.op, Loop):
                 self.read.update(node.op.results, node.op.carries.values(), filter(None, [node.op.done]))
+                pending.extend(node.op.body)
+            elif isinstance(node.op, Recomputed):
+                self.read.update(node.op.results)
                 pending.extend(node.op.body)
 
     def _note(self, node: Node) -> None:

@@ -17,19 +17,19 @@ class Coupling:
     """How the nodes behind some tensors depend on the batch as a whole.
 
     Attributes:
-        sums: The nodes that add over the batch, such as losses and batch statistics. Shares add up their results.
+        sums: The ops that add over the batch, such as losses and batch statistics. Shares add up their results.
         obstacle: Why the batch can't be shared, or None if it can.
     """
 
-    sums: frozenset[Node]
+    sums: frozenset[Op]
     obstacle: str | None = None
 
 
 def coupling(tensors: Sequence[Tensor], *, train: bool) -> Coupling:
     nodes = ancestors(tensors)
     needed = _needed(tensors, nodes, train)
-    sums = frozenset(x.node for x in needed if _is_sum(x.node))
-    return Coupling(sums, _obstacle([node for node in nodes if node not in sums], needed, train))
+    sums = frozenset(x.node.op for x in needed if _is_sum(x.node))
+    return Coupling(sums, _obstacle([node for node in nodes if node.op not in sums], needed, train))
 
 
 def _needed(tensors: Sequence[Tensor], nodes: Sequence[Node], train: bool) -> set[Tensor]:

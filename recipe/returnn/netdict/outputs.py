@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
@@ -44,6 +45,7 @@ class Average:
         assert isinstance(self.param.node.op, Param)
         return self.param.node.op.name
 
+    @cached_property
     def target(self) -> Tensor:
         """The value to move towards. If the layer never ran, it is the present value."""
         weight = self.weight.tensor

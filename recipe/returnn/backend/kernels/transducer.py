@@ -10,26 +10,21 @@ from recipe.returnn.graph.scores import LOG_ZERO
 
 
 def transducer_loss(
-    logits: tf.Tensor, frames: tf.Tensor, labels: tf.Tensor, label_counts: tf.Tensor, *, monotonic: bool
+    scores: tf.Tensor, frames: tf.Tensor, label_counts: tf.Tensor, *, monotonic: bool
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Losses for logits `[batch, time, labels so far, classes]`, and which sequences have an alignment."""
-    batch, time, contexts = tf.unstack(tf.shape(logits)[:3])
-    classes = logits.shape[3]
+    """Each sequence's loss, and whether it has an alignment.
+
+    Each node of the lattice has two ways out, by the blank and by the next label. `scores` are their log-probabilities:
+    `[way, batch, time, labels so far]`.
+    """
+    time, contexts = tf.unstack(tf.shape(scores)[2:])
     feasible = frames >= (label_counts if monotonic else tf.minimum(label_counts, 1))
     in_time = (tf.sequence_mask(frames, time) & feasible[:, None])[:, :, None]
-    # Each node of the lattice has two ways out, by the blank and by the next label: [way, batch, time, context].
     exists = tf.stack([in_time & tf.sequence_mask(label_counts + extra, contexts)[:, None] for extra in (1, 0)])
-    nodes = tf.reshape(tf.range(tf.cast(batch * time * contexts, tf.int64)) * classes, [batch, time, contexts])
-    next_labels = tf.cast(tf.pad(labels, [[0, 0], [0, 1]]), tf.int64)[:, None]
-    places = tf.stack([nodes + (classes - 1), nodes + next_labels])
 
     @custom_gradient
-    def run(logits: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        peaks = tf.reduce_max(logits, 3, keepdims=True)
-        weights = tf.exp(logits - peaks)
-        sums = tf.reduce_sum(weights, 3)
-        ways = tf.gather(tf.reshape(logits, [-1]), places) - peaks[..., 0] - tf.math.log(sums)
-        ways = tf.where(exists, tf.maximum(ways, LOG_ZERO), LOG_ZERO)
+    def run(scores: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        ways = tf.where(exists, tf.maximum(scores, LOG_ZERO), LOG_ZERO)
         if monotonic:
             total, usage = _full_sum(ways, frames, label_counts)
         else:
@@ -38,14 +33,11 @@ def transducer_loss(
             usage = _sheared(usage, 1, time)
 
         def gradient(upstream: tf.Tensor) -> tf.Tensor:
-            used = tf.where(exists, tf.exp(usage), 0.0) * upstream[:, None, None]
-            expected = tf.reshape(weights * (tf.reduce_sum(used, 0) / sums)[..., None], [-1])
-            result = tf.tensor_scatter_nd_sub(expected, tf.reshape(places, [-1, 1]), tf.reshape(used, [-1]))
-            return tf.reshape(result, tf.shape(logits))
+            return tf.where(exists, tf.exp(usage), 0.0) * -upstream[:, None, None]
 
         return tf.where(feasible, -total, 0.0), gradient
 
-    return run(logits), feasible
+    return run(scores), feasible
 
 
 def _full_sum(ways: tf.Tensor, steps: tf.Tensor, label_counts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -69,10 +61,12 @@ def _full_sum(ways: tf.Tensor, steps: tf.Tensor, label_counts: tf.Tensor) -> tup
 def _arrivals(stay: tf.Tensor, move: tf.Tensor) -> tf.Tensor:
     """The log-probability of each number of labels before each step."""
     inputs = [tf.transpose(x, [1, 2, 0]) for x in (stay, move)]  # contexts before the batch, so that shifts are cheap
+    # Made before the loop, as a GPU would copy the constant of a `tf.pad` to the host in each step.
+    impossible = tf.fill([1, tf.shape(stay)[0]], LOG_ZERO)
 
     def step(scores: tf.Tensor, inputs: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
         stayed = scores + inputs[0]
-        moved = tf.pad((scores + inputs[1])[:-1], [[1, 0], [0, 0]], constant_values=LOG_ZERO)
+        moved = tf.concat([impossible, (scores + inputs[1])[:-1]], 0)
         return tf.maximum(stayed, moved) + tf.math.softplus(-tf.abs(stayed - moved)), [scores]
 
     start = tf.where(tf.range(tf.shape(stay)[2])[:, None] < 1, tf.zeros(tf.shape(inputs[0])[1:]), LOG_ZERO)

@@ -5,6 +5,7 @@ as a beam or the steps of a hoisted loop.
 """
 
 from recipe.returnn.backend.lowerings import (
+    attention,
     automata,
     contractions,
     loops,
@@ -13,7 +14,20 @@ from recipe.returnn.backend.lowerings import (
     sequences,
     shape,
     sources,
+    subgraphs,
     windows,
 )
 
-__all__ = ["automata", "contractions", "loops", "opaque", "pointwise", "sequences", "shape", "sources", "windows"]
+__all__ = [
+    "attention",
+    "automata",
+    "contractions",
+    "loops",
+    "opaque",
+    "pointwise",
+    "sequences",
+    "shape",
+    "sources",
+    "subgraphs",
+    "windows",
+]

@@ -7,11 +7,22 @@ from math import prod
 import tensorflow as tf
 
 from recipe.returnn.backend.context import Context, lowers
+from recipe.returnn.backend.kernels.log_probs import log_probs
 from recipe.returnn.backend.kernels.precision import in_precision
 from recipe.returnn.backend.named import Named, conjunction, pointwise, select
 from recipe.returnn.backend.scopes import custom_gradient
 from recipe.returnn.dims import Dim, batch_dim
-from recipe.returnn.graph.ops.contractions import Cumsum, Dot, InverseRfft, Largest, Normalize, Reduce, Rfft, Softmax
+from recipe.returnn.graph.ops.contractions import (
+    Cumsum,
+    Dot,
+    InverseRfft,
+    Largest,
+    LogProbs,
+    Normalize,
+    Reduce,
+    Rfft,
+    Softmax,
+)
 from recipe.returnn.graph.scores import LOG_ZERO
 
 _TYPICAL_LENGTH = 100
@@ -62,6 +73,20 @@ def _softmax(op: Softmax, context: Context, x: Named, keep: Named | None = None)
     if op.log:
         return select(inside, select(keep, result, LOG_ZERO), 0)
     return select(keep, result, 0)
+
+
+@lowers(LogProbs)
+def _log_probs(op: LogProbs, context: Context, logits: Named, labels: Named) -> tuple[Named, ...]:
+    logits = context.expand(logits, [op.classes])
+    rows = logits.others(op.classes)
+    picks = labels.others(*rows)
+    context.expect_labels(labels, op.classes)
+    results = log_probs(
+        context.grouped(logits, rows, [op.classes]),
+        context.grouped(labels.map(lambda x: tf.cast(x, tf.int32)), rows, picks),
+        with_sum=context.node.outputs[1] in context.usage.read,
+    )
+    return tuple(map(context.ungrouped, results, [(*rows, *picks), rows]))
 
 
 @lowers(Cumsum)

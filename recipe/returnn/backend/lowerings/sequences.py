@@ -47,7 +47,7 @@ def _lstm(op: Lstm, context: Context, x: Named, weights: Named, h: Named, c: Nam
 @lowers(Ctc)
 def _ctc(op: Ctc, context: Context, logits: Named, labels: Named) -> tuple[Named, ...]:
     batch = union([logits.others(op.frames, op.classes), labels.others(op.positions), (batch_dim,)])
-    _expect_labels(context, labels, op.classes)
+    context.expect_labels(labels, op.classes)
     results = ctc_loss(
         context.grouped(logits, batch, [op.frames], [op.classes]),
         context.grouped(context.lengths(op.frames), batch),
@@ -70,13 +70,11 @@ def _ctc_posteriors(op: CtcPosteriors, context: Context, logits: Named, labels: 
 
 
 @lowers(Transducer)
-def _transducer(op: Transducer, context: Context, logits: Named, labels: Named) -> tuple[Named, ...]:
-    batch = union([logits.others(op.frames, op.contexts, op.classes), labels.others(op.positions), (batch_dim,)])
-    _expect_labels(context, labels, op.classes)
+def _transducer(op: Transducer, context: Context, scores: Named, labels: Named) -> tuple[Named, ...]:
+    batch = union([scores.others(op.frames, op.contexts, op.ways), labels.others(op.positions), (batch_dim,)])
     results = transducer_loss(
-        context.grouped(logits, batch, [op.frames], [op.contexts], [op.classes]),
-        context.grouped(context.lengths(op.frames), batch),
-        *_label_sequences(context, labels, op.positions, batch),
+        context.grouped(scores, [op.ways], batch, [op.frames], [op.contexts]),
+        *(context.grouped(context.lengths(dim), batch) for dim in (op.frames, op.positions)),
         monotonic=op.monotonic,
     )
     return tuple(context.ungrouped(result, batch) for result in results)
@@ -127,10 +125,6 @@ def _edit_distance(op: EditDistance, context: Context, first: Named, second: Nam
 def _sparse(labels: tf.Tensor, lengths: tf.Tensor) -> tf.SparseTensor:
     places = tf.where(tf.sequence_mask(lengths, tf.shape(labels)[1]))
     return tf.SparseTensor(places, tf.gather_nd(labels, places), tf.maximum(tf.shape(labels, tf.int64), 1))
-
-
-def _expect_labels(context: Context, labels: Named, classes: Dim) -> None:
-    context.expect(lambda: labels.map(lambda x: (x >= 0) & (x < classes.size)), f"has a label outside dim {classes}")
 
 
 def _label_sequences(context: Context, labels: Named, dim: Dim, batch: Sequence[Dim]) -> tuple[tf.Tensor, tf.Tensor]:

@@ -62,18 +62,31 @@ def _random(op: Random, context: Context, *counters_and_like: Named) -> Named:
     """Tabulation hashing: each coordinate is hashed alone, so the full-size work is one xor and one multiply."""
     step = 0 if op.static else context.step
     key = _mix(_mix(tf.cast(step, tf.uint32)) ^ _word(crc32(f"{context.seed}/{op.key}".encode())))
-    bits = Named(key)
     rows = context.range(batch_dim).map(lambda rows: context.share.rows if context.share else rows + context.first_row)
-    positions = [rows if dim == batch_dim else context.range(dim) for dim in op.dims]
-    coordinates = [*counters_and_like[: op.counters], *positions]
-    for place, coordinate in enumerate(coordinates, start=1):
-        hashed = _mix(_mix(tf.cast(coordinate.tensor, tf.uint32) + key) ^ _word(place * 0x9E3779B9))
-        dims = tuple(dict.fromkeys((*bits.dims, *coordinate.dims)))
-        bits = Named(bits.aligned(dims) ^ Named(hashed, coordinate.dims).aligned(dims), dims)
+    positions = [rows if dim == batch_dim else context.positions(dim) for dim in op.dims]
+    hashes = _hashed([*counters_and_like[: op.counters], *positions], key)
+    order = tuple(dict.fromkeys((*op.layout, *(dim for x in hashes for dim in x.dims))))
+    bits = Named(key)
+    # With the innermost coordinate last, only one xor has the full size.
+    for hashed in sorted(hashes, key=lambda x: max(map(order.index, x.dims), default=-1)):
+        dims = tuple(dim for dim in order if dim in (*bits.dims, *hashed.dims))
+        bits = Named(bits.aligned(dims) ^ hashed.aligned(dims), dims)
     bits = pointwise(tf.multiply, bits, _word(0x2C1B3C6D))
     if op.below is not None:
         return pointwise(tf.less, bits, _word(min(int(op.below * 2**32), 2**32 - 1)))
     return Named(tf.cast(_shift(bits.tensor, 8), tf.float32) * 2.0**-24, bits.dims)
+
+
+def _hashed(coordinates: list[Named], key: tf.Tensor) -> list[Named]:
+    """A hash of each coordinate. They are hashed as one vector, since each of these small ops is a launch on a GPU."""
+    if not coordinates:
+        return []
+    sizes = [tf.size(x.tensor) for x in coordinates]
+    flat = tf.concat([tf.reshape(tf.cast(x.tensor, tf.int32), [-1]) for x in coordinates], 0)
+    places = tf.concat([tf.fill([size], place) for place, size in enumerate(sizes, start=1)], 0)
+    hashes = _mix(_mix(tf.cast(flat, tf.uint32) + key) ^ tf.cast(places, tf.uint32) * _word(0x9E3779B9))
+    parts = zip(tf.split(hashes, tf.stack(sizes), num=len(sizes)), coordinates, strict=True)
+    return [Named(tf.reshape(part, tf.shape(x.tensor)), x.dims) for part, x in parts]
 
 
 def _mix(x: tf.Tensor) -> tf.Tensor:

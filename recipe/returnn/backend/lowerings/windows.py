@@ -6,6 +6,7 @@ from functools import partial
 import tensorflow as tf
 
 from recipe.returnn.backend.context import Context, lowers
+from recipe.returnn.backend.kernels.convolution import convolution
 from recipe.returnn.backend.kernels.precision import in_precision
 from recipe.returnn.backend.lowerings.shape import gather, strided
 from recipe.returnn.backend.named import Named, pointwise
@@ -21,17 +22,14 @@ def _conv(op: Conv, context: Context, x: Named, filters: Named) -> Named:
     images = _padded(context, x, op.windows, outer, [op.channels], fill=0)
     weights = filters.aligned(op.filter_dims)
     strides, dilations = _kernel_strides(op.windows), [w.dilation for w in op.windows]
-    convolve = partial(in_precision, tf.nn.convolution, dtype=context.precision, strides=strides, dilations=dilations)
+    convolve = partial(in_precision, convolution, dtype=context.precision, strides=strides, dilations=dilations)
     channels, per_group = op.channels.fixed_size, weights.shape[-2]
     if per_group == 1 < channels and len(op.windows) == 1 and strides == dilations == [1]:
         # The depthwise kernels are fastest with time as the height.
         weights = tf.reshape(weights, [op.windows[0].size, 1, channels, -1])
         result = tf.squeeze(tf.nn.depthwise_conv2d(tf.expand_dims(images, 2), weights, [1, 1, 1, 1], "VALID"), 2)
-    elif per_group == channels:
+    else:
         result = convolve(images, weights)
-    else:  # grouped convolutions have no gradient on the CPU
-        pairs = zip(*(tf.split(tensor, channels // per_group, -1) for tensor in (images, weights)), strict=True)
-        result = tf.concat([convolve(*pair) for pair in pairs], -1)
     return _restored(context, result, op.windows, outer, [op.out])
 
 

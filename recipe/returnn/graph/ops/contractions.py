@@ -55,6 +55,18 @@ class Softmax(Op):
 
 
 @dataclass(eq=False)
+class LogProbs(Op):
+    """From logits along a static dim and labels to the labels' log-probabilities, and the sum of all classes' ones."""
+
+    classes: Dim
+
+    def infer(self, logits: TensorType, labels: TensorType) -> tuple[TensorType, ...]:
+        require_float(logits)
+        total = logits.replacing(self.classes)
+        return total.with_dims(dict.fromkeys((*total.dims, *labels.dims))), total
+
+
+@dataclass(eq=False)
 class Cumsum(Op):
     """The running sum along `dim`, including the current element."""
 

@@ -65,20 +65,21 @@ class CtcPosteriors(Op):
 
 @dataclass(eq=False)
 class Transducer(Op):
-    """Like `Ctc`, for logits that also depend on how many labels are out, which `contexts` counts from 0.
+    """Like `Ctc`, from the log-probabilities of the blank and of the next label, which lie along `ways`.
 
-    If `monotonic`, a label takes up a frame as the blank does. Otherwise only the blank moves on in time.
+    They depend on the frame and on how many labels are out, which `contexts` counts from 0. If `monotonic`, a label
+    takes up a frame as the blank does. Otherwise only the blank moves on in time.
     """
 
     frames: Dim
     contexts: Dim
-    classes: Dim
+    ways: Dim
     positions: Dim
     monotonic: bool
 
-    def infer(self, logits: TensorType, labels: TensorType) -> tuple[TensorType, ...]:
-        require_float(logits)
-        dims = _sequences(logits, labels, self.frames, self.contexts, self.classes, self.positions)
+    def infer(self, scores: TensorType, labels: TensorType) -> tuple[TensorType, ...]:
+        require_float(scores)
+        dims = _sequences(scores, labels, self.frames, self.contexts, self.ways, self.positions)
         return TensorType(dims), TensorType(dims, "bool")
 
 

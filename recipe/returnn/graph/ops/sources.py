@@ -104,6 +104,7 @@ class Random(Op):
     counters: int = 0
     below: float | None = None
     static: bool = False  # whether all training steps get the same numbers
+    layout: tuple[Dim, ...] = ()  # the order of axes that its reader wants, which changes no number
 
     def infer(self, *counters_and_like: TensorType) -> TensorType:
         dims = union([self.dims, *(counter.dims for counter in counters_and_like[: self.counters])])

@@ -10,8 +10,9 @@ from recipe.base.options import Count, Fraction
 from recipe.returnn.dims import Dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
+from recipe.returnn.graph.ops.attention import DotByDistance, GatherByDistance
 from recipe.returnn.graph.ops.contractions import Dot, Softmax
-from recipe.returnn.graph.ops.shape import Gather, Reshape, Slice
+from recipe.returnn.graph.ops.shape import Broadcast, Gather, Rename, Reshape, Slice
 from recipe.returnn.layers.classes.axes import any_axis, is_step_axis, non_batch_axis, zeros_along
 from recipe.returnn.layers.projection import project, weight_rows
 from recipe.returnn.netdict.axes import MissingAxis, feature_of
@@ -80,8 +81,8 @@ def attend(
 ) -> Tensor:
     """Scaled dot-product attention over `axis`.
 
-    It is always this chain of primitives, which the layers of `nn.dot_attention` build too, so that one pattern
-    finds all attention in a graph: scale the queries, `Dot`, add any biases, `Softmax`, any dropout, `Dot`.
+    It is always this chain of primitives, which the layers of `nn.dot_attention` build too, so that one pass
+    (`graph.passes.attention`) finds it: scale the queries, `Dot`, add any biases, `Softmax`, any dropout, `Dot`.
 
     Args:
         layer: The layer, whose path seeds the dropout mask.
@@ -98,11 +99,37 @@ def attend(
     queries = F.mul(queries, key_dim.fixed_size**-0.5)
     energy = Dot((key_dim,))(queries, keys)
     if key_shift is not None:
-        energy = F.add(energy, Dot((key_dim,))(queries, key_shift))
+        energy = F.add(energy, _by_key_shift(queries, key_shift, key_dim, axis))
     if bias is not None:
         energy = F.add(energy, bias)
     weights = Softmax(axis)(energy, *([] if mask is None else [mask]))
     return Dot((axis,))(layer.dropout(weights, dropout_rate, name="attention"), values)
+
+
+def _by_key_shift(queries: Tensor, key_shift: Tensor, key_dim: Dim, axis: Dim) -> Tensor:
+    """The queries times the shifts. Where those come from a table by distance, the table is multiplied instead."""
+    source = key_shift
+    while isinstance(source.node.op, Broadcast | Rename):
+        source = source.node.inputs[0]
+    op = source.node.op
+    if isinstance(op, GatherByDistance) and {op.queries, axis} == set(key_shift.type.dynamic_dims):
+        table = source.node.inputs[0]
+        if op.queries in queries.dims and table.dims[-1].size == key_dim.size:
+            table = F.rename(table, table.dims[-1], key_dim)
+            return DotByDistance((key_dim,), op.queries, axis, op.dim)(queries, table)
+    return Dot((key_dim,))(queries, key_shift)
+
+
+def _by_distance(scores: Tensor, distances: Dim, keys: Keys, scale: float) -> Tensor:
+    """Each query's scaled score for its distance to each key."""
+    op, product = scores.node.op, sorted(scores.node.inputs, key=lambda x: distances in x.dims)
+    if keys.time is not None and isinstance(op, Dot) and not op.exact and all(dim.size for dim in op.dims):
+        queries, table = product
+        if distances not in queries.dims and keys.time in queries.dims and keys.time not in table.dims:
+            return DotByDistance(op.dims, keys.time, keys.dim, distances)(queries, F.mul(table, scale))
+    last = F.apply("maximum", F.sub(F.length(distances, scores), 1), 0)
+    index = F.clip(F.add(keys.distances(), F.apply("floordiv", last, 2)), 0, last)
+    return Gather(distances, in_range=True)(F.mul(scores, scale), index)
 
 
 @layer_class("self_attention", type_from="options")
@@ -187,9 +214,7 @@ def dot_self_attention(
         raise NetworkError("in a step of a loop it can see only the steps so far, so it must be causal")
     keys, bias = Keys(layer, q, time), None
     if distance_scores is not None and distance_dim is not None:
-        last = F.apply("maximum", F.sub(F.length(distance_dim, distance_scores), 1), 0)
-        index = F.clip(F.add(keys.distances(), F.apply("floordiv", last, 2)), 0, last)
-        bias = Gather(distance_dim, in_range=True)(F.mul(distance_scores, key_dim.size**-0.5), index)
+        bias = _by_distance(distance_scores, distance_dim, keys, key_dim.size**-0.5)
     result = attend(
         layer,
         q,
@@ -220,10 +245,10 @@ def relative_positional_encoding(
     It is the parameter `encoding_matrix`, or with `fixed` sinusoidal. The queries and keys may lie along dims of their
     own, and the first query is then at the position `query_offset` among the keys.
     """
-    x, out = layer.input, layer.out_dim()
+    x, out, time = layer.input, layer.out_dim(), None
     if query_spatial_dim is None and key_value_spatial_dim is None:
         keys = Keys.along_time(layer, x)
-        dims, offsets = keys.dims, keys.distances()
+        dims, offsets, time = keys.dims, keys.distances(), keys.time
     else:
         dims = [
             any_axis(layer, x, "T" if axis is None else axis) for axis in (query_spatial_dim, key_value_spatial_dim)
@@ -237,7 +262,8 @@ def relative_positional_encoding(
     else:
         table = layer.param("encoding_matrix", (distances, out), forward_weights_init)
     index = F.add(F.clip(F.sub(offsets, query_offset), -clipping, clipping), clipping)
-    return F.broadcast(Gather(distances, in_range=True)(table, index), [*dims, out])
+    op = Gather(distances, True) if time is None or query_offset else GatherByDistance(distances, True, queries=time)
+    return F.broadcast(op(table, index), [*dims, out])
 
 
 @layer_class("positional_encoding")

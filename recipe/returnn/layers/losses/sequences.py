@@ -7,7 +7,7 @@ from recipe.base.errors import NetworkError
 from recipe.returnn.dims import Dim, provably_equal
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
-from recipe.returnn.graph.ops.contractions import Softmax
+from recipe.returnn.graph.ops.contractions import LogProbs, Softmax
 from recipe.returnn.graph.ops.pointwise import Elementwise, Print
 from recipe.returnn.graph.ops.sequences import Ctc, EditDistance, Transducer
 from recipe.returnn.graph.ops.shape import Slice
@@ -90,8 +90,11 @@ def transducer(
     if len(times) != 2 or not provably_equal(times[1], positions + 1):
         raise NetworkError(f"a transducer needs a dim of frames and the dim {positions + 1}, unlike {x.type}")
     logits = x if prediction.is_logits or output_in_log_space else F.safe_log(x)
-    op = Transducer(times[0], times[1], feature_of(x.type), positions, topology == "monotonic")
-    losses, feasible = op.outputs(logits, target)
+    (frames, contexts), classes, ways = times, feature_of(x.type), prediction.layer.dim("blank-or-label", 2)
+    following = F.cast(F.take(target, positions, F.positions(contexts, target)), "int32")
+    labels = F.where(F.equal(F.positions(ways, x), 0), classes.fixed_size - 1, following)
+    op = Transducer(frames, contexts, ways, positions, topology == "monotonic")
+    losses, feasible = op.outputs(LogProbs(classes)(logits, labels), target)
     return Loss(total(losses), None, total(F.length(positions, target)), total(F.negation(feasible)))
 
 

@@ -10,6 +10,7 @@ from recipe.base.options import Count, Fraction, Natural, NonNegative, Positive,
 from recipe.returnn.data.chunking import ChunkingOption, ContextWindow, MinChunkSize
 from recipe.returnn.data.options import DatasetOptions
 from recipe.returnn.data.ordering import Method
+from recipe.returnn.graph.passes.recomputation import require_matches
 from recipe.returnn.network import Network
 from recipe.returnn.run.config.step_schedules import StepSchedule, parse_step_schedule
 from recipe.returnn.run.config.update_rules import UpdateRule, parse_update_rule
@@ -211,6 +212,7 @@ class TrainOptions(CompilingOptions, OptimizerOptions, LearningRateOptions):
     model: str = field()
     num_epochs: Count = field()
     num_replicas: Count = 1
+    recompute: list[str] = field(default_factory=list)
     save_interval: Count = 1
     save_interval_minutes: NonNegative | None = 15
     save_returnn_checkpoints: bool = False
@@ -231,6 +233,7 @@ class TrainOptions(CompilingOptions, OptimizerOptions, LearningRateOptions):
             raise ConfigError("the task 'train' needs learning_rate or learning_rates")
         if self.import_model_train_epoch1 and (self.load or self.load_epoch):
             raise ConfigError("give either import_model_train_epoch1 or load")
+        require_matches(self.recompute, network.layers())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -151,7 +151,8 @@ def _model(config: Config, params: Mapping[str, np.ndarray], cores: int = 1, may
 
     options = config.options
     compiled = may_compile and compiles(options, devices.on_gpu())
-    model = Model(config.network, seed=options.random_seed, precision=options.precision, compile=compiled)
+    recompute = options.recompute if isinstance(options, TrainOptions) else ()
+    model = Model(config.network, options.random_seed, options.precision, compiled, recompute=recompute)
     model.cores = cores
     model.set_params(params)
     return model

@@ -30,6 +30,7 @@ class Diagnosis:
     def __init__(self, model: Model) -> None:
         self._model, self._keys = model, model.network.required_inputs()
         self._tensors: list[Tensor] = []
+        self._losses: list[Tensor] = []
         signature = [model.signature(self._keys), tf.TensorSpec((), tf.int64), tf.TensorSpec((), tf.int32)]
         self._traced = tf.function(self._inspect, input_signature=signature, autograph=False)
 
@@ -58,6 +59,7 @@ class Diagnosis:
             result = self._model.evaluate(feed, train=True, step=step, first_row=first_row)
         values = {x: value for x, value in result.values.items() if value.tensor.dtype.is_floating}
         self._tensors = list(values)
+        self._losses = [result.optimized[loss.value] for loss in self._model.network.losses.values() if loss.value]
         gradients = tape.gradient(result.objective, [value.tensor for value in values.values()])
         # The optimiser takes the norm, so a gradient whose square overflows is as bad as an infinite one.
         squares = [
@@ -68,9 +70,8 @@ class Diagnosis:
 
     def _in_values(self, values: _States) -> _Origin | None:
         """The origin in the forward pass. An infinity, as in a mask, counts only if it leads to a NaN or the loss."""
-        losses = [loss.value for loss in self._model.network.losses.values()]
         ends = [x for x, states in values.items() if (states == _NAN).any()]
-        ends += [x for x in losses if x is not None and x in values and values[x].any()]
+        ends += [x for x in self._losses if x in values and values[x].any()]
 
         def not_finite(node: Node) -> list[Tensor]:
             return [x for x in node.outputs if x in values and values[x].any() and not isinstance(node.op, Constant)]

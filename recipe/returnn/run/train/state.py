@@ -80,7 +80,8 @@ class TrainState:
         network, old = self.config.network, self.model.get_params()
         kept = carried_params(old_config, self.config, old)
         options, cores = self.config.options, self.model.cores
-        self.model = Model(network, options.random_seed, options.precision, self.model.compile)
+        compiled = self.model.compile
+        self.model = Model(network, options.random_seed, options.precision, compiled, recompute=options.recompute)
         self.model.cores, self.network_hash = cores, network.hash
         self.model.set_params(kept)
         log.info("Parameters carried over: %d of %d", len(kept), len(network.params))

@@ -31,7 +31,7 @@ class ReplicatedSteps(Steps):
         self._replicas, self._copies = replicas, [(model, optimizer)]
         for device in replicas.devices[1:]:
             with tf.device(device):
-                copy = Model(config.network, model.seed, model.precision)
+                copy = Model(config.network, model.seed, model.precision, recompute=model.recompute)
                 copy.set_params(model.get_params())
                 variables = {name: copy.variables[name] for name in optimizer.variables}
                 own = Optimizer(variables, config.options.update_rule, config.options, config.options.random_seed)
