@@ -101,8 +101,7 @@ class Context:
     def of_rows(self, rows: tf.Tensor, dims: Iterable[Dim]) -> Context:
         """An inner context for some of the batch's sequences. Tensors stay as long along `dims` as they are here."""
         part = self.inner()
-        known = [dim for dim in dims if all(symbol in self._symbols for symbol in dim.expression.resolved().symbols())]
-        part._sizes = ChainMap({dim: part.size(dim) for dim in known} | {batch_dim: tf.size(rows)})
+        part._sizes = ChainMap({dim: part.size(dim) for dim in dims if self.knows(dim)} | {batch_dim: tf.size(rows)})
         part._symbols = ChainMap({symbol: x.picked(batch_dim, rows) for symbol, x in self._symbols.items()})
         part._lengths, part._masks = ChainMap(), ChainMap()
         part.active = self.active and self.active.picked(batch_dim, rows)
@@ -120,6 +119,10 @@ class Context:
         """Run the passes on the graph of all the tensors that this trace computes."""
         self.optimized = optimized(tensors, train=self.train, recompute=recompute)
         self.usage = Usage(self.optimized.values())
+
+    def knows(self, dim: Dim) -> bool:
+        """Whether a dynamic dim has its lengths yet."""
+        return all(symbol in self._symbols for symbol in dim.expression.resolved().symbols())
 
     def run(self, nodes: Iterable[Node]) -> None:
         """Lower those of the nodes that have no value yet. Each must come after its inputs."""

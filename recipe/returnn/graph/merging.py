@@ -79,7 +79,7 @@ class Merging:
         others, empty = Dim.automatic("other-hypotheses", self._beam.size), is_log_zero(scores)
         fingerprints = F.rename(F.where(empty, -2, self._fingerprint), self._beam, others)
         matches = F.both(F.equal(self._stem, fingerprints), F.negation(empty))
-        return F.reduce("argmax", F.cast(matches, "int32"), others), F.reduce("any", matches, others)
+        return F.reduce("argmax", F.cast(matches, "float32"), others), F.reduce("any", matches, others)
 
     def _of_class(self, x: Tensor, label: Tensor) -> Tensor:
         return Gather(self._classes, in_range=True)(x, label)

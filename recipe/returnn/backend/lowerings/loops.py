@@ -1,5 +1,6 @@
 """Lowerings of a loop's inputs and of beam search. That of the `Loop` itself is in `stepping`."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import tensorflow as tf
@@ -30,13 +31,14 @@ def _top_k(op: TopK, context: Context, scores: Named) -> tuple[Named, ...]:
     if op.classes.is_dynamic or pairs < count:
         candidates = tf.pad(candidates, [[0, 0], [0, tf.maximum(count - pairs, 0)]], constant_values=tf.float32.min)
     best, places = tf.math.top_k(candidates, count)
+    places = tf.cast(places, tf.int64)  # With int32, a GPU would hand the arithmetic to the host.
     if op.classes.is_dynamic:
         # An empty place of the beam must not show how long the batch's longest sequence is.
-        places, classes = tf.where(best > LOG_ZERO / 10, places, 0), tf.maximum(classes, 1)
+        places, classes = tf.where(best > LOG_ZERO / 10, places, 0), tf.cast(tf.maximum(classes, 1), tf.int64)
     else:
         places = tf.minimum(places, pairs - 1)
-    results = (best, places // classes, places % classes)
-    return tuple(context.ungrouped(result, (*others, op.out)) for result in results)
+    scores, *indices = (context.ungrouped(x, (*others, op.out)) for x in (best, places // classes, places % classes))
+    return scores, *(x.map(partial(tf.cast, dtype=tf.int32)) for x in indices)
 
 
 @lowers(CombineScores)
@@ -81,5 +83,7 @@ def _backtrack(op: Backtrack, context: Context, parents: Named) -> Named:
     def step(places: tf.Tensor, inputs: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
         return tf.gather(inputs[0], places, batch_dims=1), [places]
 
-    _, (places,) = scan(step, context.laid_out(context.range(op.beam), dims[1:]), [steps], [steps], reverse=True)
-    return Named(places, dims)
+    # As int64, the places stay on a GPU.
+    last, steps = (tf.cast(x, tf.int64) for x in (context.laid_out(context.range(op.beam), dims[1:]), steps))
+    _, (places,) = scan(step, last, [steps], [steps], reverse=True)
+    return Named(tf.cast(places, tf.int32), dims)

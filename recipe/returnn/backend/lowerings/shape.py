@@ -49,13 +49,20 @@ def strided(context: Context, x: Named, dim: Dim, start: int, step: int, size: t
     before, after = x.dims[: x.axis(dim)], x.dims[x.axis(dim) + 1 :]
     matrix, unit = context.grouped(x, before, (dim, *after)), context.volume(after)
     if left or not isinstance(right, int) or right:
-        widths = [[0, 0], [left * unit, right * unit]]
-        matrix = tf.pad(matrix, widths, constant_values=scalar(fill, matrix.dtype).tensor)
+        matrix = _with_margins(matrix, left * unit, right * unit, fill)
     matrix = tf.slice(matrix, [0, (start + left) * unit], [-1, size * step * unit])
     if step > 1:
         matrix = tf.reshape(matrix, [context.volume(before) * size, step * unit])
         matrix = tf.slice(matrix, [0, 0], [-1, unit])
     return Named(tf.reshape(matrix, [*context.shape(before), size, *context.shape(after)]), x.dims)
+
+
+def _with_margins(matrix: tf.Tensor, left: tf.Tensor | int, right: tf.Tensor | int, fill: float) -> tf.Tensor:
+    """Columns of `fill` on both sides. On a GPU, `tf.pad` would copy any value but its default to the host."""
+    if not fill:
+        return tf.pad(matrix, [[0, 0], [left, right]])
+    margins = [tf.fill([tf.shape(matrix)[0], width], scalar(fill, matrix.dtype).tensor) for width in (left, right)]
+    return tf.concat([margins[0], matrix, margins[1]], 1)
 
 
 @lowers(Truncate)
@@ -94,7 +101,7 @@ def gather(context: Context, x: Named, dim: Dim, index: Named, in_range: bool = 
     if inside is not None:
         # Positions outside read an added row, which also serves where there are no rows at all.
         index = select(inside, index, Named(tf.shape(rows)[0]))
-        rows = tf.pad(rows, [[0, 1], [0, 0]], constant_values=scalar(fill, rows.dtype).tensor)
+        rows = tf.pad(rows, [[0, 1], [0, 0]], constant_values=scalar(fill, rows.dtype).tensor if fill else 0)
     order = [new for key in keys for new in (index.others(*shared) if key == dim else [key])]
     return context.ungrouped(tf.gather(rows, index.aligned(order)), (*order, *rest))
 

@@ -32,9 +32,7 @@ class ShrinkingLoop(WhileLoop):
         return bool(op.beams) and not any(needs_whole_batch(node.op) for node in op.body)
 
     def _all_steps(self, state: tuple, shapes: tuple) -> tuple:
-        dims = dict.fromkeys(
-            dim for node in self.op.body for x in (*node.inputs, *node.outputs) for dim in x.type.dynamic_dims
-        )
+        dims = self.op.dynamic_dims()
 
         def until_one_ends(
             index: tf.Tensor, lengths: tf.Tensor, carried: Tensors, caches: Tensors, *rest: Any

@@ -45,7 +45,7 @@ class WhileLoop:
         # A stack of a fixed size is much faster than a growing one.
         stacks = [
             tf.TensorArray(
-                x.type.dtype,
+                self._dtype(x),
                 size=steps if op.done is None else 0,
                 dynamic_size=op.done is not None,
                 infer_shape=op.padded.keys().isdisjoint(x.dims),
@@ -86,11 +86,17 @@ class WhileLoop:
 
         for dim in filter(op.padded.__contains__, layout):
             context.bind(op.padded[dim], Named(largest[layout.index(dim)]))
-        tensor = tf.map_fn(padded, steps, fn_output_signature=tf.as_dtype(x.type.dtype))
+        tensor = tf.map_fn(padded, steps, fn_output_signature=stack.dtype)
         return context.ungrouped(tensor[: context.size(op.out)], op.stacked(layout))
 
     def _all_steps(self, state: tuple, shapes: tuple) -> tuple:
         return repeat(self._step, state, shapes, until=tf.reduce_max)
+
+    def _dtype(self, x: Tensor) -> str:
+        return x.type.dtype
+
+    def _lower(self, context: Context, node: Node) -> None:
+        context.run([node])
 
     def _for_whole_batch(self, result: tf.Tensor) -> tf.Tensor:
         return result
@@ -98,7 +104,7 @@ class WhileLoop:
     def _empty_cache(self, node: Node) -> tf.Tensor:
         assert isinstance(node.op, History)
         shape = [0 if dim == node.op.dim else self.context.size(dim) for dim in self.layout(node.outputs[0])]
-        return tf.zeros(shape, node.outputs[0].type.dtype)
+        return tf.zeros(shape, self._dtype(node.outputs[0]))
 
     def _step(
         self,
@@ -110,7 +116,8 @@ class WhileLoop:
         lists: list[Lists],
     ) -> tuple:
         op, context = self.op, self.context.inner()
-        active = Named(index < lengths, self.batch)
+        number = tf.cast(index, lengths.dtype)
+        active = Named(number < lengths, self.batch)
         context.active = conjunction([context.active, active])
         context.bind(op.so_far, Named(index + 1), self.capacity)
         values = context.values
@@ -123,13 +130,13 @@ class WhileLoop:
             if node in self.matmuls:
                 lists_of[node] = self.matmuls[node].step(context, lists_of[node])
             elif isinstance(node.op, StepIndex):
-                values[node.outputs[0]] = Named(index)
+                values[node.outputs[0]] = Named(number)
             elif isinstance(node.op, History):
                 if node.op.exact:
                     context.bind(node.op.dim, Named(index + 1), self.capacity)
                 values[node.outputs[0]] = self._extended(context, node, pasts[node])
-            else:
-                context.run([node])
+            elif node.outputs[0] not in values:
+                self._lower(context, node)
 
         def laid_out(value: Named, like: Tensor, is_result: bool = False) -> tf.Tensor:
             value = context.fill_padding(value, filter(op.padded.__contains__, like.dims)) if is_result else value
@@ -139,7 +146,7 @@ class WhileLoop:
 
         if op.done is not None:
             done = pointwise(tf.logical_and, active, values[op.done])
-            lengths = tf.ensure_shape(tf.where(context.laid_out(done, self.batch), index + 1, lengths), lengths.shape)
+            lengths = tf.ensure_shape(tf.where(context.laid_out(done, self.batch), number + 1, lengths), lengths.shape)
         return (
             index + 1,
             lengths,

@@ -93,6 +93,11 @@ class Loop(Op):
         """The dims that a step's result with `dims` has for all steps."""
         return (self.out, *(self.padded.get(dim, dim) for dim in dims))
 
+    def dynamic_dims(self) -> list[Dim]:
+        """Those of the values in its steps."""
+        values = (x for node in self.body for x in (*node.inputs, *node.outputs))
+        return list(dict.fromkeys(dim for x in values for dim in x.type.dynamic_dims))
+
     def batch(self, input_dims: Iterable[Dim]) -> tuple[Dim, ...]:
         """The batch dim, and the beam of any search around or before this loop."""
         others = (dim for dim in input_dims if isinstance(dim, BeamDim) and dim not in self.beams)
