@@ -1,4 +1,7 @@
-"""Every op on floats in the traced steps of the shipped models has a GPU kernel. That needs no GPU to check."""
+"""Every op on floats in the traced steps of the shipped models has a GPU kernel. That needs no GPU to check.
+
+Nor does it to see that a search's steps handle no labels as int32, with which TensorFlow computes on the host.
+"""
 
 from functools import partial
 
@@ -14,8 +17,9 @@ from recipe.models.language_models import LstmLm, TransformerLm
 from recipe.models.lstm_lm import lstm_lm_layers
 from recipe.models.networks import language_model_net, search_net, training_net
 from recipe.returnn import nn
-from recipe.returnn.backend import Model
+from recipe.returnn.backend import Model, devices
 from recipe.returnn.backend.kernels.cudnn_lstm import cudnn_lstm
+from recipe.returnn.backend.kernels.lstm import lstm
 from recipe.returnn.backend.lowerings import sequences
 from recipe.returnn.run.config.check import check_config
 from recipe.returnn.run.train.optimization.optimizer import Optimizer
@@ -90,8 +94,25 @@ def fits(kernel, attributes):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("values", [pytest.param(values, id=name) for name, values in configs()])
-def test_every_float_op_has_a_gpu_kernel(values):
-    assert float_ops_without_gpu_kernel(traced_step(values)) == set()
+def test_every_float_op_has_a_gpu_kernel(values, monkeypatch):
+    monkeypatch.setattr(devices, "on_gpu", lambda: True)
+    monkeypatch.setattr(sequences, "best_lstm", lambda: lstm)
+    graph = traced_step(values)
+    assert float_ops_without_gpu_kernel(graph) == set()
+    if values.get("task") == "search":
+        assert int32_ops_in_search(graph) <= {"Cast", "TopKV2", "ArgMax"}  # device kernels, whose results are widened
+
+
+def int32_ops_in_search(graph):
+    """The ops that give or take int32 tensors with a batch axis, in the steps of the loop that has the beam."""
+    bodies = [graph._get_function(op.get_attr("body").name).graph for op in graph.get_operations() if "While" in op.type]
+    (body,) = (body for body in bodies if any(op.type == "TopKV2" for op in body.get_operations()))
+    return {
+        op.type
+        for op in body.get_operations()
+        for x in (*op.inputs, *op.outputs)
+        if x.dtype == tf.int32 and x.shape.rank and x.shape.rank > 1 and x.shape[0] is None
+    }
 
 
 def test_also_on_cudnn(monkeypatch):

@@ -13,6 +13,7 @@ from recipe.returnn import NetworkError, nn
 from recipe.returnn.backend import Model
 from tests.support.alignments import hypotheses
 from tests.support.networks import assert_close, make_batch, make_model
+from tests.support.searches import search_as_on_gpu
 
 FEATURES, LABELS = nn.FeatureDim("features", 3), nn.FeatureDim("labels", 3)
 ENCODER = {"num_layers": 1, "dim": 8, "num_heads": 2, "kernel_size": 3, "conv_layers": 1, "strides": [2]}
@@ -42,10 +43,20 @@ def trained(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "lm"),
-    [("ctc", None), ("ctc", "transformer"), ("attention", "lstm"), ("transducer", None), ("transducer", "lstm")],
+    ("name", "lm", "as_on_gpu"),
+    [
+        ("ctc", None, False),
+        ("ctc", "transformer", False),
+        ("attention", "lstm", False),
+        ("attention", "lstm", True),
+        ("transducer", None, False),
+        ("transducer", "lstm", False),
+        ("transducer", "lstm", True),
+    ],
 )
-def test_scores_are_the_weighted_losses(name, lm):
+def test_scores_are_the_weighted_losses(name, lm, as_on_gpu, monkeypatch):
+    if as_on_gpu:
+        search_as_on_gpu(monkeypatch)
     net = search_net(MODELS[name], FEATURES, LABELS, beam_size=40, lm=LMS.get(lm))
     net_dict = net.net_dict
     for scale in net_dict.keys() & SCALES.keys():

@@ -1,7 +1,10 @@
 """A small attention model, and ways to read its hypotheses."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
+from recipe.returnn.backend import stepping
 from tests.support.networks import layer, linear
 
 STATES = {
@@ -44,6 +47,10 @@ def attention_model(state="lstm", max_seq_len=3, **choice):
         "output": layer("rec", [], unit=unit, target="classes", max_seq_len=max_seq_len),
         "decision": layer("decide", "output", is_output_layer=True),
     }
+
+
+def search_as_on_gpu(monkeypatch):
+    monkeypatch.setattr(stepping, "devices", SimpleNamespace(on_gpu=lambda: True))
 
 
 def hypotheses(result, row):

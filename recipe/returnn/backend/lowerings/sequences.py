@@ -1,12 +1,14 @@
 """Lowerings of the LSTM, the sequence losses and the edit distance."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import tensorflow as tf
 
+from recipe.returnn.backend.affine import affine_of
 from recipe.returnn.backend.context import Context, lowers
 from recipe.returnn.backend.kernels.ctc import ctc_loss
-from recipe.returnn.backend.kernels.cudnn_lstm import best_lstm
+from recipe.returnn.backend.kernels.cudnn_lstm import best_lstm, cudnn_lstm
 from recipe.returnn.backend.kernels.edit_distance import edit_distance
 from recipe.returnn.backend.kernels.lstm import lstm, lstm_cell
 from recipe.returnn.backend.kernels.transducer import transducer_loss
@@ -32,8 +34,14 @@ def _lstm(op: Lstm, context: Context, x: Named, weights: Named, h: Named, c: Nam
     else:
         if context.xla:
             context.xla.lstm_steps[context.layer] += context.size(op.axis)
-        results = (lstm if context.xla else best_lstm())(
-            context.grouped(x, time, batch, [op.gates]),
+        kernel, features = lstm if context.xla else best_lstm(), op.gates
+        if kernel is cudnn_lstm:
+            kernel = partial(kernel, training=context.train)
+            if affine := affine_of(context, context.node.inputs[0], op.gates):  # TensorFlow then prunes `x`.
+                x, features = affine.input, affine.rows
+                kernel = partial(kernel, projection=(affine.weights, affine.bias))
+        results = kernel(
+            context.grouped(x, time, batch, [features]),
             weights.aligned((op.hidden, op.gates)),
             context.grouped(h, batch, [op.hidden]),
             cells,
