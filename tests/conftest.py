@@ -68,3 +68,8 @@ def real():
 def either(request):
     """The environment for each manager in turn."""
     return request.getfixturevalue("real") if request.param == "sisyphus" else {}
+
+
+@pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 from recipe.asr.arguments import check_fields, refuse_settings, request_output, require, require_keys_of_task
 from recipe.asr.corpus import Corpus
 from recipe.asr.data import extract_features, hdf_dataset
+from recipe.asr.hybrid import HybridSystem
 from recipe.asr.models import has_choice
 from recipe.asr.resources import Resources
 from recipe.asr.systems import System, TrainedLm, recognizer_keys, require_unchanged_model
@@ -123,7 +124,7 @@ class BeamSearch:
         _check_shared_fields(self)
 
     def search(self, request: SearchRequest) -> Search:
-        system, lm = request.system, None
+        system, lm = _not_hybrid(request.system), None
         if self.lm is not None:
             _require_same_labels(self.lm, system)
             require_unchanged_model(self.lm)
@@ -161,7 +162,7 @@ class NetDictSearch:
         _check_shared_fields(self)
 
     def search(self, request: SearchRequest) -> Search:
-        system, keys = request.system, dict[str, object]()
+        system, keys = _not_hybrid(request.system), dict[str, object]()
         if not isinstance(system.model, Mapping):
             raise ConfigError(f"NetDictSearch is for a net dict, but {system.model_name} is a module. Use BeamSearch.")
         keys["network"] = network = system.config.get("network") if self.network is None else self.network
@@ -200,7 +201,7 @@ class CtcDecoder(ABC):
         """
 
     def search(self, request: SearchRequest) -> Search:
-        system = request.system
+        system = _not_hybrid(request.system)
         if request.num_shards != 1:
             raise ConfigError("a CtcDecoder takes no num_shards")
         config = ReturnnConfig(recognizer_keys(ctc_net, _module(system.model, "a CtcDecoder"), system.data.extern_data))
@@ -273,6 +274,12 @@ def _search_in_engine(request: SearchRequest, config: ReturnnConfig, decoder: Be
     # An export holds no code, so there the scorer is described beside the net dict.
     plain = config.updated({"network": without_scorer(config.get("network"))})
     return Search(hypotheses, plain, decoder={"kind": "fusion", **words})
+
+
+def _not_hybrid(system: System) -> System:
+    if isinstance(system, HybridSystem):
+        raise ConfigError(f"{system.name!r} is a hybrid system. Search it with LexiconSearch.")
+    return system
 
 
 def _module(model: Any, decoder: str) -> Any:

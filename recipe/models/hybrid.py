@@ -7,6 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 
+from recipe.base.errors import ConfigError
 from recipe.models.convolutional import ConvEncoder, NormalizedConv
 from recipe.models.recognizer import LevelNorm
 from recipe.returnn import NetworkError, nn
@@ -146,6 +147,8 @@ def framewise_net(make: MakeAcousticModel, features: nn.Dim, labels: nn.Dim, *, 
 
 def _logits(model: AcousticModel, features: nn.Dim, labels: nn.Dim) -> tuple[nn.Tensor, nn.Dim]:
     """The logits and their time dim. It marks the log posteriors as the net's `output`."""
+    if not isinstance(model, AcousticModel):
+        raise ConfigError(f"{type(model).__name__} is no AcousticModel, so it can't score the states of an HMM")
     time = nn.SpatialDim("time")
     logits = model(nn.get_extern_data("data", [nn.batch_dim, time, features]), time=time)
     if set(logits.dims) != {nn.batch_dim, time, labels}:

@@ -7,6 +7,7 @@ import tensorflow as tf
 from recipe.returnn import Dim, Network, NetworkError, batch_dim, nn
 from recipe.returnn.backend.kernels.automata import Arcs, best_path, full_sum
 from recipe.returnn.graph.scores import LOG_ZERO
+from tests.support.alignments import automaton_paths
 from tests.support.networks import assert_close, layer, make_model
 
 EXTERN_DATA = {"data": {"dim": 3}, "hmm": {"dim_tags": [batch_dim, Dim(None, "arcs"), Dim(4, "fields")]}}
@@ -14,16 +15,9 @@ CLASSES = 5
 logsumexp = np.logaddexp.reduce
 
 
-def all_paths(arcs, frames, state=0):
-    if not frames:
-        return [[]] if state == 1 else []
-    leaving = [index for index, arc in enumerate(arcs) if arc[0] == state]
-    return [[index, *rest] for index in leaving for rest in all_paths(arcs, frames - 1, arcs[index][1])]
-
-
 def brute_force(scores, arcs):
     """The paths, their scores, and the expected count of each label in each frame and of each arc."""
-    paths, labels, frames = all_paths(arcs, len(scores)), arcs[:, 2].astype(int), np.arange(len(scores))
+    paths, labels, frames = automaton_paths(arcs, len(scores)), arcs[:, 2].astype(int), np.arange(len(scores))
     totals = np.array([scores[frames, labels[path]].sum(dtype=float) + arcs[path, 3].sum() for path in paths])
     by_label, by_arc = np.zeros(scores.shape), np.zeros(len(arcs))
     for path, total in zip(paths, totals, strict=True):
@@ -115,7 +109,7 @@ def test_the_loss_has_scales_and_a_prior_and_ignores_padding(junk):
     model, batch = make_model({"output": output}, EXTERN_DATA), make_batch(junk)
     params, loss, gradient = model.get_params(), 0, 0
     for data, arcs in rows_of(batch):
-        if all_paths(arcs, len(data)):
+        if automaton_paths(arcs, len(data)):
             logits = data @ params["output/W"] + params["output/b"]
             log_probs = logits - logsumexp(logits, 1, keepdims=True)
             scores = 0.6 * log_probs - 0.4 * np.log(np.exp(log_probs).mean(0))

@@ -14,14 +14,14 @@ STEP = {
 }
 NET = {
     **{f"norm{n}": layer("batch_norm", "data", fused_bn=True) for n in range(5)},
-    "align": layer("fast_bw", "data", align_target="sprint"),
+    "align": layer("fast_bw", "data", align_target="staircase"),
     "lstm": layer("rec", "data", unit="twodlstm", n_out=2, bias_init="snake", darc1=1),
     "ctc": linear("data", 5, loss="ctc", loss_opts={"use_viterbi": True, "ctc_opts": {"ctc_merge_repeated": False}}),
     "smooth": linear("data", 2, loss="bleu", batch_norm={"force_sample": True}, out_type={"beam": 1}),
     "output": layer("rec", [], unit=STEP, target="classes"),
 }
 ALWAYS = {
-    "'align'": ["sprint"],
+    "'align'": ["staircase"],
     "'lstm'": ["twodlstm", "snake", "darc1"],
     "'norm0', 'norm1', 'norm2' and 2 more": ["fused_bn"],
     "'output/cell'": ["use_peephole"],

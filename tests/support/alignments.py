@@ -34,3 +34,11 @@ def hypotheses(result, row):
     found = [(tuple(labels[:length].tolist()), score) for labels, length, score in places if score > -1e29]
     assert len(dict(found)) == len(found)
     return dict(found)
+
+
+def automaton_paths(arcs, frames, state=0):
+    """The arcs' indices on each path of this many frames, from `state` to the end."""
+    if not frames:
+        return [[]] if state == 1 else []
+    leaving = [index for index, arc in enumerate(arcs) if arc[0] == state]
+    return [[index, *rest] for index in leaving for rest in automaton_paths(arcs, frames - 1, arcs[index][1])]

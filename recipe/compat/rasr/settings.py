@@ -1,9 +1,11 @@
 """RASR's configuration: settings with wildcards, from its command line and its config files."""
 
+import math
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from recipe.base.errors import DataError
@@ -75,6 +77,24 @@ class Settings:
         if value and not re.fullmatch(r"[-+]?[0-9]{1,9}", value):
             raise DataError(f"RASR's {parameter} must be a whole number, not {value!r:.60}")
         return int(value or default)
+
+    def number(self, parameter: str, default: float) -> float:
+        """A finite number or, for "infinity", that."""
+        value = self.get(parameter)
+        with suppress(ValueError):
+            if (number := float(value or default)) > -math.inf:
+                return number
+        raise DataError(f"RASR's {parameter} must be a number, not {value!r:.60}")
+
+    def require_neutral(self, neutral_values: Mapping[str, Collection[str]]) -> None:
+        """Notes as unsupported each of these parameters that has none of its listed values."""
+        for parameter, neutral in neutral_values.items():
+            if (value := self.get(parameter)).lower() not in neutral:
+                self.unsupported[f"{parameter} = {value}"] = None
+
+    def unused(self) -> list[str]:
+        """The settings that no parameter has matched so far, whether on the command line or in a file."""
+        return [name.removeprefix(f"{APPLICATION}.") for name in self._values if name not in self._used]
 
     def unused_arguments(self) -> list[str]:
         return [name.removeprefix(f"{APPLICATION}.") for name in self._given if name not in self._used]

@@ -62,9 +62,7 @@ def trainer_input(settings: Settings) -> TrainerInput:
         alignments=None if labeling is None else (alignments, labeling),
         seq_ordering=_seq_ordering(settings),
     )
-    for parameter, neutral in _NEUTRAL_VALUES.items():
-        if (value := settings.get(parameter)).lower() not in neutral:
-            settings.unsupported[f"{parameter} = {value}"] = None
+    settings.require_neutral(_NEUTRAL_VALUES)
     unknown = [f"--{name}" for name in settings.unused_arguments() if not _WITHOUT_EFFECT.search(name)]
     if unsupported := [*settings.unsupported, *unknown]:
         raise DataError("\n  ".join(["ExternSprintDataset runs without RASR, which these need:", *unsupported]))

@@ -45,9 +45,19 @@ class Automaton:
 
 
 def build_automaton(
-    words: Iterable[Sequence[Variant]], transitions: Transitions, silence: int = SILENCE_LABEL
+    words: Iterable[Sequence[Variant]],
+    transitions: Transitions,
+    silence: int = SILENCE_LABEL,
+    skip: float | None = None,
 ) -> Automaton:
-    """Any variant of each word in turn, with optional silence before, between and after them."""
+    """Any variant of each word in turn, with optional silence before, between and after them.
+
+    Args:
+        words: The variants of each word.
+        transitions: The scores of loops and of steps forward.
+        silence: The label of silence.
+        skip: If given, a step may pass over a state that is not a word's last, and adds this to its score.
+    """
     arcs: list[tuple[int, int, int, float]] = []
     word_of = [NO_WORD, NO_WORD]  # of each state, beginning with START and END
 
@@ -66,8 +76,11 @@ def build_automaton(
         word_exits: dict[int, float] = {}
         for variant in variants:
             entries = {state: score + variant.score for state, score in exits.items()}
+            skips: dict[int, float] = {}
             for label in variant.labels:
-                entries = {add_state(entries, label, position, transitions.loop): transitions.forward}
+                state = add_state(entries | skips, label, position, transitions.loop)
+                skips = {} if skip is None else {source: score + skip for source, score in entries.items()}
+                entries = {state: transitions.forward}
             word_exits |= entries
         exits = with_silence(word_exits)
     last = [arc for arc in arcs if arc[1] in exits]

@@ -2,20 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from math import log
-from typing import Literal
+from typing import Any, Literal
 
 from recipe.base.errors import NetworkError
-from recipe.base.options import Fraction, Natural
+from recipe.base.options import Fraction, Natural, NonNegative
 from recipe.returnn.dims import Dim, batch_dim
 from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.hoisting import Hoisting
+from recipe.returnn.graph.ops.automata import FullSum
 from recipe.returnn.graph.ops.sequences import Ctc, CtcPosteriors, EditDistance
 from recipe.returnn.graph.ops.shape import Slice
 from recipe.returnn.graph.recurrence import Recurrence
 from recipe.returnn.graph.scores import LOG_ZERO, floored, is_log_zero
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.layers.classes.axes import non_batch_axis, zeros_along
+from recipe.returnn.layers.losses.automata import path_dims, sprint_automata, with_scaled_arcs
 from recipe.returnn.layers.losses.sequences import unnormalized_ctc
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
@@ -110,24 +112,37 @@ def optimal_completions(layer: Layer, *, blank_idx: Natural | None = None) -> Te
 def fast_bw(
     layer: Layer,
     *,
-    align_target: Literal["ctc"],
+    align_target: Literal["ctc", "sprint"],
     align_target_key: str | None = None,
+    sprint_opts: dict[str, Any] | None = None,
     input_type: Literal["prob", "log_prob"] = "log_prob",
     am_scale: float = 1.0,
+    tdp_scale: NonNegative = 1.0,
     min_prob: Fraction = 0.0,
 ) -> Output:
-    """The soft alignment with the `target` by Baum-Welch, without a gradient. The blank is the last class.
+    """The soft alignment by Baum-Welch, without a gradient.
 
+    With "ctc" it is that with the `target`, and the blank is the last class. With "sprint" it is that with the HMM from
+    the Bliss corpus and lexicon in `sprint_opts`, whose transitions' scores are multiplied by `tdp_scale`.
     `LAYER/loss` is minus the logarithm of the sum over all paths, for the loss `via_layer`. The scores are at least
-    `min_prob`, and are then raised to the power `am_scale`. RASR's automata, `align_target` "sprint", are refused.
+    `min_prob`, and are then raised to the power `am_scale`.
     """
-    x, target = layer.input, _whole_target(layer, align_target_key)
+    x = layer.input
+    scores = F.apply("stop_gradient", F.safe_log(x) if input_type == "prob" else x)
+    scores = F.mul(F.apply("maximum", scores, log(min_prob)) if min_prob else scores, am_scale)
+    if align_target == "sprint":
+        if sprint_opts is None or align_target_key is not None:
+            raise NetworkError("align_target 'sprint' needs 'sprint_opts', and takes no 'align_target_key'")
+        op = FullSum(*path_dims(x, automata := sprint_automata(layer)))
+        losses, _, posteriors = op.outputs(scores, with_scaled_arcs(automata, op.fields, tdp_scale))
+        return Output(posteriors, {"loss": losses})
+    if sprint_opts is not None or tdp_scale != 1:
+        raise NetworkError("'sprint_opts' and 'tdp_scale' are for align_target 'sprint'")
+    target = _whole_target(layer, align_target_key)
     dims = non_batch_axis(layer, x, "T"), feature_of(x.type), non_batch_axis(layer, target, "T")
     assert target.type.sparse_dim is not None
     if dims[1].size != (target.type.sparse_dim + 1).size:
         raise NetworkError(f"the scores {x.type} must have the blank and the classes of {target.type}")
-    scores = F.apply("stop_gradient", F.safe_log(x) if input_type == "prob" else x)
-    scores = F.mul(F.apply("maximum", scores, log(min_prob)) if min_prob else scores, am_scale)
     return Output(CtcPosteriors(*dims)(scores, target), {"loss": unnormalized_ctc(scores, target, *dims)[0]})
 
 

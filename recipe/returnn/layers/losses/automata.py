@@ -1,6 +1,7 @@
 """The full-sum loss of an HMM, whose target is an automaton for each sequence."""
 
-from typing import Literal
+from dataclasses import replace
+from typing import Any, Literal
 
 from recipe.base.errors import NetworkError
 from recipe.base.options import NonNegative, Positive
@@ -9,9 +10,13 @@ from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.automata import FIELDS, FullSum
 from recipe.returnn.graph.ops.contractions import Softmax
+from recipe.returnn.layers.losses.framewise import frame_errors
 from recipe.returnn.netdict.axes import feature_of
+from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.losses import Loss, Prediction, total
 from recipe.returnn.netdict.registry import loss_class
+
+SPRINT_AUTOMATA = "sprint_automata"  # the input that recipe.compat adds to a config for `sprint_opts`
 
 
 def path_dims(scores: Tensor, automaton: Tensor) -> tuple[Dim, Dim, Dim, Dim]:
@@ -62,3 +67,22 @@ def full_sum(
     automaton = with_scaled_arcs(target, fields, transition_scale)
     losses, feasible, _ = FullSum(frames, classes, arcs, fields).outputs(scores, automaton)
     return Loss(total(losses), None, total(F.length(frames, x)), total(F.negation(feasible)))
+
+
+def sprint_automata(layer: Layer) -> Tensor:
+    """The automata that `sprint_opts` describe."""
+    if SPRINT_AUTOMATA not in layer.builder.inputs:
+        raise NetworkError("'sprint_opts' work only in a config, whose datasets then supply the automata")
+    return layer.builder.inputs[SPRINT_AUTOMATA]
+
+
+@loss_class("fast_bw", needs_target=False, on_logits=True)
+def fast_bw(
+    prediction: Prediction, target: Tensor | None, *, sprint_opts: dict[str, Any], tdp_scale: NonNegative = 1.0
+) -> Loss:
+    """The loss `full_sum` on the automata from the Bliss corpus and lexicon in RASR's settings, with monophone tying.
+
+    The error is that of the frames, if there is a target.
+    """
+    loss = full_sum(prediction, sprint_automata(prediction.layer), transition_scale=tdp_scale)
+    return loss if target is None else replace(loss, error=frame_errors(prediction.values.tensor, target))

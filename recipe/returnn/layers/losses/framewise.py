@@ -11,7 +11,7 @@ from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.contractions import Softmax
 from recipe.returnn.graph.ops.shape import Gather
 from recipe.returnn.netdict.axes import feature_of
-from recipe.returnn.netdict.losses import Loss, Prediction
+from recipe.returnn.netdict.losses import Loss, Prediction, total
 from recipe.returnn.netdict.matching import conform
 from recipe.returnn.netdict.registry import loss_class
 from recipe.returnn.netdict.spec import TARGET
@@ -85,6 +85,12 @@ def as_is(prediction: Prediction, target: Tensor | None, *, as_error: bool = Fal
     x = F.cast(prediction.values.tensor, "float32")
     loss = Loss.over_frames(F.reduce("sum", x, *x.type.static_dims), None)
     return replace(loss, value=None, error=loss.value) if as_error else loss
+
+
+def frame_errors(scores: Tensor, target: Tensor) -> Tensor:
+    """The number of frames whose best class is not the target's."""
+    best = F.reduce("argmax", scores, feature_of(scores.type))
+    return total(F.apply("not_equal", best, frame_targets(target, scores)))
 
 
 def frame_targets(target: Tensor, x: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from recipe.returnn.graph.ops.contractions import LogProbs, Softmax
 from recipe.returnn.graph.ops.pointwise import Elementwise, Print
 from recipe.returnn.graph.ops.sequences import Ctc, EditDistance, Transducer
 from recipe.returnn.graph.ops.shape import Slice
-from recipe.returnn.layers.losses.framewise import frame_targets
+from recipe.returnn.layers.losses.framewise import frame_errors
 from recipe.returnn.netdict.axes import feature_of
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.netdict.losses import Loss, Prediction, total
@@ -131,9 +131,7 @@ def via_layer(
     signal = F.apply("stop_gradient", signal if align_layer is None else F.sub(output, signal))
     # This term is zero, and its gradient is the signal.
     zero = total(F.mul(signal, F.sub(x, F.apply("stop_gradient", x))))
-    errors = None
-    if target is not None:
-        errors = total(F.apply("not_equal", F.reduce("argmax", output, feature_of(x.type)), frame_targets(target, x)))
+    errors = None if target is None else frame_errors(output, target)
     return Loss(F.add(total(losses), zero), errors, total(F.length(_time(x, "the layer"), x)))
 
 

@@ -24,6 +24,8 @@ from recipe.returnn.run.config.options import (
 from recipe.returnn.run.config.stages import Stages
 
 READ_NAMES = "__read_names__"
+# What recipe.compat does to the keys of each config with a fixed net dict, before they are checked.
+REWRITES: list[Callable[[Mapping[str, Any]], Mapping[str, Any]]] = []
 # Where the epoch of a search's checkpoint is not known yet, these are tried. A network grows with the epochs, so an
 # early one may lack the layer to search, and `get_network` may fail for epochs that are never trained.
 _LIKELY_EPOCHS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
@@ -85,6 +87,8 @@ def _check(
     values: Mapping[str, Any], network: Network | None, read_names: Collection[str], build: Callable[[Options], Network]
 ) -> Config[Any]:
     """Checks a config with a fixed net dict. `network` is that net dict's, if it is built already."""
+    for rewrite in REWRITES:
+        values = rewrite(values)
     problems, unused, datasets = Problems(), [], {}
     with problems:
         unused = check_other_names(values, KEY_TYPES, read_names)
