@@ -65,7 +65,7 @@ class GraphSearch:
 
     def search(self, log_probs: np.ndarray, scales: Scales, n_best: int = 1) -> list[Hypothesis]:
         """The best distinct hypotheses for `log_probs` [frames, labels], best first. Too few frames give none."""
-        graph, scores = self._graph(scales.lm_scale), score_matrix(self._topology, log_probs, scales)
+        graph, scores = self._graph(scales.lm_scale), self._topology.scores(log_probs, scales)
         # A path gets a boost when it begins a hotword, and must not push the others out of the beam before it fails.
         beam = (self._beam * max(scales.lm_scale, 1) + max(self._boosts.values(), default=0)) / scales.lm_scale
         if (path := best_path(graph, scores, beam, self._max_active)) is None:
@@ -111,19 +111,9 @@ def align(
     lexicon = _completed(lexicon, topology, words, "words to align")
     chain = make_fst([(at, at + 1, at + 1, at + 1, 0.0) for at in range(len(words))], {len(words): 0.0})
     graph = decoding_graph(topology, {label: lexicon.words[word] for label, word in enumerate(words, 1)}, chain)
-    if (path := best_path(graph, score_matrix(topology, log_probs, scales), _ALIGNMENT_BEAM, _ALL_STATES)) is None:
+    if (path := best_path(graph, topology.scores(log_probs, scales), _ALIGNMENT_BEAM, _ALL_STATES)) is None:
         raise DataError(f"{len(log_probs)} frames are too few for {len(words)} words")
     return topology.word_frames(path.columns)
-
-
-def score_matrix(topology: Topology, log_probs: np.ndarray, scales: Scales) -> np.ndarray:
-    """What a graph's input labels stand for, as [frames, columns] and in the units of the graph's costs."""
-    if log_probs.shape[1:] != (topology.num_labels,):
-        raise DataError(f"the network gives {list(log_probs.shape)}, but should give [frames, {topology.num_labels}]")
-    if not (log_probs < np.inf).all():
-        raise DataError("the network's output has NaN or infinity")
-    scores = topology.scores(np.maximum(log_probs, -1e4), scales)  # With this floor, every path has a finite cost.
-    return (scores / scales.lm_scale).reshape(len(scores), math.prod(scores.shape[1:])).astype(np.float32, copy=False)
 
 
 def with_hotwords(lexicon: Lexicon, topology: Topology, hotwords: Collection[str]) -> Lexicon:

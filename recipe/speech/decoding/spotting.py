@@ -9,7 +9,7 @@ from recipe.returnn.data.vocabulary import Vocabulary
 from recipe.speech.decoding.fsts import EPSILON, Arc, make_fst
 from recipe.speech.decoding.graphs import decoding_graph
 from recipe.speech.decoding.options import Scales
-from recipe.speech.decoding.search import score_matrix, with_hotwords
+from recipe.speech.decoding.search import with_hotwords
 from recipe.speech.decoding.topologies import Ctc
 from recipe.speech.decoding.viterbi import best_path
 from recipe.speech.lexicons import Lexicon, Pronunciation
@@ -56,7 +56,7 @@ class Spotter:
         grammar = make_fst(arcs, {2 * len(words): 0.0})
         graph = decoding_graph(self._topology, dict(enumerate(variants.values(), 1)), grammar)
         beam = _BEAM + max(self._hotwords.values())
-        path = best_path(graph, score_matrix(self._topology, log_probs, Scales()), beam, _MAX_ACTIVE)
+        path = best_path(graph, self._topology.scores(log_probs, Scales()), beam, _MAX_ACTIVE)
         spotted = words if path is None else [known[label - 1] for label in path.outputs]
         return text if spotted == words else " ".join(spotted)
 

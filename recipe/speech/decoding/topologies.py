@@ -14,6 +14,7 @@ from typing import NamedTuple
 import kaldifst
 import numpy as np
 
+from recipe.base.errors import DataError
 from recipe.returnn.data.vocabulary import Vocabulary
 from recipe.speech.decoding.fsts import EPSILON, Arc, make_fst
 from recipe.speech.decoding.options import Scales
@@ -21,6 +22,8 @@ from recipe.speech.hmm.topology import SILENCE_LABEL, HmmTopology
 from recipe.speech.lexicons import Lexicon, Pronunciation
 from recipe.speech.lexicons.spelling import spell_by_labels, spell_by_letters
 from recipe.speech.tokenizers.labels import END
+
+_LEAST_LOG_PROB = -1e4  # A floor, so that every path has a finite cost.
 
 
 class Move(IntEnum):
@@ -65,12 +68,22 @@ class Topology(ABC):
         """The transducer from columns of `scores`, counted from 1, to these symbols."""
 
     @abstractmethod
-    def scores(self, log_probs: np.ndarray, scales: Scales) -> np.ndarray:
-        """The scores of the network's output [frames, labels] for each `Move`, as [frames, moves, labels]."""
+    def offsets(self, scales: Scales) -> np.ndarray:
+        """What is added to the network's output for each `Move`, as [moves, labels] or [moves, 1]."""
 
     @abstractmethod
     def spell(self, words: Collection[str]) -> Lexicon:
         """Pronunciations for as many as possible of the words, from their spelling."""
+
+    def scores(self, log_probs: np.ndarray, scales: Scales) -> np.ndarray:
+        """The score matrix for a network's output, as [frames, columns] and in the units of the language model."""
+        if log_probs.shape[1:] != (self.num_labels,):
+            raise DataError(f"the network gives {list(log_probs.shape)}, but should give [frames, {self.num_labels}]")
+        if not log_probs.max(initial=0) < np.inf:
+            raise DataError("the network's output has NaN or infinity")
+        emissions = self._emissions(np.maximum(log_probs, _LEAST_LOG_PROB, dtype=np.float32)) / scales.lm_scale
+        scores = emissions[:, None] + (self.offsets(scales) / scales.lm_scale).astype(np.float32)
+        return scores.reshape(len(scores), len(Move) * self.num_labels)
 
     def word_frames(self, columns: Sequence[int]) -> list[WordFrames]:
         """The words on a path, from its input labels."""
@@ -83,6 +96,10 @@ class Topology(ABC):
                 words[-1].frames.append(frame)
                 words[-1].labels.append(label)
         return words
+
+    def _emissions(self, log_probs: np.ndarray) -> np.ndarray:
+        """The scores of the labels. It may change `log_probs`."""
+        return log_probs
 
     def _column(self, move: Move, label: int) -> int:
         return 1 + move * self.num_labels + label
@@ -127,12 +144,14 @@ class Ctc(Topology):
                 yield state, hub, EPSILON, EPSILON, 0.0
                 yield from (self._entry(state, *entry) for entry in group if entry[0] != state)
 
-    def scores(self, log_probs: np.ndarray, scales: Scales) -> np.ndarray:
-        scores = log_probs[:, None] + np.array([[0], [0], [scales.word_bonus]], np.float32)
+    def offsets(self, scales: Scales) -> np.ndarray:
+        return np.array([[0], [0], [scales.word_bonus]])
+
+    def _emissions(self, log_probs: np.ndarray) -> np.ndarray:
         # A model that was trained with an end label emits it after the speech, so it counts as a blank.
         if (end := self.units.get(END)) is not None:
-            scores[:, Move.STAY, self._blank] = np.logaddexp(log_probs[:, self._blank], log_probs[:, end])
-        return scores
+            log_probs[:, self._blank] = np.logaddexp(log_probs[:, self._blank], log_probs[:, end])
+        return log_probs
 
     def spell(self, words: Collection[str]) -> Lexicon:
         return spell_by_labels(words, self._vocabulary)
@@ -164,10 +183,10 @@ class Hmm(Topology):
             arcs.append((labels[-1] + 1, 0, EPSILON, EPSILON, 0.0))
         return make_fst(arcs, {0: 0.0})
 
-    def scores(self, log_probs: np.ndarray, scales: Scales) -> np.ndarray:
+    def offsets(self, scales: Scales) -> np.ndarray:
         offsets = scales.transition_scale * self._transitions - scales.prior_scale * self._log_priors
         offsets[Move.BEGIN_WORD] += scales.word_bonus
-        return log_probs[:, None] + offsets.astype(np.float32)
+        return offsets
 
     def spell(self, words: Collection[str]) -> Lexicon:
         return spell_by_letters(word for word in words if self._by_letters and self.units.keys() >= set(word))

@@ -25,8 +25,10 @@ class Path(NamedTuple):
 def best_path(graph: kaldifst.StdConstFst, scores: np.ndarray, beam: float, max_active: int) -> Path | None:
     """The cheapest path for `scores` [frames, columns] that the beam finds. None if there are too few frames."""
     for widening in range(_WIDENINGS + 1 if len(scores) else 0):
-        active = min(max_active << widening, 2**31 - 1)
-        options = kaldi_decoder.FasterDecoderOptions(beam * 2**widening, active, min_active=min(20, active - 1))
+        # With a `min_active`, Kaldi prunes nothing in frames that have fewer paths, and CTC's mostly have.
+        options = kaldi_decoder.FasterDecoderOptions(
+            beam * 2**widening, min(max_active << widening, 2**31 - 1), min_active=0
+        )
         decoder = kaldi_decoder.FasterDecoder(graph, options)
         decoder.decode(kaldi_decoder.DecodableCtc(scores))
         if decoder.reached_final():
