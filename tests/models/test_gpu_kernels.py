@@ -105,7 +105,9 @@ def test_every_float_op_has_a_gpu_kernel(values, monkeypatch):
 
 def int32_ops_in_search(graph):
     """The ops that give or take int32 tensors with a batch axis, in the steps of the loop that has the beam."""
-    bodies = [graph._get_function(op.get_attr("body").name).graph for op in graph.get_operations() if "While" in op.type]
+    bodies = [
+        graph._get_function(op.get_attr("body").name).graph for op in graph.get_operations() if "While" in op.type
+    ]
     (body,) = (body for body in bodies if any(op.type == "TopKV2" for op in body.get_operations()))
     return {
         op.type
