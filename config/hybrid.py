@@ -13,10 +13,18 @@ from typing import Any
 from recipe import asr
 
 MASKS = {"time_masks": 2, "time_mask_size": 10, "feature_masks": 2, "feature_mask_size": 8, "start_step": 500}
-SIZES = {"num_layers": 2, "dim": 96, "conv_dim": 160, "conv_layers": 2}
-BLSTM = partial(asr.BlstmHybrid, **SIZES, dropout=0.15, spec_augment=MASKS, level_norm=True)
+BLSTM = partial(
+    asr.BlstmHybrid,
+    num_layers=2,
+    dim=96,
+    conv_dim=160,
+    conv_layers=2,
+    dropout=0.15,
+    spec_augment=MASKS,
+    level_norm=True,
+)
 # The search takes the combination that is best on the dev set.
-SCALES = {"lm_scale": [5, 8, 12], "prior_scale": [0.3, 0.7], "word_bonus": [-10, 0]}
+SCALES = {"lm_scale": [5.0, 8.0, 12.0], "prior_scale": [0.3, 0.7], "word_bonus": [-10.0, 0.0]}
 ONE_CORE = asr.Resources(cpus=1)  # Batches this small gain little from a second one.
 
 

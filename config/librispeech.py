@@ -1,4 +1,4 @@
-"""A Conformer with CTC and an attention decoder on 100 hours of LibriSpeech, for a node with four GPUs.
+"""A Conformer with CTC and an attention decoder on 100 hours of LibriSpeech, for one GPU of 40 GB or more.
 
     SIS_ENGINE=slurm ./sis manager config/librispeech.py        downloads the corpus
     ASR_CORPUS=/data/LibriSpeech SIS_ENGINE=slurm ./sis ...     every training subset in that folder
@@ -19,16 +19,21 @@ TRAINING = asr.Training(
     epochs=70,
     learning_rate=1.5e-3,
     weight_decay=0.01,
-    batch_size=120_000,  # in frames, for all GPUs together
+    batch_size=120_000,  # in frames
+    buckets=8,  # so that the step is compiled, in at most eight shapes
     average_last=10,
     keep_epochs=[],
-    num_gpus=4,
-    resources=asr.Resources(cpus=8, memory=32, hours=24),
+    resources=asr.Resources(cpus=8, memory=48, hours=24),  # The features' 35 GB then stay in the page cache.
+    settings={"precision": "tf32"},
 )
 LM = partial(asr.LstmLm, num_layers=2, dim=1024, dropout=0.3)
-LM_TRAINING = asr.Training(epochs=5, learning_rate=1.5e-3, weight_decay=0.01, batch_size=4000)  # in labels
+# Its batches count labels. It has no buckets, since cuDNN runs its LSTMs faster than XLA would.
+LM_TRAINING = asr.Training(
+    epochs=5, learning_rate=1.5e-3, weight_decay=0.01, batch_size=4000, settings=TRAINING.settings
+)
 # The search takes the combination that is best on dev-clean.
 SCALES = {"ctc_scale": [0.3, 0.5], "lm_scale": [0.0, 0.2, 0.4]}
+SEARCH = {"batch_size": 100_000, "precision": "tf32"}  # A step has the same launches for 70 utterances as for one.
 
 
 def py(
@@ -37,5 +42,6 @@ def py(
     corpus = asr.get_corpus(os.environ.get("ASR_CORPUS") or "librispeech-100")
     data = asr.prepare(corpus, frontend=asr.LogMel(80), tokenizer=asr.Bpe(1000), speeds=[0.9, 1.0, 1.1])
     system = asr.train("librispeech", model, data, training)
-    decoder = asr.BeamSearch(12, lm=asr.train_lm("librispeech/lm", lm, data, LM_TRAINING), scales=scales)
+    fused = asr.train_lm("librispeech/lm", lm, data, LM_TRAINING)
+    decoder = asr.BeamSearch(12, lm=fused, scales=scales, settings=SEARCH)
     asr.report("librispeech", {"conformer+lm": asr.recognize(system, data, decoder, resources=training.resources)})

@@ -112,7 +112,8 @@ def returnn_on_openblas(python: Path) -> Engine:
 
 
 def torch(python: Path) -> Engine:
-    return Torch(name="PyTorch", command=[str(python), str(Path(__file__).with_name("torch_ctc.py"))])
+    command = [str(python), "-m", "benchmarks.comparison.torch_ctc"]
+    return Torch(name="PyTorch", command=command, environment={"PYTHONPATH": str(Path(__file__).parents[2])})
 
 
 def peer_python(folder: Path) -> Path:

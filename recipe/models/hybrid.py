@@ -108,7 +108,7 @@ class BlstmHybrid(AcousticModel):
         if self.norm is not None:
             speech = self.norm(speech, time=time)
         if self.spec_augment is not None:
-            speech = nn.specaugment(speech, spatial_dim=time, **self.spec_augment)
+            speech = nn.specaugment(speech, spatial_dim=time, feature_dim=None, **self.spec_augment)
         x, steps = self.convolutions(speech, in_spatial_dim=time)
         for forward, backward in zip(self.forward_lstms, self.backward_lstms, strict=True):
             x = nn.dropout(x, self.dropout, axis=[nn.batch_dim, forward.in_dim])

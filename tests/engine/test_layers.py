@@ -82,17 +82,20 @@ def check_gradients(model):
     model.set_params(start)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", CASES)
-def test_layer_in_a_loop_and_moved_out_of_it(name):
-    """Pitfall: a layer that is moved out of its loop computes something else."""
+def in_a_loop(name):
     step = {"shift": linear("data:source", 6), "x": layer("combine", ["base:encoder", "shift"], kind="add")}
     unit = {**step, **layers_of(name), "output": layer("copy", "shift")}
     # A loss leaves the loop, which an axis whose length changes from step to step cannot.
     unit["sine"] = {key: value for key, value in unit["probe"].items() if key != "loss"}
     unit["probe"] = layer("reduce", "sine", mode="sum", axes="except_batch", loss="as_is")
-    net = {"encoder": linear("data", 6), "output": layer("rec", "data:classes", unit=unit)}
-    on_and_off(net, make_batch(junk=np.nan), behavior_version=VERSION)
+    return {"encoder": linear("data", 6), "output": layer("rec", "data:classes", unit=unit)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_layer_in_a_loop_and_moved_out_of_it(name):
+    """Pitfall: a layer that is moved out of its loop computes something else."""
+    on_and_off(in_a_loop(name), make_batch(junk=np.nan), behavior_version=VERSION)
 
 
 def test_a_fresh_model_with_the_same_parameters_computes_the_same():

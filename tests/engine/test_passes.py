@@ -10,6 +10,8 @@ from recipe.returnn.backend import Model
 from recipe.returnn.backend.lowerings.subgraphs import PIECE_ELEMENTS
 from recipe.returnn.graph import passes
 from recipe.returnn.graph.core import ancestors
+from recipe.returnn.graph.ops.contractions import Dot
+from recipe.returnn.graph.ops.loops import Loop
 from recipe.returnn.graph.ops.subgraphs import Recomputed
 from recipe.returnn.layers.classes import attention
 from tests.support.networks import EXTERN_DATA, assert_close, layer, linear, make_batch, make_model, probe
@@ -165,3 +167,18 @@ def test_recomputed_layers_have_the_same_gradients():
 def test_wrong_patterns_are_refused(patterns, message):
     with pytest.raises(NetworkError, match=message):
         Model(Network(blocks(), EXTERN_DATA), recompute=patterns)
+
+
+@pytest.mark.parametrize("inputs", [["embedding", "prev:output", "base:summary"], ["prev:output", "base:summary"]])
+def test_the_inputs_of_a_loops_matmul_that_are_not_recurrent_leave_the_loop(inputs, monkeypatch):
+    unit = {"embedding": linear("data:source", 5), "state": layer("rec", inputs, n_out=2), "output": linear("state", 3)}
+    net = {
+        "wide": linear("data", 16),
+        "summary": layer("reduce", "wide", mode="mean", axis="T"),
+        "output": layer("rec", "data:classes", unit=unit),
+        "loss": probe("output"),
+    }
+    model = make_model(net)
+    (loop,) = (node.op for node in nodes_of(model.network) if isinstance(node.op, Loop))
+    assert [node.op.dims[0].size for node in loop.body if isinstance(node.op, Dot)] == [3, 2]
+    assert_same_training(model.losses_and_gradients(BATCH), without_passes(monkeypatch, net))

@@ -110,7 +110,8 @@ def _read_inventory(path: str, states: int) -> _Inventory:
         return [text for element in root.iterfind(pattern) if (text := (element.text or "").strip())]
 
     silence = next(iter(texts("lemma[@special='silence']/phon")), None)
-    labels, count = {}, 0
+    labels: dict[str, range] = {}
+    count = 0
     for phoneme in root.iterfind("phoneme-inventory/phoneme"):
         symbols = [(symbol.text or "").strip() for symbol in phoneme.iterfind("symbol")]
         first, count = count, count + (1 if silence in symbols else states)

@@ -350,8 +350,12 @@ class Model:
 
 def _result(values: np.ndarray, shape: Sequence[int] = (), **others: np.ndarray) -> Result:
     """A layer's arrays, cut to `shape` where they have a compiled step's capacity."""
-    window = tuple(map(slice, shape))
-    return Result(values[*window, ...], **{name: array[*window[: array.ndim], ...] for name, array in others.items()})
+
+    def cut(array: np.ndarray) -> np.ndarray:
+        window: tuple = (*map(slice, shape[: array.ndim]), ...)
+        return array[window]
+
+    return Result(cut(values), **{name: cut(array) for name, array in others.items()})
 
 
 def initial_value(parameter: Parameter, seed: int) -> np.ndarray:

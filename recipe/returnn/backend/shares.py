@@ -126,7 +126,7 @@ def joined(shares: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     inner = np.max([part.shape for _, part in shares], axis=0)[1:]
     whole = np.zeros((sum(len(rows) for rows, _ in shares), *inner), shares[0][1].dtype)
     for rows, part in shares:
-        whole[rows, *map(slice, part.shape[1:])] = part
+        whole[_window(rows, part.shape[1:])] = part
     return whole
 
 
@@ -140,8 +140,12 @@ def _part(feed: Feed, rows: np.ndarray) -> Feed:
     part = {}
     for key, (values, *by_axis) in feed.items():
         lengths = [np.asarray(each)[rows] for each in by_axis]
-        part[key] = np.asarray(values)[rows, *(slice(each.max()) for each in lengths)], *lengths
+        part[key] = np.asarray(values)[_window(rows, [each.max() for each in lengths])], *lengths
     return part
+
+
+def _window(rows: np.ndarray, sizes: Sequence[int]) -> tuple:
+    return rows, *map(slice, sizes)
 
 
 @cache

@@ -85,7 +85,8 @@ def boundaries(lengths: np.ndarray, count: int) -> np.ndarray:
     within = np.searchsorted(lengths, ends, side="right")
     # The frames of a bucket that begins after the row's end and has the column's.
     added = np.where(ends[:, None] < ends, (within - within[:, None]) * ends, np.inf)
-    frames, choices = (within * ends).astype(float), []
+    frames = (within * ends).astype(float)
+    choices: list[np.ndarray] = []
     while len(choices) + 1 < count:
         totals = frames[:, None] + added
         if not totals[:, -1].min() < frames[-1] * (1 - _GAIN_WORTH_A_BUCKET):

@@ -156,7 +156,7 @@ def _layer(context: Context, ties: Sequence[Named]) -> SimpleNamespace:
 @lowers(AskScorer)
 def _ask_scorer(op: AskScorer, context: Context, *inputs: Named) -> Named:
     method, dtype = getattr(op.scorer(), op.method), context.node.outputs[0].type.dtype
-    rows, own = TensorType(union(x.dims for x in inputs)).dims, [] if op.labels is None else [op.labels]
+    rows, own = TensorType(union([x.dims for x in inputs])).dims, [] if op.labels is None else [op.labels]
     sizes = [dim.fixed_size for dim in own]
     if own and (found := method(np.zeros(1, np.int64), *[1.0] * len(inputs[1:])).shape[1:]) != tuple(sizes):
         raise NetworkError(f"it chooses among {sizes[0]} labels, but its scorer scores {found[0]}", context.layer)

@@ -5,13 +5,13 @@ from functools import partial
 
 import tensorflow as tf
 
-from recipe.returnn.backend.affine import affine_of
 from recipe.returnn.backend.context import Context, lowers
 from recipe.returnn.backend.kernels.ctc import ctc_loss
 from recipe.returnn.backend.kernels.cudnn_lstm import best_lstm, cudnn_lstm
 from recipe.returnn.backend.kernels.edit_distance import edit_distance
 from recipe.returnn.backend.kernels.lstm import lstm, lstm_cell
 from recipe.returnn.backend.kernels.transducer import transducer_loss
+from recipe.returnn.backend.lowerings.affine import affine_of
 from recipe.returnn.backend.lowerings.contractions import dot
 from recipe.returnn.backend.named import Named, pointwise
 from recipe.returnn.dims import Dim, batch_dim

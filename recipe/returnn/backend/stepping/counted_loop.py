@@ -1,12 +1,10 @@
 """A loop node for XLA, which needs a fixed number of steps and values of fixed shapes."""
 
-from typing import Any
-
 import tensorflow as tf
 
 from recipe.returnn.backend.context import Context
 from recipe.returnn.backend.named import Named, select
-from recipe.returnn.backend.stepping.while_loop import WhileLoop
+from recipe.returnn.backend.stepping.while_loop import Tensors, WhileLoop
 from recipe.returnn.graph.core import Node, Tensor
 from recipe.returnn.graph.ops.loops import History, Loop
 
@@ -25,8 +23,8 @@ class CountedLoop(WhileLoop):
         assert trace is not None and self.capacity is not None
         before = len(trace.failures)
 
-        def step(index: tf.Tensor, failure: tf.Tensor, *state: Any) -> tuple:
-            index, _, carried, caches, stacks, _ = self._step(index, self.limit, *state, [])
+        def step(index: tf.Tensor, failure: tf.Tensor, carried: Tensors, caches: Tensors, stacks: Tensors) -> tuple:
+            index, _, carried, caches, stacks, _ = self._step(index, self.limit, carried, caches, stacks, [])
             failure = tf.maximum(failure, trace.failure(since=before))
             del trace.failures[before:]  # They can't be read outside the step.
             return index, failure, carried, caches, stacks

@@ -38,5 +38,5 @@ class AskScorer(Op):
     labels: Dim | None = None
 
     def infer(self, *inputs: TensorType) -> TensorType:
-        dims = (*union(x.dims for x in inputs), *([] if self.labels is None else [self.labels]))
+        dims = (*union([x.dims for x in inputs]), *([] if self.labels is None else [self.labels]))
         return TensorType(dims, "int64" if self.method == "advance" else "float32")

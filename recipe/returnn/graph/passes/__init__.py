@@ -10,8 +10,9 @@ from recipe.returnn.graph.passes.attention import fuse_attention
 from recipe.returnn.graph.passes.editing import Rule, apply_rule, copied
 from recipe.returnn.graph.passes.losses import fuse_log_probs, joint_in_pieces
 from recipe.returnn.graph.passes.recomputation import with_recomputation
+from recipe.returnn.graph.passes.splitting import split_joined_matmuls
 
-RULES: tuple[Rule, ...] = (fuse_attention, fuse_log_probs, joint_in_pieces)
+RULES: tuple[Rule, ...] = (fuse_attention, fuse_log_probs, joint_in_pieces, split_joined_matmuls)
 
 
 def optimized(tensors: Iterable[Tensor], *, train: bool, recompute: Sequence[str] = ()) -> dict[Tensor, Tensor]:

@@ -42,18 +42,18 @@ def _copy_nodes(nodes: Iterable[Node], copies: dict[Tensor, Tensor], train: bool
                 results=[step[x] for x in op.results],
                 done=op.done and step[op.done],
             )
-            new.op.body = _body(new.op)
+            new.op.body = step_body(new.op)
         copies.update(zip(node.outputs, new.outputs, strict=True))
     return copies
 
 
-def _step_results(loop: Loop) -> list[Tensor]:
+def step_results(loop: Loop) -> list[Tensor]:
     return [*loop.carries, *loop.results, *filter(None, [loop.done]), *loop.carries.values()]
 
 
-def _body(loop: Loop) -> list[Node]:
+def step_body(loop: Loop) -> list[Node]:
     placeholders = {x.node for x in loop.captured}
-    return ancestors(_step_results(loop), where=lambda node: node not in placeholders)
+    return ancestors(step_results(loop), where=lambda node: node not in placeholders)
 
 
 def apply_rule(rule: Rule, results: Sequence[Tensor]) -> None:
@@ -62,8 +62,8 @@ def apply_rule(rule: Rule, results: Sequence[Tensor]) -> None:
     readers = readers_of(nodes, results, _values_read)
     for node in nodes:
         if isinstance(node.op, Loop):
-            apply_rule(rule, _step_results(node.op))
-            node.op.body = _body(node.op)
+            apply_rule(rule, step_results(node.op))
+            node.op.body = step_body(node.op)
         rule(node, readers)
 
 

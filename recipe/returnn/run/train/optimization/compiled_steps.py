@@ -27,12 +27,13 @@ class StepParts:
     Attributes:
         gradients: Gives the vector. Its arguments are the step, the feed's first row in the whole batch, its fraction
             of that batch's sequences, and by loss the whole batch's count, where that isn't the feed's own.
+        vector: How the objective, the gradients, the statistics and the sums are packed into that.
     """
 
     def __init__(self, model: Model, optimizer: Optimizer, replicas: int = 1) -> None:
         self._model, self._trained, self._replicas = model, list(optimizer.variables), replicas
-        self._vector, self._sums = Packing(), Packing()
-        self.gradients = CompiledFunction("the training step", self._gradients, self._vector.unpack)
+        self.vector, self._sums = Packing(), Packing()
+        self.gradients = CompiledFunction("the training step", self._gradients, self.vector.unpack)
 
     def _gradients(
         self,
@@ -49,7 +50,7 @@ class StepParts:
             result = model.evaluate(feed, train=True, step=step, first_row=first_row, params=params)
             objective = result.share_of_objective(model.network, counts, self._replicas, fraction)
         sums = traced_sums(result, errors=False)
-        return self._vector.pack(
+        return self.vector.pack(
             {
                 "objective": objective,
                 "gradients": dense(tape.gradient(objective, trained)),
@@ -66,7 +67,7 @@ class StepParts:
         """
 
         def update(vector: tf.Tensor, failed: tf.Tensor, step: tf.Tensor, learning_rate: tf.Tensor) -> tuple:
-            parts = self._vector.unpack(vector)
+            parts = self.vector.unpack(vector)
             objective = tf.where(failed > 0, np.nan, parts["objective"])
             used = apply(model, optimizer, objective, parts["gradients"], parts["statistics"], step, learning_rate)
             return used, self._sums.pack(parts["sums"])
