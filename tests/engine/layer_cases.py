@@ -448,3 +448,9 @@ TIED_TO_THE_BATCH_IN_TRAINING |= {"random, uniform", "random, truncated_normal"}
 
 # By design, their gradient is not the slope of their output.
 WITH_ANOTHER_GRADIENT = {"scaled_grad", "scaled_grad, relative", "fast_bw"}
+
+# These run op by op, and the log gives this reason.
+NOT_COMPILED = {"eval, opaque": "'y' has TensorFlow code of your own", "print": "'y' prints"} | dict.fromkeys(
+    ["slice_nd, the rest", "range_from_length", "repeat", "top_k, computed", "resize by a fraction", "unflatten_nd"],
+    "makes an axis whose size depends on values",
+)

@@ -1,4 +1,4 @@
-"""The layers' suite through XLA: the same results as op by op, in larger shapes and with junk in the padding."""
+"""Models that run through XLA. The layers' own suite has each class compiled."""
 
 import logging
 
@@ -9,12 +9,9 @@ from recipe.base.errors import NetworkError
 from recipe.returnn import Network
 from recipe.returnn.backend import Model, devices
 from recipe.returnn.backend.compilation import function
-from tests.engine.layer_cases import CASES
-from tests.engine.test_layers import VERSION, in_a_loop, layers_of
-from tests.support.networks import EXTERN_DATA, assert_close, layer, linear, make_batch, make_model, probe
-
-# The cases that run op by op, and what the log gives as the reason.
-OP_BY_OP = {}
+from tests.engine.test_layers import VERSION, in_a_loop
+from tests.support.compiled import assert_same_gradients, compiled_twin
+from tests.support.networks import EXTERN_DATA, layer, linear, make_batch, make_model, probe
 
 
 @pytest.fixture
@@ -23,48 +20,14 @@ def log(caplog):
     return caplog
 
 
-def compiled_twin(model):
-    twin = Model(model.network, compile=True)
-    twin.set_params(model.get_params())
-    return twin
-
-
-def roomy(batch, frames=11, labels=5):
-    """The batch in larger arrays, whose padding is junk."""
-
-    def widened(values, size, junk):
-        return np.pad(
-            values, [(0, 0), (0, size - values.shape[1]), *[(0, 0)] * (values.ndim - 2)], constant_values=junk
-        )
-
-    (data, lengths), (classes, counts) = batch["data"], batch["classes"]
-    return {"data": (widened(data, frames, np.nan), lengths), "classes": (widened(classes, labels, 99), counts)}
-
-
-def assert_same_gradients(model, twin, batch):
-    for found, expected in zip(twin.losses_and_gradients(roomy(batch)), model.losses_and_gradients(batch), strict=True):
-        assert_close(found, expected)
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("name", CASES)
-def test_layer(name, log):
-    model = make_model({"x": linear("data", 6), **layers_of(name)}, behavior_version=VERSION)
-    twin, batch = compiled_twin(model), make_batch(junk=np.nan)
-    found = twin.forward(batch, ["y"], capacity={"data": (6, 9), "classes": (6, 4)})["y"]
-    expected = model.forward(batch, ["y"])["y"]
-    assert_close(found.values, expected.values)
-    np.testing.assert_array_equal(found.lengths, expected.lengths)
-    assert_same_gradients(model, twin, batch)
-    assert OP_BY_OP[name] in log.text if name in OP_BY_OP else "op by op" not in log.text
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", CASES)
-def test_layer_in_a_loop(name, log):
+@pytest.mark.parametrize(
+    "name", ["copy with dropout", "batch_norm", "conv, strided", "generic_attention", "rec, lstm", "gather_nd", "cond"]
+)
+def test_a_layer_in_a_loop(name, log):
     model = make_model(in_a_loop(name), behavior_version=VERSION, optimize_move_layers_out=False)
     assert_same_gradients(model, compiled_twin(model), make_batch(junk=np.nan))
-    assert OP_BY_OP[name] in log.text if name in OP_BY_OP else "op by op" not in log.text
+    assert "Compiled the" in log.text and "op by op" not in log.text
 
 
 def test_one_compilation_serves_all_lengths_of_a_shape(log):

@@ -1,12 +1,15 @@
 """The one suite that every layer class passes."""
 
+import logging
+
 import numpy as np
 import pytest
 
 from recipe.returnn.backend import Model
 from recipe.returnn.netdict.registry import LAYER_CLASSES
-from tests.engine.layer_cases import CASES, TIED_TO_THE_BATCH_IN_TRAINING, WITH_ANOTHER_GRADIENT
+from tests.engine.layer_cases import CASES, NOT_COMPILED, TIED_TO_THE_BATCH_IN_TRAINING, WITH_ANOTHER_GRADIENT
 from tests.engine.loop_cases import BEAM_CASES
+from tests.support.compiled import assert_same_gradients, compiled_twin
 from tests.support.networks import (
     alone,
     assert_close,
@@ -34,12 +37,24 @@ def test_every_class_has_a_case():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
-def test_layer(name):
+def test_layer(name, caplog):
     model = make_model({"x": linear("data", 6), **layers_of(name)}, behavior_version=VERSION)
     check_padding_does_not_matter(model)
     check_batch_does_not_matter(model, in_training=name not in TIED_TO_THE_BATCH_IN_TRAINING)
     if name not in WITH_ANOTHER_GRADIENT:
         check_gradients(model)
+    caplog.set_level(logging.INFO, "recipe.returnn")
+    check_compiling_does_not_matter(model)
+    assert NOT_COMPILED[name] in caplog.text if name in NOT_COMPILED else "op by op" not in caplog.text
+
+
+def check_compiling_does_not_matter(model):
+    twin, batch = compiled_twin(model), make_batch(junk=np.nan)
+    found = twin.forward(batch, ["y"], capacity={"data": (6, 9), "classes": (6, 4)})["y"]
+    expected = model.forward(batch, ["y"])["y"]
+    assert_close(found.values, expected.values)
+    np.testing.assert_array_equal(found.lengths, expected.lengths)
+    assert_same_gradients(model, twin, batch)
 
 
 def check_padding_does_not_matter(model):
