@@ -24,7 +24,7 @@ BLSTM = partial(
     level_norm=True,
 )
 # The search takes the combination that is best on the dev set.
-SCALES = {"lm_scale": [5.0, 8.0, 12.0], "prior_scale": [0.3, 0.7], "word_bonus": [-10.0, 0.0]}
+SCALES = {"lm_scale": [3.0, 5.0, 8.0], "prior_scale": [0.7, 1.0], "word_bonus": [0.0, 5.0]}
 ONE_CORE = asr.Resources(cpus=1)  # Batches this small gain little from a second one.
 
 

@@ -9,6 +9,7 @@ import argparse
 import logging
 import time
 from collections.abc import Callable
+from unittest import mock
 
 import numpy as np
 from gpu_counts import Counts, counting
@@ -16,9 +17,11 @@ from gpu_counts import Counts, counting
 from benchmarks.gpu.cases import CASES, LIBRISPEECH_DIMS, Case, adamw
 from config import librispeech
 from recipe.models.networks import search_net
+from recipe.returnn import Network
 from recipe.returnn.backend import Model
 from recipe.returnn.backend.devices import on_device
 from recipe.returnn.backend.feed import own_capacity
+from recipe.returnn.backend.stepping.device_loop import DeviceLoop
 from recipe.returnn.run.evaluate import Padded
 from recipe.returnn.run.train.optimization.compiled_steps import CompiledSteps
 from recipe.returnn.run.train.optimization.steps import Steps
@@ -58,13 +61,22 @@ def count_training(name: str, case: Case, compile: bool) -> None:
 
 def count_search(sequences: int = 8, labels: tuple[int, int] = (20, 60)) -> None:
     """On the mock no hypothesis ends, so a search takes a step for each frame. Two lengths give the cost of one."""
-    model = Model(search_net(librispeech.MODEL, *LIBRISPEECH_DIMS, beam_size=12, lm=librispeech.LM).network())
+    net = search_net(librispeech.MODEL, *LIBRISPEECH_DIMS, beam_size=12, lm=librispeech.LM)
+    # Lengths that the mock computes are junk. So only the scores are fetched, and the loop's lengths are its limits.
+    scores = {"class": "choice_get_beam_scores", "from": "output", "is_output_layer": True}
+    model = Model(Network({**net.net_dict, "scores": scores}, net.extern_data, search=True))
+    all_steps = DeviceLoop._all_steps
+
+    def to_the_limits(loop: DeviceLoop, state: tuple, shapes: tuple) -> tuple:
+        index, _, *rest = all_steps(loop, state, shapes)
+        return index, loop.limit, *rest
 
     def search(steps: int) -> Counts:
         data = np.zeros((sequences, SUBSAMPLING * steps, LIBRISPEECH_DIMS[0].size), np.float32)
-        return counted(lambda: model.search({"data": (data, np.full(sequences, data.shape[1]))}, ["output"]))
+        return counted(lambda: model.search({"data": (data, np.full(sequences, data.shape[1]))}, ["scores"]))
 
-    short, long = map(search, labels)
+    with mock.patch.object(DeviceLoop, "_all_steps", to_the_limits):
+        short, long = map(search, labels)
 
     def per_label(count: Callable[[Counts], int]) -> float:
         return (count(long) - count(short)) / (labels[1] - labels[0])

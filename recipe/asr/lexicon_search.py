@@ -22,7 +22,7 @@ from recipe.tasks.forward import ReturnnForwardJob
 from recipe.workflow import DelayedBase, tk
 
 _CTC_SCALES = {"lm_scale": 1.0, "word_bonus": 0.0}
-_HMM_SCALES = {"lm_scale": 10.0, "word_bonus": 0.0, "prior_scale": 0.5, "transition_scale": 1.0}
+_HMM_SCALES = {"lm_scale": 4.0, "word_bonus": 0.0, "prior_scale": 0.7, "transition_scale": 1.0}
 
 
 @dataclass(frozen=True)
