@@ -71,7 +71,9 @@ class Engine:
             if status:
                 sys.exit("".join(line for _, line in lines[-40:]) + f"\n{self.name} failed on {workload.net}")
             result = "".join(path.read_text() for name in ("scores", "found") if (path := Path(folder, name)).exists())
-        return Run([time for time, line in lines if re.match(self.batch_line, line)], usage.ru_maxrss * 1024, result)
+        # A progress line may name a batch for a second time.
+        ends = {match[0]: time for time, line in reversed(lines) if (match := re.match(self.batch_line, line))}
+        return Run(sorted(ends.values()), usage.ru_maxrss * 1024, result)
 
 
 class Torch(Engine):

@@ -1,6 +1,9 @@
 """Sharing a batch among cores changes no result."""
 
+import os
+import platform
 import signal
+import sys
 from itertools import combinations
 
 import numpy as np
@@ -14,7 +17,7 @@ from recipe.returnn.graph.coupling import coupling
 from recipe.returnn.run.config.load import load_config
 from recipe.returnn.run.config.options import OptimizerOptions
 from recipe.returnn.run.config.update_rules import SGD
-from recipe.returnn.run.cores import share_cores
+from recipe.returnn.run.cores import choose_kernels, share_cores
 from recipe.returnn.run.train.optimization.optimizer import Optimizer
 from recipe.returnn.run.train.optimization.shared_steps import SharedSteps
 from recipe.returnn.run.train.optimization.steps import Steps
@@ -188,6 +191,16 @@ def test_the_log_says_why_cores_do_not_share(tmp_path, monkeypatch, caplog, keys
     with caplog.at_level("INFO"):
         assert share_cores(load_config(write_config(tmp_path, **keys))) == 1
     assert reason in caplog.text
+
+
+@pytest.mark.parametrize(("width", "given", "expected"), [(8, None, None), (2**19, None, "1"), (2**19, "0", "0")])
+def test_a_large_layer_switches_onednn_on_unless_the_user_chose(tmp_path, monkeypatch, width, given, expected):
+    config = load_config(write_config(tmp_path, network=AUTOENCODER | {"hidden": linear("data", width)}))
+    monkeypatch.setattr(os, "environ", {"TF_ENABLE_ONEDNN_OPTS": given} if given else {})
+    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
+    monkeypatch.delitem(sys.modules, "tensorflow")
+    choose_kernels(config)
+    assert os.environ.get("TF_ENABLE_ONEDNN_OPTS") == expected
 
 
 @pytest.mark.slow

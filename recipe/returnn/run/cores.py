@@ -3,6 +3,8 @@
 import logging
 import math
 import os
+import platform
+import sys
 
 from recipe.returnn.graph.coupling import coupling
 from recipe.returnn.run.compiling import compiles
@@ -13,6 +15,18 @@ log = logging.getLogger(__name__)
 
 # Each share has its own gradients, and reads all weights. Beyond this, ops are large enough to split among threads.
 _MOST_PARAMETERS_TIMES_CORES = 128_000_000
+# oneDNN sets up a kernel for each new shape. That costs small layers more than it gains.
+_FEWEST_WEIGHTS_FOR_ONEDNN = 2**19
+
+
+def choose_kernels(config: Config) -> None:
+    """Switches oneDNN on for a network with a large layer. TensorFlow does that only on CPUs with AVX-512 or AMX.
+
+    Like `share_cores`, it takes the first epoch's config. It has no effect once TensorFlow is imported.
+    """
+    largest = max(map(math.prod, config.network.param_shapes.values()), default=0)
+    if largest >= _FEWEST_WEIGHTS_FOR_ONEDNN and platform.machine() == "x86_64" and "tensorflow" not in sys.modules:
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
 def share_cores(config: Config) -> int:

@@ -17,7 +17,7 @@ from recipe.base.files import FilePath, writing
 from recipe.returnn.run.compiling import choose_cache, compiles
 from recipe.returnn.run.config.load import load_config
 from recipe.returnn.run.config.options import Config, InferenceOptions, Options, TrainOptions
-from recipe.returnn.run.cores import share_cores
+from recipe.returnn.run.cores import choose_kernels, share_cores
 from recipe.returnn.run.runtime import choose_devices, prepare_environment, reporting_out_of_memory, start_tensorflow
 from recipe.returnn.run.search.journal import Shard
 from recipe.returnn.run.train.distribution.workers import Interrupted, Worker, terminate
@@ -99,6 +99,7 @@ def _train(config: Config[TrainOptions], worker: Worker) -> None:
         return
     first, config = config.at(1), config.at(max(start.epoch, 1))
     _describe(config)
+    choose_kernels(first)
     cores = share_cores(first)
     device_type = choose_devices(options.device, worker.replicas, worker.local_rank)
     from recipe.returnn.run.train.distribution.replicas import Replicas
