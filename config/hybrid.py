@@ -13,7 +13,7 @@ from typing import Any
 from recipe import asr
 
 MASKS = {"time_masks": 2, "time_mask_size": 10, "feature_masks": 2, "feature_mask_size": 8, "start_step": 500}
-BLSTM = partial(
+BLSTM: partial[Any] = partial(
     asr.BlstmHybrid,
     num_layers=2,
     dim=96,

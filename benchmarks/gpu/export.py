@@ -31,7 +31,7 @@ def stablehlo(model: Model, batch: Batch) -> bytes:
 
     @tf.function(jit_compile=True, autograph=False)
     def run(params: dict[str, tf.Tensor], feed: dict) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        results = parts.vector.unpack(step(params, feed, tf.constant(len(feed["data"][1])), *whole_batch)[0])
+        results = parts.vector.unpack(step(params, feed, tf.constant(feed["data"][1].shape[0]), *whole_batch)[0])
         return results["objective"], tf.nest.flatten(results["gradients"])
 
     arguments = tf.nest.map_structure(tf.convert_to_tensor, (model.get_params(), feed))

@@ -49,7 +49,8 @@ def torch_step(name: str, precision: str, recorded: Any) -> Callable[[], float]:
     from benchmarks.comparison.torch_models import MODELS
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    torch.backends.cuda.matmul.allow_tf32 = True  # as it is for the StableHLO, whose products name no precision
+    # As in Boulder, "float32" means that nothing is rounded to TF32.
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision != "float32"
     model = MODELS[name]().to(device)
     labels, num_labels, data, frames = (torch.from_numpy(recorded[key]) for key in BATCH)
     data, labels = data.to(device), labels.long().to(device)
@@ -82,11 +83,7 @@ def main(arguments: argparse.Namespace) -> None:
             steps = [step, *([] if arguments.no_torch else [torch_step(folder.name, precision, recorded)])]
             times = [f"{milliseconds(each, arguments.repeats):.1f}" for each in steps]
             print("|", " | ".join([folder.name, precision, *(f"{error:.1e}" for error in errors), *times]), "|")
-            # On a GPU, float32 products are rounded to TF32, which has two bits more than bfloat16.
-            rounds = precision == "float32" and jax.devices()[0].platform != "cpu"
-            if not np.all(
-                np.array(errors) <= (np.divide(PRECISIONS["bfloat16"], 4) if rounds else PRECISIONS[precision])
-            ):
+            if not np.all(np.array(errors) <= PRECISIONS[precision]):
                 wrong.append(f"{folder.name} in {precision}")
     if wrong:
         sys.exit(f"The results differ from Boulder's: {', '.join(wrong)}")

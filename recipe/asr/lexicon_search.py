@@ -41,7 +41,7 @@ class LexiconSearch:
         hotwords: Words and phrases to prefer: a list, or a dict with the boost of each. The lexicon may lack them.
         n_best: Above 1, the files of hypotheses have a list of up to so many (score, text) for each utterance.
         beam: How far a path's score may fall behind the best. It is multiplied by `lm_scale` if that is above 1.
-        max_active: The most paths that are kept at a frame.
+        max_active: The most paths that are kept at a frame in the search for the best one. It doesn't limit a lattice.
 
     Example:
         asr.LexiconSearch(asr.train_ngram("trigram", corpus), scales={"lm_scale": [0.5, 1.0, 2.0]})

@@ -11,12 +11,13 @@ import pytest
 
 from recipe.base.errors import DataError
 from recipe.returnn.data.vocabulary import load_vocabulary
+from recipe.speech.decoding.decoder import LexiconDecoder
 from recipe.speech.decoding.hotwords import total_boost
-from recipe.speech.decoding.options import Scales
+from recipe.speech.decoding.options import LexiconOptions, Scales
 from recipe.speech.decoding.search import GraphSearch, align, with_hotwords
 from recipe.speech.decoding.spotting import Spotter
 from recipe.speech.decoding.topologies import Ctc, Hmm
-from recipe.speech.hmm.topology import HmmTopology, Transitions
+from recipe.speech.hmm.topology import HmmTopology, Transitions, write_topology
 from recipe.speech.lexicons import Lexicon, Pronunciation, spelling
 from recipe.speech.ngrams import read_arpa
 
@@ -177,6 +178,17 @@ def test_an_hmm_spells_hotwords_only_if_its_phonemes_are_letters():
     assert with_hotwords(by_letters, hmm(by_letters), ["ba"]).words["ba"] == (Pronunciation(("b", "a")),)
     with pytest.raises(DataError, match="can't spell these hotwords: ba"):
         with_hotwords(by_sounds, hmm(by_sounds), ["ba"])
+
+
+@pytest.mark.parametrize("vowel", ["OW", "OW1"])
+def test_further_pronunciations_lose_their_stress_unless_the_model_has_it(tmp_path, vowel):
+    files = {f"{name}_file": str(tmp_path / name) for name in ("lexicon", "topology", "priors")}
+    (tmp_path / "lexicon").write_text(f"GO G {vowel}\n")
+    (tmp_path / "priors").write_text("-1.0\n" * 3)
+    write_topology(HmmTopology(("G", vowel), states=1), tmp_path / "topology")
+    options = LexiconOptions(kind="lexicon", beam=16, max_active=100, **files)
+    decoder = LexiconDecoder(options, None, pronunciations=Lexicon({"OH": (Pronunciation(("OW1",)),)}))
+    assert decoder.text(np.log([[0.01, 0.01, 0.98]])) == "OH"
 
 
 def test_a_lexicon_must_fit_the_model_and_the_ngram(tmp_path):

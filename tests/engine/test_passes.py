@@ -14,6 +14,7 @@ from recipe.returnn.graph.ops.contractions import Dot
 from recipe.returnn.graph.ops.loops import Loop
 from recipe.returnn.graph.ops.subgraphs import Recomputed
 from recipe.returnn.layers.classes import attention
+from tests.support.compiled import compiled_twin
 from tests.support.networks import EXTERN_DATA, assert_close, layer, linear, make_batch, make_model, probe
 
 BATCH = make_batch(junk=np.nan)
@@ -114,7 +115,8 @@ def test_the_fused_cross_entropy_equals_the_log_softmax(monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_joint_in_pieces_equals_the_whole_one_with_its_dropout(monkeypatch):
+def test_a_joint_in_pieces_equals_the_whole_one_with_its_dropout(monkeypatch, caplog):
+    caplog.set_level("INFO", "recipe.returnn")
     noise = {"dropout": 0.3, "dropout_noise_shape": {"*": None}}
     net = {
         "encoder": linear("data", 6),
@@ -128,6 +130,8 @@ def test_a_joint_in_pieces_equals_the_whole_one_with_its_dropout(monkeypatch):
     model = make_model(net)
     largest = [x for node in nodes_of(model.network) for x in node.outputs if len(x.type.dynamic_dims) == 2]
     assert [x.dims[-1].size for x in largest] == [2]
+    assert_same_training(compiled_twin(model).losses_and_gradients(BATCH), model.losses_and_gradients(BATCH))
+    assert "Compiled the" in caplog.text
     assert_same_training(model.losses_and_gradients(BATCH), without_passes(monkeypatch, net))
 
 
@@ -162,7 +166,12 @@ def test_recomputed_layers_have_the_same_gradients():
 
 
 @pytest.mark.parametrize(
-    ("patterns", "message"), [(["blok1"], "'blok1', which matches no layer.*'block1'"), ("block*", "must be a list")]
+    ("patterns", "message"),
+    [
+        (["blok1"], "'blok1', which matches no layer.*'block1'"),
+        ("block*", "must be a list"),
+        (["top_loop/output"], "in the steps of a loop.*add 'top_loop'"),
+    ],
 )
 def test_wrong_patterns_are_refused(patterns, message):
     with pytest.raises(NetworkError, match=message):

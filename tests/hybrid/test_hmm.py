@@ -83,7 +83,7 @@ def test_priors_go_into_the_arcs_and_a_missing_word_leaves_none(capsys):
         assert added[:, 3] == pytest.approx(scores[automaton.labels])
         assert not len(dataset.read(1, "data"))
     assert capsys.readouterr().out == "1 of 2 utterances are left out, since the lexicon lacks 'c'\n"
-    with pytest.raises(DataError, match="every utterance has a word that the lexicon lacks: 'A', 'B'"):
+    with pytest.raises(DataError, match=r"every utterance has one of them: A, B\. Most differ only in letter case"):
         write_automata("none.hdf", [utterance("1", "A B")], maker)
     assert not Path("none.hdf").exists()
 

@@ -124,7 +124,7 @@ class Model:
             raise NetworkError(f"precision must be {' or '.join(map(repr, PRECISIONS))}, not {precision!r}")
         switch_tf32(precision)
         self.network, self.seed, self.precision = network, seed, precision
-        require_matches(recompute, network.layers())
+        require_matches(recompute, network.layers(), network.training_tensors())
         self.compile, self.recompute = compile, tuple(recompute)
         self.variables = {name: _variable(network, name, seed) for name in network.params}
         self.cores = 1  # among which a batch is shared. `run.cores` sets up the threads for more.

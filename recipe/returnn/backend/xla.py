@@ -46,9 +46,17 @@ class XlaTrace:
         self.errors[number] = error
         self.failures.append(tf.where(tf.reduce_all(condition), 0, number))
 
-    def failure(self, since: int = 0) -> tf.Tensor:
-        """The number of a check that fails, or 0. It leaves out the first `since` entries of `failures`."""
-        return tf.reduce_max(tf.stack([0, *self.failures[since:]]))
+    def failure(self) -> tf.Tensor:
+        """The number of a check that fails, or 0."""
+        return tf.reduce_max(tf.stack([0, *self.failures]))
+
+    def take_failure(self, since: int) -> tf.Tensor:
+        """Like `failure`, for the entries of `failures` from `since` on, which it removes.
+
+        The checks in a loop's step can't be read outside it, so the loop must carry their outcome.
+        """
+        self.failures, taken = self.failures[:since], self.failures[since:]
+        return tf.reduce_max(tf.stack([0, *taken]))
 
 
 _CURRENT: ContextVar[XlaTrace | None] = ContextVar("xla_trace", default=None)

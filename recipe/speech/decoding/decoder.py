@@ -42,6 +42,8 @@ class LexiconDecoder:
             hmm = read_topology(options.topology_file)
             self._topology = Hmm(hmm, read_priors(options.priors_file, hmm.num_labels), self._lexicon)
         if pronunciations is not None:
+            if not set(pronunciations.units) <= self._topology.units.keys():
+                pronunciations = pronunciations.without_stress()
             self._lexicon = Lexicon.of([*self._lexicon.entries(), *pronunciations.entries()])
         self._lexicon = with_hotwords(self._lexicon, self._topology, self._hotwords)
 

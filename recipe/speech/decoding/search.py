@@ -42,7 +42,7 @@ class GraphSearch:
         ngram: The language model. Without one, all sequences of words are equally likely.
         hotwords: The boost of each word or phrase.
         beam: How far a path's score may fall behind the best. It is multiplied by `lm_scale` if that is above 1.
-        max_active: The most paths that are kept at a frame.
+        max_active: The most paths that are kept at a frame in the search for the best one. It doesn't limit a lattice.
     """
 
     def __init__(

@@ -142,8 +142,8 @@ def write_automata(
             if label_scores is not None:
                 automaton.arcs[:, FIELDS.index("score")] += label_scores[automaton.labels]
             writer.add(utterance.id, automaton.arcs)
-        listed = first_few([repr(word) for word in missing], 20)
-        if unusable and not usable:
-            raise DataError(f"every utterance has a word that the lexicon lacks: {listed}")
+        if not usable:
+            transcripts.lexicon.require(missing, "the transcripts, and every utterance has one of them")
     if unusable:
+        listed = first_few([repr(word) for word in missing], 20)
         print(f"{unusable:,} of {usable + unusable:,} utterances are left out, since the lexicon lacks {listed}")

@@ -69,10 +69,18 @@ def _traced(
 
 
 def scan(
-    step: Step, state: Any, inputs: list[tf.Tensor], outputs_like: list[tf.Tensor], reverse: bool = False
+    step: Step,
+    state: Any,
+    inputs: list[tf.Tensor],
+    outputs_like: list[tf.Tensor],
+    reverse: bool = False,
+    unroll: bool = True,
 ) -> tuple[Any, list[tf.Tensor]]:
-    """Thread `state` through `step`, and stack its outputs. Each has the dtype and shape of its `outputs_like`."""
-    if xla_trace() and devices.on_gpu() and not reverse:
+    """Thread `state` through `step`, and stack its outputs. Each has the dtype and shape of its `outputs_like`.
+
+    `unroll` lets XLA on a GPU take the steps in blocks, and fill up the last one. That suits many small steps.
+    """
+    if unroll and xla_trace() and devices.on_gpu() and not reverse:
         return _unrolled_scan(step, state, inputs, outputs_like)
     return _plain_scan(step, state, inputs, outputs_like, reverse)
 

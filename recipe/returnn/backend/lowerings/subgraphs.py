@@ -45,7 +45,7 @@ def _after(first: Sequence[tf.Tensor], tensors: Tensors) -> Tensors:
 @lowers(InPieces)
 def _in_pieces(op: InPieces, context: Context, *inputs: Named) -> Named:
     length, dims = context.size(op.dim), (op.dim, *(dim for dim in op.results[0].dims if dim != op.dim))
-    count, size = _pieces(op, context)
+    (count, size), trace = _pieces(op, context), context.xla
     varying = [place for place, x in enumerate(inputs) if op.dim in x.dims]
     # With the dim outermost, a piece is a view of its input.
     orders = [(op.dim, *x.others(op.dim)) if op.dim in x.dims else x.dims for x in inputs]
@@ -64,20 +64,24 @@ def _in_pieces(op: InPieces, context: Context, *inputs: Named) -> Named:
         operands = [Named(given.get(place, x.tensor), x.dims) for place, x in enumerate(fixed)]
         return context.of_piece(op.dim, start, size), operands
 
-    def forward(start: tf.Tensor, parts: Tensors) -> tuple[tf.Tensor, Tensors]:
+    def forward(state: Tensors, parts: Tensors) -> tuple[Tensors, Tensors]:
+        (start, failure), before = state, len(trace.failures) if trace else 0
         part, operands = piece(start, parts[1:])
-        return start + size, [part.laid_out(_run(op, part, operands)[0], dims)]
+        result = part.laid_out(_run(op, part, operands)[0], dims)
+        return [start + size, tf.maximum(failure, trace.take_failure(before)) if trace else failure], [result]
 
     def backward(state: Tensors, parts: Tensors) -> tuple[Tensors, Tensors]:
-        start, *totals = state
+        (start, *totals), before = state, len(trace.failures) if trace else 0
         gradients = dict(zip(floats, _gradients(op, *piece(start, parts[1:]), [Named(parts[0], dims)]), strict=True))
+        if trace:
+            trace.take_failure(before)  # The forward pass has made the same checks.
         totals = [total + gradients[place] for total, place in zip(totals, summed, strict=True)]
         return [start + size, *totals], [gradients[place] for place in stacked]
 
     def gradient(upstream: tf.Tensor) -> Tensors:
         start = [tf.constant(0), *(tf.zeros_like(fixed[place].tensor) for place in summed)]
         likes = [sequences[varying.index(place)] for place in stacked]
-        (_, *totals), stacks = scan(backward, start, [split(Named(upstream, dims)), *sequences], likes)
+        (_, *totals), stacks = scan(backward, start, [split(Named(upstream, dims)), *sequences], likes, unroll=False)
         gradients = dict(zip(summed, totals, strict=True))
         gradients |= {place: joined(stack, orders[place]) for place, stack in zip(stacked, stacks, strict=True)}
         return [gradients[place] for place in floats]
@@ -86,7 +90,9 @@ def _in_pieces(op: InPieces, context: Context, *inputs: Named) -> Named:
     summed, stacked = ([place for place in floats if (place in varying) == flag] for flag in (False, True))
     sequences = [split(fixed[place]) for place in varying]
     zeros = tf.zeros([count, size, *context.shape(dims[1:])])
-    _, (pieces,) = scan(forward, tf.constant(0), [zeros, *sequences], [zeros])
+    (_, failure), (pieces,) = scan(forward, [tf.constant(0)] * 2, [zeros, *sequences], [zeros], unroll=False)
+    if trace:
+        trace.failures.append(failure)
     return Named(custom_gradient(lambda *_: (joined(pieces, dims), gradient))(*_floats(values)), dims)
 
 

@@ -25,9 +25,7 @@ class CountedLoop(WhileLoop):
 
         def step(index: tf.Tensor, failure: tf.Tensor, carried: Tensors, caches: Tensors, stacks: Tensors) -> tuple:
             index, _, carried, caches, stacks, _ = self._step(index, self.limit, carried, caches, stacks, [])
-            failure = tf.maximum(failure, trace.failure(since=before))
-            del trace.failures[before:]  # They can't be read outside the step.
-            return index, failure, carried, caches, stacks
+            return index, tf.maximum(failure, trace.take_failure(before)), carried, caches, stacks
 
         carried = [context.laid_out(self.invariants[x.node.inputs[0]], self.layout(x)) for x in op.carries]
         caches = [self._empty_cache(node) for node in self.histories]

@@ -26,14 +26,22 @@ def block_of(layer: str, patterns: Sequence[str]) -> tuple[str, str] | None:
     return None
 
 
-def require_matches(patterns: Sequence[str], layers: Iterable[str]) -> None:
-    """Raise a `NetworkError` for a pattern that matches none of the layers."""
+def require_matches(patterns: Sequence[str], layers: Iterable[str], results: Iterable[Tensor]) -> None:
+    """Raise a `NetworkError` for a pattern that matches none of the layers, or part of a loop before the results."""
     if isinstance(patterns, str):
         raise NetworkError(f"recompute must be a list of patterns, such as [{patterns!r}]")
     layers = list(layers)
     for pattern in patterns:
         if not any(block_of(layer, [pattern]) for layer in layers):
             raise NetworkError(f"recompute has {pattern!r}, which matches no layer.{near_match(pattern, layers)}")
+    for node in ancestors(results) if patterns else ():
+        if isinstance(node.op, Loop) and not block_of(node.layer or "", patterns):
+            for layer in filter(None, (inner.layer for inner in node.op.body)):
+                if block := block_of(layer, patterns):
+                    raise NetworkError(
+                        f"recompute has {block[0]!r}, which matches {layer!r} in the steps of a loop."
+                        f" Only the whole loop can be recomputed: add {node.layer!r}."
+                    )
 
 
 def with_recomputation(results: list[Tensor], patterns: Sequence[str]) -> list[Tensor]:

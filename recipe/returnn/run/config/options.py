@@ -233,7 +233,7 @@ class TrainOptions(CompilingOptions, OptimizerOptions, LearningRateOptions):
             raise ConfigError("the task 'train' needs learning_rate or learning_rates")
         if self.import_model_train_epoch1 and (self.load or self.load_epoch):
             raise ConfigError("give either import_model_train_epoch1 or load")
-        require_matches(self.recompute, network.layers())
+        require_matches(self.recompute, network.layers(), network.training_tensors())
 
 
 @dataclass(frozen=True, kw_only=True)
