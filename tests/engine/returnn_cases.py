@@ -21,6 +21,7 @@ _OURS = {
     "affine", "convolve", "ctc_prefix_scores", "dot_self_attention", "lstm_recurrence", "normalize", "pad by a dim",
     "range_over_dim and sinusoids", "rec_unstack and state", "reshape", "slice_nd", "spec_augment",
 }  # fmt: skip
+_OURS |= {"best_path", "full_sum_loss"}
 # RETURNN refuses these, or fails on them.
 _OURS |= {"concat of features", "slice of the end"}
 _OURS |= {"tile of time", "top_k, computed"}

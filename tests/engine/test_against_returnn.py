@@ -18,7 +18,7 @@ def test_every_class_that_both_have_and_every_loss_is_compared():
     shared = {entry.name for name, entry in LAYER_CLASSES.items() if name in theirs}
     assert len(shared) > 50 and shared - classes_in(CASES) == set()
     losses = {layer.get("loss") for name in CASES for layer in net_of(name).values()}
-    assert LOSSES.keys() - losses == {"transducer"}  # RETURNN has none
+    assert LOSSES.keys() - losses == {"transducer", "full_sum", "fast_bw"}  # RETURNN has only the last, through RASR
 
 
 @pytest.mark.parametrize("case", [pytest.param(x, marks=pytest.mark.slow) if x in SLOW else x for x in RUNS])

@@ -20,7 +20,8 @@ from tests.support.tones import write_corpus
 @pytest.fixture
 def setup(tmp_path, monkeypatch):
     enter_setup(monkeypatch, tmp_path)
-    write_corpus(tmp_path / "tones")
+    # As in speech, a flat start learns what silence is from the margins. Without them it may take a tone for it.
+    write_corpus(tmp_path / "tones", margin=3200)
     return tmp_path
 
 
@@ -40,7 +41,8 @@ def test_from_a_flat_start_to_a_word_error_rate(setup, monkeypatch):
     assert len(lines) == 10
     for _, words in groupby(lines, key=lambda fields: fields[0]):
         for place, (_, _, start, duration, _) in enumerate(words):  # A tone lasts 0.2 s, and a pause 0.05 s.
-            assert (float(start), float(duration)) == pytest.approx((0.25 * place, 0.2), abs=0.06)
+            times = float(start), float(start) + float(duration)
+            assert times == pytest.approx((0.2 + 0.25 * place, 0.4 + 0.25 * place), abs=0.06)
 
 
 def test_the_examples_of_the_manual_make_their_jobs(setup):

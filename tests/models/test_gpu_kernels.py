@@ -86,9 +86,11 @@ def float_ops_without_gpu_kernel(graph):
 
 
 def fits(kernel, attributes):
+    def is_allowed(value, allowed):
+        return value.s in allowed.s if allowed.s else set(value.list.type or [value.type]) <= set(allowed.type)
+
     return kernel.device_type in ("GPU", "DEFAULT") and all(
-        set(attributes[c.name].list.type or [attributes[c.name].type]) <= set(c.allowed_values.list.type)
-        for c in kernel.constraint
+        is_allowed(attributes[c.name], c.allowed_values.list) for c in kernel.constraint
     )
 
 

@@ -16,8 +16,7 @@ from recipe.compat.returnn_common.shapes import boolean_mask, prev_target_seq
 from recipe.returnn import nn
 from recipe.returnn.dims import provably_equal
 from recipe.returnn.graph import core
-from recipe.returnn.graph.ops.sequences import Transducer
-from recipe.returnn.netdict.axes import feature_of
+from recipe.returnn.layers.losses.sequences import transducer_losses
 from recipe.returnn.netdict.layer import Layer
 from recipe.returnn.nn import Dim, Tensor
 from recipe.returnn.nn.dims import static
@@ -102,8 +101,7 @@ def monotonic_transducer_loss(
     """A layer class: the loss `transducer`, for each sequence."""
     if not provably_equal(contexts, positions + 1):
         raise NetworkError(f"prev_labels_spatial_dim must be {positions + 1}, not {contexts}")
-    op = Transducer(frames, contexts, feature_of(layer.input.type), positions, monotonic=True)
-    return op.outputs(layer.input, labels)[0]
+    return transducer_losses(layer, layer.input, labels, frames, contexts, monotonic=True)[0]
 
 
 @function

@@ -13,7 +13,7 @@ from recipe.returnn.backend.xla import xla_trace
 
 # An assertion can hand back only text, within TensorFlow's own message. These tags mark our part of it.
 _MESSAGE = re.compile(r"<check layer=(.*?)>(.*?)</check>", re.DOTALL)
-_FAILED_OP = re.compile(r"^(.+)\n\s*\[\[\{\{node (.+?)\}\}\]\]", re.MULTILINE)
+_FAILED_OP = re.compile(r"^(.+)\n\s*\[\[(?:\{\{function_node \S+?\}\})?\{\{node (.+?)\}\}\]\]", re.MULTILINE)
 
 
 def require_same_lengths(

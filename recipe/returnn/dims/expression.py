@@ -12,8 +12,6 @@ from functools import lru_cache
 from math import gcd, lcm
 from typing import Any
 
-import numpy as np
-
 
 @dataclass(frozen=True, slots=True)
 class Symbol:
@@ -141,6 +139,8 @@ class Expression:
 
     def largest(self, limits: Mapping[Symbol, int]) -> int:
         """A value that it doesn't exceed while each symbol is at most its limit."""
+        import numpy as np  # Small jobs import dims, and must start without NumPy.
+
         rising = _collect((monomial, factor) for monomial, factor in self.terms if factor > 0 or not monomial)
         symbols = set(self.symbols())
         if rising == self or len(symbols) > 1:
