@@ -64,7 +64,7 @@ def measure(work: Callable[[Path], None], folder: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--words", type=int, default=7_200_000, metavar="N", help="the length of the text")
+    parser.add_argument("--words", type=int, default=7_500_000, metavar="N", help="the length of the text")
     parser.add_argument("--graph", action="store_true", help="make the decoding graph too")
     arguments = parser.parse_args()
     # Each step has a fresh process, so that its peak memory is its own.

@@ -42,8 +42,8 @@ def positional_convolution() -> tuple[Network, Batch]:
 
 CASES = {
     "transducer": (partial(recognizer, partial(asr.ConformerTransducer, num_layers=2, dim=144), 10_000, 8, 35), []),
-    "librispeech": (partial(recognizer, librispeech.MODEL, 1000, 4, 15), []),
-    "librispeech_recomputed": (partial(recognizer, librispeech.MODEL, 1000, 4, 15), ["encoder.layers.*"]),
+    "librispeech": (partial(recognizer, librispeech.MODEL, 1000, 12, 15), []),
+    "librispeech_recomputed": (partial(recognizer, librispeech.MODEL, 1000, 12, 15), ["encoder.layers.*"]),
     "grouped_convolution": (positional_convolution, []),
 }
 

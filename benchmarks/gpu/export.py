@@ -25,13 +25,17 @@ from recipe.returnn.run.train.optimization.compiled_steps import StepParts
 def stablehlo(model: Model, batch: Batch) -> bytes:
     """The training's own compiled gradients. It takes the parameters and then the batch, each sorted by name."""
     parts, feed = StepParts(model, adamw(model)), model.feed(batch, batch)
-    whole_batch = tf.constant(0, tf.int64), tf.constant(0), tf.constant(1.0), {}
+
+    def whole_batch() -> tuple:
+        """Made within the trace, these are constants. Made outside, they would be further arguments."""
+        return tf.constant(0, tf.int64), tf.constant(0), tf.constant(1.0), {}
+
     with mock.patch.object(devices, "on_gpu", lambda: True):  # so that loops are unrolled as they are for a GPU
-        step, _ = parts.gradients.traced(model, feed, own_capacity(model.network.inputs, batch, batch), *whole_batch)
+        step, _ = parts.gradients.traced(model, feed, own_capacity(model.network.inputs, batch, batch), *whole_batch())
 
     @tf.function(jit_compile=True, autograph=False)
     def run(params: dict[str, tf.Tensor], feed: dict) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        results = parts.vector.unpack(step(params, feed, tf.constant(feed["data"][1].shape[0]), *whole_batch)[0])
+        results = parts.vector.unpack(step(params, feed, tf.constant(feed["data"][1].shape[0]), *whole_batch())[0])
         return results["objective"], tf.nest.flatten(results["gradients"])
 
     arguments = tf.nest.map_structure(tf.convert_to_tensor, (model.get_params(), feed))
