@@ -101,7 +101,7 @@ def monotonic_transducer_loss(
     """A layer class: the loss `transducer`, for each sequence."""
     if not provably_equal(contexts, positions + 1):
         raise NetworkError(f"prev_labels_spatial_dim must be {positions + 1}, not {contexts}")
-    return transducer_losses(layer, layer.input, labels, frames, contexts, monotonic=True)[0]
+    return transducer_losses(layer, layer.input, labels, frames, contexts, positions, monotonic=True)[0]
 
 
 @function

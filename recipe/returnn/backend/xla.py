@@ -50,14 +50,6 @@ class XlaTrace:
         """The number of a check that fails, or 0."""
         return tf.reduce_max(tf.stack([0, *self.failures]))
 
-    def take_failure(self, since: int) -> tf.Tensor:
-        """Like `failure`, for the entries of `failures` from `since` on, which it removes.
-
-        The checks in a loop's step can't be read outside it, so the loop must carry their outcome.
-        """
-        self.failures, taken = self.failures[:since], self.failures[since:]
-        return tf.reduce_max(tf.stack([0, *taken]))
-
 
 _CURRENT: ContextVar[XlaTrace | None] = ContextVar("xla_trace", default=None)
 
@@ -74,3 +66,19 @@ def tracing_for_xla(trace: XlaTrace | None) -> Iterator[None]:
         yield
     finally:
         _CURRENT.reset(token)
+
+
+@contextmanager
+def step_failures() -> Iterator[list[tf.Tensor]]:
+    """Gives the `failures` of the checks within the block, and keeps them out of the trace's. Op by op there are none.
+
+    The checks in a loop's step can't be read outside it, so the loop must carry their outcome.
+    """
+    if (trace := xla_trace()) is None:
+        yield []
+        return
+    outer, trace.failures = trace.failures, []
+    try:
+        yield trace.failures
+    finally:
+        trace.failures = outer

@@ -11,6 +11,7 @@ from recipe.returnn.backend.devices import on_gpu
 from recipe.returnn.backend.kernels.scan import scan
 from recipe.returnn.backend.named import Named
 from recipe.returnn.backend.scopes import custom_gradient
+from recipe.returnn.backend.xla import step_failures
 from recipe.returnn.graph.ops.subgraphs import InPieces, Recomputed
 
 Tensors = list[tf.Tensor]
@@ -45,7 +46,7 @@ def _after(first: Sequence[tf.Tensor], tensors: Tensors) -> Tensors:
 @lowers(InPieces)
 def _in_pieces(op: InPieces, context: Context, *inputs: Named) -> Named:
     length, dims = context.size(op.dim), (op.dim, *(dim for dim in op.results[0].dims if dim != op.dim))
-    (count, size), trace = _pieces(op, context), context.xla
+    count, size = _pieces(op, context)
     varying = [place for place, x in enumerate(inputs) if op.dim in x.dims]
     # With the dim outermost, a piece is a view of its input.
     orders = [(op.dim, *x.others(op.dim)) if op.dim in x.dims else x.dims for x in inputs]
@@ -65,16 +66,17 @@ def _in_pieces(op: InPieces, context: Context, *inputs: Named) -> Named:
         return context.of_piece(op.dim, start, size), operands
 
     def forward(state: Tensors, parts: Tensors) -> tuple[Tensors, Tensors]:
-        (start, failure), before = state, len(trace.failures) if trace else 0
-        part, operands = piece(start, parts[1:])
-        result = part.laid_out(_run(op, part, operands)[0], dims)
-        return [start + size, tf.maximum(failure, trace.take_failure(before)) if trace else failure], [result]
+        start, failure = state
+        with step_failures() as failures:
+            part, operands = piece(start, parts[1:])
+            result = part.laid_out(_run(op, part, operands)[0], dims)
+        return [start + size, tf.reduce_max([failure, *failures])], [result]
 
     def backward(state: Tensors, parts: Tensors) -> tuple[Tensors, Tensors]:
-        (start, *totals), before = state, len(trace.failures) if trace else 0
-        gradients = dict(zip(floats, _gradients(op, *piece(start, parts[1:]), [Named(parts[0], dims)]), strict=True))
-        if trace:
-            trace.take_failure(before)  # The forward pass has made the same checks.
+        start, *totals = state
+        with step_failures():  # The forward pass has made the same checks.
+            found = _gradients(op, *piece(start, parts[1:]), [Named(parts[0], dims)])
+        gradients = dict(zip(floats, found, strict=True))
         totals = [total + gradients[place] for total, place in zip(totals, summed, strict=True)]
         return [start + size, *totals], [gradients[place] for place in stacked]
 
@@ -91,8 +93,8 @@ def _in_pieces(op: InPieces, context: Context, *inputs: Named) -> Named:
     sequences = [split(fixed[place]) for place in varying]
     zeros = tf.zeros([count, size, *context.shape(dims[1:])])
     (_, failure), (pieces,) = scan(forward, [tf.constant(0)] * 2, [zeros, *sequences], [zeros], unroll=False)
-    if trace:
-        trace.failures.append(failure)
+    if context.xla:
+        context.xla.failures.append(failure)
     return Named(custom_gradient(lambda *_: (joined(pieces, dims), gradient))(*_floats(values)), dims)
 
 

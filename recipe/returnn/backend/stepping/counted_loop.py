@@ -5,6 +5,7 @@ import tensorflow as tf
 from recipe.returnn.backend.context import Context
 from recipe.returnn.backend.named import Named, select
 from recipe.returnn.backend.stepping.while_loop import Tensors, WhileLoop
+from recipe.returnn.backend.xla import step_failures
 from recipe.returnn.graph.core import Node, Tensor
 from recipe.returnn.graph.ops.loops import History, Loop
 
@@ -21,11 +22,11 @@ class CountedLoop(WhileLoop):
     def run(self) -> tuple[Named, ...]:
         op, context, trace = self.op, self.context, self.context.xla
         assert trace is not None and self.capacity is not None
-        before = len(trace.failures)
 
         def step(index: tf.Tensor, failure: tf.Tensor, carried: Tensors, caches: Tensors, stacks: Tensors) -> tuple:
-            index, _, carried, caches, stacks, _ = self._step(index, self.limit, carried, caches, stacks, [])
-            return index, tf.maximum(failure, trace.take_failure(before)), carried, caches, stacks
+            with step_failures() as failures:
+                index, _, carried, caches, stacks, _ = self._step(index, self.limit, carried, caches, stacks, [])
+            return index, tf.reduce_max([failure, *failures]), carried, caches, stacks
 
         carried = [context.laid_out(self.invariants[x.node.inputs[0]], self.layout(x)) for x in op.carries]
         caches = [self._empty_cache(node) for node in self.histories]

@@ -72,10 +72,10 @@ def unnormalized_ctc(
 
 
 def transducer_losses(
-    layer: Layer, logits: Tensor, target: Tensor, frames: Dim, contexts: Dim, monotonic: bool
+    layer: Layer, logits: Tensor, target: Tensor, frames: Dim, contexts: Dim, positions: Dim, monotonic: bool
 ) -> tuple[Tensor, ...]:
     """Each sequence's loss, and whether it has an alignment. `contexts` counts the labels so far."""
-    positions, classes, ways = _time(target, "the target"), feature_of(logits.type), layer.dim("blank-or-label", 2)
+    classes, ways = feature_of(logits.type), layer.dim("blank-or-label", 2)
     following = F.cast(F.take(target, positions, F.positions(contexts, target)), "int32")
     labels = F.where(F.equal(F.positions(ways, logits), 0), classes.fixed_size - 1, following)
     return Transducer(frames, contexts, ways, positions, monotonic).outputs(LogProbs(classes)(logits, labels), target)
@@ -100,8 +100,8 @@ def transducer(
     if len(times) != 2 or not provably_equal(times[1], positions + 1):
         raise NetworkError(f"a transducer needs a dim of frames and the dim {positions + 1}, unlike {x.type}")
     logits = x if prediction.is_logits or output_in_log_space else F.safe_log(x)
-    frames, contexts = times
-    losses, feasible = transducer_losses(prediction.layer, logits, target, frames, contexts, topology == "monotonic")
+    (frames, contexts), monotonic = times, topology == "monotonic"
+    losses, feasible = transducer_losses(prediction.layer, logits, target, frames, contexts, positions, monotonic)
     return Loss(total(losses), None, total(F.length(positions, target)), total(F.negation(feasible)))
 
 
