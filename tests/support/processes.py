@@ -164,7 +164,7 @@ def error_at(target, call):
 
 
 def record_reads(path):
-    """A hook: appends the tags of each training batch that the process reads to a file."""
+    """A hook: appends the tags of each training batch that the process reads to a file, in no fixed order."""
 
     def record(loader, indices):
         if loader.name == "train":

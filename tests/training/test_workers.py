@@ -75,10 +75,14 @@ def test_two_workers_train_as_one_does_and_see_each_sequence_once(tmp_path, alon
     config = write_config(tmp_path, **settings, num_replicas=2)
     assert_ended(processes.start_workers(config, *([(record_reads, tmp_path / name)] for name in "ab")), 0, 0)
     assert_close(checkpoint(tmp_path, 3), expected)
-    # The first read is a check of the format. For each epoch's last batch, the second worker has only a stand-in.
+    # The first read is a check of the format. The others run in several threads, so they come in any order.
     first, second = ((tmp_path / name).read_text().splitlines()[1:] for name in "ab")
-    assert second[3::4] == first[3::4]
-    del second[3::4]
+    assert len(first) == len(second) == 12
+    # Each epoch's last batch has one sequence, which the second worker reads only as a stand-in.
+    stand_ins = [batch for batch in first if " " not in batch]
+    assert len(stand_ins) == 3
+    for batch in stand_ins:
+        second.remove(batch)
     assert sorted(" ".join(first + second).split()) == sorted(utterances(39, seed=0))
     assert not [name for name in os.listdir(tmp_path / "models") if name.startswith(".")]
 
