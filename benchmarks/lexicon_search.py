@@ -54,7 +54,7 @@ Search = Callable[[Sequence[np.ndarray], Sequence[tuple]], list[Result]]
 
 def forward(runner: ModelRunner, manifest: str) -> Split:
     utterances, rate = list(read_manifest(manifest)), runner.model.features.sample_rate
-    outputs = [runner.log_probs(np.concatenate(list(read_utterance(each, rate)))) for each in utterances]
+    outputs = [runner.log_probs([np.concatenate(list(read_utterance(each, rate)))])[0] for each in utterances]
     return Split([each.text for each in utterances], outputs, sum(each.duration for each in utterances))
 
 

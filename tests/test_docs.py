@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from docs import api
 from recipe import asr
 from recipe.models.networks import search_net, training_net
 from recipe.returnn import nn
@@ -20,6 +21,10 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def test_the_layer_reference_is_what_the_code_declares():
     assert (ROOT / "docs/layer-reference.md").read_text() == reference() + "\n"
+
+
+def test_the_api_reference_is_what_the_docstrings_say():
+    assert (ROOT / "docs/api.md").read_text() == api.reference() + "\n"
 
 
 @pytest.mark.parametrize("page", ["layers.md", "loops.md"])
@@ -54,6 +59,19 @@ def test_the_examples_of_experiments_make_their_jobs(tmp_path, monkeypatch):
     exec("\n".join(examples("experiments.md")), {"corpus": asr.get_corpus(tmp_path / "tones")})
     outputs = "mine/report.html mine/ctc+lm/model mine/longer/epochs.json sizes/results.json mine/lm/perplexity.dev"
     assert set(outputs.split()) <= targets.outputs.keys()
+
+
+def test_the_examples_of_fine_tuning_and_scoring_make_their_jobs(tmp_path, monkeypatch):
+    enter_setup(monkeypatch, tmp_path)
+    write_corpus(tmp_path / "tones")
+    (tmp_path / "test.ctm").touch()
+    (tuning,), (scoring,) = (
+        examples("fine-tuning.md"),
+        [each for each in examples("scoring.md") if "score_output" in each],
+    )
+    code = tuning.replace("facebook/wav2vec2-base-960h", str(ROOT / "tests/pretrained/tiny/base")) + scoring
+    exec(code, {"corpus": asr.get_corpus(tmp_path / "tones")})
+    assert {"mine/report.html", "mine/tuned/model", "kaldi/test.alignments.txt"} <= targets.outputs.keys()
 
 
 def test_a_layer_class_can_be_registered_as_the_first_release_showed():

@@ -12,11 +12,12 @@ Example:
 from recipe.asr.corpus import Corpus, get_corpus
 from recipe.asr.data import Data, Datasets, parallel_text, prepare
 from recipe.asr.decoders import BeamSearch, CtcDecoder, Decoder, NetDictSearch, Scales, Search, SearchRequest
+from recipe.asr.frame_searches import CtcSearch, LexiconSearch
 from recipe.asr.hybrid import Alignment, HybridSystem, align, train_aligner, train_hybrid
-from recipe.asr.lexicon_search import LexiconSearch
 from recipe.asr.models import Lm, Model
-from recipe.asr.presets import Preset, preset_for
-from recipe.asr.recognition import Recognition, recognize, report
+from recipe.asr.presets import FineTuningPreset, Preset, fine_tuning_preset, preset_for
+from recipe.asr.pretrained import Pretrained, fine_tune, get_pretrained
+from recipe.asr.recognition import Recognition, export_onnx, recognize, report, score_output
 from recipe.asr.resources import Resources
 from recipe.asr.synthesis import TrainedSynthesizer, speak, synthesize, train_synthesizer
 from recipe.asr.systems import System, TrainedLm, continue_training, train, train_lm
@@ -31,13 +32,20 @@ from recipe.models.hybrid import AcousticModel, BlstmHybrid, FeedForwardHybrid
 from recipe.models.language_models import LanguageModel, LstmLm, TransformerLm
 from recipe.models.recognizer import CtcRecognizer, LevelNorm, Recognizer
 from recipe.models.synthesis import ConvSynthesizer, MakeSynthesizer, Synthesizer
+from recipe.models.wav2vec2 import Wav2Vec2Attention, Wav2Vec2Transducer
+from recipe.returnn.run.config.options import ParamGroup
+from recipe.speech.audio.augmentation_options import Augmentation
 from recipe.speech.frontends import Frontend
+from recipe.speech.frontends.dataset import AudioDataset
 from recipe.speech.frontends.log_mel import LogMel
 from recipe.speech.hmm.topology import Transitions
+from recipe.speech.scoring.normalizer import Normalizer
 
 __all__ = [
     "AcousticModel",
     "Alignment",
+    "AudioDataset",
+    "Augmentation",
     "BeamSearch",
     "BlstmHybrid",
     "Bpe",
@@ -51,10 +59,12 @@ __all__ = [
     "Corpus",
     "CtcDecoder",
     "CtcRecognizer",
+    "CtcSearch",
     "Data",
     "Datasets",
     "Decoder",
     "FeedForwardHybrid",
+    "FineTuningPreset",
     "Frontend",
     "HybridSystem",
     "Labels",
@@ -69,7 +79,10 @@ __all__ = [
     "Model",
     "NetDictSearch",
     "Ngram",
+    "Normalizer",
+    "ParamGroup",
     "Preset",
+    "Pretrained",
     "Recognition",
     "Recognizer",
     "Resources",
@@ -86,11 +99,17 @@ __all__ = [
     "TransformerLm",
     "Transitions",
     "Unigram",
+    "Wav2Vec2Attention",
+    "Wav2Vec2Transducer",
     "align",
     "continue_training",
+    "export_onnx",
+    "fine_tune",
+    "fine_tuning_preset",
     "get_corpus",
     "get_lexicon",
     "get_ngram",
+    "get_pretrained",
     "lexicon_for",
     "parallel_text",
     "pick_best_epoch",
@@ -98,6 +117,7 @@ __all__ = [
     "preset_for",
     "recognize",
     "report",
+    "score_output",
     "speak",
     "spell",
     "sweep",

@@ -1,16 +1,21 @@
 """Checks of the steps' arguments, so that a slip in an experiment gets a sentence and not a traceback."""
 
+import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields
+from pathlib import Path
 from reprlib import repr as short_repr
 
-from recipe.base.errors import BoulderError, ConfigError, near_match
+from recipe.base.errors import BoulderError, ConfigError, DataError, near_match
 from recipe.base.options import check_option
 from recipe.compat.configs.translation import TRANSLATED_KEYS
 from recipe.returnn.run.config.options import TASKS
 from recipe.speech.manifest import SPLITS
 from recipe.tasks.config import UNHASHED_KEYS
-from recipe.workflow import DelayedBase, tk
+from recipe.workflow import DelayedBase, gs, input_path, tk
+
+# A file of yours, which counts in job ids by its content, or the output of a job.
+File = str | os.PathLike[str] | tk.Path
 
 
 def require(name: str, value: object, kind: type, such_as: str) -> None:
@@ -60,3 +65,14 @@ def refuse_settings(settings: Mapping[str, object], keys: Collection[str], reaso
     """Raises if the user's further config keys have one of `keys`, whose value the step would replace."""
     if taken := sorted(settings.keys() & set(keys)):
         raise ConfigError(f"settings cannot have {taken[0]!r}, which {reason}")
+
+
+def input_file(name: str, file: object) -> tk.Path:
+    """The argument `name`, a `File`, as the input of a job."""
+    if isinstance(file, tk.Path):
+        return file
+    if not isinstance(file, str | os.PathLike):
+        raise ConfigError(f"{name} must be the name of a file or a job's output, not {file!r:.80}")
+    if Path(gs.BASE_DIR, os.path.expanduser(file)).is_dir():
+        raise DataError(f"{file}: is a folder, but {name} must be a file")
+    return input_path(file)

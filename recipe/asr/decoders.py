@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from recipe.asr.arguments import check_fields, refuse_settings, request_output, require, require_keys_of_task
 from recipe.asr.corpus import Corpus
-from recipe.asr.data import extract_features, hdf_dataset
 from recipe.asr.hybrid import HybridSystem
 from recipe.asr.models import has_choice
 from recipe.asr.resources import Resources
-from recipe.asr.systems import System, TrainedLm, recognizer_keys, require_unchanged_model
+from recipe.asr.systems import Searchable, TrainedLm, recognizer_keys, require_unchanged_model
 from recipe.asr.words import Lexicon, Ngram
 from recipe.base.errors import ConfigError
 from recipe.base.options import Count
@@ -22,6 +21,7 @@ from recipe.models.encoders import NetDict
 from recipe.models.networks import LM_NAME, MakeLanguageModel, MakeRecognizer, ctc_net, search_net
 from recipe.returnn.identity.frozen import Frozen
 from recipe.speech.decoding.hotwords import Hotwords, checked_hotwords
+from recipe.speech.frontends.pretrained import Waveform
 from recipe.speech.fusion.network import with_scorer, without_scorer
 from recipe.speech.fusion.scorer import load_scorer
 from recipe.tasks.config import ReturnnConfig
@@ -53,7 +53,7 @@ class SearchRequest:
     """
 
     name: str
-    system: System
+    system: Searchable
     corpus: Corpus
     splits: Sequence[str]
     resources: Resources
@@ -61,7 +61,7 @@ class SearchRequest:
 
     def dataset(self, split: str) -> Mapping[str, object]:
         """The options of a dataset that has a split's features, from the system's own front end."""
-        return hdf_dataset(extract_features(getattr(self.corpus, split), self.system.frontend))
+        return self.system.data.dataset(getattr(self.corpus, split))
 
 
 @dataclass(frozen=True)
@@ -124,13 +124,14 @@ class BeamSearch:
         _check_shared_fields(self)
 
     def search(self, request: SearchRequest) -> Search:
-        system, lm = _not_hybrid(request.system), None
+        system, lm = not_hybrid(request.system), None
         if self.lm is not None:
             _require_same_labels(self.lm, system)
             require_unchanged_model(self.lm)
             lm = _module(self.lm.model, "BeamSearch"), self.lm.checkpoint
         model = _module(system.model, "BeamSearch")
-        config = beam_search_config(model, system.data.extern_data, self.beam_size, lm, self.settings)
+        settings = {**_batching(system), **self.settings}
+        config = beam_search_config(model, system.data.extern_data, self.beam_size, lm, settings)
         return _search_in_engine(request, config, self)
 
 
@@ -162,7 +163,7 @@ class NetDictSearch:
         _check_shared_fields(self)
 
     def search(self, request: SearchRequest) -> Search:
-        system, keys = _not_hybrid(request.system), dict[str, object]()
+        system, keys = not_hybrid(request.system), dict[str, object]()
         if not isinstance(system.model, Mapping):
             raise ConfigError(f"NetDictSearch is for a net dict, but {system.model_name} is a module. Use BeamSearch.")
         keys["network"] = network = system.config.get("network") if self.network is None else self.network
@@ -201,11 +202,10 @@ class CtcDecoder(ABC):
         """
 
     def search(self, request: SearchRequest) -> Search:
-        system = _not_hybrid(request.system)
+        system = not_hybrid(request.system)
         if request.num_shards != 1:
             raise ConfigError("a CtcDecoder takes no num_shards")
-        config = ReturnnConfig(recognizer_keys(ctc_net, _module(system.model, "a CtcDecoder"), system.data.extern_data))
-        hypotheses = {}
+        config, hypotheses = ctc_config(system), {}
         for split in request.splits:
             dataset = request.dataset(split)
             forward = ReturnnForwardJob(dataset, system.checkpoint, config, **request.resources.job_arguments)
@@ -213,6 +213,17 @@ class CtcDecoder(ABC):
             job = DecodeJob(forward.out_default_hdf, system.data.labels.vocab, Frozen(self))
             hypotheses[split] = job.add_alias(f"{request.name}/search-{split}").out_search_file
         return Search(hypotheses)
+
+
+def ctc_config(system: Searchable) -> ReturnnConfig:
+    """The config whose forward task gives the CTC log-probabilities of a module."""
+    keys = recognizer_keys(ctc_net, _module(system.model, "a CtcDecoder"), system.data.extern_data)
+    return ReturnnConfig({**keys, **_batching(system)})
+
+
+def _batching(system: Searchable) -> dict[str, int]:
+    """The engine's default batch size is for frames of 10 ms, and would give each waveform a batch of its own."""
+    return {"batch_size": 20 * system.frontend.sample_rate} if isinstance(system.frontend, Waveform) else {}
 
 
 def beam_search_config(
@@ -276,7 +287,7 @@ def _search_in_engine(request: SearchRequest, config: ReturnnConfig, decoder: Be
     return Search(hypotheses, plain, decoder={"kind": "fusion", **words})
 
 
-def _not_hybrid(system: System) -> System:
+def not_hybrid(system: Searchable) -> Searchable:
     if isinstance(system, HybridSystem):
         raise ConfigError(f"{system.name!r} is a hybrid system. Search it with LexiconSearch.")
     return system
@@ -288,7 +299,7 @@ def _module(model: Any, decoder: str) -> Any:
     return model
 
 
-def _require_same_labels(lm: TrainedLm, system: System) -> None:
+def _require_same_labels(lm: TrainedLm, system: Searchable) -> None:
     require("lm", lm, TrainedLm, "what train_lm gives")
     if lm.data.labels.vocab != system.data.labels.vocab:
         raise ConfigError(f"the language model {lm.name!r} has other labels than the system {system.name!r}")

@@ -115,7 +115,7 @@ def train_aligner(
     Example:
         aligner = asr.train_aligner("aligner", data, asr.lexicon_for(corpus))
     """
-    require("data", data, Data, "what prepare gives")
+    _require_stored(data)
     require("lexicon", lexicon, Lexicon, "what lexicon_for or get_lexicon gives")
     require("transitions", transitions, Transitions, "a Transitions(...)")
     if isinstance(model, Mapping):
@@ -245,7 +245,7 @@ def train_hybrid(
         model = partial(asr.BlstmHybrid, num_layers=2, dim=128)
         system = asr.train_hybrid("blstm", model, data, asr.align(aligner, data), asr.Training(epochs=10))
     """
-    require("data", data, Data, "what prepare gives")
+    _require_stored(data)
     require("alignment", alignment, Alignment, "what align gives")
     check_model(model, ("features", "labels"))
     aligner, manifests = alignment.system, manifests_of(data.corpus, data.speeds)
@@ -304,3 +304,9 @@ def _best_path_config(config: ReturnnConfig) -> ReturnnConfig:
 def _framing(frontend: Frontend) -> dict[str, float]:
     """The step and the window in seconds. Other front ends don't tell theirs."""
     return {"step": frontend.step_ms / 1000, "window": frontend.window_ms / 1000} if type(frontend) is LogMel else {}
+
+
+def _require_stored(data: Data) -> None:
+    require("data", data, Data, "what prepare gives")
+    if not data.features:
+        raise ConfigError("a hybrid HMM needs stored features, so prepare its data without on_the_fly and augmentation")

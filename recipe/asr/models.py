@@ -53,7 +53,7 @@ def check_model(model: Callable[..., nn.Module] | NetDict, dims: Sequence[str], 
     if not callable(model) or isinstance(model, nn.Module):
         raise ConfigError(f"model must be a class, such as partial(ConvCtc, dim=192), or a net dict, not {model!r}")
     bound = model if isinstance(model, partial) else partial(model)
-    name, parameters = name_of(model, "the model"), _parameters(bound.func)
+    name, parameters = name_of(model, "the model"), options_of(bound.func)
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     if not takes_any and (unknown := sorted(bound.keywords.keys() - parameters.keys())):
         raise ConfigError(f"{name} has no option {unknown[0]!r}.{near_match(unknown[0], [*parameters, *also_known])}")
@@ -69,7 +69,7 @@ def check_model(model: Callable[..., nn.Module] | NetDict, dims: Sequence[str], 
             check_option(option, value, Natural if annotation is int else annotation, name)
 
 
-def _parameters(make: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+def options_of(make: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     """Its arguments by name. `**options: Unpack[Options]` stands for the keys of that `TypedDict`."""
     parameters = dict(inspect.signature(make).parameters)
     for each in list(parameters.values()):

@@ -1,22 +1,26 @@
 """Decoding and scoring a corpus with a system, and the report on several such recognitions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from recipe.asr.arguments import request_output, require, require_name, require_splits
+from recipe.asr.arguments import File, input_file, request_output, require, require_name, require_splits
 from recipe.asr.corpus import Corpus
-from recipe.asr.data import Data, extract_features
+from recipe.asr.data import Data, same_frontend
 from recipe.asr.decoders import Decoder, Search, SearchRequest
+from recipe.asr.pretrained import Pretrained
 from recipe.asr.resources import Resources
-from recipe.asr.systems import System, require_unchanged_model
+from recipe.asr.systems import Searchable, System, require_unchanged_model
 from recipe.asr.words import Lexicon
 from recipe.base.errors import ConfigError
-from recipe.speech.frontends.log_mel import LogMel
+from recipe.base.options import check_option
+from recipe.speech.frontends.known import is_known
+from recipe.speech.scoring.foreign import format_of
+from recipe.speech.scoring.normalizer import Normalizer
 from recipe.tasks.lexicon import OutOfVocabularyJob
 from recipe.tasks.report import ReportJob
 from recipe.tasks.results import ResultsJob
-from recipe.tasks.scoring import ScoreJob
-from recipe.tasks.transcription import ExportModelJob
+from recipe.tasks.scoring import ImportHypothesesJob, ScoreJob
+from recipe.tasks.transcription import ExportModelJob, ExportOnnxJob
 from recipe.workflow import tk
 
 
@@ -26,7 +30,7 @@ class Recognition:
 
     Attributes:
         name: Its folder below `alias/` and `output/`.
-        system: What was searched.
+        system: What was searched. None for another system's output.
         corpus: The speech.
         hypotheses: For each split, a file with a Python dict from utterance id to text.
         scores: For each split, a JSON file with the counts of errors.
@@ -34,10 +38,11 @@ class Recognition:
         model: The exported model, for `boulder transcribe`, if there is one.
         lexicon: The words that the decoder could find, if they were limited.
         oov: With a lexicon, for each split the percentage of the running words that it lacks.
+        normalizer: What was done to both texts before they were compared.
     """
 
     name: str
-    system: System
+    system: Searchable | None
     corpus: Corpus
     hypotheses: Mapping[str, tk.Path]
     scores: Mapping[str, tk.Path]
@@ -45,15 +50,17 @@ class Recognition:
     model: tk.Path | None
     lexicon: Lexicon | None = None
     oov: Mapping[str, tk.Variable] = field(default_factory=dict)
+    normalizer: Normalizer | None = None
 
 
 def recognize(
-    system: System,
+    system: System | Pretrained,
     data: Data | Corpus,
     decoder: Decoder,
     *,
     name: str | None = None,
     splits: Sequence[str] = ("dev", "test"),
+    normalizer: Normalizer | None = None,
     export: bool = True,
     resources: Resources | None = None,
     num_shards: int = 1,
@@ -61,28 +68,32 @@ def recognize(
     """Decodes and scores speech, and asks for `output/NAME/SPLIT.alignments.txt` and `output/NAME/model`.
 
     Args:
-        system: What `train` gave.
+        system: What `train`, `fine_tune` or `get_pretrained` gave.
         data: What `prepare` gave, or any corpus. Its features come from the system's own front end.
         decoder: Such as `BeamSearch(8)`.
         name: The folder below `alias/` and `output/`, by default the system's. Each recognition needs its own.
         splits: The sets to decode.
-        export: Whether to export the model. That needs the front end `LogMel`, and a decoder that is not your code.
+        normalizer: Makes references and hypotheses alike before they are scored, such as `Normalizer()`.
+        export: Whether to export the model. That needs a front end and a decoder that are not your own code.
         resources: What each search asks for.
         num_shards: Into how many parallel tasks to cut each set. The result is the same.
 
     Example:
         asr.recognize(system, data, asr.BeamSearch(12, lm=lm), name="conv+lm")
     """
-    require("system", system, System, "what train gives")
+    if isinstance(system, Pretrained):
+        searched = system.for_search(_corpus_of(data))
+    else:
+        require("system", searched := system, System, "what train or get_pretrained gives")
+        require_unchanged_model(system)
     require("decoder", decoder, Decoder, "a decoder, such as BeamSearch(8)")
     require_splits(splits)
-    name, corpus = system.name if name is None else name, _corpus_of(data, system)
+    name, corpus = system.name if name is None else name, _corpus_of(data, searched)
     require_name(name)
     require("resources", resources or Resources(), Resources, "a Resources(...)")
-    require_unchanged_model(system)
     request = SearchRequest(
         name=name,
-        system=system,
+        system=searched,
         corpus=corpus,
         splits=splits,
         resources=resources or Resources(),
@@ -90,27 +101,79 @@ def recognize(
     )
     search = decoder.search(request)
     require(f"the result of {type(decoder).__name__}.search", search, Search, "a Search(...)")
-    scoring = {split: score(name, split, search.hypotheses[split], getattr(corpus, split)) for split in splits}
-    return Recognition(
-        name=name,
-        system=system,
-        corpus=corpus,
+    return replace(
+        _scored(name, corpus, {split: search.hypotheses[split] for split in splits}, normalizer),
+        system=searched,
         hypotheses=search.hypotheses,
-        scores={split: job.out_score for split, job in scoring.items()},
-        wer={split: job.out_wer for split, job in scoring.items()},
         model=_export(request, search) if export else None,
         lexicon=search.lexicon,
         oov={} if search.lexicon is None else _out_of_vocabulary(request, search.lexicon),
     )
 
 
-def report(name: str, recognitions: Sequence[Recognition] | Mapping[str, Recognition]) -> None:
+def export_onnx(recognition: Recognition, *, int8: bool = False) -> tk.Path:
+    """Exports a CTC or hybrid system with its decoder for ONNX Runtime, as `output/NAME/onnx` or `onnx-int8`.
+
+    Args:
+        recognition: What `recognize` gave.
+        int8: Whether to quantise the weights, to a quarter of their size.
+
+    Example:
+        asr.export_onnx(asr.recognize(system, data, asr.BeamSearch(8)), int8=True)
+    """
+    require("recognition", recognition, Recognition, "what recognize gives")
+    if recognition.model is None:
+        raise ConfigError(f"{recognition.name!r} has no exported model. See the argument export of recognize.")
+    folder = "onnx-int8" if check_option("int8", int8, bool) else "onnx"
+    job = ExportOnnxJob(recognition.model, int8=int8).add_alias(f"{recognition.name}/{folder}")
+    request_output(recognition.name, folder, job.out_model)
+    return job.out_model
+
+
+def score_output(
+    name: str,
+    data: Data | Corpus,
+    *,
+    dev: File | None = None,
+    test: File | None = None,
+    normalizer: Normalizer | None = None,
+) -> Recognition:
+    """Scores what another recogniser made of a corpus, so that `report` can compare it with ours.
+
+    Args:
+        name: The folder below `alias/` and `output/`, and the system's name in the report.
+        data: What `get_corpus` or `prepare` gave.
+        dev: Its output for the dev set: a `.ctm` file, a `.jsonl` file, or text with an utterance on each line.
+        test: Likewise for the test set.
+        normalizer: As for `recognize`.
+
+    Example:
+        asr.report("compare", [ours, asr.score_output("kaldi", corpus, test="kaldi/test.ctm")])
+    """
+    require_name(name)
+    corpus, files = (
+        _corpus_of(data),
+        {split: file for split, file in (("dev", dev), ("test", test)) if file is not None},
+    )
+    if not files:
+        raise ConfigError("score_output needs a file as dev= or test=")
+    hypotheses = {
+        split: ImportHypothesesJob(
+            path := input_file(split, file), getattr(corpus, split), format_of(path.get_path())
+        ).out_search_file
+        for split, file in files.items()
+    }
+    return _scored(name, corpus, hypotheses, normalizer)
+
+
+def report(name: str, recognitions: Sequence[Recognition] | Mapping[str, Recognition], *, advice: str = "") -> None:
     """Asks for `output/NAME/results.json`, `summary.txt` and `report.html`, which compare the recognitions.
 
     Args:
         name: The folder below `output/`.
         recognitions: What `recognize` gave. A dict says what to call each in the tables. In a list, each is called
             by its name without `NAME/`, or by its model's class if its name is NAME itself.
+        advice: A sentence for the end of the summary, if even the best system has a WER above 20 %.
 
     Example:
         asr.report("compare", [with_lm, without_lm])
@@ -121,6 +184,10 @@ def report(name: str, recognitions: Sequence[Recognition] | Mapping[str, Recogni
         raise ConfigError(f"the report {name!r} needs at least one recognition")
     for recognition in rows.values():
         require("each recognition", recognition, Recognition, "what recognize gives")
+    (first, one), *others = rows.items()
+    for title, other in others:
+        if other.normalizer != one.normalizer and other.corpus == one.corpus:
+            raise ConfigError(f"{first!r} and {title!r} have different normalizers, so their errors can't be compared")
     corpora = [each.corpus for each in rows.values()]
     request_report(
         name,
@@ -128,6 +195,7 @@ def report(name: str, recognitions: Sequence[Recognition] | Mapping[str, Recogni
         corpus=", ".join(dict.fromkeys(corpus.name for corpus in corpora)),
         synthetic=any(corpus.synthetic for corpus in corpora),
         notes=list(dict.fromkeys(note for corpus in corpora for note in corpus.notes)),
+        advice=advice,
         histories=_histories(rows),
         models={title: dict.fromkeys(each.scores, each.model) if each.model else {} for title, each in rows.items()},
         oov={title: each.oov for title, each in rows.items() if each.oov},
@@ -139,9 +207,27 @@ def report(name: str, recognitions: Sequence[Recognition] | Mapping[str, Recogni
     )
 
 
-def score(name: str, split: str, hypotheses: tk.Path, manifest: tk.Path) -> ScoreJob:
+def _scored(name: str, corpus: Corpus, hypotheses: Mapping[str, tk.Path], normalizer: Normalizer | None) -> Recognition:
+    if normalizer is not None:
+        require("normalizer", normalizer, Normalizer, "a Normalizer(...)")
+    jobs = {split: score(name, split, file, getattr(corpus, split), normalizer) for split, file in hypotheses.items()}
+    return Recognition(
+        name=name,
+        system=None,
+        corpus=corpus,
+        hypotheses=hypotheses,
+        scores={split: job.out_score for split, job in jobs.items()},
+        wer={split: job.out_wer for split, job in jobs.items()},
+        model=None,
+        normalizer=normalizer,
+    )
+
+
+def score(
+    name: str, split: str, hypotheses: tk.Path, manifest: tk.Path, normalizer: Normalizer | None = None
+) -> ScoreJob:
     """Makes the job that scores a split, and asks for its alignments."""
-    job = ScoreJob(hypotheses, manifest)
+    job = ScoreJob(hypotheses, manifest, normalizer=normalizer)
     request_output(name, f"{split}.alignments.txt", job.out_alignments)
     return job
 
@@ -157,9 +243,10 @@ def request_report(
     models: Mapping[str, Mapping[str, tk.Path]],
     originals: Mapping[str, Mapping[str, tk.Path]] | None = None,
     oov: Mapping[str, Mapping[str, tk.Variable]] | None = None,
+    advice: str = "",
 ) -> None:
     """Makes the jobs of a report from the arguments of `ResultsJob` and `ReportJob`, and asks for their outputs."""
-    results = ResultsJob(scores, synthetic=synthetic, notes=notes, histories=histories, oov=oov)
+    results = ResultsJob(scores, synthetic=synthetic, notes=notes, histories=histories, oov=oov, advice=advice)
     request_output(name, "results.json", results.out_results)
     request_output(name, "summary.txt", results.out_summary)
     page = ReportJob(
@@ -168,11 +255,11 @@ def request_report(
     request_output(name, "report.html", page.out_report)
 
 
-def _corpus_of(data: Data | Corpus, system: System) -> Corpus:
+def _corpus_of(data: Data | Corpus, system: Searchable | None = None) -> Corpus:
     if not isinstance(data, Data):
         require("data", data, Corpus, "what prepare or get_corpus gives")
         return data
-    if data.features["dev"] != extract_features(data.corpus.dev, system.frontend):
+    if system is not None and not same_frontend(data.frontend, system.frontend):
         raise ConfigError(
             f"the system {system.name!r} was trained on {system.frontend}, but the data has {data.frontend}. "
             "Pass data.corpus, and it gets the system's features."
@@ -190,12 +277,12 @@ def _out_of_vocabulary(request: SearchRequest, lexicon: Lexicon) -> dict[str, tk
 
 def _export(request: SearchRequest, search: Search) -> tk.Path | None:
     system = request.system
-    if search.config is None or type(system.frontend) is not LogMel:
+    if search.config is None or not is_known(frontend := system.frontend):
         return None
     job = ExportModelJob(
         system.checkpoint,
         search.config,
-        frontend=system.frontend,
+        frontend=frontend,
         manifests=[getattr(request.corpus, split) for split in request.splits],
         training_config=system.config,
         decoder=search.decoder,
@@ -209,8 +296,10 @@ def _histories(rows: Mapping[str, Recognition]) -> dict[str, tk.Path]:
     """Each training's `learning_rates`, by its name. A second one of the same name goes by its recognition's title."""
     histories: dict[str, tk.Path] = {}
     for title, each in rows.items():
-        if histories.setdefault(each.system.name, each.system.learning_rates) != each.system.learning_rates:
-            histories[f"{each.system.name} ({title})"] = each.system.learning_rates
+        if isinstance(system := each.system, System) and (
+            histories.setdefault(system.name, system.learning_rates) != system.learning_rates
+        ):
+            histories[f"{system.name} ({title})"] = system.learning_rates
     return histories
 
 
@@ -219,7 +308,7 @@ def _by_title(name: str, recognitions: Sequence[Recognition]) -> dict[str, Recog
     rows: dict[str, Recognition] = {}
     for each in recognitions:
         require("each recognition", each, Recognition, "what recognize gives")
-        title = each.system.model_name if each.name == name else each.name.removeprefix(f"{name}/")
+        title = each.system.model_name if each.system and each.name == name else each.name.removeprefix(f"{name}/")
         if rows.setdefault(title, each) is not each:
             raise ConfigError(f"two recognitions are called {title!r}. Give recognize a name for each.")
     return rows

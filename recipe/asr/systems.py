@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from recipe.asr.arguments import request_output, require
 from recipe.asr.data import Data, hdf_dataset
 from recipe.asr.models import Lm, Model, check_model, name_of, predicts_end_label
+from recipe.asr.tokenizers import Labels
 from recipe.asr.training import TrainedNetwork, Training, run_training
 from recipe.base.errors import ConfigError
 from recipe.base.options import Count, check_option
@@ -22,31 +23,50 @@ from recipe.workflow import sis_hash_helper, tk
 
 Trained = TypeVar("Trained", bound=TrainedNetwork)
 # Config keys that say where a training starts from.
-_INITIAL_WEIGHTS = ("load", "import_model_train_epoch1", "preload_from_files")
+INITIAL_WEIGHTS = ("load", "import_model_train_epoch1", "preload_from_files")
 
 
 @dataclass(frozen=True, kw_only=True)
-class System(TrainedNetwork):
-    """A trained speech recogniser. It is always searched and exported with the front end and labels of its training.
+class Searchable:
+    """A speech recogniser as a decoder sees it, trained here or elsewhere. It carries its front end and its labels.
 
     Attributes:
-        model: What `train` was given.
-        data: What it was trained on, with the front end, the tokenizer and the labels.
-        is_picked: Whether `pick_best_epoch` chose its checkpoint.
+        name: Its folder below `alias/` and `output/`.
+        model: Its class with the options, or its net dict.
+        data: The front end, the tokenizer and the labels, with the corpus that it was trained on, if that was here.
+        config: The config of its training, with the network.
+        checkpoint: The weights.
     """
 
+    name: str
     model: Model
     data: Data
-    is_picked: bool = False
+    config: ReturnnConfig
+    checkpoint: tk.Path
 
     @property
     def frontend(self) -> Frontend:
         return self.data.frontend
 
     @property
+    def labels(self) -> Labels:
+        return self.data.labels
+
+    @property
     def model_name(self) -> str:
         """The name of the model's class, or else the system's own name."""
         return name_of(self.model, self.name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class System(Searchable, TrainedNetwork):
+    """A trained speech recogniser. It is always searched and exported with the front end and labels of its training.
+
+    Attributes:
+        is_picked: Whether `pick_best_epoch` chose its checkpoint.
+    """
+
+    is_picked: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,7 +168,7 @@ def continue_training(name: str, trained: Trained, *, more_epochs: int, learning
         learning_rate=first.learning_rate if learning_rate is None else learning_rate,
         average_last=None,
         keep_epochs=None if first.keep_epochs is None else (),
-        settings={key: value for key, value in first.settings.items() if key not in _INITIAL_WEIGHTS},
+        settings={key: value for key, value in first.settings.items() if key not in INITIAL_WEIGHTS},
     )
     keys = {key: value for key, value in trained.config.config.items() if key not in first.config_keys()}
     continued = run_training(name, keys | {"load": trained.checkpoints[last_epoch]}, training, last_epoch + 1)
@@ -160,21 +180,18 @@ def continue_training(name: str, trained: Trained, *, more_epochs: int, learning
 
 
 def with_batch_size(training: Training, data: Data) -> Training:
-    """The training with a batch size, if it has none. Small batches give a small corpus enough updates."""
+    """The training with the data's batch size, unless it has its own."""
     require("training", training, Training, "a Training(epochs=...)")
-    if training.batch_size is not None:
-        return training
-    frames = data.train_frames // len(data.speeds)
-    return replace(training, batch_size=(frames // 160 + 500).function(min, 20_000))
+    return training if training.batch_size is not None else replace(training, batch_size=data.batch_size)
 
 
-def require_unchanged_model(trained: System | TrainedLm) -> None:
+def require_unchanged_model(trained: Searchable | TrainedLm) -> None:
     """A search calls the model's code again. Raises if that code now builds another network than was trained."""
     model: Any = trained.model
     if isinstance(model, Mapping):
         return
     inputs = trained.data.extern_data
-    now = recognizer_keys(training_net, model, inputs) if isinstance(trained, System) else lm_keys(model, inputs)
+    now = recognizer_keys(training_net, model, inputs) if isinstance(trained, Searchable) else lm_keys(model, inputs)
     then = {key: trained.config.get(key) for key in now}
     if sis_hash_helper(ReturnnConfig(now)) != sis_hash_helper(ReturnnConfig(then)):
         raise ConfigError(

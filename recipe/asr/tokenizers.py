@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Protocol, runtime_checkable
+from typing import ClassVar, Literal, Protocol, Self, runtime_checkable
 
 from recipe.asr.arguments import check_fields
 from recipe.base.options import Count
@@ -21,6 +21,10 @@ class Labels:
 
     vocab: Mapping[str, object]
     size: int | DelayedBase
+
+    def train(self, text: tk.Path) -> Self:
+        """As a tokenizer, labels stay as they are, whatever the text."""
+        return self
 
 
 @runtime_checkable

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -17,8 +17,9 @@ from recipe.asr.arguments import (
 from recipe.asr.data import Datasets
 from recipe.asr.resources import Resources
 from recipe.base.errors import ConfigError
-from recipe.base.options import Count, Fraction, NonNegative
+from recipe.base.options import Count, Fraction, Natural, NonNegative, parse_options
 from recipe.models.encoders import NetDict
+from recipe.returnn.run.config.options import ParamGroup
 from recipe.tasks.checkpoints import AverageTFCheckpointsJob
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.training import ReturnnTrainingJob
@@ -33,15 +34,19 @@ class Training:
 
     Args:
         epochs: The number of passes over the training set.
+        steps_per_epoch: Makes an epoch this many batches, and the next goes on where it ended. That fixes the work.
         learning_rate: The peak of the cycle.
         warmup: The share of the training during which the rate rises.
         weight_decay: AdamW's.
+        freeze: Paths of modules, layers or parameters that stay as they are, such as "encoder.features".
+        param_groups: Parameters with their own rate or decay. One that is in several groups goes by the first.
         gradient_clip: The limit on the global norm of the gradient, or 0 for none.
         batch_size: Frames in a batch, or labels for a language model, on all GPUs together. By default a
             recogniser gets about 160 batches from a small corpus, and at most 20,000 frames in one.
         buckets: Plans batches in at most this many padded shapes. On a GPU the training then compiles its step.
         average_last: The result is the mean of this many last checkpoints. By default that is a fifth of the epochs.
         keep_epochs: Deletes old checkpoints, but for these, the best, the last and the averaged ones.
+        keep_best: Deletes old checkpoints likewise, and keeps only this many of the best.
         seed: Decides the initial weights, the order of the data and every random mask.
         num_gpus: GPUs on each node, among which each batch is shared.
         num_nodes: Nodes, likewise.
@@ -53,14 +58,18 @@ class Training:
     """
 
     epochs: int
+    steps_per_epoch: int | None = None
     learning_rate: float = _LEARNING_RATE
     warmup: float = _WARMUP
     weight_decay: float = _WEIGHT_DECAY
+    freeze: Sequence[str] = ()
+    param_groups: Sequence[ParamGroup] = ()
     gradient_clip: float = 5.0
     batch_size: int | DelayedBase | None = None
     buckets: int | None = None
     average_last: int | None = None
     keep_epochs: Sequence[int] | None = None
+    keep_best: int | None = None
     seed: int = 0
     num_gpus: int = 1
     num_nodes: int = 1
@@ -73,14 +82,17 @@ class Training:
         check_fields(self, learning_rate=NonNegative, weight_decay=NonNegative, gradient_clip=NonNegative)
         check_fields(self, warmup=Fraction, batch_size=Count | dict[str, Count] | None, settings=dict[str, Any])
         check_fields(self, seed=int, num_gpus=Count, num_nodes=Count, buckets=Count | None)
+        check_fields(self, steps_per_epoch=Count | None, freeze=list[str], keep_best=Natural | None)
+        require("param_groups", self.param_groups, Sequence, "a list of ParamGroup(...)")
+        for group in self.param_groups:
+            require("each of param_groups", group, ParamGroup, "a ParamGroup(params=[...])")
         if self.average_last is not None and self.average_last > self.epochs:
             raise ConfigError(f"average_last must be from 1 to epochs ({self.epochs}), not {self.average_last!r}")
         require("resources", self.resources, Resources, "a Resources(...)")
         require_keys_of_task(self.settings, "train")
         own = ("learning_rate", "batch_size", "num_epochs", "random_seed", "gradient_clip_global_norm")
         refuse_settings(self.settings, own, "an argument of Training sets")
-        if self.buckets is not None:
-            refuse_settings(self.settings, ["batch_buckets"], "would leave buckets without effect")
+        refuse_settings(self.settings, self._optional_keys(), "an argument of Training sets")
         if self.weight_decay != _WEIGHT_DECAY:
             refuse_settings(self.settings, ["optimizer"], "would leave weight_decay without effect")
         if self.learning_rate != _LEARNING_RATE and isinstance(self.settings.get("learning_rates"), Sequence):
@@ -94,8 +106,7 @@ class Training:
         if first_epoch > 1 and isinstance(schedule, Mapping) and schedule.get("class") == "one_cycle":
             schedule = {**schedule, "first_epoch": first_epoch}
         return {
-            **({} if self.batch_size is None else {"batch_size": self.batch_size}),
-            **({} if self.buckets is None else {"batch_buckets": self.buckets}),
+            **self._optional_keys(),
             "optimizer": {"class": "adamw", "beta2": 0.98, "epsilon": 1e-8, "weight_decay": self.weight_decay},
             "learning_rate": self.learning_rate,
             "gradient_clip_global_norm": self.gradient_clip,
@@ -103,6 +114,18 @@ class Training:
             **self.settings,
             "learning_rate_schedule": schedule,
         }
+
+    def _optional_keys(self) -> dict[str, object]:
+        """Only those that are in use, so that the others are no part of job ids."""
+        keys = {
+            "batch_size": self.batch_size,
+            "batch_buckets": self.buckets,
+            "train_steps_per_epoch": self.steps_per_epoch,
+            "freeze_params": sorted(set(self.freeze)) or None,
+            "param_groups": [asdict(parse_options(ParamGroup, vars(each))) for each in self.param_groups] or None,
+            "cleanup_old_models": None if self.keep_best is None else {"keep_last_n": 1, "keep_best_n": self.keep_best},
+        }
+        return {key: value for key, value in keys.items() if value is not None}
 
 
 @dataclass(frozen=True, kw_only=True)

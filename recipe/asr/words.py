@@ -1,12 +1,10 @@
 """Pronunciation lexicons and n-gram language models."""
 
-import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
-from recipe.asr.arguments import request_output, require, require_name, require_splits
+from recipe.asr.arguments import File, input_file, request_output, require, require_name, require_splits
 from recipe.asr.corpus import Corpus
 from recipe.asr.data import Data
 from recipe.asr.resources import Resources
@@ -18,10 +16,8 @@ from recipe.speech.text import tidy
 from recipe.tasks.corpus import CorpusToTxtJob
 from recipe.tasks.lexicon import ImportLexiconJob, ListWordsJob, SpellWordsJob
 from recipe.tasks.ngram import EstimateNgramJob, ImportArpaJob, NgramPerplexityJob
-from recipe.workflow import gs, input_path, tk
+from recipe.workflow import tk
 
-# A file of yours, which counts in job ids by its content, or the output of a job.
-File = str | os.PathLike[str] | tk.Path
 Case = Literal["upper", "lower"] | None
 
 
@@ -56,7 +52,7 @@ def get_lexicon(path: File, *, keep_stress: bool = False, case: Case = None) -> 
         case: "upper" or "lower", where the file's words are not in the letter case of the transcripts.
     """
     keep_stress, case = check_option("keep_stress", keep_stress, bool), check_option("case", case, Case)
-    return Lexicon(ImportLexiconJob(_input("path", path), keep_stress=keep_stress, case=case).out_lexicon)
+    return Lexicon(ImportLexiconJob(input_file("path", path), keep_stress=keep_stress, case=case).out_lexicon)
 
 
 def lexicon_for(
@@ -107,7 +103,7 @@ def spell(system: System | Data, words: File | Lexicon | Ngram | Collection[str]
         if not sources:
             raise ConfigError("words must not be empty")
     else:
-        sources = [data.text if words is None else _input("words", words)]
+        sources = [data.text if words is None else input_file("words", words)]
     return Lexicon(SpellWordsJob(sources, data.labels.vocab).out_lexicon)
 
 
@@ -119,7 +115,7 @@ def get_ngram(path: File, *, case: Case = None, resources: Resources | None = No
         case: "upper" or "lower", where the file's words are not in the letter case of the transcripts.
         resources: The memory and hours of the job that checks it.
     """
-    job = ImportArpaJob(_input("path", path), case=check_option("case", case, Case), **_requirements(resources))
+    job = ImportArpaJob(input_file("path", path), case=check_option("case", case, Case), **_requirements(resources))
     return Ngram(job.out_arpa)
 
 
@@ -161,17 +157,7 @@ def train_ngram(
 
 def _text(name: str, source: Corpus | Data | File, split: str) -> tk.Path:
     corpus = source.corpus if isinstance(source, Data) else source
-    return CorpusToTxtJob(getattr(corpus, split)).out_txt if isinstance(corpus, Corpus) else _input(name, corpus)
-
-
-def _input(name: str, file: object) -> tk.Path:
-    if isinstance(file, tk.Path):
-        return file
-    if not isinstance(file, str | os.PathLike):
-        raise ConfigError(f"{name} must be the name of a file or a job's output, not {file!r:.80}")
-    if Path(gs.BASE_DIR, os.path.expanduser(file)).is_dir():
-        raise DataError(f"{file}: is a folder, but {name} must be a file")
-    return input_path(file)
+    return CorpusToTxtJob(getattr(corpus, split)).out_txt if isinstance(corpus, Corpus) else input_file(name, corpus)
 
 
 def _requirements(resources: Resources | None) -> dict[str, Any]:

@@ -31,12 +31,13 @@ class _Fusion:
 
 
 def search_by_label(
-    scores_after: Callable[[nn.Tensor], nn.Tensor],
+    scores_after: Callable[..., nn.Tensor],
     *,
     labels: nn.Dim,
     max_length: nn.Dim,
     beam_size: int,
     lm: LanguageModel | None = None,
+    with_step: bool = False,
 ) -> nn.Tensor:
     """Label-synchronous beam search, for attention models. Gives the label sequences of the beam.
 
@@ -46,12 +47,13 @@ def search_by_label(
         max_length: A dim whose length limits a hypothesis's, such as the encoder's frames.
         beam_size: The number of hypotheses to keep.
         lm: A language model for shallow fusion.
+        with_step: Whether `scores_after` also gets the number of labels so far.
     """
     loop = nn.Loop(max_seq_len=max_length + 1)
     loop.state.label = nn.constant(END, sparse_dim=labels)
     fusion = None if lm is None else _Fusion(lm, labels, loop)
     with loop:
-        scores = scores_after(loop.state.label)
+        scores = scores_after(loop.state.label, *([loop.iter_idx] if with_step else []))
         if fusion is not None:
             scores += fusion.scores_after(loop.state.label)
         loop.state.label = nn.choice(scores, input_type="log_prob", beam_size=beam_size, length_normalization=False)

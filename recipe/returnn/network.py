@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +11,7 @@ from recipe.base.errors import NetworkError
 from recipe.base.garbage_collection import without_full_collections
 from recipe.returnn.graph.core import Tensor, ancestors, attribute
 from recipe.returnn.graph.ops.sources import Input
-from recipe.returnn.graph.parameters import Parameter
+from recipe.returnn.graph.parameters import Parameter, names_below
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.layers import classes, losses  # noqa: F401 (importing them registers them)
 from recipe.returnn.netdict.build import Builder
@@ -54,6 +55,8 @@ class Network:
         optimize_move_layers_out: Whether to hoist out of loops what needn't run step by step. It changes no result.
         search: Whether `choice` layers search. A search has no losses.
         outputs: Further layers to build.
+        freeze: The paths of parameters that training leaves as they are. A frozen batch norm uses its running
+            statistics in training too.
 
     Raises:
         NetworkError: If the net dict or `extern_data` is wrong. The error names the layer.
@@ -70,6 +73,7 @@ class Network:
         search: bool = False,
         *,
         outputs: Sequence[str] = (),
+        freeze: Sequence[str] = (),
     ) -> None:
         if type(behavior_version) is not int or not 0 <= behavior_version <= LATEST_BEHAVIOR_VERSION:
             raise NetworkError(
@@ -80,7 +84,7 @@ class Network:
         self._outputs = tuple(outputs)
         self.inputs: dict[str, TensorType] = input_types(extern_data)
         absent = training_inputs(extern_data) if search else frozenset()
-        self._settings = BuildSettings(target, behavior_version, optimize_move_layers_out, search, absent)
+        self._settings = BuildSettings(target, behavior_version, optimize_move_layers_out, search, absent, (*freeze,))
         self._plan = plan = Plan(net_dict, self.inputs, self._settings, outputs)
         self._builder = builder = Builder(plan)
         builder.build_block(None)
@@ -91,8 +95,10 @@ class Network:
         self._unbuilt = tuple(spec.params for spec in unbuilt if spec.params and not spec.inner)
         table = ParameterTable(builder.requests, plan.sharing, self._unbuilt, builder.replaced_params)
         self.params: dict[str, Parameter] = table.resolve()
+        frozen = names_below(freeze, self.params, "freeze")
+        self.params |= {name: replace(self.params[name], trainable=False) for name in frozen}
         self.searches = search
-        self.averages = builder.averages
+        self.averages = [average for average in builder.averages if average.name not in frozen]
         self.preloads: list[tuple[str, str]] = builder.preloads  # from `load_on_init`: a prefix and a checkpoint
         self.dumps = builder.dumps
         self.notes: list[str] = builder.notes
@@ -154,7 +160,8 @@ class Network:
             return self
         settings = self._settings
         arguments = settings.target, settings.behavior_version, settings.optimize, settings.search
-        return Network(self._net_dict, self._extern_data, *arguments, outputs=(*self._outputs, *missing))
+        outputs = (*self._outputs, *missing)
+        return Network(self._net_dict, self._extern_data, *arguments, outputs=outputs, freeze=settings.freeze)
 
     def loss_tensors(self, errors: bool = True) -> list[Tensor]:
         """All tensors that evaluation may compute. Without `errors`, a loss that has a value counts no errors."""

@@ -129,7 +129,8 @@ class AlignmentJob(Job):
         yield Task("run", resume="run", rqmt=_RQMT)
 
     def run(self) -> None:
-        from recipe.speech.hmm.alignment import Framing, write_alignments
+        from recipe.speech.hmm.alignment import write_alignments
+        from recipe.speech.hmm.framing import Framing
 
         write_alignments(
             self.paths.get_path(),
@@ -196,7 +197,8 @@ class AlignmentToTextGridsJob(Job):
         yield Task("run", resume="run", rqmt=_RQMT)
 
     def run(self) -> None:
-        from recipe.speech.hmm.alignment import Framing, write_textgrids
+        from recipe.speech.hmm.alignment import write_textgrids
+        from recipe.speech.hmm.framing import Framing
 
         write_textgrids(
             self.out_textgrids.get_path(),

@@ -1,4 +1,4 @@
-"""Decoding a network's stored output: with Python code, or with a lexicon and an n-gram model."""
+"""Decoding a network's stored output: with Python code, or by a search with a lexicon or an n-gram model."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from recipe.tasks.search import checked_shards
 from recipe.workflow import DelayedBase, Job, Task, gs, tk
 
 if TYPE_CHECKING:
-    from recipe.speech.decoding.decoder import LexiconDecoder
+    from recipe.speech.decoding.stored import FrameDecoder
 
 _REQUIREMENTS = ("mem_rqmt", "time_rqmt", "num_shards")
 
@@ -45,12 +45,12 @@ class DecodeJob(Job):
         decode_all(*paths, self.decoder.thaw().decode, load_vocabulary(resolved(self.vocabulary)))
 
 
-class LexiconSearchJob(Job):
-    """Searches a CTC or hybrid model's stored output with a lexicon and an n-gram model, as `asr.LexiconSearch` does.
+class FrameSearchJob(Job):
+    """Searches a CTC or hybrid model's stored output, as `asr.LexiconSearch` and `asr.CtcSearch` do.
 
     Args:
         log_probs: An HDF file with log-probabilities for each utterance, as `ReturnnForwardJob` writes it.
-        decoder: The fields of `LexiconOptions`, and the options of the model's `vocabulary`.
+        decoder: The fields of `LexiconOptions` or `PrefixOptions`, and the options of the model's `vocabulary`.
         n_best: Above 1, each utterance gets a list of up to so many (score, text), with the best first.
         num_shards: How many array tasks share the work. It doesn't change the job's id.
         mem_rqmt: Memory in GB.
@@ -88,8 +88,8 @@ class LexiconSearchJob(Job):
     def search_shard(self, index: int) -> None:
         from recipe.speech.decoding.stored import search_shard
 
-        decoder, shard = _lexicon_decoder(self.decoder), Shard(self._journals()[index], index, self.num_shards)
-        search_shard(self.log_probs.get_path(), shard, decoder.graph, decoder.options.scales, self.n_best)
+        decoder, shard = _opened(self.decoder), Shard(self._journals()[index], index, self.num_shards)
+        search_shard(self.log_probs.get_path(), shard, decoder, decoder.options.scales, self.n_best)
 
     def join_shards(self) -> None:
         write_output(self.out_search_file.get_path(), "py", self._journals())
@@ -103,13 +103,13 @@ class LexiconSearchJob(Job):
         return [folder / f"shard.{index + 1}-of-{self.num_shards}" for index in range(self.num_shards)]
 
 
-class PickLexiconScalesJob(ScaleGrid, Job):
-    """A grid search for the scales of a `LexiconSearchJob`. Its outputs are those of `PickScalesJob`.
+class PickFrameScalesJob(ScaleGrid, Job):
+    """A grid search for the scales of a `FrameSearchJob`. Its outputs are those of `PickScalesJob`.
 
     Args:
         log_probs: The network's output, usually for the dev set.
         manifest: The transcripts of that set.
-        decoder: As for `LexiconSearchJob`.
+        decoder: As for `FrameSearchJob`.
         candidates: For some of the scales, the values to try. Every combination is searched.
         mem_rqmt: Memory in GB.
         time_rqmt: Hours for one attempt.
@@ -144,13 +144,11 @@ class PickLexiconScalesJob(ScaleGrid, Job):
     def run(self) -> None:
         from recipe.speech.decoding.stored import search_shard
 
-        decoder, journal = _lexicon_decoder(self.decoder), Path("journal")
+        decoder, journal = _opened(self.decoder), Path("journal")
 
         def search(scales: dict[str, float]) -> str:
             journal.unlink(missing_ok=True)
-            search_shard(
-                self.log_probs.get_path(), Shard(journal), decoder.graph, replace(decoder.options.scales, **scales)
-            )
+            search_shard(self.log_probs.get_path(), Shard(journal), decoder, replace(decoder.options.scales, **scales))
             write_output("search_out", "py", [journal])
             return "search_out"
 
@@ -165,11 +163,14 @@ def resolved(options: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _lexicon_decoder(decoder: Mapping[str, Any]) -> "LexiconDecoder":
+def _opened(decoder: Mapping[str, Any]) -> "FrameDecoder":
     from recipe.returnn.data.vocabulary import load_vocabulary
     from recipe.speech.decoding.decoder import LexiconDecoder
-    from recipe.speech.decoding.options import LexiconOptions
+    from recipe.speech.decoding.options import LexiconOptions, PrefixOptions
+    from recipe.speech.decoding.prefix import PrefixDecoder
 
     options = resolved(decoder)
     vocabulary = load_vocabulary(options.pop("vocabulary"))
+    if options["kind"] == "prefix":
+        return PrefixDecoder(parse_options(PrefixOptions, options, "decoder"), vocabulary)
     return LexiconDecoder(parse_options(LexiconOptions, options, "decoder"), vocabulary)

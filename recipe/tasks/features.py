@@ -130,6 +130,35 @@ class FeaturesJob(_ExtractionJob):
         return self.options.thaw()
 
 
+class MeasureAudioJob(Job):
+    """Estimates how many frames a front end makes of a manifest, without reading its audio.
+
+    Args:
+        manifest: The utterances.
+        frontend: As for `FeaturesJob`.
+
+    Attributes:
+        out_num_frames: The frames of all utterances.
+        out_frame_rate: The frames of a second of audio, on average.
+    """
+
+    def __init__(self, manifest: tk.Path, frontend: Frozen) -> None:
+        self.manifest = manifest
+        self.frontend = frontend
+        self.out_num_frames = self.output_var("num_frames")
+        self.out_frame_rate = self.output_var("frame_rate")
+
+    def tasks(self) -> Iterator[Task]:
+        yield Task("run", resume="run", mini_task=True)
+
+    def run(self) -> None:
+        from recipe.speech.frontends.on_the_fly import frame_bounds
+
+        utterances = list(read_manifest(self.manifest.get_path()))
+        self.out_num_frames.set(frames := int(frame_bounds(utterances, self.frontend.thaw()).sum()))
+        self.out_frame_rate.set(max(round(frames / max(sum(each.duration for each in utterances), 1e-3)), 1))
+
+
 def require_same_frontend(checkpoint: object, frontends: Iterable[LogMel | Frozen]) -> None:
     """Refuses to use a checkpoint with features of another kind than its training read.
 

@@ -25,7 +25,7 @@ class CountPriorsJob(Job):
         yield Task("run", resume="run", rqmt={"cpu": 1, "mem": 2, "time": 2})
 
     def run(self) -> None:
-        from recipe.speech.hmm.priors import write_counted_priors
+        from recipe.speech.hmm.alignment import write_counted_priors
         from recipe.speech.hmm.topology import read_topology
 
         size = read_topology(self.topology.get_path()).num_labels

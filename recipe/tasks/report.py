@@ -53,7 +53,7 @@ class ReportJob(Job):
                 if not isinstance(job := score.creator, ScoreJob):
                     left_out.append(f"{system} on {split}")
                     continue
-                scored = {key: getattr(job, key) for key in ("search_file", "manifest", "case_sensitive")}
+                scored = {key: getattr(job, key) for key in ("search_file", "manifest", "case_sensitive", "normalizer")}
                 scored["original"] = (originals or {}).get(system, {}).get(split)
                 scored["oov"] = (oov or {}).get(system, {}).get(split)
                 model = (models or {}).get(system, {}).get(split)

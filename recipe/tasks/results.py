@@ -9,6 +9,8 @@ from recipe.base.errors import DataError
 from recipe.base.files import write_text
 from recipe.workflow import Job, Task, tk
 
+POOR_WER = 20
+
 
 class ResultsJob(Job):
     """Collects an experiment's error rates: `out_results` has them as JSON, and `out_summary` as a table.
@@ -20,9 +22,11 @@ class ResultsJob(Job):
         histories: The `out_learning_rates` of the trainings behind the scores, by name. Their warnings go there too.
             The scores already depend on all that this and `notes` tell, so neither is hashed.
         oov: For the systems that have a lexicon, each split's `out_rate` of an `OutOfVocabularyJob`.
+        advice: A last sentence, for when no system gets a split's WER below `POOR_WER`. It is not hashed either.
     """
 
     # For a job that the first release has pickled.
+    advice = ""
     notes: Sequence[str] = ()
     histories: Mapping[str, tk.Path] = MappingProxyType({})
     oov: Mapping[str, Mapping[str, tk.Variable]] = MappingProxyType({})
@@ -35,10 +39,11 @@ class ResultsJob(Job):
         notes: Sequence[str] = (),
         histories: Mapping[str, tk.Path] | None = None,
         oov: Mapping[str, Mapping[str, tk.Variable]] | None = None,
+        advice: str = "",
     ) -> None:
         self.check_scores(scores)
         self.scores = scores
-        self.synthetic = synthetic
+        self.synthetic, self.advice = synthetic, advice
         self.notes, self.histories, self.oov = notes, histories or {}, oov or {}
         self.out_results = self.output_path("results.json")
         self.out_summary = self.output_path("summary.txt")
@@ -75,5 +80,8 @@ class ResultsJob(Job):
             for name, path in self.histories.items()
             for warning in training_warnings(read_history(path.get_path()))
         ]
+        splits = {row["split"] for row in rows}
+        if self.advice and any(min(row["wer"] for row in rows if row["split"] == each) > POOR_WER for each in splits):
+            warnings.append(self.advice)
         write_text(self.out_results.get_path(), json.dumps(rows, indent=2) + "\n")
         write_text(self.out_summary.get_path(), summary(rows, [*self.notes, *warnings]))

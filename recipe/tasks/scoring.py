@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
+from recipe.base.errors import ConfigError
 from recipe.speech.manifest import manifest_parts
+from recipe.speech.scoring.foreign import Format, import_hypotheses
+from recipe.speech.scoring.normalizer import Comparison, Normalizer
 from recipe.workflow import Job, Task, tk
 
 if TYPE_CHECKING:
@@ -26,12 +29,26 @@ class ScoreJob(Job):
         search_file: A search's output in the "py" format. Of an n-best list, the first entry counts.
         manifest: The utterances that were searched. Words recognised in one with an empty transcript are insertions.
         case_sensitive: Count "A" and "a" as different, like sclite's `-s`.
+        normalizer: Makes references and hypotheses alike before they are compared.
 
     Example:
         tk.register_output("asr/wer", ScoreJob(search.out_search_file, corpus.test).out_wer)
     """
 
-    def __init__(self, search_file: tk.Path, manifest: tk.Path, *, case_sensitive: bool = False) -> None:
+    __sis_hash_exclude__: ClassVar = {"normalizer": None}
+    normalizer: Normalizer | None = None  # for jobs that were stored without one
+
+    def __init__(
+        self,
+        search_file: tk.Path,
+        manifest: tk.Path,
+        *,
+        case_sensitive: bool = False,
+        normalizer: Normalizer | None = None,
+    ) -> None:
+        if case_sensitive and normalizer is not None and normalizer.case:
+            raise ConfigError("case_sensitive has no effect unless the normalizer has case=False")
+        self.normalizer = normalizer
         self.search_file = search_file
         self.manifest = manifest
         self.case_sensitive = case_sensitive
@@ -55,7 +72,7 @@ class ScoreJob(Job):
         from recipe.speech.scoring.score import score
 
         paths = self.search_file.get_path(), self.manifest.get_path(), self.out_alignments.get_path()
-        self._set_outputs(score(*paths, case_sensitive=self.case_sensitive))
+        self._set_outputs(score(*paths, case_sensitive=self.case_sensitive, normalizer=self.normalizer))
 
     def split(self) -> None:
         from recipe.speech.scoring.parts import split
@@ -65,7 +82,9 @@ class ScoreJob(Job):
     def score_part(self, index: int) -> None:
         from recipe.speech.scoring.parts import score_part
 
-        score_part(_PARTS, index, case_sensitive=self.case_sensitive)
+        score_part(
+            _PARTS, index, Comparison(self.normalizer, self.manifest.get_path()), case_sensitive=self.case_sensitive
+        )
 
     def join(self) -> None:
         from recipe.speech.scoring.parts import join
@@ -81,6 +100,29 @@ class ScoreJob(Job):
         self.out_cer.set(result.characters.error_rate)
         self.out_num_errors.set(result.words.errors)
         self.out_ref_words.set(result.words.reference_length)
+
+
+class ImportHypothesesJob(Job):
+    """Reads another recogniser's output, and writes `out_search_file` for `ScoreJob`.
+
+    Args:
+        file: The output.
+        manifest: The utterances that it is for.
+        file_format: "ctm", "jsonl" or "text".
+    """
+
+    def __init__(self, file: tk.Path, manifest: tk.Path, file_format: Format) -> None:
+        self.file = file
+        self.manifest = manifest
+        self.file_format = file_format
+        self.out_search_file = self.output_path("search_out")
+
+    def tasks(self) -> Iterator[Task]:
+        yield Task("run", resume="run", mini_task=True)
+
+    def run(self) -> None:
+        paths = self.out_search_file.get_path(), self.file.get_path(), self.manifest.get_path()
+        import_hypotheses(*paths, self.file_format)
 
 
 class CorpusToStmJob(Job):

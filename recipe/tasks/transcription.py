@@ -7,7 +7,9 @@ from typing import ClassVar
 
 from recipe.base.errors import BoulderError
 from recipe.base.files import write_text
+from recipe.returnn.identity.frozen import Frozen
 from recipe.returnn.run.config.load import load_config, run_file
+from recipe.speech.frontends.known import KnownFrontend
 from recipe.speech.frontends.log_mel import LogMel
 from recipe.speech.manifest import read_manifest
 from recipe.tasks.config import ConfigJob, ReturnnConfig
@@ -30,7 +32,7 @@ class ExportModelJob(ConfigJob):
         model_checkpoint: The weights.
         returnn_config: The config of the search.
         features: Outputs of `LogMelFeaturesJob`, which tell the front end and the manifests.
-        frontend: The features that the model reads.
+        frontend: The features that the model reads: `LogMel`, or those of a pretrained model.
         manifests: Utterances that the model decodes well. A recording as long as their longest is not cut.
         training_config: Where to find a CTC output for word times, if the search has none. By default it is the config
             of the training that made the checkpoint.
@@ -47,7 +49,7 @@ class ExportModelJob(ConfigJob):
         returnn_config: ReturnnConfig,
         *,
         features: Sequence[tk.Path] = (),
-        frontend: LogMel | None = None,
+        frontend: KnownFrontend | None = None,
         manifests: Sequence[tk.Path] = (),
         training_config: ReturnnConfig | None = None,
         decoder: Mapping[str, object] | None = None,
@@ -60,7 +62,7 @@ class ExportModelJob(ConfigJob):
             frontend, manifests = makers[0].options, [job.manifest for job in makers]
         elif features or not manifests:
             raise BoulderError("a frontend goes with manifests, and without features")
-        require_same_frontend(model_checkpoint, [frontend])
+        require_same_frontend(model_checkpoint, [frontend if isinstance(frontend, LogMel) else Frozen(frontend)])
         self.features, self.manifests = frontend, manifests
         self.returnn_config = for_inference(returnn_config).updated({"task": "search", "load": model_checkpoint})
         if not optional:  # An optional export goes with a search, which has checked the same config.
@@ -76,8 +78,8 @@ class ExportModelJob(ConfigJob):
         yield Task("run", resume="run", rqmt={"cpu": 1, "mem": 4, "time": 1})
 
     def run(self) -> None:
+        from recipe.speech.inference.description import REFUSAL
         from recipe.speech.inference.export import NotExportable, export_model
-        from recipe.speech.inference.folder import REFUSAL
 
         self.returnn_config.write("search.config")
         self.training_config.write("training.config")
@@ -106,6 +108,31 @@ def feature_jobs(features: Sequence[tk.Path]) -> list[LogMelFeaturesJob]:
 def _training_config(checkpoint: tk.Path) -> ReturnnConfig:
     trainings = trainings_behind([checkpoint])
     return trainings[0].returnn_config if trainings else ReturnnConfig({})
+
+
+class ExportOnnxJob(Job):
+    """Converts an exported CTC or hybrid model to ONNX, as `boulder export` does. The folder is `out_model`.
+
+    Args:
+        model: The `out_model` of an `ExportModelJob`.
+        int8: Whether to quantise the weights.
+    """
+
+    def __init__(self, model: tk.Path, *, int8: bool = False) -> None:
+        self.model = model
+        self.int8 = int8
+        self.rqmt = {"cpu": 2, "mem": 8, "time": 1}
+        self.out_model = self.output_path("onnx")
+
+    def tasks(self) -> Iterator[Task]:
+        yield Task("run", resume="run", rqmt=self.rqmt)
+
+    def run(self) -> None:
+        from recipe.speech.inference.onnx_export import export_onnx
+
+        # The folder appears whole or not at all, so one that is there is from an attempt that was killed afterwards.
+        if not Path(folder := self.out_model.get_path()).exists():
+            print(export_onnx(self.model.get_path(), folder, int8=self.int8))
 
 
 class WordTimesJob(Job):

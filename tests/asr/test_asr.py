@@ -57,7 +57,8 @@ def test_another_beam_size_reruns_only_search_and_scoring(moved):
     moved.choose(beam_size=3)
     moved.run()
     added = sorted(name.partition(".")[0] for name in moved.jobs() - jobs)
-    assert added == ["ExportModelJob", "ReportJob", "ResultsJob", *["ReturnnSearchJobV2"] * 2, *["ScoreJob"] * 2]
+    searches = ["FrameSearchJob", "FrameSearchJob", "PickFrameScalesJob"]
+    assert added == ["ExportModelJob", *searches, "ReportJob", "ResultsJob", "ScoreJob", "ScoreJob"]
     assert attempts.items() <= moved.attempts().items()
 
 

@@ -59,10 +59,11 @@ def test_job_ids_are_pinned(tmp_path, monkeypatch):
     assert sorted(embedded_job._jobs_by_id) == PINNED.split()
 
 
-def test_the_main_experiment_on_the_demo_reuses_what_the_first_release_computed(tmp_path, monkeypatch):
+def test_the_main_experiment_on_the_demo_reuses_the_features_and_training_of_the_first_release(tmp_path, monkeypatch):
     enter_setup(monkeypatch, tmp_path)
     monkeypatch.delenv("ASR_CORPUS", raising=False)
     runpy.run_path(str(ROOT / "config/asr.py"))["py"]()
     released = (ROOT / "tests/release/ids/asr.txt").read_text()
     new = {job_id.rpartition("/")[2].partition(".")[0] for job_id in embedded_job._jobs_by_id if job_id not in released}
-    assert new == {"ExportModelJob", "ReportJob"}
+    search = {"EstimateNgramJob", "NgramPerplexityJob", "ReturnnForwardJob", "PickFrameScalesJob", "FrameSearchJob"}
+    assert new == search | {"ScoreJob", "ResultsJob", "ExportModelJob", "ReportJob"}

@@ -1,10 +1,12 @@
 """The one suite that every layer class passes."""
 
 import logging
+import re
 
 import numpy as np
 import pytest
 
+from recipe.base.errors import NetworkError
 from recipe.returnn.backend import Model
 from recipe.returnn.netdict.registry import LAYER_CLASSES
 from tests.engine.layer_cases import CASES, NOT_COMPILED, TIED_TO_THE_BATCH_IN_TRAINING, WITH_ANOTHER_GRADIENT
@@ -22,6 +24,7 @@ from tests.support.networks import (
     on_and_off,
     probe,
 )
+from tests.support.onnx_runs import assert_onnx_agrees
 
 VERSION = 21
 
@@ -43,6 +46,7 @@ def test_layer(name, caplog):
     check_batch_does_not_matter(model, in_training=name not in TIED_TO_THE_BATCH_IN_TRAINING)
     if name not in WITH_ANOTHER_GRADIENT:
         check_gradients(model)
+    check_onnx_agrees_or_refuses(model)
     caplog.set_level(logging.INFO, "recipe.returnn")
     check_compiling_does_not_matter(model)
     assert NOT_COMPILED[name] in caplog.text if name in NOT_COMPILED else "op by op" not in caplog.text
@@ -120,3 +124,20 @@ def test_a_fresh_model_with_the_same_parameters_computes_the_same():
     second.set_params(first.get_params())
     results = [model.forward(make_batch(), ["output"])["output"].values for model in (first, second)]
     assert_close(*results, tolerance=0)
+
+
+def check_onnx_agrees_or_refuses(model):
+    y = model.network.tensor("y").type
+    if (
+        len(y.dims) == 3
+        and y.time
+        and y.feature
+        and y.is_float
+        and list(model.network.required_inputs(["y"])) == ["data"]
+    ):
+        try:
+            assert_onnx_agrees(model, "y", make_batch(lengths=(7, 4, 1, 0), junk=1e3))
+        except NetworkError as error:
+            assert error.layer is not None and re.search(
+                "can't be exported|can be exported|must not|doesn't give", error.cause
+            )

@@ -10,9 +10,10 @@ from praatio import textgrid
 
 from recipe.base.errors import BoulderError, DataError
 from recipe.returnn.data.hdf import HDFDataset, HDFWriter
-from recipe.speech.hmm.alignment import Framing, follow_path, write_alignments, write_textgrids
+from recipe.speech.hmm.alignment import follow_path, write_alignments, write_counted_priors, write_textgrids
 from recipe.speech.hmm.automata import Transcripts, write_automata
-from recipe.speech.hmm.priors import read_priors, write_counted_priors
+from recipe.speech.hmm.framing import Framing
+from recipe.speech.hmm.priors import read_priors
 from recipe.speech.hmm.topology import HmmTopology, Transitions, read_topology, write_topology
 from recipe.speech.lexicons import Lexicon, Pronunciation
 from recipe.speech.manifest import Utterance, write_manifest

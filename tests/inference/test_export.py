@@ -18,8 +18,7 @@ from recipe.returnn import Dim, batch_dim
 from recipe.returnn.identity.writing.json_form import from_json, to_json
 from recipe.returnn.run.config.load import load_config
 from recipe.speech.inference import Transcriber
-from recipe.speech.inference.folder import read_model
-from recipe.speech.inference.forced_alignment import subsampling
+from recipe.speech.inference.folder import read_model, subsampling
 from recipe.speech.scoring.hypotheses import read_hypotheses
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.transcription import ExportModelJob

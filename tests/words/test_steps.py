@@ -162,4 +162,4 @@ def test_a_plain_export_takes_hotwords_without_its_ctc_output(setup, data, syste
     make(model := asr.recognize(system, data, asr.BeamSearch(4), name="plain", splits=["test"]).model)
     transcriber = Transcriber(model, hotwords={"mild": 40})
     assert "mild" in transcriber.transcribe(setup / "tones/test0.wav").text.split()
-    assert "_aligner" not in vars(transcriber._runner)
+    assert "_aligner" not in vars(transcriber._runner._network)

@@ -11,8 +11,8 @@ import numpy as np
 from recipe.base.errors import ConfigError, DataError
 from recipe.base.files import read_text
 from recipe.base.options import Count, Fraction, NonNegative, Positive, Rule
-from recipe.compat.audio import spectra
 from recipe.compat.audio.perturbation import Perturbation
+from recipe.speech.audio import spectra
 
 MAX_WINDOW_SAMPLES = 2**15
 _FEATURE_OPTIONS = {

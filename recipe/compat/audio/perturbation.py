@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 
 from recipe.base.options import Positive, Rule
-from recipe.compat.audio.spectra import Framing, hann
+from recipe.speech.audio.spectra import Framing, hann
 
 _SIZE, _OVERLAP = 2048, 4
 _VOCODER = Framing(size=_SIZE, window=_SIZE, step=_SIZE // _OVERLAP, center=True)

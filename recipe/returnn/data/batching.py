@@ -67,8 +67,7 @@ def collate(
     dataset: Dataset, indices: Sequence[int] | np.ndarray, formats: Mapping[str, InputFormat], *, draw: Draw = (0, 1)
 ) -> Batch:
     """Reads the sequences, augmented if the dataset's options say so, and pads them with zeros."""
-    # Sequence by sequence, since a dataset may get all keys of a sequence from one read.
-    rows = [{key: dataset.read_augmented(int(index), key, draw) for key in formats} for index in indices]
+    rows = dataset.read_batch([int(index) for index in indices], formats, draw)
     batch: Batch = {}
     for key, wanted in formats.items():
         sequences = [row[key] for row in rows]
@@ -83,12 +82,17 @@ def collate(
         if not wanted.has_time:
             batch[key] = np.stack(sequences).astype(wanted.dtype), None
             continue
-        lengths = np.array([len(sequence) for sequence in sequences], np.int32)
-        padded = np.zeros((len(sequences), lengths.max(), *wanted.shape), wanted.dtype)
-        for row, sequence in zip(padded, sequences, strict=True):
-            row[: len(sequence)] = sequence
-        batch[key] = padded, lengths
+        batch[key] = padded(sequences, wanted.dtype)
     return batch
+
+
+def padded(sequences: Sequence[np.ndarray], dtype: str = "float32") -> tuple[np.ndarray, np.ndarray]:
+    """The sequences as one array with zeros after the shorter ones, and their lengths."""
+    lengths = np.array([len(sequence) for sequence in sequences], np.int32)
+    values = np.zeros((len(sequences), lengths.max(), *sequences[0].shape[1:]), dtype)
+    for row, sequence in zip(values, sequences, strict=True):
+        row[: len(sequence)] = sequence
+    return values, lengths
 
 
 def _all_fit(sequences: Sequence[np.ndarray], wanted: InputFormat) -> bool:

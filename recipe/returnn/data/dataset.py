@@ -1,8 +1,9 @@
 """The engine's interface to a dataset: tagged sequences with known lengths, whose values are read on request."""
 
 import threading
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, Protocol, Self, TypeVar
 
@@ -15,6 +16,11 @@ MAX_OPEN_FILES = 64
 
 # (random seed, epoch). Together with a sequence's tag, they seed its augmentation.
 Draw = tuple[int, int]
+
+
+def random_generator(draw: Draw, tag: str) -> np.random.Generator:
+    """The random numbers for one sequence's augmentation. They have no state, so a resumed training gets the same."""
+    return np.random.default_rng([*(part % 2**32 for part in draw), zlib.crc32(tag.encode(errors="replace"))])
 
 
 @dataclass(frozen=True)
@@ -100,6 +106,11 @@ class Dataset(ABC):
     def read_augmented(self, index: int, key: str, draw: Draw) -> np.ndarray:
         """Like `read`, with the random changes that the options ask for. They may change the length."""
         return self.read(index, key)
+
+    def read_batch(self, indices: Iterable[int], keys: Collection[str], draw: Draw) -> list[dict[str, np.ndarray]]:
+        """`read_augmented` for some keys of each sequence. A dataset with workers reads the sequences in parallel."""
+        # Sequence by sequence, since a dataset may get all keys of a sequence from one read.
+        return [{key: self.read_augmented(index, key, draw) for key in keys} for index in indices]
 
     @abstractmethod
     def close(self) -> None:

@@ -5,7 +5,6 @@ import inspect
 import threading
 import traceback
 import typing
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -21,7 +20,7 @@ from recipe.base.errors import BoulderError, ConfigError, DataError, near_match
 from recipe.base.files import reason
 from recipe.base.options import option_types, parse_options
 from recipe.returnn.data.common_options import DatasetOptions, Hint
-from recipe.returnn.data.dataset import ComputedLengths, Dataset, Draw, Stream
+from recipe.returnn.data.dataset import ComputedLengths, Dataset, Draw, Stream, random_generator
 from recipe.returnn.data.tags import PackedStrings
 from recipe.returnn.data.vocabulary import load_vocabulary
 
@@ -227,8 +226,7 @@ class _OpenMapDataset(Dataset):
                 arrays = self._arrays(self._source[index])
                 self._note_lengths(index, arrays)
                 if draw is not None:
-                    seed = [*(part % 2**32 for part in draw), zlib.crc32(self.tags[index].encode(errors="replace"))]
-                    arrays = self._arrays(self._source.augment(arrays, np.random.default_rng(seed)))
+                    arrays = self._arrays(self._source.augment(arrays, random_generator(draw, self.tags[index])))
             self._last.key, self._last.arrays = (index, draw), arrays
         return self._last.arrays
 

@@ -106,9 +106,12 @@ def parse_dataset(options: Mapping[str, Any], where: str = "dataset") -> Dataset
     """Checks a dataset's dict without opening a file. `.open()` on the result gives the dataset.
 
     Args:
-        options: The dict. Its "class" is the name of one of `DATASET_CLASSES`, or a subclass of `MapDataset`.
+        options: The dict. Its "class" is the name of one of `DATASET_CLASSES`, or a subclass of `MapDataset` or of
+            `DatasetOptions`.
         where: The dict's place in the config, with which errors begin.
     """
-    if isinstance(options.get("class"), type):
+    if isinstance(kind := options.get("class"), type):
+        if issubclass(kind, DatasetOptions):
+            return parse_class({kind.__name__: kind}, {**options, "class": kind.__name__}, where)
         return parse_map_dataset(options, where)
     return parse_class(DATASET_CLASSES, options, where)

@@ -1,12 +1,15 @@
 """Parameters and their random initialisers."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from hashlib import sha256
 from math import prod, sqrt
 from typing import Literal
 
 import numpy as np
 
+from recipe.base.errors import NetworkError, near_match
 from recipe.returnn.graph.core import Tensor
 
 # The standard deviation of a unit normal that is cut off at two standard deviations.
@@ -73,3 +76,19 @@ class Parameter:
             return np.broadcast_to(self.initializer, self.shape).astype(self.dtype)
         rng = np.random.default_rng(int.from_bytes(sha256(f"{seed}/{self.name}".encode()).digest()))
         return np.asarray(self.initializer.sample(self.shape, rng), self.dtype)
+
+
+def is_below(name: str, path: str) -> bool:
+    """Whether `path`, which may have wildcards, is a parameter's name or that of a module or layer around it."""
+    return fnmatchcase(name, path) or fnmatchcase(name, f"{path}[./]*")
+
+
+def names_below(paths: Iterable[str], names: Collection[str], option: str) -> set[str]:
+    """Those of the parameters' `names` below any of the `paths`. One that matches nothing is an error of `option`."""
+    found: set[str] = set()
+    for path in paths:
+        if not (matches := {name for name in names if is_below(name, path)}):
+            starts = {name[:end] for name in names for end, sign in enumerate(f"{name}.") if sign in "./"}
+            raise NetworkError(f"{option}: {path!r} is the path of no parameter.{near_match(path, sorted(starts))}")
+        found |= matches
+    return found

@@ -14,7 +14,7 @@ from recipe.returnn.graph import functions as F
 from recipe.returnn.graph.core import Tensor
 from recipe.returnn.graph.ops.shape import Concat, Rename, Reshape
 from recipe.returnn.graph.ops.sources import Param
-from recipe.returnn.graph.parameters import Parameter
+from recipe.returnn.graph.parameters import Parameter, is_below
 from recipe.returnn.graph.recurrence import Recurrence
 from recipe.returnn.graph.types import TensorType
 from recipe.returnn.netdict.axes import MissingAxis, feature_of, resolve_axes
@@ -228,6 +228,11 @@ class Layer:
         if not is_weight or len(dims) < (self.common.param_dropout_min_ndim or 0):
             return x
         return dropout(self, x, self.common.param_dropout or 0, dims, per_step=False, key=name)
+
+    def is_frozen(self, param: Tensor) -> bool:
+        """Whether `freeze_params` covers this result of `param`."""
+        op = param.node.op
+        return isinstance(op, Param) and any(is_below(op.name, path) for path in self.builder.plan.settings.freeze)
 
     def moving_average(self, param: Tensor, value: Tensor, momentum: float) -> None:
         """Has each training step move `param` by the share `momentum` towards `value`, unless the layer is frozen."""

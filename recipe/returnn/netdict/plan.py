@@ -40,6 +40,7 @@ class BuildSettings:
     optimize: bool
     search: bool
     absent_inputs: frozenset[str] = frozenset()  # in a search, those that aren't available for inference
+    freeze: tuple[str, ...] = ()
 
 
 class Plan:

@@ -51,6 +51,7 @@ class TransformerLayer(Module):
         ff_activation: The activation function of the feed-forward block.
         dropout: The dropout rate of the feed-forward block and of each block's output.
         att_dropout: The dropout rate of the attention weights.
+        norm_eps: What the layer norms add to the variance.
     """
 
     def __init__(
@@ -64,17 +65,18 @@ class TransformerLayer(Module):
         ff_activation: Activation = relu,
         dropout: float = 0.1,
         att_dropout: float = 0.1,
+        norm_eps: float = 1e-6,
     ) -> None:
         self.model_dim, self.dropout = model_dim, dropout
         heads: dict[str, Any] = {"key_dim_total": model_dim, "value_dim_total": model_dim, "num_heads": num_heads}
         heads["att_dropout"] = att_dropout
-        self.self_att_norm = LayerNorm(model_dim)
+        self.self_att_norm = LayerNorm(model_dim, eps=norm_eps)
         self.self_att = (CausalSelfAttention if causal else SelfAttention)(model_dim, model_dim, **heads)
         self.cross_att = None
         if encoder_dim is not None:
-            self.cross_att_norm = LayerNorm(model_dim)
+            self.cross_att_norm = LayerNorm(model_dim, eps=norm_eps)
             self.cross_att = CrossAttention(encoder_dim, model_dim, model_dim, **heads)
-        self.ff_norm = LayerNorm(model_dim)
+        self.ff_norm = LayerNorm(model_dim, eps=norm_eps)
         self.ff = FeedForward(model_dim, ff_dim=ff_dim, activation=ff_activation, dropout=dropout)
 
     def __call__(

@@ -6,6 +6,7 @@ import os
 import platform
 import sys
 
+from recipe.base.forking import usable_cores
 from recipe.returnn.graph.coupling import coupling
 from recipe.returnn.run.compiling import compiles
 from recipe.returnn.run.config.options import Config, DataOptions, TrainOptions
@@ -35,7 +36,7 @@ def share_cores(config: Config) -> int:
     Call it before TensorFlow computes anything. A training passes its first epoch's config wherever it resumes, since
     the last bits of its results depend on this choice.
     """
-    cores = _cores()
+    cores = usable_cores()
     if cores == 1 or config.options.cpu_parallelism == "ops" or would_use_gpu(config.options.device):
         return 1
     if reason := _why_not_shared(config, cores):
@@ -50,13 +51,6 @@ def share_cores(config: Config) -> int:
         return 1
     log.info("Each batch is shared among %d cores", cores)
     return cores
-
-
-def _cores() -> int:
-    given = os.environ.get("TF_NUM_INTRAOP_THREADS", "")
-    if given.isdecimal() and int(given) > 0:
-        return int(given)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _why_not_shared(config: Config, cores: int) -> str | None:

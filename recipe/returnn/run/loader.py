@@ -1,6 +1,7 @@
 """A config's dataset as the batches that its network takes."""
 
 import logging
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Self, TypeVar
@@ -11,7 +12,7 @@ from recipe.base.errors import DataError, first_few, near_match
 from recipe.returnn.data.batching import Batch, InputFormat, collate, plan_batches, prefetched, within_lengths
 from recipe.returnn.data.buckets import Buckets, Capacity, capacity_for
 from recipe.returnn.graph.types import TensorType
-from recipe.returnn.run.config.options import CompilingOptions, Config, DataOptions
+from recipe.returnn.run.config.options import CompilingOptions, Config, DataOptions, TrainOptions
 from recipe.returnn.run.runtime import reporting_out_of_memory
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ class Loader:
     def __init__(self, config: Config[DataOptions], name: str, keys: Sequence[str]) -> None:
         self.name, self._epoch = name, 1
         self._buckets: Buckets | None = None
+        self._pass_starts = [0]  # with `train_steps_per_epoch`, the step at which each pass over the data begins
         self.share_left_out = 0.0  # of the last planned epoch's sequences, for their lengths
         self._options = options = config.options
         self._ordering = config.datasets[name].ordering(options.batching if name == "train" else "sorted")
@@ -55,6 +57,28 @@ class Loader:
     def epoch_plan(self, epoch: int) -> list[np.ndarray]:
         """The batches of an epoch. Later reads get that epoch's augmentation. Length limits apply only to `train`."""
         options, self._epoch = self._options, epoch
+        if not isinstance(options, TrainOptions):
+            return self._pass_plan(epoch)
+        if self.name == "train" and (steps := options.train_steps_per_epoch):
+            return self._steps_plan((epoch - 1) * steps, epoch * steps)
+        plan = self._pass_plan(epoch)
+        if self.name != "train" and (steps := options.eval_steps_per_epoch) and steps < len(plan):
+            return [plan[(2 * step + 1) * len(plan) // (2 * steps)] for step in range(steps)]
+        return plan
+
+    def _steps_plan(self, first: int, end: int) -> list[np.ndarray]:
+        """The batches from `first` to before `end`, counted through one pass over the data after another."""
+        starts, plan = self._pass_starts, []
+        number = bisect_right(starts, first)
+        while starts[number - 1] < end:
+            batches, start = self._pass_plan(number), starts[number - 1]
+            starts[number : number + 1] = [start + len(batches)]
+            plan += batches[max(first - start, 0) : end - start]
+            number += 1
+        return plan
+
+    def _pass_plan(self, epoch: int) -> list[np.ndarray]:
+        options = self._options
         order = self.dataset.epoch_order(self._ordering, epoch=epoch, seed=options.random_seed)
         if self.name == "train":
             kept = self._within_limits(order)

@@ -1,10 +1,11 @@
-"""Reading WAV, FLAC, Ogg, MP3 and SPHERE files, as float32 samples with full scale at 1."""
+"""Reading WAV, FLAC, Ogg, MP3, SPHERE, M4A and WebM files, as float32 samples with full scale at 1."""
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -14,9 +15,11 @@ import soxr
 from recipe.base.errors import DataError
 from recipe.base.files import FilePath, reading
 from recipe.speech.audio.checksums import verify_checksum_in_name
+from recipe.speech.audio.containers import as_wav, container_of
 from recipe.speech.audio.truncation import why_truncated
 from recipe.speech.manifest import Utterance
 
+AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph", ".m4a", ".mp4", ".webm")
 BLOCK_FRAMES = 2**18
 # How far a segment may reach past the end of its file, as in Kaldi. Times are often rounded, or are of another copy.
 MAX_OVERSHOOT_SECONDS = 0.5
@@ -24,6 +27,7 @@ MAX_OVERSHOOT_SECONDS = 0.5
 _PRE_ROLL_FORMATS = ("MP3", "OGG")
 _PRE_ROLL_SECONDS = 2
 _UNKNOWN_LENGTH = 2**62
+_MAX_CHANNELS = 64
 
 
 class Header(NamedTuple):
@@ -80,6 +84,7 @@ def read_blocks(
     path: FilePath,
     sample_rate: int,
     *,
+    content: bytes | None = None,
     speed: float = 1.0,
     start: float = 0.0,
     end: float | None = None,
@@ -90,12 +95,13 @@ def read_blocks(
     Args:
         path: The audio file.
         sample_rate: The rate to resample to, in Hz.
+        content: As for `read_audio`.
         speed: Plays the audio this many times as fast, which changes tempo and pitch together.
         start: Where to start in the file, in seconds.
         end: Where to stop, or None for the end of the file.
         channel: The channel to read, counted from 0, or None for the average of all.
     """
-    with _opened(path) as file:
+    with _opened(path, content) as file:
         rate = file.samplerate * speed
         resampler = None if rate == sample_rate else soxr.ResampleStream(rate, sample_rate, 1)
         for channels in _decode(file, path, start, end, channel):
@@ -119,12 +125,52 @@ def read_utterance(utterance: Utterance, sample_rate: int) -> Iterator[np.ndarra
     return read_blocks(utterance.audio, sample_rate, speed=utterance.speed, start=start, end=end, channel=channel)
 
 
+def array_blocks(samples: np.ndarray, own_rate: int, sample_rate: int) -> Iterator[np.ndarray]:
+    """Like `read_blocks`, for an array [samples] or [samples, channels] of floats or of PCM's whole numbers."""
+    if samples.dtype.kind not in "fiu" or samples.dtype.name in ("int64", "uint64"):
+        raise DataError(f"the array holds {samples.dtype}, but must hold floats from -1 to 1, or int16 or int32")
+    if samples.ndim not in (1, 2) or (samples.ndim == 2 and not 0 < samples.shape[1] <= _MAX_CHANNELS):
+        raise DataError(f"the array has the shape {list(samples.shape)}, and not [samples] or [samples, channels]")
+    mono = (samples if samples.ndim == 1 else samples.mean(axis=1)).astype(np.float32)
+    if samples.dtype.kind != "f":
+        full_scale = 2 ** (8 * samples.itemsize - 1)
+        mono = mono / full_scale - (samples.dtype.kind == "u")
+    if not np.isfinite(mono).all():
+        raise DataError("the array has samples that are not finite")
+    yield mono if own_rate == sample_rate else soxr.resample(mono, own_rate, sample_rate)
+
+
+def joined(blocks: Iterable[np.ndarray]) -> np.ndarray:
+    """All the samples of a stream of blocks."""
+    return np.concatenate([np.zeros(0, np.float32), *blocks])
+
+
+def audio_files_in(folder: FilePath) -> list[Path]:
+    """The audio files below a folder, by their suffix and in sorted order, without hidden ones. There must be one."""
+    files = [
+        path
+        for path in sorted(Path(folder).rglob("*"))
+        if path.suffix.lower() in AUDIO_SUFFIXES
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and not path.is_dir()
+    ]
+    if not files:
+        raise DataError(f"{folder} is no folder with audio files, whose names end in {', '.join(AUDIO_SUFFIXES)}")
+    return files
+
+
 @contextmanager
 def _opened(path: FilePath, content: bytes | None = None) -> Iterator[_Decoder]:
     if content is None:
         if not os.path.isfile(path):
             raise DataError(f"there is no audio file {path}")
         verify_checksum_in_name(path)
+    with reading(path), _open_bytes(path, content) as raw:
+        container = container_of(raw.read(12))
+    if container is not None:
+        with _open_bytes(path, content) as raw, as_wav(raw, path, container) as wav, _Decoder(wav) as file:
+            yield file
+        return
     try:
         with _Decoder(os.fsencode(path) if content is None else io.BytesIO(content)) as file:
             if file.frames >= _UNKNOWN_LENGTH:
@@ -148,8 +194,6 @@ def _cause(path: FilePath, content: bytes | None, error: soundfile.LibsndfileErr
         header = file.read(1024)
     if header.startswith(b"NIST_1A") and b"shorten" in header:
         return "it is SPHERE packed with shorten. Unpack it with sph2pipe, or let a wav.scp do so: run_commands=True."
-    if header[4:8] == b"ftyp" or header.startswith(b"\x1aE\xdf\xa3"):
-        return "it is MP4, M4A or WebM. Convert it with ffmpeg, or let a wav.scp do so: run_commands=True."
     return str(error.error_string)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from recipe.returnn.data.vocabulary import Vocabulary
 from recipe.speech.decoding.hotwords import checked_hotwords
-from recipe.speech.decoding.options import LexiconOptions
+from recipe.speech.decoding.options import LexiconOptions, Scales
 from recipe.speech.decoding.search import GraphSearch, align, with_hotwords
 from recipe.speech.decoding.topologies import Ctc, Hmm, Topology, WordFrames
 from recipe.speech.hmm.priors import read_priors
@@ -60,9 +60,12 @@ class LexiconDecoder:
             max_active=options.max_active,
         )
 
-    def text(self, log_probs: np.ndarray) -> str:
-        """The best hypothesis for a network's output [frames, labels]."""
-        return " ".join(word for best in self.graph.search(log_probs, self.options.scales) for word in best.words)
+    def hypotheses(self, log_probs: np.ndarray, scales: Scales, n_best: int = 1) -> list[tuple[float, str]]:
+        """The scores and texts of the best sentences for a network's output [frames, labels]."""
+        return [(score, " ".join(words)) for score, words in self.graph.search(log_probs, scales, n_best)]
+
+    def knows(self, word: str) -> bool:
+        return word in self._lexicon.words
 
     def align(self, words: Sequence[str], log_probs: np.ndarray) -> list[WordFrames]:
         """The frames of each of the words."""

@@ -1,4 +1,4 @@
-"""The options of a lexicon search, as a job is given them and as an exported model stores them."""
+"""The options of the searches outside the engine, as a job is given them and as an exported model stores them."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
@@ -39,3 +39,22 @@ class LexiconOptions:
     max_active: MaxActive
     hotwords: dict[str, float] = field(default_factory=dict)
     scales: Scales = field(default_factory=Scales)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NgramScales:
+    """The weights of an n-gram that is fused into a beam search, in the order in which a `WordScorer` takes them."""
+
+    ngram_scale: Annotated[float, _between(0, 1000)] = 0.5
+    word_bonus: Annotated[float, _between(-1000, 1000)] = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrefixOptions:
+    """What `asr.CtcSearch` documents. Without a `beam_size` the decoding is greedy."""
+
+    kind: Literal["prefix"]
+    beam_size: NBest | None = None
+    ngram_file: str | None = None
+    hotwords: dict[str, float] = field(default_factory=dict)
+    scales: NgramScales = field(default_factory=NgramScales)

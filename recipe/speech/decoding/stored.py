@@ -1,6 +1,7 @@
 """Decoding the output that a network has stored for each utterance."""
 
 from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -9,8 +10,14 @@ from recipe.base.files import FilePath, atomic_path
 from recipe.returnn.data.hdf import HDFDataset
 from recipe.returnn.data.vocabulary import Vocabulary
 from recipe.returnn.run.search.journal import Journal, Shard, output_line
-from recipe.speech.decoding.options import Scales
-from recipe.speech.decoding.search import GraphSearch
+
+
+class FrameDecoder(Protocol):
+    """A `LexiconDecoder` or a `PrefixDecoder`."""
+
+    options: Any
+
+    def hypotheses(self, log_probs: np.ndarray, scales: Any, n_best: int = 1) -> list[tuple[float, str]]: ...
 
 
 def decode_all(
@@ -35,7 +42,7 @@ def decode_all(
         file.write("}\n")
 
 
-def search_shard(log_probs: FilePath, shard: Shard, graph: GraphSearch, scales: Scales, n_best: int = 1) -> None:
+def search_shard(log_probs: FilePath, shard: Shard, decoder: FrameDecoder, scales: object, n_best: int = 1) -> None:
     """Searches those of the shard's sequences in the HDF file `log_probs` that its journal lacks."""
     with HDFDataset([log_probs]) as dataset:
         journal = Journal(shard.journal, len(dataset))
@@ -45,8 +52,8 @@ def search_shard(log_probs: FilePath, shard: Shard, graph: GraphSearch, scales: 
                 continue
             tag = dataset.tags[index]
             try:
-                hypotheses = graph.search(dataset.read(index, "data"), scales, n_best)
+                hypotheses = decoder.hypotheses(dataset.read(index, "data"), scales, n_best)
             except DataError as error:
                 raise DataError(f"{log_probs}, utterance {tag!r}: {error}") from None
-            found = [(round(score, 4), " ".join(words)) for score, words in hypotheses]
+            found = [(round(score, 4), text) for score, text in hypotheses]
             journal.add(indices, 0, [output_line(tag, found, file_format="py", n_best_lists=n_best > 1)])

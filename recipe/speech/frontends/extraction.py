@@ -1,24 +1,25 @@
 """Applying a front end to a corpus, in parallel, with one HDF file as the result."""
 
-import multiprocessing
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from recipe.base.errors import DataError
 from recipe.base.files import FilePath
+from recipe.base.forking import ForkedPool
 from recipe.returnn.data.hdf import HDFWriter
-from recipe.speech.audio.reading import read_utterance
+from recipe.speech.audio.reading import joined, read_utterance
 from recipe.speech.frontends import Frontend
 from recipe.speech.manifest import Utterance
 
 UTTERANCES_PER_CHUNK = 16
 
 Tagged = tuple[str, np.ndarray]
-_inherited: list[Frontend] = []  # filled only in a pool's processes
 
 
 def write_features(
@@ -34,18 +35,26 @@ def write_features(
                 writer.add(tag, features)
 
 
+@contextmanager
+def naming(utterance: Utterance) -> Iterator[None]:
+    """Adds the utterance's id to a `DataError` in the block."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"utterance {utterance.id!r}: {error}") from None
+
+
 def _extract(utterances: list[Utterance], frontend: Frontend) -> list[Tagged]:
     result = []
     for utterance in utterances:
-        try:
-            result.append((utterance.id, _features_of(utterance, frontend)))
-        except DataError as error:
-            raise DataError(f"utterance {utterance.id!r}: {error}") from None
+        with naming(utterance):
+            samples = joined(read_utterance(utterance, frontend.sample_rate))
+            result.append((utterance.id, checked_features(utterance, samples, frontend)))
     return result
 
 
-def _features_of(utterance: Utterance, frontend: Frontend) -> np.ndarray:
-    samples = np.concatenate([np.empty(0, np.float32), *read_utterance(utterance, frontend.sample_rate)])
+def checked_features(utterance: Utterance, samples: np.ndarray, frontend: Frontend) -> np.ndarray:
+    """The features of an utterance's samples. A wrong shape, or a value that isn't finite, is an error."""
     features, name = np.asarray(frontend.extract(samples), np.float32), type(frontend).__name__
     if features.shape[1:] != (frontend.dim,) or not len(features):
         raise DataError(f"{name} gave the shape {list(features.shape)}, but must give [frames, {frontend.dim}]")
@@ -57,17 +66,11 @@ def _features_of(utterance: Utterance, frontend: Frontend) -> np.ndarray:
 
 
 def _in_parallel(chunks: Iterable[list[Utterance]], frontend: Frontend, cpus: int) -> Iterator[list[Tagged]]:
-    # Forked, because a new interpreter could import neither the setup's recipe folder under Sisyphus, nor a front end
-    # that was rebuilt from its hashed code. For the same reason the front end is inherited, and not pickled.
-    with ProcessPoolExecutor(cpus, multiprocessing.get_context("fork"), _inherited.append, (frontend,)) as pool:
+    with closing(ForkedPool(partial(_extract, frontend=frontend), cpus)) as pool:
         pending: deque[Future[list[Tagged]]] = deque()
         for chunk in chunks:
-            pending.append(pool.submit(_extract_in_pool, chunk))
+            pending.append(pool.submit(chunk))
             if len(pending) > 2 * cpus:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
-
-
-def _extract_in_pool(utterances: list[Utterance]) -> list[Tagged]:
-    return _extract(utterances, _inherited[0])

@@ -24,13 +24,13 @@ class FusionOptions:
 
 def searches_beyond_ctc(network: NetDict) -> bool:
     """Whether it is the search of an attention model or a transducer, and can take a scorer."""
-    choices = _choices(network)
+    choices = choices_in(network)
     return len(choices) == 1 and choices[0][2].get("merge") != "ctc"
 
 
 def with_scorer(network: NetDict, scorer: Callable[[], Scorer], *, has_ngram: bool) -> dict[str, Any]:
     """The net dict whose search asks `scorer`. For an n-gram it gets those of `NGRAM_SCALES` that it lacks."""
-    if len(choices := _choices(network)) != 1 or choices[0][2].get("scorer"):
+    if len(choices := choices_in(network)) != 1 or choices[0][2].get("scorer"):
         raise ConfigError(
             "an n-gram or hotwords need a search with one 'choice' layer, which has no scorer of its own."
             " For CTC, use LexiconSearch."
@@ -44,11 +44,11 @@ def with_scorer(network: NetDict, scorer: Callable[[], Scorer], *, has_ngram: bo
 
 def without_scorer(network: NetDict) -> dict[str, Any]:
     """The inverse of `with_scorer`, except that the scales stay."""
-    ((loop, name, choice),) = _choices(network)
+    ((loop, name, choice),) = choices_in(network)
     return _replaced(network, loop, name, {key: value for key, value in choice.items() if not key.startswith("scorer")})
 
 
-def _choices(network: NetDict) -> list[tuple[str, str, NetDict]]:
+def choices_in(network: NetDict) -> list[tuple[str, str, NetDict]]:
     """Each `choice` that stands directly in a loop at the top, after the loop's name and its own."""
     return [
         (loop, name, inner)

@@ -10,7 +10,7 @@ import numpy as np
 from recipe.base.errors import SHOWN_PROBLEMS, ConfigError, DataError, first_few
 from recipe.base.files import FilePath
 from recipe.returnn.data.vocabulary import Vocabulary, load_vocabulary
-from recipe.returnn.data.vocabulary.classes import SentencePieces, Utf8Bytes
+from recipe.returnn.data.vocabulary.classes import ByteLevelBpe, SentencePieces, Utf8Bytes
 from recipe.returnn.graph.ops.scorers import NO_LABEL
 from recipe.returnn.graph.scores import LOG_ZERO
 from recipe.speech.fusion.boosts import WORD_START, Boosts, Matches
@@ -121,7 +121,7 @@ class _Numbering(Generic[Key]):
 def label_texts(vocabulary: Vocabulary) -> list[str]:
     """What each label adds to a text, with a space where it starts or ends a word."""
     labels = vocabulary.labels
-    if isinstance(vocabulary, Utf8Bytes):
+    if isinstance(vocabulary, Utf8Bytes | ByteLevelBpe):
         raise ConfigError("n-grams and hotwords need labels that are characters, subwords or words, and not bytes")
     if isinstance(vocabulary, SentencePieces):
         texts = [label.replace(label_names.WORD_START, " ") for label in labels]

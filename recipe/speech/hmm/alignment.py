@@ -13,24 +13,10 @@ from recipe.base.errors import DataError, first_few
 from recipe.base.files import FilePath, write_text, writing
 from recipe.returnn.data.hdf import HDFDataset, HDFWriter
 from recipe.speech.hmm.automata import NO_WORD, Automaton, Transcripts
+from recipe.speech.hmm.framing import Framing
 from recipe.speech.hmm.topology import SILENCE, HmmTopology
 from recipe.speech.manifest import Utterance, read_manifest
 from recipe.speech.scoring.ctm import TimedWord, read_word_times, write_word_times
-
-
-@dataclass(frozen=True)
-class Framing:
-    """Where a front end's frames lie, in seconds. Without a `step`, an utterance's frames share its time evenly."""
-
-    step: float | None = None
-    window: float = 0.0
-
-    def boundaries(self, frames: int, duration: float) -> np.ndarray:
-        """When each frame starts, and when the last ends. Two frames meet halfway between their windows' centres."""
-        if self.step is None:
-            return np.linspace(0, duration, frames + 1)
-        inner = np.arange(1, frames) * self.step + (self.window - self.step) / 2
-        return np.concatenate([[0], np.clip(inner, 0, duration), [duration]]).round(6)
 
 
 @dataclass(frozen=True)
@@ -143,3 +129,15 @@ def _paths(paths: FilePath, manifest: FilePath) -> Iterator[tuple[Utterance, np.
             if utterance.id not in indices:
                 raise DataError(f"{paths} has no path for the utterance {utterance.id!r} of {manifest}")
             yield utterance, dataset.read(indices[utterance.id], "data").ravel().astype(np.int64)
+
+
+def write_counted_priors(path: FilePath, alignment: FilePath, size: int) -> None:
+    """Writes the share of the frames that each of `size` labels has in an HDF file of labels."""
+    with HDFDataset([alignment]) as dataset:
+        counts = np.zeros(size)
+        for index in range(len(dataset)):
+            counts += np.bincount(dataset.read(index, "data"), minlength=size)
+    if not counts.any():
+        raise DataError(f"{alignment} has no frames to count")
+    with np.errstate(divide="ignore"):
+        write_text(path, "".join(f"{value:.18e}\n" for value in np.log(counts / counts.sum())), checksum=True)

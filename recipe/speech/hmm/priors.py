@@ -3,23 +3,10 @@
 import numpy as np
 
 from recipe.base.errors import DataError
-from recipe.base.files import FilePath, read_text, write_text
-from recipe.returnn.data.hdf import HDFDataset
+from recipe.base.files import FilePath, read_text
 
 # A state below this share of the mean prior was hardly ever trained, so its posterior is noise.
 _UNTRAINED = 1e-3
-
-
-def write_counted_priors(path: FilePath, alignment: FilePath, size: int) -> None:
-    """Writes the share of the frames that each of `size` labels has in an HDF file of labels."""
-    with HDFDataset([alignment]) as dataset:
-        counts = np.zeros(size)
-        for index in range(len(dataset)):
-            counts += np.bincount(dataset.read(index, "data"), minlength=size)
-    if not counts.any():
-        raise DataError(f"{alignment} has no frames to count")
-    with np.errstate(divide="ignore"):
-        write_text(path, "".join(f"{value:.18e}\n" for value in np.log(counts / counts.sum())), checksum=True)
 
 
 def read_priors(path: FilePath, num_labels: int) -> np.ndarray:

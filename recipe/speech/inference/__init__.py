@@ -1,4 +1,4 @@
-"""Using a trained model: its export as one folder, and from audio files to text and word times."""
+"""Using a trained model: its export as one folder, and from audio to text and word times."""
 
 from recipe.speech.inference.transcriber import Transcriber, Transcript
 

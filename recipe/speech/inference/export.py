@@ -1,14 +1,10 @@
 """From a search's config and the files that it names to an exported model. It needs no TensorFlow."""
 
-import json
-import shutil
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from recipe.base.errors import BoulderError
-from recipe.base.files import atomic_path, write_text
 from recipe.returnn.checkpoints.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from recipe.returnn.data.vocabulary import load_vocabulary
 from recipe.returnn.graph.core import ancestors
@@ -16,19 +12,10 @@ from recipe.returnn.identity.writing.json_form import to_json
 from recipe.returnn.network import Network
 from recipe.returnn.run.config.options import Config
 from recipe.returnn.run.weights import config_of_checkpoint, trained_params
-from recipe.speech.frontends.log_mel import LogMel
-from recipe.speech.inference.folder import (
-    DESCRIPTION,
-    FORMAT,
-    SEARCH_KEYS,
-    VERSION,
-    VERSION_WITH_DECODER,
-    WEIGHTS,
-    check_fit,
-    search_config,
-    write_checksums,
-)
-from recipe.speech.inference.forced_alignment import subsampling
+from recipe.speech.frontends.known import KnownFrontend
+from recipe.speech.frontends.pretrained import MAX_WHISPER_SECONDS, WhisperMel
+from recipe.speech.inference.description import FORMAT, reads_frames, write_description
+from recipe.speech.inference.folder import SEARCH_KEYS, WEIGHTS, check_fit, search_config, subsampling
 
 
 class NotExportable(BoulderError):
@@ -39,7 +26,7 @@ def export_model(
     folder: Path,
     config: Config,
     *,
-    features: LogMel,
+    features: KnownFrontend,
     max_seconds: float,
     training: Mapping[str, Any],
     decoder: Mapping[str, Any] | None = None,
@@ -62,7 +49,6 @@ def export_model(
     keys = _without_vocab({key: getattr(options, key) for key in SEARCH_KEYS})
     target = config.network.layer_target(options.search_output_layer) or options.target
     decoder = dict(decoder or {})
-    reads_frames = decoder.get("kind") == "lexicon"
     if (vocab := decoder.pop("vocabulary", options.extern_data.get(target, {}).get("vocab"))) is None:
         raise NotExportable(f"extern_data[{target!r}] has no vocab")
     vocabulary = load_vocabulary(vocab)
@@ -74,9 +60,9 @@ def export_model(
 
     stored = read_checkpoint(options.load, optimizer=False).params | params
     trained = [_without_vocab({key: training.get(key, keys[key]) for key in keys})] if "network" in training else []
-    for candidate in [keys] if reads_frames else [keys, *trained]:
+    for candidate in [keys] if reads_frames(decoder) else [keys, *trained]:
         try:
-            is_ready = candidate is keys and (config.decodes_ctc or reads_frames)
+            is_ready = candidate is keys and (config.decodes_ctc or reads_frames(decoder))
             aligning = candidate if is_ready else _with_ctc_output(candidate, target)
             aligner = search_config(aligning)
             check_fit(aligner, features, vocabulary, stored, decoder)
@@ -89,14 +75,16 @@ def export_model(
             break
 
     write_checkpoint(folder / WEIGHTS, Checkpoint(params=params))
-    description = {"format": FORMAT, "version": VERSION, "features": asdict(features), "max_seconds": max_seconds}
-    parts = {"vocabulary": _copy_files("vocabulary", vocab, folder)}
-    if decoder:
-        parts["decoder"], description["version"] = _copy_files("decoder", decoder, folder), VERSION_WITH_DECODER
-    description |= {**parts, "search": search, **times}
-    write_text(folder / DESCRIPTION, json.dumps(description, indent=1) + "\n")
-    files = [name for part in parts.values() for key, name in part.items() if key.endswith("_file")]
-    write_checksums(folder, [*files, DESCRIPTION])
+    max_seconds = MAX_WHISPER_SECONDS if isinstance(features, WhisperMel) else max_seconds
+    write_description(
+        folder,
+        FORMAT,
+        features=features,
+        max_seconds=max_seconds,
+        vocabulary=vocab,
+        decoder=decoder,
+        network={"search": search, **times},
+    )
 
 
 def _without_vocab(keys: Mapping[str, Any]) -> dict[str, Any]:
@@ -111,15 +99,3 @@ def _with_ctc_output(keys: Mapping[str, Any], target: str) -> dict[str, Any]:
     if not (layers := [name for name in layers if network.layer_target(name) == target]):
         raise BoulderError(f"the network has no layer with the loss 'ctc' on {target!r}")
     return {**keys, "search_output_layer": max(layers, key=lambda name: len(ancestors([network.tensor(name)])))}
-
-
-def _copy_files(part: str, given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """Copies the files of a part of the model into `folder`, and returns its options with the names of the copies."""
-    options = {key: value for key, value in given.items() if not key.endswith("_file")}
-    for key, source in given.items():
-        if key.endswith("_file") and source is not None:
-            # The suffix is kept, since it tells the file's format.
-            options[key] = f"{part}-{key.removesuffix('_file')}{''.join(Path(source).suffixes)}"
-            with atomic_path(folder / options[key]) as partial:
-                shutil.copyfile(source, partial)
-    return options

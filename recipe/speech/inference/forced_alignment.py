@@ -6,9 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recipe.base.errors import NetworkError
 from recipe.returnn.data.vocabulary import Vocabulary
-from recipe.returnn.run.config.options import Config
 from recipe.speech.inference.pauses import widened
 from recipe.speech.scoring.ctm import TimedWord
 
@@ -29,19 +27,6 @@ class ForcedAlignment:
 
     words: list[TimedWord]
     posteriors: list[list[tuple[float, float]]]
-
-
-def subsampling(config: Config) -> float:
-    """The subsampling factor: how many feature frames make one frame of the search's output layer."""
-    network, layer = config.network, config.options.search_output_layer
-    (key,) = network.required_inputs([layer])
-    time, frames = network.inputs[key].time, network.layer_type(layer).time
-    assert time is not None and frames is not None
-    size, long = frames.expression.resolved(), 10**9
-    if set(size.symbols()) != set(time.expression.symbols()):
-        cause = f"its length, {frames}, doesn't follow from the input's length, so its frames have no fixed duration"
-        raise NetworkError(cause, layer)
-    return round(long / size.evaluate(lambda _: long), 4)
 
 
 def best_path(log_probs: np.ndarray, labels: Sequence[int]) -> np.ndarray:

@@ -16,6 +16,7 @@ from recipe.speech.inference.runner import ModelRunner
 from recipe.speech.manifest import Utterance
 from recipe.speech.scoring.ctm import TimedWord
 from recipe.speech.scoring.score import Aligned
+from recipe.speech.text import tidy
 
 MAX_SECONDS = 30
 _SPECTROGRAM = LogMel(num_mel_bins=64, normalization="none")
@@ -61,7 +62,9 @@ def clip_of(utterance: Utterance) -> Clip:
 
 
 def placed_words(runner: ModelRunner, aligned: Aligned) -> list[PlacedWord]:
-    alignment = runner.align_utterance(aligned.utterance, aligned.hypothesis)
+    if len(words := tidy(aligned.recognized).split()) != len(aligned.hypothesis):
+        raise DataError("the words that were scored are not one for one those that it wrote")
+    alignment = runner.align_utterance(aligned.utterance, words)
     kinds = [step.kind for step in aligned.steps if step.hypothesis is not None]
     outlines = (" ".join(f"{time:.2f},{p:.2f}" for time, p in curve) for curve in alignment.posteriors)
     return [PlacedWord(*each) for each in zip(alignment.words, kinds, outlines, strict=True)]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from recipe.base.files import FilePath
+from recipe.speech.scoring.normalizer import Normalizer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +18,7 @@ class ScoredSearch:
     search_file: FilePath
     manifest: FilePath
     case_sensitive: bool = False
+    normalizer: Normalizer | None = None
     model: FilePath | None = None
     original: FilePath | None = None  # for synthesised speech, the manifest of the recordings whose sentences it says
     oov: float | None = None  # with a lexicon, the percentage of the running words that it lacks

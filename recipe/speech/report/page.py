@@ -17,7 +17,7 @@ from recipe.speech.report.examples import MAX_WORDS, examples_of
 from recipe.speech.report.experiment import Experiment
 from recipe.speech.report.ranking import rankings
 from recipe.speech.report.samples import samples_of
-from recipe.speech.scoring.results import SYNTHETIC_NOTE
+from recipe.speech.scoring.results import SYNTHETIC_NOTE, normalization_notes
 
 MAX_DETAILED_SPLITS = 6
 MAX_EXAMPLES, MAX_EXAMPLES_OF_A_SPLIT = 20, 10
@@ -34,13 +34,18 @@ def write_report(path: FilePath, experiment: Experiment) -> None:
     analyses = [analyse_errors(each, min(MAX_EXAMPLES // len(detailed), MAX_EXAMPLES_OF_A_SPLIT)) for each in detailed]
     histories = {title: read_history(file) for title, file in experiment.histories.items()}
     warnings = [f"{title}: {line}" for title, history in histories.items() for line in training_warnings(history)]
+    rows = [row for ranking in ranked for row in ranking.rows]
     script = (_TEMPLATES / "report.js").read_text(encoding="utf-8")
     page = (
         _environment()
         .get_template("report.html")
         .render(
             experiment=experiment,
-            notes=[*experiment.notes, *warnings],
+            notes=[
+                *normalization_notes((row.recognition.system, row.score.normalization) for row in rows),
+                *experiment.notes,
+                *warnings,
+            ],
             written=datetime.now().astimezone(),
             rankings=ranked,
             analyses=list(zip(detailed, analyses, examples_of(analyses), strict=True)),

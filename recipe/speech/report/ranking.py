@@ -52,15 +52,20 @@ class Ranking:
 
 
 def rankings(recognitions: Iterable[ScoredSearch]) -> list[Ranking]:
-    """A ranking for each split and manifest, since only systems scored on the same utterances can be compared."""
+    """A ranking for each split, manifest and normaliser, since only systems with the same references compare."""
     groups = defaultdict(list)
     for each in recognitions:
-        groups[each.split, os.fspath(each.manifest)].append(each)
-    return [_ranking(split, group) for (split, _), group in groups.items()]
+        groups[each.split, os.fspath(each.manifest), repr(each.normalizer)].append(each)
+    return [_ranking(split, group) for (split, *_), group in groups.items()]
 
 
 def alignments(recognition: ScoredSearch) -> Iterator[Aligned]:
-    return aligned_utterances(recognition.search_file, recognition.manifest, case_sensitive=recognition.case_sensitive)
+    return aligned_utterances(
+        recognition.search_file,
+        recognition.manifest,
+        case_sensitive=recognition.case_sensitive,
+        normalizer=recognition.normalizer,
+    )
 
 
 def _ranking(split: str, recognitions: list[ScoredSearch]) -> Ranking:

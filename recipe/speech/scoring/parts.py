@@ -8,6 +8,7 @@ from pathlib import Path
 
 from recipe.base.files import FilePath, atomic_path, open_bytes
 from recipe.speech.scoring.hypotheses import paired
+from recipe.speech.scoring.normalizer import Comparison
 from recipe.speech.scoring.score import Score, score_texts, total
 
 
@@ -20,10 +21,12 @@ def split(search_file: FilePath, manifest: FilePath, parts: Sequence[range], fol
                 print(json.dumps([utterance.id, utterance.text, hypothesis]), file=file)
 
 
-def score_part(folder: Path, index: int, *, case_sensitive: bool) -> None:
+def score_part(folder: Path, index: int, comparable: Comparison, *, case_sensitive: bool) -> None:
     """Scores one of the files that `split` wrote."""
     with open_bytes(folder / f"{index}.texts") as file:
-        result = score_texts(map(json.loads, file), folder / f"{index}.alignments", case_sensitive=case_sensitive)
+        result = score_texts(
+            map(json.loads, file), folder / f"{index}.alignments", comparable, case_sensitive=case_sensitive
+        )
     result.write(folder / f"{index}.score")
 
 

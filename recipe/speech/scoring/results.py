@@ -1,6 +1,6 @@
 """The results of an experiment, for programs and for people."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from recipe.speech.scoring.score import Score
@@ -36,7 +36,20 @@ def result_row(system: str, split: str, score: Score, *, synthetic: bool) -> dic
         "characters": score.characters.reference_length,
         "utterances": score.utterances,
         "synthetic": synthetic,
+        **({"normalization": score.normalization} if score.normalization else {}),
     }
+
+
+def normalization_notes(normalizations: Iterable[tuple[str, str]]) -> list[str]:
+    """From each system's name and `Score.normalization`, a sentence for each way in which texts were normalised."""
+    systems: dict[str, dict[str, None]] = {}
+    for system, normalization in normalizations:
+        systems.setdefault(normalization, {})[system] = None
+    return [
+        f"Before scoring{'' if len(systems) == 1 else ' ' + ', '.join(names)}, in both texts: {normalization}."
+        for normalization, names in systems.items()
+        if normalization
+    ]
 
 
 def summary(rows: Sequence[dict[str, Any]], notes: Sequence[str] = ()) -> str:
@@ -51,6 +64,7 @@ def summary(rows: Sequence[dict[str, Any]], notes: Sequence[str] = ()) -> str:
         width = max(map(len, cells))
         columns.append([pad(cell, width) for cell in cells])
     lines = ["  ".join(cells) for cells in zip(*columns, strict=True)]
+    notes = [*normalization_notes((row["system"], row.get("normalization", "")) for row in rows), *notes]
     if any(row["synthetic"] for row in rows):
         notes = [SYNTHETIC_NOTE, *notes]
     if notes:

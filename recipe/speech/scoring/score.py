@@ -6,7 +6,7 @@ import string
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Self
 
 from recipe.base.errors import DataError
@@ -14,7 +14,7 @@ from recipe.base.files import FilePath, atomic_path, read_text, write_text
 from recipe.speech.manifest import Utterance
 from recipe.speech.scoring.alignment import Step, align
 from recipe.speech.scoring.hypotheses import paired
-from recipe.speech.text import tidy
+from recipe.speech.scoring.normalizer import Comparison, Normalizer
 
 VERSION = 1
 # sclite ignores the case of A to Z, and of no other letter.
@@ -57,6 +57,8 @@ class Counts:
 class Score:
     """The word and character counts of a set of utterances. It is what `ScoreJob.out_score` holds.
 
+    `normalization` says what was done to both texts first, if anything.
+
     Example:
         wer = Score.read("output/asr/score.json").words.error_rate
     """
@@ -64,9 +66,11 @@ class Score:
     utterances: int
     words: Counts
     characters: Counts
+    normalization: str = ""
 
     def write(self, path: FilePath) -> None:
-        write_text(path, json.dumps({"version": VERSION, **asdict(self)}, indent=2) + "\n", checksum=True)
+        fields = {name: value for name, value in asdict(self).items() if value != ""}
+        write_text(path, json.dumps({"version": VERSION, **fields}, indent=2) + "\n", checksum=True)
 
     @classmethod
     def read(cls, path: FilePath) -> Self:
@@ -78,19 +82,24 @@ class Score:
             numbers = [stored["utterances"], *vars(words).values(), *vars(characters).values()]
             if not all(type(number) is int and number >= 0 for number in numbers):
                 raise DataError(f"{path}: has a count that is not a whole number from 0")
-            return cls(utterances=stored["utterances"], words=words, characters=characters)
+            normalization = str(stored.get("normalization", ""))
+            return cls(utterances=stored["utterances"], words=words, characters=characters, normalization=normalization)
         except (ValueError, KeyError, TypeError, RecursionError):
             raise DataError(f"{path} is not the out_score of a ScoreJob") from None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Aligned:
-    """The word alignment of one utterance. `steps` has positions in `reference` and `hypothesis`."""
+    """The word alignment of one utterance. `steps` has positions in `reference` and `hypothesis`.
+
+    Those two are normalised. `recognized` is the hypothesis as the system wrote it.
+    """
 
     utterance: Utterance
     reference: list[str]
     hypothesis: list[str]
     steps: list[Step]
+    recognized: str = ""
 
     @property
     def counts(self) -> Counts:
@@ -104,21 +113,37 @@ def align_texts(reference: str, hypothesis: str, *, characters: bool, case_sensi
     return align(said, heard)
 
 
-def aligned_utterances(search_file: FilePath, manifest: FilePath, *, case_sensitive: bool = False) -> Iterator[Aligned]:
+def aligned_utterances(
+    search_file: FilePath, manifest: FilePath, *, case_sensitive: bool = False, normalizer: Normalizer | None = None
+) -> Iterator[Aligned]:
     """The word alignments that `score` counts, in the manifest's order."""
+    comparable = Comparison(normalizer, manifest)
     for utterance, hypothesis in paired(search_file, manifest):
-        said, heard = tidy(utterance.text), tidy(hypothesis)
+        said, heard = comparable(utterance.text), comparable(hypothesis)
         steps = align_texts(said, heard, characters=False, case_sensitive=case_sensitive)
-        yield Aligned(utterance=utterance, reference=said.split(), hypothesis=heard.split(), steps=steps)
+        yield Aligned(
+            utterance=utterance, reference=said.split(), hypothesis=heard.split(), steps=steps, recognized=hypothesis
+        )
 
 
-def score(search_file: FilePath, manifest: FilePath, alignments: FilePath, *, case_sensitive: bool = False) -> Score:
+def score(
+    search_file: FilePath,
+    manifest: FilePath,
+    alignments: FilePath,
+    *,
+    case_sensitive: bool = False,
+    normalizer: Normalizer | None = None,
+) -> Score:
     """Scores every utterance of the manifest, and writes the word alignments as text."""
     texts = ((utterance.id, utterance.text, hypothesis) for utterance, hypothesis in paired(search_file, manifest))
-    return total([score_texts(texts, alignments, case_sensitive=case_sensitive)], manifest)
+    return total(
+        [score_texts(texts, alignments, Comparison(normalizer, manifest), case_sensitive=case_sensitive)], manifest
+    )
 
 
-def score_texts(texts: Iterable[Sequence[str]], alignments: FilePath, *, case_sensitive: bool) -> Score:
+def score_texts(
+    texts: Iterable[Sequence[str]], alignments: FilePath, comparable: Comparison, *, case_sensitive: bool
+) -> Score:
     """Scores (id, reference, hypothesis) triples, and writes the word alignments as text."""
     count = 0
     words: Counter[str] = Counter()
@@ -128,13 +153,15 @@ def score_texts(texts: Iterable[Sequence[str]], alignments: FilePath, *, case_se
         partial.open("w", encoding="utf-8", errors="backslashreplace") as file,
     ):
         for tag, reference, hypothesis in texts:
-            pair = tidy(reference), tidy(hypothesis)
+            pair = comparable(reference), comparable(hypothesis)
             steps = align_texts(*pair, characters=False, case_sensitive=case_sensitive)
             count += 1
             words.update(step.kind for step in steps)
             characters.update(step.kind for step in align_texts(*pair, characters=True, case_sensitive=case_sensitive))
             print(_show_alignment(tag, pair[0].split(), pair[1].split(), steps), file=file)
-    return Score(utterances=count, words=Counts.of(words), characters=Counts.of(characters))
+    return Score(
+        utterances=count, words=Counts.of(words), characters=Counts.of(characters), normalization=str(comparable)
+    )
 
 
 def total(parts: Sequence[Score], manifest: FilePath) -> Score:
@@ -147,7 +174,7 @@ def total(parts: Sequence[Score], manifest: FilePath) -> Score:
             " Score silent utterances together with some that have speech."
         )
     characters = sum((part.characters for part in parts), nothing)
-    return Score(utterances=sum(part.utterances for part in parts), words=words, characters=characters)
+    return replace(parts[0], utterances=sum(part.utterances for part in parts), words=words, characters=characters)
 
 
 def _show_alignment(tag: str, reference: Sequence[str], hypothesis: Sequence[str], steps: Iterable[Step]) -> str:

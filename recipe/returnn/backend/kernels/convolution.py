@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
 from recipe.returnn.backend.devices import on_gpu
 from recipe.returnn.backend.scopes import custom_gradient
+from recipe.returnn.backend.xla import xla_trace
 
 # oneDNN computes the gradient of a wider filter with its reference code, which is a hundred times slower.
 _WIDEST_FAST_FILTER = 14
@@ -19,7 +22,7 @@ def convolution(images: tf.Tensor, filters: tf.Tensor, strides: Sequence[int], d
     """
     groups = images.shape[-1] // filters.shape[-2]
     if on_gpu() or (groups == 1 and filters.shape[-3] <= _WIDEST_FAST_FILTER):
-        return tf.nn.convolution(images, filters, strides, dilations=dilations)
+        return _plain(images, filters, strides, dilations)
     if len(strides) == 1:
         planes = tf.expand_dims(images, 1), tf.expand_dims(filters, 0)
         return tf.squeeze(_by_forward_kernel(*planes, groups, [1, *strides], [1, *dilations]), 1)
@@ -27,7 +30,20 @@ def convolution(images: tf.Tensor, filters: tf.Tensor, strides: Sequence[int], d
         return _by_forward_kernel(images, filters, groups, strides, dilations)
     # The CPU has no grouped kernel for three axes.
     pairs = zip(tf.split(images, groups, -1), tf.split(filters, groups, -1), strict=True)
-    return tf.concat([tf.nn.convolution(*pair, strides, dilations=dilations) for pair in pairs], -1)
+    return tf.concat([_plain(*pair, strides, dilations) for pair in pairs], -1)
+
+
+def _plain(images: tf.Tensor, filters: tf.Tensor, strides: Sequence[int], dilations: Sequence[int]) -> tf.Tensor:
+    return _never_alone(partial(tf.nn.convolution, dilations=dilations), images, filters, strides)
+
+
+def _never_alone(convolve: Callable[..., tf.Tensor], images: tf.Tensor, *arguments: Any, **options: Any) -> tf.Tensor:
+    """For a batch of one image, oneDNN falls back on its reference code too. So that gets a second one, of zeros."""
+    if on_gpu() or xla_trace() or not IsMklEnabled():
+        return convolve(images, *arguments, **options)
+    batch = tf.shape(images)[0]
+    padding = [[0, tf.maximum(2 - batch, 0)], *[[0, 0]] * (images.shape.rank - 1)]
+    return convolve(tf.ensure_shape(tf.pad(images, padding), [None, *images.shape[1:]]), *arguments, **options)[:batch]
 
 
 def _by_forward_kernel(
@@ -35,6 +51,7 @@ def _by_forward_kernel(
 ) -> tf.Tensor:
     """A convolution along two axes. Each of its two gradients is a grouped convolution too."""
     convolve = partial(tf.nn.conv2d, padding="VALID")
+    convolve = convolve if groups > 1 else partial(_never_alone, convolve)
     *window, channels, outputs = filters.shape
 
     def of_images(filters: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:

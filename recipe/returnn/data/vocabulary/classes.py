@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from recipe.base.errors import DataError
-from recipe.base.files import FilePath, read_bytes
+from recipe.base.files import FilePath, read_bytes, read_text
 
 
 class Vocabulary(ABC):
@@ -110,3 +110,36 @@ class SentencePieces(Vocabulary):
 
     def decode(self, ids: Iterable[int]) -> str:
         return self._processor.Decode([int(index) for index in ids])
+
+
+class ByteLevelBpe(Vocabulary):
+    """The byte-level BPE of a Hugging Face `tokenizer.json`, such as Whisper's. `decode` leaves out special tokens.
+
+    Args:
+        vocab_file: The `tokenizer.json`.
+        end_label: The token that ends a sentence. It trades places with token 0, since label 0 ends a search.
+        num_labels: The size of the model's output, which may have more labels than the file names.
+    """
+
+    def __init__(self, vocab_file: FilePath, *, end_label: int, num_labels: int) -> None:
+        from tokenizers import Tokenizer
+
+        content = read_text(vocab_file)
+        try:
+            self._tokenizer = Tokenizer.from_str(content)
+        except Exception as error:  # The library raises nothing more specific.
+            raise DataError(f"{vocab_file}: is not a tokenizer.json: {error}") from None
+        self._tokenizer.encode_special_tokens = True  # "<|en|>" in a transcript is text.
+        self._swapped = {0: end_label, end_label: 0}
+        tokens = map(self._tokenizer.id_to_token, self._swap(range(num_labels)))
+        self.labels = [token or f"<|{index}|>" for index, token in enumerate(tokens)]
+
+    def encode(self, text: str) -> list[int]:
+        # A word's tokens include the space before it, also at the start of a sentence.
+        return self._swap(self._tokenizer.encode(f" {text}", add_special_tokens=False).ids) if text else []
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return self._tokenizer.decode(self._swap(map(int, ids))).strip()
+
+    def _swap(self, ids: Iterable[int]) -> list[int]:
+        return [self._swapped.get(index, index) for index in ids]

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from recipe.base.errors import ConfigError, DataError
 from recipe.base.options import Count, Natural, Rule, parse_class
 from recipe.returnn.data.vocabulary.bpe import BytePairSplitter
-from recipe.returnn.data.vocabulary.classes import LabelTable, SentencePieces, Utf8Bytes, Vocabulary
+from recipe.returnn.data.vocabulary.classes import ByteLevelBpe, LabelTable, SentencePieces, Utf8Bytes, Vocabulary
 from recipe.returnn.data.vocabulary.files import number_labels, read_labels
 
 
@@ -19,6 +19,16 @@ class _SentencePieceOptions:
 
     def load(self) -> Vocabulary:
         return SentencePieces(self.model_file, add_bos=self.add_bos, add_eos=self.add_eos)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ByteLevelBpeOptions:
+    vocab_file: str
+    end_label: Natural
+    num_labels: Count
+
+    def load(self) -> Vocabulary:
+        return ByteLevelBpe(self.vocab_file, end_label=self.end_label, num_labels=self.num_labels)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,12 +101,13 @@ class _BytePairOptions(_WordOptions):
         return BytePairSplitter(self.bpe_file, indices).split
 
 
-_Options = _WordOptions | _SentencePieceOptions | _ByteOptions
+_Options = _WordOptions | _SentencePieceOptions | _ByteLevelBpeOptions | _ByteOptions
 _CLASSES: dict[str, type[_Options]] = {
     "Vocabulary": _WordOptions,
     "CharacterTargets": _CharacterOptions,
     "BytePairEncoding": _BytePairOptions,
     "SentencePieces": _SentencePieceOptions,
+    "ByteLevelBpe": _ByteLevelBpeOptions,
     "Utf8ByteTargets": _ByteOptions,
 }
 

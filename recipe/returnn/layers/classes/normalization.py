@@ -135,7 +135,8 @@ def batch_statistics(
     layer: Layer, x: Tensor, stored: list[Tensor], running: list[Tensor], momentum: float
 ) -> list[Tensor]:
     """The mean and variance of the batch in training, which the parameters `stored` follow, and else `running`."""
-    if layer.searches:  # Batch statistics would tie the hypotheses of a search together, and a search is never trained.
+    # Batch statistics would tie the hypotheses of a search together, and a search is never trained.
+    if layer.searches or layer.is_frozen(stored[0]):
         return running
     frames = [dim for dim in x.dims if dim != x.type.feature and dim not in x.type.batch_dims]
     batch = _moments(F.broadcast(x, [batch_dim]), [batch_dim, *frames], layer.guard)

@@ -41,6 +41,7 @@ def network_arguments(options: Options) -> dict[str, Any]:
         "optimize_move_layers_out": options.optimize_move_layers_out,
         "search": options.searches,
         "outputs": options.output_layers,
+        "freeze": options.freeze_params if isinstance(options, TrainOptions) else (),
     }
 
 

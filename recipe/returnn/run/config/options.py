@@ -1,6 +1,6 @@
 """The keys of a config, as one dataclass for each task. docs/training.md says what each key means."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cached_property
 from typing import Annotated, Any, Generic, Literal, TypeVar
@@ -10,10 +10,11 @@ from recipe.base.options import Count, Fraction, Natural, NonNegative, Positive,
 from recipe.returnn.data.chunking import ChunkingOption, ContextWindow, MinChunkSize
 from recipe.returnn.data.options import DatasetOptions
 from recipe.returnn.data.ordering import Method
+from recipe.returnn.graph.parameters import names_below
 from recipe.returnn.graph.passes.recomputation import require_matches
 from recipe.returnn.network import Network
 from recipe.returnn.run.config.step_schedules import StepSchedule, parse_step_schedule
-from recipe.returnn.run.config.update_rules import UpdateRule, parse_update_rule
+from recipe.returnn.run.config.update_rules import AdamW, UpdateRule, parse_update_rule
 
 Function = Annotated[Any, Rule("a function", callable)]
 DatasetDict = dict[str, Any]
@@ -41,6 +42,21 @@ class Preload:
     ignore_params: list[str] = field(default_factory=list)
     ignore_params_prefixes: list[str] = field(default_factory=list)
     var_name_mapping: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParamGroup:
+    """Parameters with their own learning rate or weight decay: an entry of `param_groups`.
+
+    Args:
+        params: Paths of parameters, or of the modules or layers that hold them. A path may have wildcards.
+        learning_rate_scale: Their learning rate is the training's times this.
+        weight_decay: Replaces that of AdamW.
+    """
+
+    params: list[str]
+    learning_rate_scale: NonNegative = 1.0
+    weight_decay: NonNegative | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,6 +174,16 @@ class OptimizerOptions:
     gradient_clip_norm: NonNegative = 0.0
     gradient_clip_global_norm: NonNegative = 0.0
     accum_grad_multiple_step: Natural = 1
+    param_groups: list[ParamGroup] = field(default_factory=list)
+
+    def groups_by_param(self, names: Collection[str]) -> dict[str, ParamGroup]:
+        """For each of these trainable parameters that is in any of `param_groups`, the first such group."""
+        if any(group.weight_decay is not None for group in self.param_groups) and not isinstance(
+            self.update_rule, AdamW
+        ):
+            raise ConfigError("param_groups: weight_decay needs the optimiser adamw")
+        groups = reversed(self.param_groups)
+        return {name: group for group in groups for name in names_below(group.params, names, "param_groups")}
 
     @cached_property
     def update_rule(self) -> UpdateRule:
@@ -211,6 +237,9 @@ class TrainOptions(CompilingOptions, OptimizerOptions, LearningRateOptions):
     train: DatasetDict = field()
     model: str = field()
     num_epochs: Count = field()
+    train_steps_per_epoch: Count | None = None
+    eval_steps_per_epoch: Count | None = None
+    freeze_params: list[str] = field(default_factory=list)
     num_replicas: Count = 1
     recompute: list[str] = field(default_factory=list)
     save_interval: Count = 1
@@ -227,8 +256,9 @@ class TrainOptions(CompilingOptions, OptimizerOptions, LearningRateOptions):
     def check(self, network: Network) -> None:
         super().check(network)
         _require_loss(self.task, network)
-        if not any(param.trainable for param in network.params.values()):
+        if not (trainable := [name for name, param in network.params.items() if param.trainable]):
             raise ConfigError("the network has no trainable parameter")
+        self.groups_by_param(trainable)
         if self.learning_rate is None and 1 not in self.listed_rates:
             raise ConfigError("the task 'train' needs learning_rate or learning_rates")
         if self.import_model_train_epoch1 and (self.load or self.load_epoch):

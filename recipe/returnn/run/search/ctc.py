@@ -1,8 +1,11 @@
 """CTC decoding of one sequence of log-probabilities [frames, labels + 1], with the blank last."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+
+from recipe.returnn.graph.ops.scorers import NO_LABEL, Scorer
 
 
 class Hypothesis(NamedTuple):
@@ -41,13 +44,22 @@ class _Prefixes:
         return labels[::-1]
 
 
-def prefix_beam_search(log_probs: np.ndarray, beam_size: int) -> list[Hypothesis]:
-    """Up to `beam_size` label sequences, best first, each scored by the sum over its paths that stayed in the beam."""
+def prefix_beam_search(
+    log_probs: np.ndarray, beam_size: int, scorer: Scorer | None = None, scales: Sequence[float] = ()
+) -> list[Hypothesis]:
+    """Up to `beam_size` label sequences, best first, each scored by the sum over its paths that stayed in the beam.
+
+    A `scorer`, such as an n-gram model, adds its scores with these `scales`, as it does to a `choice` layer's.
+    """
     blank = log_probs.shape[1] - 1
-    # A prefix has at most beam_size successors in the next beam, and they rank as their labels do, except for a
-    # repeat of its last label. So only a frame's best beam_size + 1 labels can start a new prefix that survives.
-    width = min(beam_size + 1, blank)
-    best_labels = np.argpartition(-log_probs[:, :blank], width - 1, axis=1)[:, :width]
+    if scorer is None:
+        # A prefix has at most beam_size successors in the next beam, and they rank as their labels do, except for a
+        # repeat of its last label. So only a frame's best beam_size + 1 labels can start a new prefix that survives.
+        width = min(beam_size + 1, blank)
+        best_labels = np.argpartition(-log_probs[:, :blank], width - 1, axis=1)[:, :width]
+    else:
+        width, best_labels = blank, np.broadcast_to(np.arange(blank), (len(log_probs), blank))
+    states = np.zeros(1, np.int64)
     prefixes = _Prefixes(blank)
     beam = [0]
     # For each prefix in the beam, the log-probability of its paths that end in a blank, and in its last label.
@@ -57,6 +69,8 @@ def prefix_beam_search(log_probs: np.ndarray, beam_size: int) -> list[Hypothesis
         total = np.logaddexp(in_blank, in_label)
         extended = np.where(labels == last[:, None], in_blank[:, None], total[:, None]) + frame[labels]
         stay_label = in_label + frame[last]
+        if scorer is not None:
+            extended += (bonus := scorer.scores(states, *scales))
 
         # An extension that is in the beam already adds to that entry.
         rows = {node: row for row, node in enumerate(beam)}
@@ -64,6 +78,8 @@ def prefix_beam_search(log_probs: np.ndarray, beam_size: int) -> list[Hypothesis
         children = np.flatnonzero(parent_rows >= 0)
         parents, added = parent_rows[children], last[children]
         reached = np.where(added == last[parents], in_blank[parents], total[parents]) + frame[added]
+        if scorer is not None:
+            reached += bonus[parents, added]
         stay_label[children] = np.logaddexp(stay_label[children], reached)
         merged, columns = np.nonzero(added[:, None] == labels)
         extended[parents[merged], columns] = -np.inf
@@ -78,6 +94,9 @@ def prefix_beam_search(log_probs: np.ndarray, beam_size: int) -> list[Hypothesis
         for candidate in kept.tolist():
             row, column = divmod(candidate - len(beam), width)
             successors.append(beam[candidate] if row < 0 else prefixes.extend(beam[row], int(labels[column])))
+        if scorer is not None:
+            stays, (sources, appended) = kept < len(beam), np.divmod(kept - len(beam), width)
+            states = scorer.advance(states[np.where(stays, kept, sources)], np.where(stays, NO_LABEL, appended))
         beam = successors
-    totals = np.logaddexp(in_blank, in_label).tolist()
-    return [Hypothesis(score, prefixes.labels(node)) for score, node in zip(totals, beam, strict=True)]
+    totals = np.logaddexp(in_blank, in_label) + (0 if scorer is None else scorer.final_scores(states, *scales))
+    return [Hypothesis(float(totals[row]), prefixes.labels(beam[row])) for row in np.argsort(-totals, kind="stable")]

@@ -6,7 +6,7 @@ from zlib import crc32
 import numpy as np
 import tensorflow as tf
 
-from recipe.returnn.run.config.options import OptimizerOptions
+from recipe.returnn.run.config.options import OptimizerOptions, ParamGroup
 from recipe.returnn.run.config.update_rules import SGD, Adam, AdamW, Momentum, Nadam, UpdateRule
 
 Tensors = Mapping[str, tf.Tensor]
@@ -18,7 +18,7 @@ class Optimizer:
     Args:
         variables: The trainable variables, by name.
         rule: The update rule.
-        options: The keys for accumulation, noise and clipping.
+        options: The keys for accumulation, noise, clipping and parameter groups.
         seed: Seeds the gradient noise.
     """
 
@@ -27,7 +27,7 @@ class Optimizer:
     ) -> None:
         self.variables, self._seed = variables, seed
         self._rule, self.adds_noise = rule, bool(options.gradient_noise)
-        self._options = options
+        self._options, self._groups = options, options.groups_by_param(variables)
         self._interval = max(1, options.accum_grad_multiple_step)
         slots = ["m", "v"] if isinstance(rule, Adam) else ["velocity"] if rule.momentum else []
         counters = ["updates"]
@@ -87,9 +87,19 @@ class Optimizer:
     def _update(self, gradients: Tensors, norm: tf.Tensor, learning_rate: tf.Tensor, step: tf.Tensor) -> None:
         count = tf.cast(self._state["updates"].assign_add(1), tf.float32)
         rule = self._rule
-        apply = self._adam(rule, learning_rate, count) if isinstance(rule, Adam) else self._sgd(rule, learning_rate)
+
+        def applier(group: ParamGroup | None) -> Callable[[str, tf.Tensor], None]:
+            rate = learning_rate if group is None else learning_rate * group.learning_rate_scale
+            if not isinstance(rule, Adam):
+                return self._sgd(rule, rate)
+            decay = rule.weight_decay if isinstance(rule, AdamW) else 0.0
+            return self._adam(
+                rule, rate, count, decay if not group or group.weight_decay is None else group.weight_decay
+            )
+
+        appliers = {id(group): applier(group) for group in (None, *self._options.param_groups)}
         for name, gradient in self._clipped(self._noisy(gradients, step), norm).items():
-            apply(name, gradient)
+            appliers[id(self._groups.get(name))](name, gradient)
 
     def _noisy(self, gradients: Tensors, step: tf.Tensor) -> Tensors:
         if not (stddev := self._options.gradient_noise):
@@ -113,10 +123,12 @@ class Optimizer:
             gradients = {name: gradient * scale for name, gradient in gradients.items()}
         return gradients
 
-    def _adam(self, rule: Adam, learning_rate: tf.Tensor, count: tf.Tensor) -> Callable[[str, tf.Tensor], None]:
+    def _adam(
+        self, rule: Adam, learning_rate: tf.Tensor, count: tf.Tensor, weight_decay: float
+    ) -> Callable[[str, tf.Tensor], None]:
         beta1, beta2, epsilon = map(tf.constant, (rule.beta1, rule.beta2, rule.epsilon))
         beta1_power, beta2_power = beta1**count, beta2**count
-        decay = learning_rate * rule.weight_decay if isinstance(rule, AdamW) and rule.weight_decay else None
+        decay = learning_rate * weight_decay if weight_decay else None
 
         def apply(name: str, gradient: tf.Tensor) -> None:
             variable = self.variables[name]

@@ -1,4 +1,4 @@
-"""The spectral features that RETURNN takes from librosa, with the conventions of librosa 0.10 and later."""
+"""Spectral features with the conventions of librosa 0.10 and later, which RETURNN and Whisper follow."""
 
 import math
 from collections.abc import Callable
