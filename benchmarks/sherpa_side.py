@@ -7,20 +7,16 @@ from pathlib import Path
 
 import sherpa_onnx
 import soundfile
-from sherpa_onnx.lib._sherpa_onnx import OfflineRecognizer
 
 
-def main(folder: Path, threads: int, files: list[str]) -> None:
+def main(folder: Path, files: list[str]) -> None:
     features = json.loads((folder / "model.json").read_text())["features"]
-    config = sherpa_onnx.OfflineRecognizerConfig(
-        feat_config=sherpa_onnx.FeatureExtractorConfig(features["sample_rate"], features["num_mel_bins"]),
-        model_config=sherpa_onnx.OfflineModelConfig(
-            fire_red_asr_ctc=sherpa_onnx.OfflineFireRedAsrCtcModelConfig(str(folder / "model.onnx")),
-            tokens=str(folder / "tokens.txt"),
-            num_threads=threads,
-        ),
+    recognizer = sherpa_onnx.OfflineRecognizer.from_fire_red_asr_ctc(
+        str(folder / "model.onnx"), str(folder / "tokens.txt")
     )
-    recognizer, texts, started = OfflineRecognizer(config), [], time.process_time()
+    recognizer.config.feat_config.feature_dim = features["num_mel_bins"]
+    recognizer.recognizer = type(recognizer.recognizer)(recognizer.config)
+    texts, started = [], time.process_time()
     for file in files:
         samples, rate = soundfile.read(file, dtype="float32")
         (stream := recognizer.create_stream()).accept_waveform(rate, samples)
@@ -30,4 +26,4 @@ def main(folder: Path, threads: int, files: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])
+    main(Path(sys.argv[1]), sys.argv[2:])

@@ -58,7 +58,7 @@ def compare_with_sherpa(folder: Path, utterances: list[Utterance], python: str) 
         (log_probs,) = runner.log_probs([joined(read_utterance(each, runner.model.features.sample_rate))])
         texts.append(tidy(runner.model.vocabulary.decode(greedy_search(log_probs).labels)))
     ours = time.process_time() - started
-    command = [python, Path(__file__).with_name("sherpa_side.py"), folder, "1", *(each.audio for each in utterances)]
+    command = [python, Path(__file__).with_name("sherpa_side.py"), folder, *(each.audio for each in utterances)]
     theirs = json.loads(subprocess.check_output(command))
     same = sum(a == b for a, b in zip(texts, theirs["texts"], strict=True))
     print(
