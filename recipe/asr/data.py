@@ -15,6 +15,7 @@ from recipe.speech.audio.augmentation_options import Augmentation
 from recipe.speech.frontends import Frontend
 from recipe.speech.frontends.dataset import AudioDataset
 from recipe.speech.frontends.log_mel import LogMel
+from recipe.speech.frontends.pretrained import Waveform
 from recipe.tasks.corpus import CorpusToTxtJob, PerturbSpeedJob
 from recipe.tasks.features import FeaturesJob, LogMelFeaturesJob, MeasureAudioJob
 from recipe.tasks.pipeline import CountFramesJob
@@ -131,6 +132,9 @@ def prepare(
         for split, ordering in _ORDERINGS.items():
             datasets[split] = labelled_dataset(features[split], targets[split], ordering)
         batch_size = _batch_size(frames // len(speeds))
+        if isinstance(frontend, Waveform):
+            samples = frontend.sample_rate // 100
+            batch_size = _batch_size(frames // samples // len(speeds)) * samples
     return Data(
         train=datasets["train"],
         dev=datasets["dev"],

@@ -273,6 +273,10 @@ def _search_in_engine(request: SearchRequest, config: ReturnnConfig, decoder: Be
     dev = request.dataset("dev"), request.corpus.dev
     words: dict[str, Any] = {"ngram_file": decoder.ngram.arpa} if decoder.ngram else {}
     words |= {"hotwords": decoder.hotwords} if decoder.hotwords else {}
+    if words and request.system.labels.vocab.get("class") == "ByteLevelBpe":
+        raise ConfigError(
+            f"n-grams and hotwords can't be fused with the labels of {request.system.model_name}, which are bytes"
+        )
     if words:
         scorer = partial(load_scorer, dict(request.system.data.labels.vocab), **words)
         config = config.updated({"network": with_scorer(config.get("network"), scorer, has_ngram=bool(decoder.ngram))})

@@ -15,6 +15,7 @@ from recipe.base.options import Positive, parse_options
 from recipe.returnn.run.config.options import gives_ctc_logits
 from recipe.speech.decoding import options
 from recipe.speech.decoding.hotwords import Hotwords, checked_hotwords
+from recipe.speech.fusion.network import NgramScales
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.decoding import FrameSearchJob, PickFrameScalesJob
 from recipe.tasks.forward import ReturnnForwardJob
@@ -115,7 +116,7 @@ class CtcSearch:
 
     def __post_init__(self) -> None:
         check_fields(self, beam_size=options.NBest | None)
-        _check_shared_fields(self, options.NgramScales)
+        _check_shared_fields(self, NgramScales)
         if self.ngram is not None:
             require("ngram", self.ngram, Ngram, "what train_ngram or get_ngram gives")
         elif self.scales:

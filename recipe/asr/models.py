@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, Unpack, get_args, get_origin, get_type_hints
+from typing import Any, Required, Unpack, get_args, get_origin, get_type_hints
 
 from recipe.base.errors import ConfigError, near_match
 from recipe.base.options import Natural, check_option
@@ -75,7 +75,8 @@ def options_of(make: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     for each in list(parameters.values()):
         if each.kind is each.VAR_KEYWORD and get_origin(each.annotation) is Unpack:
             (options,) = get_args(parameters.pop(each.name).annotation)
-            for name, annotation in get_type_hints(options).items():
+            for name, annotation in get_type_hints(options, include_extras=True).items():
+                annotation = get_args(annotation)[0] if get_origin(annotation) is Required else annotation
                 default = each.empty if name in options.__required_keys__ else None
                 parameters[name] = inspect.Parameter(name, each.KEYWORD_ONLY, default=default, annotation=annotation)
     return parameters

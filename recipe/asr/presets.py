@@ -161,5 +161,7 @@ def fine_tuning_preset(corpus: Corpus, pretrained: Pretrained, *, minutes: float
         work = f"a budget of {minutes:g} minutes on 2 cores, which is {_CPU_EPOCHS * steps:,} steps"
     # With characters of its own, a CTC model learns any script and letter case, and keeps those that it knows.
     tokenizer = Characters() if pretrained.has_ctc or pretrained.labels is None else pretrained.labels
+    # Slowed down, an utterance might no longer fit into Whisper's 30 s.
+    augmentation = Augmentation(speed=(0.9 if pretrained.has_ctc else 1.0, 1.1))
     print(f"Preset for {corpus.name} and {pretrained.name}: {work}", file=sys.stderr)
-    return FineTuningPreset(tokenizer=tokenizer, augmentation=Augmentation(speed=(0.9, 1.1)), training=training)
+    return FineTuningPreset(tokenizer=tokenizer, augmentation=augmentation, training=training)

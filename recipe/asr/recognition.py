@@ -13,6 +13,8 @@ from recipe.asr.systems import Searchable, System, require_unchanged_model
 from recipe.asr.words import Lexicon
 from recipe.base.errors import ConfigError
 from recipe.base.options import check_option
+from recipe.models.hybrid import AcousticModel
+from recipe.models.recognizer import CtcRecognizer
 from recipe.speech.frontends.known import is_known
 from recipe.speech.scoring.foreign import format_of
 from recipe.speech.scoring.normalizer import Normalizer
@@ -124,6 +126,9 @@ def export_onnx(recognition: Recognition, *, int8: bool = False) -> tk.Path:
     require("recognition", recognition, Recognition, "what recognize gives")
     if recognition.model is None:
         raise ConfigError(f"{recognition.name!r} has no exported model. See the argument export of recognize.")
+    kind = getattr(model := getattr(recognition.system, "model", None), "func", model)
+    if isinstance(kind, type) and not issubclass(kind, CtcRecognizer | AcousticModel):
+        raise ConfigError(f"only CTC and hybrid models can be exported to ONNX, and {kind.__name__} is neither")
     folder = "onnx-int8" if check_option("int8", int8, bool) else "onnx"
     job = ExportOnnxJob(recognition.model, int8=int8).add_alias(f"{recognition.name}/{folder}")
     request_output(recognition.name, folder, job.out_model)
@@ -227,7 +232,8 @@ def score(
     name: str, split: str, hypotheses: tk.Path, manifest: tk.Path, normalizer: Normalizer | None = None
 ) -> ScoreJob:
     """Makes the job that scores a split, and asks for its alignments."""
-    job = ScoreJob(hypotheses, manifest, normalizer=normalizer)
+    case_sensitive = normalizer is not None and not normalizer.case
+    job = ScoreJob(hypotheses, manifest, case_sensitive=case_sensitive, normalizer=normalizer)
     request_output(name, f"{split}.alignments.txt", job.out_alignments)
     return job
 

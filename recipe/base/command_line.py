@@ -11,6 +11,8 @@ from pathlib import Path
 
 from recipe.base.errors import BoulderError
 
+_LEFT_OUT_TO_TRANSCRIBE = ("h5py", "onnx", "psutil", "tensorflow")
+
 
 def run_command(command: Callable[[], int | None]) -> int:
     """Calls `command`, prints the error that ends it if there is one, and returns the exit status."""
@@ -25,6 +27,11 @@ def run_command(command: Callable[[], int | None]) -> int:
         return 128 + signal.SIGPIPE
     except (BoulderError, OSError) as error:
         print_error(full_disk_message(error, os.curdir) or error)
+        return 1
+    except ModuleNotFoundError as error:
+        if error.name not in _LEFT_OUT_TO_TRANSCRIBE:
+            raise
+        print_error(f"this needs {error.name}. Install Boulder with all its dependencies, and not only to transcribe.")
         return 1
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

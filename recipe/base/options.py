@@ -28,6 +28,10 @@ class Rule:
     holds: Callable[[Any], bool]
 
 
+def between(least: float, most: float) -> Rule:
+    return Rule(f"a number from {least} to {most}", lambda value: least <= value <= most)
+
+
 Count = Annotated[int, Rule("a whole number above 0", lambda value: value > 0)]
 Natural = Annotated[int, Rule("a whole number from 0", lambda value: value >= 0)]
 NonNegative = Annotated[float, Rule("a number from 0", lambda value: 0 <= value < math.inf)]

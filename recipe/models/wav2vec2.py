@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypedDict, Unpack
 
+from recipe.base.options import Count, Fraction
 from recipe.models.recognizer import CtcRecognizer
 from recipe.models.sequence_decoders import AttentionRecognizer, TransducerRecognizer
 from recipe.returnn import nn
@@ -102,10 +103,10 @@ class EncoderOptions(TypedDict, total=False):
     """The keyword arguments of `Wav2Vec2Encoder`."""
 
     architecture: Wav2Vec2Architecture
-    dropout: float
-    att_dropout: float
-    mask_share: float
-    mask_frames: int
+    dropout: Fraction
+    att_dropout: Fraction
+    mask_share: Fraction
+    mask_frames: Count
 
 
 class Wav2Vec2Encoder(nn.Module):

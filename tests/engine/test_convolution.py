@@ -1,11 +1,17 @@
 """Grouped and wide convolutions have a backward pass of their own on a CPU."""
 
+import os
+import re
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from recipe.returnn.backend.kernels.convolution import convolution
 from tests.support.networks import assert_close
+from tests.support.setup_folder import ROOT
 
 
 def by_products(images, filters, strides, dilations):
@@ -47,3 +53,17 @@ def test_values_and_gradients_equal_those_of_plain_products(batch, window, strid
         return dict(enumerate([output, *tape.gradient(output, inputs)]))
 
     assert_close(results(convolution), results(by_products), 1e-4)
+
+
+@pytest.mark.slow
+def test_one_sequence_does_not_get_onednns_reference_code():
+    """That code is a hundred times slower, and makes a step of wav2vec2 take ten minutes."""
+    code = """
+from tests.support.networks import layer, make_batch, make_model, probe
+a, b = (layer("conv", "data", n_out=16, filter_size=[width], padding="same") for width in (3, 15))
+make_model({"a": a, "b": b, "probe": probe("a"), "other": probe("b")}).losses_and_gradients(make_batch([40], [1]))
+"""
+    environment = os.environ | {"TF_ENABLE_ONEDNN_OPTS": "1", "ONEDNN_VERBOSE": "1"}
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=environment, text=True)
+    kernels = re.findall(r"exec,cpu,convolution,([^,]+),forward", printed)
+    assert len(kernels) >= 2 and not any(kernel.startswith("ref") for kernel in kernels)

@@ -7,6 +7,7 @@ import pytest
 
 from recipe.returnn.data.vocabulary import load_vocabulary
 from recipe.speech.inference.forced_alignment import align_words, best_path
+from recipe.speech.lexicons.spelling import searched_labels
 from tests.inference.sounds import RATE, sound
 
 
@@ -52,3 +53,10 @@ def test_word_times_ignore_mains_hum():
 
 def test_no_words_have_no_times():
     assert aligned([], "....", sound(0.4)) == []
+
+
+def test_a_special_label_within_a_word_is_one_label():
+    vocabulary = load_vocabulary(
+        {"class": "CharacterTargets", "labels": ["</s>", "A", "[UNK]", "<s>"], "unknown_label": None}
+    )
+    assert searched_labels("A[UNK]<s>A", vocabulary) == [1, 2, 3, 1]

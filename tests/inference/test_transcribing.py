@@ -50,7 +50,8 @@ def test_arrays_and_file_objects_give_the_files_text(trained, transcriber, texts
         results = [transcriber.transcribe(each) for each in (path, file, io.BytesIO(path.read_bytes()))]
     results += [transcriber.transcribe(each, 16000) for each in (floats, ints, np.stack([ints, ints], 1))]
     results.append(transcriber.transcribe(soxr.resample(floats, 16000, 44100), 44100))
-    assert [(each.text, each.duration) for each in results] == [(expected, 0.95)] * 7
+    results += transcriber.transcribe_many([path, floats], 16000)
+    assert [(each.text, each.duration) for each in results] == [(expected, 0.95)] * 9
 
 
 @pytest.mark.parametrize(

@@ -135,6 +135,9 @@ def test_mistakes_show_when_the_config_loads(tiny, corpus):
         "give it the language": lambda: asr.fine_tune(
             "x", whisper, data_for(whisper, corpus, tokenizer=whisper.labels), ONE_STEP
         ),
+        "which are bytes": lambda: asr.recognize(whisper, corpus, asr.BeamSearch(2, hotwords=["low"])),
+        "Whisper is neither": lambda: asr.export_onnx(asr.recognize(whisper, corpus, asr.BeamSearch(2))),
+        "mask_share.*from 0 to below 1": lambda: asr.get_pretrained(tiny / "base", mask_share=5),
         "no language 'xx'": lambda: asr.get_pretrained(tiny / "whisper", language="xx"),
         "no option 'language'": lambda: asr.get_pretrained(tiny / "base", language="en"),
         "a hybrid HMM needs stored features": lambda: asr.train_aligner("x", data, asr.lexicon_for(corpus)),
@@ -142,6 +145,13 @@ def test_mistakes_show_when_the_config_loads(tiny, corpus):
     for message, mistake in mistakes.items():
         with pytest.raises(BoulderError, match=message):
             mistake()
+
+
+def test_the_default_batch_has_as_much_audio_stored_as_on_the_fly(tiny, corpus):
+    frontend = asr.get_pretrained(tiny / "base").frontend
+    stored, on_the_fly = (asr.prepare(corpus, frontend=frontend, on_the_fly=flag) for flag in (False, True))
+    make(stored.train_frames, on_the_fly.train_frames)
+    assert [each.batch_size.get() / 16000 for each in (stored, on_the_fly)] == pytest.approx([5.09] * 2, abs=0.01)
 
 
 def test_the_preset_counts_steps_on_a_cpu_and_epochs_on_a_gpu(tiny, corpus, monkeypatch):

@@ -11,7 +11,7 @@ from recipe.speech.manifest import Utterance, write_manifest
 from recipe.speech.scoring.foreign import format_of, import_hypotheses
 from recipe.speech.scoring.hypotheses import read_hypotheses
 from recipe.speech.scoring.score import score
-from tests.support.experiments import make_outputs
+from tests.support.experiments import make, make_outputs
 from tests.support.jobs import enter_setup, text_manifest, write_tsv_corpus
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -35,6 +35,14 @@ def scored(reference, hypothesis, normalizer=None):
         ("FOUR ONE TWO", "4-13", {"numbers": "en"}, 1, 3),
         ("einundzwanzig", "21", {"numbers": "de"}, 0, 2),
         ("MISTER UH NEW YORK HUH", "Mr. NY huh", {"replace": {"Mr.": "mister", "uh": "", "new york": "ny"}}, 0, 3),
+        (
+            "the noise [NOISE] 50% c# c",
+            "the 50 percent c sharp c",
+            {"replace": {"[noise]": "", "%": "percent", "c#": "c sharp"}},
+            1,
+            7,
+        ),
+        ("three point five", "3.5", {"numbers": "en"}, 0, 2),
         ("ab cd", "abce", {"characters": True}, 1, 4),
         ("今天天气很好", "今天 天汽很好。", {}, 1, 6),
         ("今天天气很好", "今天天汽很好", {"characters": False}, 1, 1),
@@ -54,7 +62,7 @@ def test_a_language_without_spaces_is_judged_by_characters_unless_its_references
     assert (result.words.errors, result.words.reference_length, result.normalization) == (1, 4, "")
 
 
-@pytest.mark.parametrize("options", [{"numbers": "xx"}, {"replace": {"...": "x"}}, {"case": "lower"}])
+@pytest.mark.parametrize("options", [{"numbers": "xx"}, {"replace": {" ": "x"}}, {"case": "lower"}])
 def test_a_bad_option_is_named(options):
     with pytest.raises(BoulderError, match=next(iter(options))):
         asr.Normalizer(**options)
@@ -123,7 +131,7 @@ def test_each_format_gives_the_same_hypotheses(name, content):
         ("text", f"one p\n{CALLS}", "'b/my two.wav' has no line"),
         ("text", "one p\ncall-0-4\n", "text, line 2: 'call-0-4' is not .* Did you mean 'call-0-"),
         ("text", "one p\na/one.wav q\n", "line 2: 'a/one.wav' has a hypothesis already"),
-        ("text", "call p\n", "'call' is not the id or the audio file of one utterance"),
+        ("text", "call p\n", "'call' is not the id of one utterance"),
         ("o.ctm", "one 1 0 nan p\n", "o.ctm, line 1: should be RECORDING"),
         ("o.ctm", "three 1 0 1 p\n", "'three' is not one recording"),
         ("o.jsonl", '{"id": "one"}', "o.jsonl, line 1: needs"),
@@ -152,5 +160,8 @@ def test_other_systems_join_a_report_that_names_the_normaliser(tmp_path, monkeyp
         False,
         True,
     ]
+    cased = asr.score_output("cased", corpus, test="good.txt", normalizer=asr.Normalizer(case=False)).wer["test"]
+    make(cased)
+    assert cased.get() == 100
     with pytest.raises(BoulderError, match="'good' and 'raw' have different normalizers"):
         asr.report("unfair", [good, asr.score_output("raw", corpus, test="good.txt")])

@@ -55,7 +55,10 @@ def test_each_group_has_its_own_rate_and_decay():
         ({"freeze_params": ["hiden"]}, "'hiden' is the path of no parameter. Did you mean 'hidden'"),
         ({"freeze_params": ["*"]}, "no trainable parameter"),
         ({"param_groups": [{"params": ["hidden"], "weight_decay": 0.1}]}, "needs the optimiser adamw"),
-        ({"param_groups": [{"params": ["hidden"]}], "freeze_params": ["hidden"]}, "param_groups: 'hidden'"),
+        (
+            {"param_groups": [{"params": ["hidden"]}], "freeze_params": ["hidden"]},
+            "param_groups: all parameters of 'hidden' are frozen",
+        ),
     ],
 )
 def test_a_key_that_would_have_no_effect_is_refused(keys, message):

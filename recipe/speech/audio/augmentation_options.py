@@ -4,14 +4,14 @@ from dataclasses import dataclass, fields
 from typing import Annotated
 
 from recipe.base.errors import ConfigError
-from recipe.base.options import Rule, check_option
+from recipe.base.options import Rule, between, check_option
 
 
 def _range_within(least: float, most: float) -> Rule:
     return Rule(f"a pair (low, high) within {least} and {most}", lambda pair: least <= pair[0] <= pair[1] <= most)
 
 
-_Probability = Annotated[float, Rule("a probability from 0 to 1", lambda value: 0 <= value <= 1)]
+_Probability = Annotated[float, between(0, 1)]
 
 
 @dataclass(frozen=True, kw_only=True)

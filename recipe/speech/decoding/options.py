@@ -3,27 +3,24 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from recipe.base.options import Positive, Rule
+from recipe.base.options import Positive, between
+from recipe.speech.fusion.network import NgramScales
 
 MAX_N_BEST = 10_000
 
 
-def _between(least: float, most: float) -> Rule:
-    return Rule(f"a number from {least} to {most}", lambda value: least <= value <= most)
-
-
-MaxActive = Annotated[int, _between(2, 10**9)]
-NBest = Annotated[int, _between(1, MAX_N_BEST)]
+MaxActive = Annotated[int, between(2, 10**9)]
+NBest = Annotated[int, between(1, MAX_N_BEST)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scales:
     """The weights of a hypothesis's scores beside the network's. The last two are for HMMs."""
 
-    lm_scale: Annotated[float, _between(0.01, 1000)] = 1.0
-    word_bonus: Annotated[float, _between(-1000, 1000)] = 0.0
-    prior_scale: Annotated[float, _between(0, 1000)] = 0.0
-    transition_scale: Annotated[float, _between(0, 1000)] = 1.0
+    lm_scale: Annotated[float, between(0.01, 1000)] = 1.0
+    word_bonus: Annotated[float, between(-1000, 1000)] = 0.0
+    prior_scale: Annotated[float, between(0, 1000)] = 0.0
+    transition_scale: Annotated[float, between(0, 1000)] = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,14 +36,6 @@ class LexiconOptions:
     max_active: MaxActive
     hotwords: dict[str, float] = field(default_factory=dict)
     scales: Scales = field(default_factory=Scales)
-
-
-@dataclass(frozen=True, kw_only=True)
-class NgramScales:
-    """The weights of an n-gram that is fused into a beam search, in the order in which a `WordScorer` takes them."""
-
-    ngram_scale: Annotated[float, _between(0, 1000)] = 0.5
-    word_bonus: Annotated[float, _between(-1000, 1000)] = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,8 @@ import numpy as np
 from recipe.returnn.data.vocabulary import Vocabulary
 from recipe.returnn.run.search.ctc import greedy_search, prefix_beam_search
 from recipe.speech.decoding.hotwords import checked_hotwords
-from recipe.speech.decoding.options import NgramScales, PrefixOptions
+from recipe.speech.decoding.options import PrefixOptions
+from recipe.speech.fusion.network import NgramScales
 from recipe.speech.fusion.scorer import WordScorer
 from recipe.speech.ngrams import read_arpa
 from recipe.speech.text import tidy

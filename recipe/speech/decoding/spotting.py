@@ -13,6 +13,7 @@ from recipe.speech.decoding.search import with_hotwords
 from recipe.speech.decoding.topologies import Ctc
 from recipe.speech.decoding.viterbi import best_path
 from recipe.speech.lexicons import Lexicon, Pronunciation
+from recipe.speech.lexicons.spelling import searched_labels
 
 _BEAM, _MAX_ACTIVE = 50.0, 20_000
 
@@ -61,7 +62,5 @@ class Spotter:
         return text if spotted == words else " ".join(spotted)
 
     def _as_searched(self, word: str) -> Pronunciation:
-        """Unlike a hotword, a word of the search may have the unknown label."""
-        affixes = set(self._vocabulary.encode(""))
-        labels = [label for label in self._vocabulary.encode(word) if label not in affixes] or [0]
+        labels = searched_labels(word, self._vocabulary)
         return Pronunciation(tuple(self._vocabulary.labels[label] for label in labels))

@@ -1,14 +1,24 @@
 """Putting a word scorer into the net dict of a search."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import asdict, dataclass, field
+from typing import Annotated, Any, Literal
 
 from recipe.base.errors import ConfigError
+from recipe.base.options import between
 from recipe.returnn.graph.ops.scorers import Scorer
 
-# The `constant` layers that weigh an n-gram, with their defaults, in the order in which a `WordScorer` takes them.
-NGRAM_SCALES = {"ngram_scale": 0.5, "word_bonus": 0.0}
+
+@dataclass(frozen=True, kw_only=True)
+class NgramScales:
+    """The weights of an n-gram that is fused into a beam search, in the order in which a `WordScorer` takes them."""
+
+    ngram_scale: Annotated[float, between(0, 1000)] = 0.5
+    word_bonus: Annotated[float, between(-1000, 1000)] = 0.0
+
+
+# The `constant` layers that weigh an n-gram, with their defaults.
+NGRAM_SCALES = asdict(NgramScales())
 
 NetDict = Mapping[str, Any]
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from recipe.returnn.data.vocabulary import Vocabulary
 from recipe.speech.inference.pauses import widened
+from recipe.speech.lexicons.spelling import searched_labels
 from recipe.speech.scoring.ctm import TimedWord
 
 END_LABEL = "</s>"
@@ -107,13 +108,13 @@ def _spelled(
     words: Sequence[str], vocabulary: Vocabulary, spellings: Mapping[str, Sequence[int]]
 ) -> tuple[list[int], list[range]]:
     """The labels of the words, and the positions that each word has among them."""
-    affixes, space = set(vocabulary.encode("")), vocabulary.find(" ")
+    space = vocabulary.find(" ")
     labels: list[int] = []
     places = []
     for word in words:
         if labels and space is not None:
             labels.append(space)
-        own = spellings.get(word) or [label for label in vocabulary.encode(word) if label not in affixes] or [0]
+        own = spellings.get(word) or searched_labels(word, vocabulary)
         places.append(range(len(labels), len(labels) + len(own)))
         labels += own
     return labels, places

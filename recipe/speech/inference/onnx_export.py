@@ -120,8 +120,18 @@ def _describe(folder: Path, model: ExportedModel, decoder: Mapping[str, Any], *,
 
 
 def _packages(model: ExportedModel) -> Iterator[str]:
-    """What transcribing with this model imports. Hotwords need the two of Kaldi's graphs too."""
-    yield from ("kaldi-decoder", "kaldifst", "numpy", "onnxruntime", "rich", "soundfile", "soxr", "xxhash")
+    """What transcribing with this model may import, also for hotwords and their pronunciations."""
+    yield from (
+        "defusedxml",
+        "kaldi-decoder",
+        "kaldifst",
+        "numpy",
+        "onnxruntime",
+        "rich",
+        "soundfile",
+        "soxr",
+        "xxhash",
+    )
     if isinstance(model.features, LogMel):
         yield "kaldi-native-fbank"
     if model.vocabulary_options.get("class") == "SentencePieces":

@@ -47,10 +47,8 @@ def open_model(folder: FilePath) -> Description:
     """Reads and checks an exported model of either kind."""
     if (stored := read_json(folder := Path(folder)))["format"] == ONNX_FORMAT:
         return read_onnx_model(folder, stored)
-    try:
-        from recipe.speech.inference.folder import read_model
-    except ModuleNotFoundError:
-        raise BoulderError(f"{folder}: needs the full installation. Convert it there with `boulder export`.") from None
+    from recipe.speech.inference.folder import read_model
+
     return read_model(folder)
 
 

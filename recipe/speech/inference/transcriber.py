@@ -5,6 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple, overload
 
 import numpy as np
@@ -130,6 +131,7 @@ class Transcriber:
             sample_rate: The rate of an array, in Hz.
             word_times: Also find when each word was spoken.
         """
+        _refuse_rate_of_file(audio, sample_rate)
         (transcript,) = self.transcribe_many([audio], sample_rate, word_times=word_times)
         return transcript
 
@@ -190,6 +192,9 @@ class Transcriber:
             text: What is said in it. Letter case and punctuation needn't be the model's.
             sample_rate: The rate of an array, in Hz.
         """
+        _refuse_rate_of_file(audio, sample_rate)
+        if not isinstance(text, str):
+            raise BoulderError(f"text must be one string, not a {type(text).__name__}")
         self._runner.require_times()
         try:
             words, duration = align_text(self._runner, self._pieces(audio, sample_rate), text)
@@ -243,8 +248,8 @@ class Transcriber:
             if not (is_number(rate) and rate in _SAMPLE_RATES):
                 raise BoulderError(f"an array needs its sample_rate, a whole number of Hz such as 16000, not {rate!r}")
             blocks = array_blocks(audio, int(rate or 0), self._sample_rate)
-        elif rate is not None:
-            raise BoulderError("sample_rate is for arrays. A file has its own.")
+        elif isinstance(audio, str | os.PathLike) and Path(audio).is_fifo():  # It can be read only once.
+            blocks = read_blocks(audio, self._sample_rate, content=Path(audio).read_bytes())
         elif isinstance(audio, str | os.PathLike):
             blocks = read_blocks(audio, self._sample_rate)
         else:
@@ -280,6 +285,11 @@ class Transcriber:
             return
         for (recording, piece), result in zip(batch, results, strict=True):
             recording.found[piece.start, piece.start + len(piece.samples) / self._sample_rate] = result
+
+
+def _refuse_rate_of_file(audio: Audio, sample_rate: int | None) -> None:
+    if sample_rate is not None and not isinstance(audio, np.ndarray):
+        raise BoulderError("sample_rate is for arrays. A file has its own.")
 
 
 def _name_of(audio: Audio) -> str:

@@ -1,10 +1,13 @@
 """Lexicons that need no linguist: words spelled by their letters, or by a tokenizer's labels."""
 
+import re
 from collections.abc import Iterable
 
 from recipe.base.errors import DataError
 from recipe.returnn.data.vocabulary import Vocabulary
 from recipe.speech.lexicons.lexicon import Lexicon, Pronunciation
+
+_SPECIAL = re.compile(r"(<[^<>]+>|\[[^][]+\])")
 
 
 def spell_by_letters(words: Iterable[str]) -> Lexicon:
@@ -30,3 +33,12 @@ def labels_of(text: str, vocabulary: Vocabulary) -> list[int]:
         return []
     labels = labels[: len(labels) - len(vocabulary.encode(""))]
     return labels if vocabulary.decode(labels).replace("@@ ", "") == text else []
+
+
+def searched_labels(word: str, vocabulary: Vocabulary) -> list[int]:
+    """The labels of a word that a search has found. Unlike a lexicon's word, it may hold special ones such as <unk>."""
+    affixes, labels = set(vocabulary.encode("")), []
+    for part in _SPECIAL.split(word) if vocabulary.decode([0, 0]) == 2 * vocabulary.labels[0] else [word]:
+        special = vocabulary.find(part) if _SPECIAL.fullmatch(part) else None
+        labels += [label for label in vocabulary.encode(part) if label not in affixes] if special is None else [special]
+    return labels or [0]

@@ -58,7 +58,8 @@ class _Names:
         """None unless there is exactly one."""
         if (name := tidy(name)) in self._exact:
             return self._exact[name]
-        owners = (self._owners.get(ending, ()) for ending in _endings(name))
+        # The name may be without its suffix, and still have a dot.
+        owners = (self._owners.get(ending, ()) for each in (f"{name}.wav", name) for ending in _endings(each))
         return next((min(each) for each in owners if len(each) == 1), None)
 
 
@@ -79,9 +80,7 @@ def _by_name(
             raise DataError(f"{place}: {error}") from None
         if (tag := names.find(name)) is None:
             hint = near_match(name, names.ids)
-            raise DataError(
-                f"{place}: {name!r:.80} is not the id or the audio file of one utterance in this set.{hint}"
-            )
+            raise DataError(f"{place}: {name!r:.80} is not the id of one utterance in this set.{hint}")
         if tag in texts:
             raise DataError(f"{place}: {name!r:.80} has a hypothesis already")
         texts[tag] = text

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -30,7 +30,8 @@ class Normalizer:
     Args:
         case: Fold letter case, in any script.
         punctuation: Turn punctuation into spaces. An apostrophe within a word stays.
-        replace: Words or phrases, and what each becomes, such as {"mister": "mr", "uh": ""}.
+        replace: Words or phrases, and what each becomes, such as {"mister": "mr", "uh": ""}. One that has
+            punctuation, such as "[noise]" or "%", is replaced before that is removed.
         numbers: A language's code, such as "en". Its number words become digits, and each digit counts as a word, so
             "nineteen sixty four", "one nine six four" and "1964" are the same.
         characters: Whether each character counts as a word. By default those of scripts such as Chinese, Japanese and
@@ -55,8 +56,8 @@ class Normalizer:
             ("characters", bool | None),
         ):
             object.__setattr__(self, name, check_option(name, getattr(self, name), kind))
-        if empty := [phrase for phrase in self.replace if not self.spelled(phrase)]:
-            raise ConfigError(f"replace has {empty[0]!r}, of which no word is left to find")
+        if not all(map(tidy, self.replace)):
+            raise ConfigError("replace has an empty phrase")
         if self.numbers is not None:
             try:
                 _as_digits("", self.numbers)
@@ -65,15 +66,18 @@ class Normalizer:
                     f"numbers can't be read in the language {self.numbers!r}. Give a code such as 'en'."
                 ) from None
 
+    def folded(self, text: str) -> str:
+        """The text after the step `case`."""
+        return tidy(text.casefold() if self.case else text)
+
     def spelled(self, text: str) -> str:
-        """The text after the first two steps."""
-        text = text.casefold() if self.case else text
-        if self.punctuation:
-            parts = _INNER_APOSTROPHE.split(tidy(text))
-            text = "'".join(
-                "".join(" " if unicodedata.category(sign)[0] == "P" else sign for sign in part) for part in parts
-            )
-        return tidy(text)
+        """The text after the steps `case` and `punctuation`."""
+        if not self.punctuation:
+            return self.folded(text)
+        parts = _INNER_APOSTROPHE.split(self.folded(text))
+        return tidy(
+            "'".join("".join(" " if unicodedata.category(sign)[0] == "P" else sign for sign in part) for part in parts)
+        )
 
 
 class Comparison:
@@ -86,20 +90,19 @@ class Comparison:
 
     def __init__(self, normalizer: Normalizer | None, manifest: FilePath) -> None:
         self._steps = steps = normalizer or Normalizer(case=False, punctuation=False)
-        self._replacements = {steps.spelled(old): steps.spelled(new) for old, new in steps.replace.items()}
-        phrases = "|".join(map(re.escape, sorted(self._replacements, key=len, reverse=True)))
-        # Without spaces, a phrase may start or end anywhere.
         self._splits_unspaced = steps.characters is None and _lacks_spaces(manifest)
-        is_anywhere = self._splits_unspaced or steps.characters
-        self._phrases = re.compile(phrases if is_anywhere else rf"(?<!\S)(?:{phrases})(?!\S)")
+        phrases = {steps.folded(old): steps.spelled(new) for old, new in steps.replace.items()}
+        plain = {old: new for old, new in phrases.items() if steps.spelled(old) == old}
+        # Without spaces, a phrase may start or end anywhere.
+        is_anywhere = bool(self._splits_unspaced or steps.characters)
+        self._replace_marked = _replacer({old: phrases[old] for old in phrases.keys() - plain}, is_anywhere)
+        self._replace_plain = _replacer(plain, is_anywhere)
 
     def __call__(self, text: str) -> str:
         steps = self._steps
-        text = steps.spelled(text)
-        if self._replacements:
-            text = self._phrases.sub(lambda match: self._replacements[match[0]], text)
-        if steps.numbers is not None:
-            text = _DIGIT.sub(r" \g<0> ", _as_digits(text, steps.numbers))
+        text = self._replace_plain(steps.spelled(self._replace_marked(steps.folded(text))))
+        if steps.numbers is not None:  # They may come with a decimal point.
+            text = _DIGIT.sub(r" \g<0> ", steps.spelled(_as_digits(text, steps.numbers)))
         if self._splits_unspaced:
             text = _UNSPACED_CHARACTER.sub(r" \g<0> ", text)
         return tidy(" ".join(text) if steps.characters else text)
@@ -115,6 +118,19 @@ class Comparison:
             "each character of a script without spaces counts as a word": self._splits_unspaced,
         }
         return "; ".join(description for description, applies in descriptions.items() if applies)
+
+
+def _replacer(phrases: Mapping[str, str], is_anywhere: bool) -> Callable[[str], str]:
+    """Replaces the longest phrases first. Unless `is_anywhere`, none starts or ends within a word."""
+    if not phrases:
+        return str
+
+    def pattern(phrase: str) -> str:
+        starts_word, ends_word = (not is_anywhere and phrase[at].isalnum() for at in (0, -1))
+        return r"(?<![\w'])" * starts_word + re.escape(phrase) + r"(?![\w'])" * ends_word
+
+    found = re.compile("|".join(map(pattern, sorted(phrases, key=len, reverse=True))))
+    return lambda text: tidy(found.sub(lambda match: f" {phrases[match[0]]} ", text))
 
 
 def _as_digits(text: str, language: str) -> str:

@@ -258,6 +258,9 @@ class TrainOptions(CompilingOptions, OptimizerOptions, LearningRateOptions):
         _require_loss(self.task, network)
         if not (trainable := [name for name, param in network.params.items() if param.trainable]):
             raise ConfigError("the network has no trainable parameter")
+        for path in (path for group in self.param_groups for path in group.params):
+            if names_below([path], network.params, "param_groups").isdisjoint(trainable):
+                raise ConfigError(f"param_groups: all parameters of {path!r} are frozen")
         self.groups_by_param(trainable)
         if self.learning_rate is None and 1 not in self.listed_rates:
             raise ConfigError("the task 'train' needs learning_rate or learning_rates")
