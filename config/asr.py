@@ -15,7 +15,7 @@ SCALES = {"ngram_scale": [0.0, 0.4, 0.8], "word_bonus": [0.0, 2.0]}
 ADVICE = "With this little speech, a pretrained model does far better: run config/finetune.py on the same ASR_CORPUS."
 
 
-def py(model: asr.Model | None = None, epochs: int | None = None, beam_size: int = 8) -> None:
+def py(model: asr.Model | None = None, epochs: int | None = None, beam_size: int = 32) -> None:
     corpus = asr.get_corpus(os.environ.get("ASR_CORPUS") or "demo")
     preset = asr.preset_for(corpus, model=model, epochs=epochs)  # It chooses what is None, by the corpus's size.
     data = asr.prepare(corpus, frontend=preset.frontend, tokenizer=preset.tokenizer, speeds=preset.speeds)

@@ -44,6 +44,7 @@ class Pretrained:
         frontend: The features that it needs, for `prepare`.
         labels: Its vocabulary, which `prepare` takes as a tokenizer. None if it is an encoder alone.
         checkpoint: Its weights.
+        family: What its files say, for `fine_tuning_preset`.
     """
 
     name: str
@@ -78,7 +79,7 @@ def get_pretrained(
     Args:
         name_or_folder: A name on the Hugging Face Hub, or a folder with such a model's files.
         revision: A branch, tag or commit on the Hub. With a commit, later loads need no network.
-        **options: Those of our module, such as `dropout`, wav2vec2's `mask_share`, or Whisper's `language` and `task`.
+        options: Those of our module, such as `dropout`, wav2vec2's `mask_share`, or Whisper's `language` and `task`.
 
     Example:
         wav2vec2 = asr.get_pretrained("facebook/wav2vec2-base-960h")

@@ -65,5 +65,6 @@ def test_the_main_experiment_on_the_demo_reuses_the_features_and_training_of_the
     runpy.run_path(str(ROOT / "config/asr.py"))["py"]()
     released = (ROOT / "tests/release/ids/asr.txt").read_text()
     new = {job_id.rpartition("/")[2].partition(".")[0] for job_id in embedded_job._jobs_by_id if job_id not in released}
-    search = {"EstimateNgramJob", "NgramPerplexityJob", "ReturnnForwardJob", "PickFrameScalesJob", "FrameSearchJob"}
+    ngram = {"EstimateNgramJob", "CorpusToTxtJob", "NgramPerplexityJob"}  # The text is that of the dev set.
+    search = ngram | {"ReturnnForwardJob", "PickFrameScalesJob", "FrameSearchJob"}
     assert new == search | {"ScoreJob", "ResultsJob", "ExportModelJob", "ReportJob"}

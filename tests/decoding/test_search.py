@@ -188,7 +188,7 @@ def test_further_pronunciations_lose_their_stress_unless_the_model_has_it(tmp_pa
     write_topology(HmmTopology(("G", vowel), states=1), tmp_path / "topology")
     options = LexiconOptions(kind="lexicon", beam=16, max_active=100, **files)
     decoder = LexiconDecoder(options, None, pronunciations=Lexicon({"OH": (Pronunciation(("OW1",)),)}))
-    assert decoder.text(np.log([[0.01, 0.01, 0.98]])) == "OH"
+    assert decoder.hypotheses(np.log([[0.01, 0.01, 0.98]]), decoder.options.scales)[0][1] == "OH"
 
 
 def test_a_lexicon_must_fit_the_model_and_the_ngram(tmp_path):

@@ -14,6 +14,7 @@ from recipe.speech.manifest import Utterance, write_manifest
 from recipe.speech.scoring import parts
 from recipe.speech.scoring.ctm import TimedWord, read_word_times, write_word_times
 from recipe.speech.scoring.hypotheses import read_hypotheses
+from recipe.speech.scoring.normalizer import Comparison
 from recipe.speech.scoring.score import Counts, Score
 from tests.support.bit_flips import assert_flips_are_caught
 
@@ -59,7 +60,7 @@ def test_the_parts_of_a_large_corpus_of_which_one_is_all_silence(tmp_path):
     (tmp_path / "search").write_text(repr({"a": "go on", "b": "oh"}))
     parts.split(tmp_path / "search", manifest, [range(1), range(1, 2)], folder)
     for index in range(2):
-        parts.score_part(folder, index, case_sensitive=False)
+        parts.score_part(folder, index, Comparison(None, manifest), case_sensitive=False)
 
     def joined():
         return parts.join(folder, 2, manifest, tmp_path / "alignments"), (tmp_path / "alignments").read_text()

@@ -133,6 +133,7 @@ def test_each_format_gives_the_same_hypotheses(name, content):
         ("text", "one p\na/one.wav q\n", "line 2: 'a/one.wav' has a hypothesis already"),
         ("text", "call p\n", "'call' is not the id of one utterance"),
         ("o.ctm", "one 1 0 nan p\n", "o.ctm, line 1: should be RECORDING"),
+        ("o.ctm", "\n", "o.ctm is empty"),
         ("o.ctm", "three 1 0 1 p\n", "'three' is not one recording"),
         ("o.jsonl", '{"id": "one"}', "o.jsonl, line 1: needs"),
         ("o.json", "[", "line 1: is not one JSON object"),

@@ -35,6 +35,8 @@ def import_hypotheses(search_file: FilePath, path: FilePath, manifest: FilePath,
     utterances = list(read_manifest(manifest))
     with open_text(path) as file:
         lines = [(f"{path}, line {number}", line.strip()) for number, line in enumerate(file, 1) if line.strip()]
+    if not lines:
+        raise DataError(f"{path} is empty")
     if file_format == "ctm":
         texts = _from_ctm(lines, utterances)
     else:
