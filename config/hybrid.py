@@ -29,14 +29,24 @@ ONE_CORE = asr.Resources(cpus=1)  # Batches this small gain little from a second
 
 
 def train(
-    corpus: asr.Corpus, model: partial[Any] = BLSTM, epochs: int = 8, flat_start: asr.Training | None = None
+    corpus: asr.Corpus,
+    model: partial[Any] = BLSTM,
+    epochs: int = 8,
+    flat_start: asr.Training | None = None,
+    *,
+    name: str = "hybrid",
+    seed: int = 0,
+    resources: asr.Resources = ONE_CORE,
 ) -> tuple[asr.HybridSystem, asr.HybridSystem]:
     """The aligner, and the system that is trained on its alignment."""
     preset = asr.preset_for(corpus, model=model, epochs=epochs)
     data = asr.prepare(corpus, frontend=preset.frontend, speeds=preset.speeds)
-    aligner = asr.train_aligner("hybrid/aligner", data, asr.lexicon_for(corpus), training=flat_start)
-    alignment = asr.align(aligner, data, resources=ONE_CORE)
-    return aligner, asr.train_hybrid("hybrid", model, data, alignment, asr.Training(epochs=epochs, resources=ONE_CORE))
+    aligner = asr.train_aligner(f"{name}/aligner", data, asr.lexicon_for(corpus), training=flat_start)
+    alignment, training = (
+        asr.align(aligner, data, resources=resources),
+        asr.Training(epochs=epochs, seed=seed, resources=resources),
+    )
+    return aligner, asr.train_hybrid(name, model, data, alignment, training)
 
 
 def py(model: partial[Any] = BLSTM, epochs: int = 8, flat_start: asr.Training | None = None) -> None:

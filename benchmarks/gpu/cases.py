@@ -11,7 +11,7 @@ from recipe.models.networks import training_net
 from recipe.returnn import Network, nn
 from recipe.returnn.backend import Model
 from recipe.returnn.data.batching import Batch
-from recipe.returnn.run.config.options import OptimizerOptions
+from recipe.returnn.run.config.optimization import OptimizerOptions
 from recipe.returnn.run.train.optimization.optimizer import Optimizer
 
 LIBRISPEECH_DIMS = nn.FeatureDim("features", 80), nn.FeatureDim("labels", 1000)

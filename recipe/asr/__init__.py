@@ -17,7 +17,8 @@ from recipe.asr.hybrid import Alignment, HybridSystem, align, train_aligner, tra
 from recipe.asr.models import Lm, Model
 from recipe.asr.presets import FineTuningPreset, Preset, fine_tuning_preset, preset_for
 from recipe.asr.pretrained import Pretrained, fine_tune, get_pretrained
-from recipe.asr.recognition import Recognition, export_onnx, recognize, report, score_output
+from recipe.asr.recognition import Recognition, export_onnx, recognize, score_output
+from recipe.asr.reporting import report
 from recipe.asr.resources import Resources
 from recipe.asr.synthesis import TrainedSynthesizer, speak, synthesize, train_synthesizer
 from recipe.asr.systems import System, TrainedLm, continue_training, train, train_lm
@@ -33,7 +34,7 @@ from recipe.models.language_models import LanguageModel, LstmLm, TransformerLm
 from recipe.models.recognizer import CtcRecognizer, LevelNorm, Recognizer
 from recipe.models.synthesis import ConvSynthesizer, MakeSynthesizer, Synthesizer
 from recipe.models.wav2vec2 import Wav2Vec2Attention, Wav2Vec2Transducer
-from recipe.returnn.run.config.options import ParamGroup
+from recipe.returnn.run.config.optimization import ParamGroup
 from recipe.speech.audio.augmentation_options import Augmentation
 from recipe.speech.frontends import Frontend
 from recipe.speech.frontends.dataset import AudioDataset

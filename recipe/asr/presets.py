@@ -62,7 +62,9 @@ class Preset:
         model = name_of(self.model, "a net dict") + (f"({sizes})" if sizes else "")
         speeds = f"{len(self.speeds)} speeds" if len(self.speeds) > 1 else "no speed perturbation"
         features = f"{self.frontend.dim} log-mel bins with normalization={self.frontend.normalization!r}"
-        return f"{model}, {self.epochs} epochs, {speeds}, {features}, {self.tokenizer}"
+        return f"{model}, {self.epochs} epochs, {speeds}, {features}" + ", characters" * isinstance(
+            self.tokenizer, Characters
+        )
 
 
 def preset_for(corpus: Corpus, *, model: Model | None = None, epochs: int | None = None) -> Preset:

@@ -19,7 +19,7 @@ from recipe.asr.resources import Resources
 from recipe.base.errors import ConfigError
 from recipe.base.options import Count, Fraction, Natural, NonNegative, parse_options
 from recipe.models.encoders import NetDict
-from recipe.returnn.run.config.options import ParamGroup
+from recipe.returnn.run.config.optimization import ParamGroup
 from recipe.tasks.checkpoints import AverageTFCheckpointsJob
 from recipe.tasks.config import ReturnnConfig
 from recipe.tasks.training import ReturnnTrainingJob

@@ -12,7 +12,8 @@ from recipe.asr.corpus import Corpus
 from recipe.asr.data import Data
 from recipe.asr.decoders import Decoder
 from recipe.asr.models import Model, check_model
-from recipe.asr.recognition import Recognition, recognize, report
+from recipe.asr.recognition import Recognition, recognize
+from recipe.asr.reporting import report
 from recipe.asr.resources import Resources
 from recipe.asr.systems import System, train
 from recipe.asr.training import Training

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from recipe.base.errors import BoulderError
 from recipe.returnn.run.config.check import check_config
-from recipe.returnn.run.config.options import OptimizerOptions, ParamGroup
+from recipe.returnn.run.config.optimization import OptimizerOptions, ParamGroup
 from recipe.returnn.run.loader import Loader
 from recipe.returnn.run.train.optimization.optimizer import Optimizer
 from recipe.returnn.run.train.optimization.steps import Steps

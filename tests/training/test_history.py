@@ -18,7 +18,8 @@ from recipe.returnn.checkpoints.history import (
     training_warnings,
     write_history,
 )
-from recipe.returnn.run.config.options import Cleanup, LearningRateOptions
+from recipe.returnn.run.config.optimization import LearningRateOptions
+from recipe.returnn.run.config.options import Cleanup
 from recipe.returnn.run.search.journal import Journal, write_output
 from recipe.returnn.run.train.events import Events, read_events
 from recipe.returnn.run.train.optimization.schedule import epoch_learning_rate

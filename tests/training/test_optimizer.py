@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from recipe.returnn.run.config.options import OptimizerOptions
+from recipe.returnn.run.config.optimization import OptimizerOptions
 from recipe.returnn.run.config.update_rules import SGD, Adam, AdamW, Momentum, Nadam
 from recipe.returnn.run.train.optimization.optimizer import Optimizer
 

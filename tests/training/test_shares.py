@@ -15,7 +15,7 @@ from recipe.returnn.backend.shares import SharedFunction, split
 from recipe.returnn.extend import F
 from recipe.returnn.graph.coupling import coupling
 from recipe.returnn.run.config.load import load_config
-from recipe.returnn.run.config.options import OptimizerOptions
+from recipe.returnn.run.config.optimization import OptimizerOptions
 from recipe.returnn.run.config.update_rules import SGD
 from recipe.returnn.run.cores import choose_kernels, share_cores
 from recipe.returnn.run.train.optimization.optimizer import Optimizer

@@ -7,7 +7,8 @@ from weakref import WeakKeyDictionary
 
 from recipe.asr.corpus import Corpus
 from recipe.asr.data import hdf_dataset, labelled_dataset, prepare
-from recipe.asr.recognition import request_report, score
+from recipe.asr.recognition import score
+from recipe.asr.reporting import request_report
 from recipe.asr.tokenizers import Bpe
 from recipe.asr.training import train_and_average
 from recipe.base.errors import BoulderError

@@ -10,7 +10,8 @@ from recipe.base.errors import BoulderError, ConfigError, near_match
 from recipe.returnn.identity.canonical import digest, network_values, readable_form
 from recipe.returnn.identity.snapshot import snapshot
 from recipe.returnn.network import Network
-from recipe.returnn.run.config.options import Config, OptimizerOptions, Stage
+from recipe.returnn.run.config.optimization import OptimizerOptions
+from recipe.returnn.run.config.options import Config, Stage
 
 # The keys that `#config` may set. New data keys reopen the datasets, and new optimiser keys trace the step again.
 RATE_KEYS = frozenset({"learning_rate", "learning_rate_schedule", "dynamic_learning_rate"})

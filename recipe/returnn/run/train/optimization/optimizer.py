@@ -6,7 +6,7 @@ from zlib import crc32
 import numpy as np
 import tensorflow as tf
 
-from recipe.returnn.run.config.options import OptimizerOptions, ParamGroup
+from recipe.returnn.run.config.optimization import OptimizerOptions, ParamGroup
 from recipe.returnn.run.config.update_rules import SGD, Adam, AdamW, Momentum, Nadam, UpdateRule
 
 Tensors = Mapping[str, tf.Tensor]

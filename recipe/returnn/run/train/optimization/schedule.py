@@ -8,7 +8,8 @@ from statistics import fmean
 from recipe.base.errors import BoulderError
 from recipe.returnn.checkpoints.checkpoint import Checkpoint
 from recipe.returnn.checkpoints.history import Criterion, EpochData, History, criterion
-from recipe.returnn.run.config.options import Config, LearningRateOptions, TrainOptions
+from recipe.returnn.run.config.optimization import LearningRateOptions
+from recipe.returnn.run.config.options import Config, TrainOptions
 from recipe.returnn.run.config.step_schedules import OneCycle, Progress
 
 log = logging.getLogger(__name__)
