@@ -14,7 +14,7 @@ from functools import partial
 from recipe import asr
 
 # The search takes the combination that is best on the dev set.
-SCALES = {"ngram_scale": [0.0, 0.5, 1.0, 1.5], "word_bonus": [0.0, 2.0]}
+SCALES = {"ngram_scale": [0.0, 0.25, 0.5, 1.0], "word_bonus": [0.0, 2.0]}
 
 
 def py() -> tuple[asr.Corpus, asr.System, list[asr.Recognition]]:
