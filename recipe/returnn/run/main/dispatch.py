@@ -120,6 +120,8 @@ def _use_model(config: Config, profile: bool, shard: Shard | None) -> None:
         config = config_of_checkpoint(config)
         params = trained_params(config)
     _describe(config)
+    if config.options.task != "search":  # whose loops have many small shapes
+        choose_kernels(config)
     cores = 1 if profile else share_cores(config)
     start_tensorflow(config.options.device)
     if profile:
