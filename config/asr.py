@@ -15,10 +15,10 @@ SCALES = {"ngram_scale": [0.0, 0.4, 0.8], "word_bonus": [0.0, 2.0]}
 ADVICE = "With this little speech, a pretrained model does far better: run config/finetune.py on the same ASR_CORPUS."
 
 
-def py(model: asr.Model | None = None, epochs: int | None = None, beam_size: int = 32) -> None:
+def py(model: asr.Model | None = None, epochs: int | None = None, beam_size: int | None = None) -> None:
     corpus = asr.get_corpus(os.environ.get("ASR_CORPUS") or "demo")
     preset = asr.preset_for(corpus, model=model, epochs=epochs)  # It chooses what is None, by the corpus's size.
     data = asr.prepare(corpus, frontend=preset.frontend, tokenizer=preset.tokenizer, speeds=preset.speeds)
     system = asr.train("asr", preset.model, data, asr.Training(epochs=preset.epochs, learning_rate=3e-3))
-    search = preset.decoder(beam_size, ngram=asr.train_ngram("asr/trigram", corpus), scales=SCALES)
+    search = preset.decoder(beam_size or preset.beam_size, ngram=asr.train_ngram("asr/trigram", corpus), scales=SCALES)
     asr.report("asr", [asr.recognize(system, data, search)], advice=ADVICE if preset.is_little_speech else "")

@@ -45,6 +45,7 @@ class Preset:
         tokenizer: Likewise.
         speeds: Likewise.
         decoder: The class of the search: `CtcSearch` where that does what the model's own `BeamSearch` would, faster.
+        beam_size: For that search.
         is_little_speech: Whether the corpus is real speech, and so small that fine-tuning would be the better way.
     """
 
@@ -54,6 +55,7 @@ class Preset:
     tokenizer: Tokenizer
     speeds: tuple[float, ...]
     decoder: type[BeamSearch | CtcSearch]
+    beam_size: int
     is_little_speech: bool
 
     def __str__(self) -> str:
@@ -98,6 +100,7 @@ def preset_for(corpus: Corpus, *, model: Model | None = None, epochs: int | None
         tokenizer=tokenizer,
         speeds=speeds,
         decoder=CtcSearch if searches_by_ctc else BeamSearch,
+        beam_size=32 if is_medium else 8,  # A word takes more steps in characters, and each step is cheaper.
         is_little_speech=not corpus.synthetic and corpus.num_train < _LITTLE_SPEECH,
     )
     print(f"Preset for {corpus.name} ({corpus.num_train:,} training utterances): {preset}", file=sys.stderr)
