@@ -116,7 +116,7 @@ def export_onnx(recognition: Recognition, *, int8: bool = False) -> tk.Path:
 
     Args:
         recognition: What `recognize` gave.
-        int8: Whether to quantise the weights, to a quarter of their size.
+        int8: Whether to quantise the weights, to about a third of their size.
 
     Example:
         asr.export_onnx(asr.recognize(system, data, asr.BeamSearch(8)), int8=True)

@@ -7,7 +7,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an exported model, such as output/asr/model")
     parser.add_argument("out", metavar="OUT", help="the folder to make")
     parser.add_argument("--format", choices=("onnx",), default="onnx")
-    parser.add_argument("--int8", action="store_true", help="quantise the weights, to a quarter of their size")
+    parser.add_argument("--int8", action="store_true", help="quantise the weights, to about a third of their size")
 
 
 def main(arguments: argparse.Namespace) -> None:

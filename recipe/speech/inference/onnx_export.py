@@ -29,6 +29,7 @@ from recipe.speech.inference.sherpa import prepare_for_sherpa
 
 REQUIREMENTS = "requirements.txt"
 MAX_WEIGHT_BYTES = 2 * 10**9  # An ONNX file is one protocol buffer, which holds 2 GiB.
+_FEATURE_ENCODER = "encoder.features."  # of wav2vec2
 _SAMPLE_SECONDS = (2.13, 0.37, 1.0)
 _TOLERANCE = 0.01  # in a probability, and in the score of a search for each frame
 _INT8_TOLERANCE = 0.25  # in a frame's total variation distance, on average
@@ -50,12 +51,14 @@ def export_onnx(source: FilePath, target: FilePath, *, int8: bool = False) -> st
             prepare_for_sherpa(folder, network, model, subsampling(model.ctc or model.search))
             write_text(folder / REQUIREMENTS, "".join(f"{name}>={_release(name)}\n" for name in _packages(model)))
             onnx.save(network, folder / NETWORK)
+            # The convolutions on a waveform have few weights, and values whose range is too wide for int8.
+            exact = [node.name for node in network.graph.node if node.name.startswith(_FEATURE_ENCODER)]
             del network
             _describe(folder, model, decoder, is_quantized=False)
             samples = _sample_input(model.features.sample_rate)
             expected, result = _check(folder, model, samples)
             if int8:
-                _quantize(folder / NETWORK)
+                _quantize(folder / NETWORK, exact)
                 _describe(folder, model, decoder, is_quantized=True)
                 result += _check_quantized(folder, samples, expected)
             folder.replace(target.resolve())
@@ -179,14 +182,16 @@ def _check(folder: Path, model: ExportedModel, samples: Sequence[np.ndarray]) ->
     return expected, f"On sample input, its probabilities differ from TensorFlow's by at most {largest:.1g}."
 
 
-def _quantize(path: Path) -> None:
+def _quantize(path: Path, excluded: list[str]) -> None:
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
     logging.disable(logging.WARNING)  # It advises a preprocessing that these graphs don't need.
     try:
         # The reduced range keeps CPUs without VNNI from saturating their sums.
         options = {"weight_type": QuantType.QInt8, "per_channel": True, "reduce_range": True}
-        quantize_dynamic(path, quantized := path.with_name("int8.onnx"), ["MatMul", "LSTM"], **options)
+        quantize_dynamic(
+            path, quantized := path.with_name("int8.onnx"), ["MatMul", "LSTM"], nodes_to_exclude=excluded, **options
+        )
     finally:
         logging.disable(logging.NOTSET)
     shutil.move(quantized, path)
