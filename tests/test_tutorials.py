@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import recipe
+from recipe import asr
 from recipe.commands import main
 from recipe.workflow.embedded import job as embedded_job
 from recipe.workflow.embedded.links import link_aliases
@@ -93,7 +94,10 @@ def test_from_recordings_to_a_shipped_model(tmp_path, monkeypatch, capsys):
     (scored,) = re.findall(
         r"id: test0.wav\nREF:.*\nHYP:(.*)", Path("output/mine/more-text/test.alignments.txt").read_text()
     )
-    assert capsys.readouterr().out.split() == scored.replace("*", "").split() and reader.is_at_the_end()
+    assert (
+        asr.Normalizer().spelled(capsys.readouterr().out).split() == scored.replace("*", "").split()
+        and reader.is_at_the_end()
+    )
 
 
 def test_from_an_idea_to_a_sweep(tmp_path, monkeypatch):

@@ -62,7 +62,7 @@ def test_the_configs_for_scoring(tmp_path, monkeypatch):
     (tmp_path / "search.py").write_text("{'u1': 'cat sit down'}")
     corpus = SimpleNamespace(test=text_manifest(tmp_path / "m", {"u1": "the cat sat down"}), synthetic=False)
     names = {"tk": tk, "corpus": corpus, "search": SimpleNamespace(out_search_file=input_path(tmp_path / "search.py"))}
-    for example in examples("scoring.md", "python"):
+    for example in examples("scoring.md", "python")[1:]:  # tests/test_docs.py runs the first.
         exec(example, names)
     alignment = Path(run(names["score"]).out_alignments.get_path()).read_text()
     assert f"```\n{alignment.strip()}\n```" in (ROOT / "docs/scoring.md").read_text()

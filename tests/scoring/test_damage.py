@@ -66,7 +66,9 @@ def test_the_parts_of_a_large_corpus_of_which_one_is_all_silence(tmp_path):
         return parts.join(folder, 2, manifest, tmp_path / "alignments"), (tmp_path / "alignments").read_text()
 
     assert joined()[0].words == Counts(correct=2, substitutions=0, deletions=0, insertions=1)
-    assert_flips_are_caught(folder / "0.texts", lambda: parts.score_part(folder, 0, case_sensitive=False))
+    assert_flips_are_caught(
+        folder / "0.texts", lambda: parts.score_part(folder, 0, Comparison(None, manifest), case_sensitive=False)
+    )
     assert_flips_are_caught(folder / "1.alignments", joined)
     assert_flips_are_caught(tmp_path / "alignments", lambda: read_text(tmp_path / "alignments"))
 

@@ -21,6 +21,7 @@ from recipe.workflow import DelayedBase
 
 Build = Callable[[Dim], Mapping[str, Any]]
 _MODELS = "recipe.models."
+_READERS = "recipe.models.pretrained"  # It reads files, and no network is built by its code.
 _BUILT = Memo[dict[str, Any]]()
 
 
@@ -64,7 +65,8 @@ def _shipped_models() -> tuple[Hashable, list[Any]]:
     """
     code: list[Hashable] = []
     data: list[Any] = []
-    owners: list[Any] = [module for name, module in sorted(sys.modules.items()) if name.startswith(_MODELS)]
+    names = (name for name in sorted(sys.modules) if name.startswith(_MODELS) and not name.startswith(_READERS))
+    owners: list[Any] = [sys.modules[name] for name in names]
     for owner in owners:
         for name, value in vars(owner).items():
             # A dataclass's `__repr__` has no source text, and so no snapshot.
